@@ -1,0 +1,1 @@
+"""Tables in, score matrices out. Nothing here knows about ranking, search or trial storage."""

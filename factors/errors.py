@@ -1,0 +1,9 @@
+"""The errors that users see as one message, with no traceback."""
+
+
+class TunerError(Exception):
+    """A failure that is not the input's fault, such as a full disk or a database that is down."""
+
+
+class InputError(TunerError):
+    """Bad input. The message says where, what, and how to mend it."""

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ignore_the_developers_settings():
+    for name in ("TUNER_DIR", "TUNER_STORAGE"):
+        os.environ.pop(name, None)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nA skipped test fails CI.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
