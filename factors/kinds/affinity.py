@@ -1,0 +1,82 @@
+"""The `affinity` factor."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import csr_array, diags_array, hstack
+
+from factors.data import Attribute, Indices, Training
+from factors.factor import Factor, Scorer, Scores
+from factors.kinds.common.attributes import find_attribute
+from factors.kinds.common.history import Decays, check_decays, histories
+from factors.options import OneOrMore
+
+
+class Affinity(Factor):
+    """Scores an item by the summed cosines of its IDF-weighted attribute values with the user's items."""
+
+    kind: Literal["affinity"] = "affinity"
+    attribute: OneOrMore[str]
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    decay: Decays = (1.0,)
+
+    searched = ("decay",)
+
+    def check(self, train: Training) -> None:
+        self._attributes(train)
+        check_decays(train, self.decay)
+
+    def inputs(self, train: Training) -> Sequence[object]:
+        return [part for attribute in self._attributes(train) for part in (attribute.codes, attribute.values)]
+
+    def fit(self, train: Training) -> Scorer:
+        attributes = self._attributes(train)
+        has_value = csr_array(hstack([self._values(attribute) for attribute in attributes], format="csr"))
+        trained = np.bincount(train.matrix.indices, minlength=len(train.item_ids)) > 0
+        vectors = _unit_idf_vectors(has_value[np.flatnonzero(trained)], has_value)
+        pasts = [histories(train, decay) for decay in self.decay]
+
+        # A broad value, such as a top category, links most items. Then dense scores are the smaller,
+        # and items with the same cells are scored once.
+        dense = _pairs_sharing_a_value(vectors) * train.matrix.nnz / len(train.user_ids) > 0.5
+        cells = np.column_stack([attribute.codes for attribute in attributes])
+        _, distinct, alike = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        by_value = (vectors[distinct] if dense else vectors).T.tocsr()
+
+        def score(users: Indices, past: csr_array) -> Scores:
+            sums = past[users] @ vectors @ by_value
+            sums = csr_array((sums.data.astype(np.float32), sums.indices, sums.indptr), shape=sums.shape)
+            return sums.toarray().take(alike, axis=1) if dense else sums
+
+        return lambda users: [score(users, past) for past in pasts]
+
+    def _attributes(self, train: Training) -> list[Attribute]:
+        return [find_attribute(train, "items", name) for name in self.attribute]
+
+    def _values(self, attribute: Attribute) -> csr_array:
+        """Items × the values in this attribute's cells, 1 where the item has the value."""
+        column_of: dict[str, int] = {}
+        starts = [0]
+        columns: list[int] = []
+        for cell in [*attribute.values, ""]:  # code -1, unknown, picks the empty cell
+            parts = cell.split(self.separator) if self.separator else [cell]
+            values = sorted({part.strip() for part in parts} - {""})
+            columns += [column_of.setdefault(value, len(column_of)) for value in values]
+            starts.append(len(columns))
+        entries = (np.ones(len(columns)), np.array(columns, np.int32), np.array(starts, np.int32))
+        return csr_array(entries, shape=(len(starts) - 1, len(column_of)))[attribute.codes]
+
+
+def _unit_idf_vectors(training_items: csr_array, items: csr_array) -> csr_array:
+    """A value that no training item has is as rare as one that a single item has."""
+    idf = np.log(max(training_items.shape[0], 1) / np.maximum(training_items.sum(axis=0), 1))
+    weighted = items @ diags_array(idf)
+    lengths = np.sqrt(weighted.power(2).sum(axis=1))
+    return csr_array(diags_array(1 / np.where(lengths > 0, lengths, 1)) @ weighted)
+
+
+def _pairs_sharing_a_value(vectors: csr_array) -> float:
+    """An upper bound on their share of all pairs of items."""
+    return float(np.sum((np.bincount(vectors.indices) / vectors.shape[0]) ** 2))

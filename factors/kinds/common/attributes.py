@@ -1,0 +1,15 @@
+"""Looking up the attribute that a factor names."""
+
+from typing import Literal
+
+from factors.data import Attribute, Training
+from factors.errors import InputError
+from factors.options import nearest
+
+
+def find_attribute(train: Training, table: Literal["users", "items"], name: str) -> Attribute:
+    known = train.user_attributes if table == "users" else train.item_attributes
+    if name not in known:
+        advice = nearest(name, list(known)) if known else f"Add a [{table}] table that has or derives it."
+        raise InputError(f'the {table} have no attribute "{name}". {advice}')
+    return known[name]

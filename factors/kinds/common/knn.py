@@ -1,0 +1,40 @@
+"""The options of user-kNN and item-kNN."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from factors.factor import Factor
+from factors.options import OneOrMore
+
+Similarity = Literal["cosine", "jaccard", "loglikelihood"]
+Size = int | Literal["all"]
+
+
+def _size(value: object) -> object:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    if value != "all" and (type(value) is not int or value < 1):
+        raise ValueError(f'{value!r} is not a neighbourhood size. Give a whole number from 1, or "all".')
+    return value
+
+
+def _ascending(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
+    """Equal tuning scores go to the earlier value, which must be the smaller neighbourhood."""
+    return tuple(sorted(sizes, key=lambda size: math.inf if size == "all" else size))
+
+
+Sizes = Annotated[OneOrMore[Annotated[Size, BeforeValidator(_size)]], AfterValidator(_ascending)]
+
+
+class Knn(Factor):
+    similarity: Similarity = "cosine"
+    neighbors: Sizes = ("all",)
+    shrink: OneOrMore[Annotated[float, Field(ge=0)]] = (0.0,)
+
+    @model_validator(mode="after")
+    def _shrink_needs_a_denominator(self) -> Self:
+        if self.similarity == "loglikelihood" and any(self.shrink):
+            raise ValueError('shrink applies to "cosine" and "jaccard" only. Remove it for "loglikelihood".')
+        return self

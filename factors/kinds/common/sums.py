@@ -1,0 +1,86 @@
+"""Adding up sparse rows, at a cost that follows their entries and not their width."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy.sparse import csr_array
+
+from factors.compiled import compiled
+from factors.data import Indices
+
+Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
+Row = tuple[Indices, NDArray[Any]]  # columns, and their values
+
+
+def pattern(matrix: csr_array) -> Pattern:
+    """Fixed types compile once. Unsigned indices spare Numba its test for negative ones."""
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+
+
+def stack(rows: Sequence[Row], width: int) -> csr_array:
+    if not rows:
+        return csr_array(np.empty((0, width), np.float32))
+    columns, values = zip(*rows, strict=True)
+    starts = np.cumsum([0, *map(len, columns)], dtype=np.int32)
+    return csr_array((np.concatenate(values), np.concatenate(columns), starts), shape=(len(rows), width))
+
+
+class RowSum:
+    """A running sum of rows whose values are never negative."""
+
+    def __init__(self, width: int, dtype: DTypeLike = np.float64) -> None:
+        self._totals = np.zeros(width, dtype)
+        self._columns = np.empty(width + 1, np.int32)
+        self._count = 0
+
+    def add(self, row: Row, weight: float) -> None:
+        self._count = _add(self._totals, self._columns, self._count, *row, weight)
+
+    def add_patterns(self, matrix: Pattern, rows: Indices, weights: NDArray[np.int64]) -> None:
+        """Adds rows of a 0/1 matrix, each times its weight."""
+        self._count = _add_patterns(self._totals, self._columns, self._count, matrix, rows, weights)
+
+    def read(self, unit: float = 1.0) -> Row:
+        columns = self._columns[: self._count].copy()
+        return columns, (self._totals.take(columns) * unit).astype(np.float32)
+
+    def clear(self) -> None:
+        self._totals[self._columns[: self._count]] = 0
+        self._count = 0
+
+
+# Both kernels note each column in the next free place, and keep the place only if its total left zero.
+# That avoids a branch that would be mispredicted.
+
+
+@compiled
+def _add(
+    totals: NDArray[Any], noted: Indices, count: int, columns: Indices, values: NDArray[Any], weight: float
+) -> int:
+    for entry in range(len(columns)):
+        column, term = columns[entry], weight * values[entry]
+        noted[count] = column
+        count += (totals[column] == 0) & (term > 0)
+        totals[column] += term
+    return count
+
+
+@compiled
+def _add_patterns(
+    totals: NDArray[Any],
+    noted: Indices,
+    count: int,
+    matrix: Pattern,
+    rows: Indices,
+    weights: NDArray[np.int64],
+) -> int:
+    starts, columns = matrix
+    for n in range(len(rows)):
+        weight = weights[n]
+        for column in columns[starts[rows[n]] : starts[rows[n] + 1]]:
+            noted[count] = column
+            count += (totals[column] == 0) & (weight > 0)
+            totals[column] += weight
+    return count
