@@ -1,0 +1,37 @@
+"""DuckDB connections, and users' text in SQL."""
+
+import re
+
+import duckdb
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A database in memory that loads no extensions, leaves no files and reads times as UTC."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+        }
+    )
+    connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return connection
+
+
+def seal(connection: duckdb.DuckDBPyConnection) -> None:
+    """From here on no SQL can reach a file or the network, or undo this."""
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def reason(error: duckdb.Error) -> str:
+    """The first line of DuckDB's message, without the name of its class."""
+    return re.sub(r"^[\w ]+ Error: ", "", str(error).partition("\n")[0]).rstrip(".! ")
