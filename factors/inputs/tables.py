@@ -79,7 +79,7 @@ class Table:
         )
         values = self.connection.sql("FROM labels").fetchnumpy()["label"].tolist()
         found = self.connection.sql(
-            f"SELECT cells.rowid AS row, labels.rowid::INTEGER AS code FROM cells JOIN labels ON {text} = label"
+            f"SELECT cells.rowid AS row, labels.rowid AS code FROM cells JOIN labels ON {text} = label"
         ).fetchnumpy()
         codes = np.full(len(self), -1, dtype=np.int32)
         codes[np.asarray(found["row"])] = found["code"]
@@ -156,7 +156,7 @@ def table_of(
 
 
 def read_ids(path: Path, encoding: str | None = None, key: str | None = None) -> list[str]:
-    """One ID a line, in order and with any repeats. `key` is the study file's key for the encoding, if any."""
+    """One ID a line, in order and with any repeats. `key` is as for `decode`."""
     if _is_parquet(path):
         with read_table(TableOptions(path=path.name), path.parent, "") as table:
             if len(table.names) > 1:

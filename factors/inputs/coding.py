@@ -1,0 +1,70 @@
+"""Text columns held as codes into their sorted values, and runs in sorted arrays."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Attribute, Indices
+
+
+def positions(wanted: Iterable[str], among: Sequence[str]) -> Indices:
+    """Where each wanted text is, or -1."""
+    index = {text: n for n, text in enumerate(among)}
+    return np.array([index.get(text, -1) for text in wanted], dtype=np.int32)
+
+
+def look_up(mapping: Indices, codes: Indices) -> Indices:
+    """`mapping[codes]`, where -1 stays -1."""
+    return np.append(mapping, np.int32(-1))[codes]
+
+
+def coded(cells: Sequence[str | None]) -> Attribute:
+    values = sorted({cell for cell in cells if cell})
+    return Attribute(positions((cell or "" for cell in cells), values), values)
+
+
+def respelled(column: Attribute, spelling: Callable[[str], str]) -> Attribute:
+    values = coded([spelling(value) for value in column.values])
+    return Attribute(look_up(values.codes, column.codes), values.values)
+
+
+def take(column: Attribute, rows: NDArray[Any]) -> Attribute:
+    """Some of the rows, with only the values that they use."""
+    codes = column.codes[rows]
+    used = np.bincount(codes + 1, minlength=len(column.values) + 1)[1:] > 0
+    renumbered = (np.cumsum(used) - 1).astype(np.int32)
+    return Attribute(look_up(renumbered, codes), [column.values[n] for n in np.flatnonzero(used).tolist()])
+
+
+def stacked(columns: Sequence[Attribute]) -> Attribute:
+    if len(columns) == 1:
+        return columns[0]
+    values = sorted({value for column in columns for value in column.values})
+    return Attribute(np.concatenate([look_up(positions(c.values, values), c.codes) for c in columns]), values)
+
+
+def most_frequent(column: Attribute, owners: Indices, owner_count: int) -> Attribute:
+    """Each owner's most frequent value. Among equals the first in text order wins, whatever the row order."""
+    known = (column.codes >= 0) & (owners >= 0)
+    width = max(len(column.values), 1)
+    pairs, counts = np.unique(
+        owners[known].astype(np.int64) * width + column.codes[known], return_counts=True
+    )
+    best = np.zeros(owner_count, dtype=np.int64)
+    np.maximum.at(best, pairs // width, counts * width + (width - 1 - pairs % width))
+    codes = np.where(best > 0, width - 1 - best % width, -1).astype(np.int32)
+    return take(Attribute(codes, column.values), np.arange(owner_count))
+
+
+def run_starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
+    """True where any key differs from the row before."""
+    starts = np.ones(len(keys[0]), dtype=bool)
+    starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+    return starts
+
+
+def first_of_run(values: NDArray[Any], starts: NDArray[np.bool_]) -> NDArray[Any]:
+    """For each row, the value at the start of its run."""
+    return np.asarray(values[starts][np.cumsum(starts) - 1])

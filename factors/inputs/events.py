@@ -1,0 +1,121 @@
+"""The rows of the events file, and of a given test file, that count."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Attribute
+from factors.errors import InputError
+from factors.inputs.coding import stacked, take
+from factors.inputs.expressions import condition
+from factors.inputs.names import plain
+from factors.inputs.options import DataOptions, EventsOptions
+from factors.inputs.summary import in_words
+from factors.inputs.tables import Table, read_table
+from factors.inputs.times import Times, read_times
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Events in file order."""
+
+    users: Attribute
+    items: Attribute
+    times: Times | None
+    targets: NDArray[np.bool_]  # may be held out
+    in_test_file: NDArray[np.bool_]
+    other_columns: dict[str, Attribute]  # read only when attributes come from the events
+    left_out: dict[str, int]
+    notes: list[str]
+
+
+def read_rows(options: DataOptions, folder: Path, with_other_columns: bool) -> Rows:
+    events = options.events
+    with _open(events, folder) as table:
+        rows = _rows(table, options, with_other_columns, is_test=False)
+    if options.split.test is None:
+        return rows
+    with _open(events.model_copy(update={"path": options.split.test}), folder) as table:
+        test = _rows(table, options, with_other_columns, is_test=True)
+    if events.ordered and rows.times and test.times:
+        test = replace(test, times=Times(test.times.values + rows.times.values.max(), are_dates=False))
+    return _joined(rows, test, table.source)
+
+
+def _open(events: EventsOptions, folder: Path) -> Table:
+    return read_table(events, folder, "events", [events.user, events.item, events.time or "time"])
+
+
+def _rows(table: Table, options: DataOptions, with_other_columns: bool, is_test: bool) -> Rows:
+    events, split = options.events, options.split
+    user, item = ids = table.column(events.user, "user"), table.column(events.item, "item")
+    if user == item:
+        raise InputError(f'{table.source}: events.user and events.item are both "{events.user}". Change one.')
+    time = _time_column(table, events, is_test)
+    users, items = table.codes(user), table.codes(item)
+    kept = np.ones(len(table), dtype=bool)
+    if not len(kept):
+        raise InputError(f"{table.source}: the file has a header but no rows. Export it again.")
+
+    passes = {"no_user": users.codes >= 0, "no_item": items.codes >= 0}
+    if events.where:
+        passes["where"] = condition(table, events.where, "events.where", ids, time)
+    left_out = {}
+    for reason, passed in passes.items():
+        left_out[reason] = int(np.sum(kept & ~passed))
+        kept &= passed
+    if not kept.any():
+        mend = "events.where" if left_out.get("where") else "events.user and events.item"
+        raise InputError(f"{table.source}: no rows are left: {in_words(left_out)}. Check {mend}.")
+
+    times = None if time is None else read_times(table, time, kept)
+    if events.ordered:
+        times = Times(np.flatnonzero(kept) + 1, are_dates=False)
+    # Under a given split only the test file's rows are held out.
+    judged = split.targets if is_test or split.test is None else None
+    targets = (condition(table, judged, "split.targets", ids, time) if judged else kept)[kept]
+    others = {
+        name: take(table.codes(column), kept)
+        for column, name in enumerate(table.names)
+        if with_other_columns and name and column not in ids
+    }
+    in_test_file = np.full(len(targets), is_test)
+    return Rows(
+        take(users, kept), take(items, kept), times, targets, in_test_file, others, left_out, table.notes
+    )
+
+
+def _time_column(table: Table, events: EventsOptions, is_test: bool) -> int | None:
+    if events.ordered:
+        return None
+    if events.time and not is_test:
+        return table.column(events.time, "time")
+    return table.find(events.time or "time")
+
+
+def _joined(train: Rows, test: Rows, source: str) -> Rows:
+    in_test = {plain(name): column for name, column in test.other_columns.items()}
+    unknown = Attribute(np.full(len(test.targets), -1, dtype=np.int32), [])
+    return Rows(
+        stacked([train.users, test.users]),
+        stacked([train.items, test.items]),
+        train.times and _joined_times(train.times, test, source),
+        np.concatenate([train.targets, test.targets]),
+        np.concatenate([train.in_test_file, test.in_test_file]),
+        {name: stacked([c, in_test.get(plain(name), unknown)]) for name, c in train.other_columns.items()},
+        {reason: count + test.left_out[reason] for reason, count in train.left_out.items()},
+        train.notes + test.notes,
+    )
+
+
+def _joined_times(train: Times, test: Rows, source: str) -> Times:
+    """A test file with no times of its own comes after all training events."""
+    later = test.times or Times(np.full(len(test.targets), train.values.max() + 1), train.are_dates)
+    if train.are_dates != later.are_dates:
+        train_dates, later_dates = train.as_dates(), later.as_dates()
+        if train_dates is None or later_dates is None:
+            raise InputError(f"{source}: one of this and the events has dates, the other numbers. Use one.")
+        train, later = train_dates, later_dates
+    return Times(np.concatenate([train.values, later.values]), train.are_dates)

@@ -1,0 +1,99 @@
+"""Users' SQL (`where`, `targets`, `derive`) on a table whose cells are text."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.errors import InputError
+from factors.inputs.numbers import number_sql
+from factors.inputs.sql import identifier, reason
+from factors.inputs.tables import Table
+from factors.inputs.times import date_sql, is_dated, time_sql, unreadable_time
+
+# A string, which is skipped; a quoted name; or a bare name that is not a function's.
+TOKEN = re.compile(r"""'[^']*'|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""")
+ROW = '"row of the table"'
+
+
+def condition(
+    table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None
+) -> NDArray[np.bool_]:
+    """Where the condition is true. NULL, as from an empty cell, is not true."""
+    result = evaluate(table, sql, key, ids, time)
+    if result.dtype != bool:
+        raise InputError(f'{key}: "{sql}" is not true or false. Write a condition, such as "Quantity > 0".')
+    return np.asarray(np.ma.filled(result, False))
+
+
+def evaluate(
+    table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None, as_text: bool = False
+) -> NDArray[Any]:
+    """An expression's value in each row, masked where NULL. The columns in `ids` stay text."""
+    named = _named_columns(table, sql)
+    cells = {n: table.text(n) if n in ids else _typed(table, n, n == time) for n in named.values()}
+    typed = [f"{cells[column]} AS {identifier(name)}" for name, column in named.items()]
+    try:
+        value = duckdb.SQLExpression(sql)
+        value = value.cast(duckdb.sqltype("VARCHAR")) if as_text else value
+        rows = table.connection.sql(f"SELECT {', '.join([f'rowid AS {ROW}', *typed])} FROM cells")
+        found = rows.select(duckdb.SQLExpression(ROW).alias("row"), value.alias("value")).fetchnumpy()
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error as error:
+        advice = _advice(table, error, [column for column in named.values() if column not in ids])
+        raise InputError(f'{key}: can\'t evaluate "{sql}": {reason(error)}. {advice}') from None
+    if len(found) != 2 or len(found["row"]) != len(table):
+        raise InputError(f'{key}: "{sql}" must give one value for each row.')
+    return np.ma.asarray(found["value"])[np.argsort(found["row"], kind="stable")]
+
+
+def _named_columns(table: Table, sql: str) -> dict[str, int]:
+    names = [quoted.replace('""', '"') or bare for quoted, bare in TOKEN.findall(sql)]
+    spellings = {name.lower(): name for name in names if name}  # DuckDB ignores letter case
+    return {name: column for name in spellings.values() if (column := table.find(name)) is not None}
+
+
+def _typed(table: Table, column: int, is_time: bool) -> str:
+    """A column is numbers, dates or booleans only if all of its cells are. Codes like 007 stay text."""
+    cell = f"c{column}"
+
+    def all_are(sql: str) -> bool:
+        return bool(table.row(f"count({sql}) = count({cell}) AND count({cell}) > 0")[0])
+
+    if is_time:
+        sql, _ = time_sql(table, column)
+        if unreadable := table.first(f"{sql} IS NULL AND {table.text(column)} IS NOT NULL", column):
+            raise unreadable_time(table, unreadable)
+        return sql
+    if table.types[column] != "VARCHAR" or table.row(f"bool_or(regexp_matches({cell}, '^0[0-9]+$'))")[0]:
+        return cell
+    if all_are(f"CASE WHEN regexp_full_match({cell}, '-?[0-9]+') THEN try_cast({cell} AS BIGINT) END"):
+        return f"{cell}::BIGINT"
+    if all_are(number := number_sql(table, column)):
+        return f"nullif({number}, 'NaN'::DOUBLE)"  # DuckDB holds NaN to be above every number
+    if all_are(f"nullif(lower({cell}) IN ('true', 'false'), false)"):
+        return f"{cell}::BOOLEAN"
+    if is_dated(table, column):
+        dates = time_sql(table, column)[0] if table.form.time_format else date_sql(table, column)
+        return dates if all_are(dates) else cell
+    return cell
+
+
+def _advice(table: Table, error: duckdb.Error, columns: list[int]) -> str:
+    if isinstance(error, duckdb.PermissionException):
+        return "An expression can use only its own table."
+    if isinstance(error, duckdb.ParserException):
+        return "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes."
+    if "Referenced column" in str(error):
+        return f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'."
+    for column in columns:
+        number = number_sql(table, column)
+        if table.row(f"2 * count({number}) > count(c{column})")[0] and (
+            cell := table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column)
+        ):
+            return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
+    return "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT."

@@ -1,0 +1,107 @@
+"""A study's input files, read and checked, as arrays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Attribute, Indices, Training, tie_key
+from factors.inputs.attributes import Attributes, comes_from_events, count_matches, read_attributes
+from factors.inputs.coding import most_frequent, positions, respelled
+from factors.inputs.events import read_rows
+from factors.inputs.names import fold
+from factors.inputs.options import DataOptions
+from factors.inputs.tables import read_ids
+from factors.inputs.times import Times
+
+
+@dataclass(frozen=True)
+class Log:
+    """Every event that counts, sorted by user, item and time. Users and items are indexed in tie order."""
+
+    options: DataOptions
+    folder: Path
+    user_ids: list[str]
+    item_ids: list[str]
+    # One entry for each event:
+    users: Indices
+    items: Indices
+    steps: Indices  # the time's rank in `times`; all 0 when the log has no time order
+    targets: NDArray[np.bool_]
+    in_test_file: NDArray[np.bool_]
+
+    times: Times | None  # distinct and ascending
+    allowed: NDArray[np.bool_]  # for each item
+    spellings: dict[str, str]  # of item IDs whose case was folded
+    user_attributes: Attributes
+    item_attributes: Attributes
+    rows_left_out: dict[str, int]
+    notes: list[str]
+
+    def item_labels(self, train: Training) -> list[str]:
+        """How to write each of `train.item_ids`."""
+        return [self.spellings.get(item, item) for item in train.item_ids]
+
+    def input_files(self) -> list[Path]:
+        events, users, items = self.options.events, self.options.users, self.options.items
+        paths = (events.path, users.path, items.path, items.only, self.options.split.test)
+        return [self.folder / path for path in paths if path]
+
+
+def read_log(options: DataOptions, folder: Path) -> Log:
+    """Reads the files that `options` names, relative to `folder`."""
+    from_events = any(comes_from_events(table, options, folder) for table in (options.users, options.items))
+    rows = read_rows(options, folder, with_other_columns=from_events)
+    user_ids, users = _in_tie_order(rows.users)
+    item_ids, items = _in_tie_order(respelled(rows.items, fold) if options.items.fold_case else rows.items)
+
+    spellings = {}
+    if options.items.fold_case:
+        usual = most_frequent(rows.items, items, len(item_ids))
+        spellings = {item: usual.values[code] for item, code in zip(item_ids, usual.codes, strict=True)}
+    allowed = np.ones(len(item_ids), dtype=bool)
+    if options.items.only:
+        listed = _read_only_list(options, folder / options.items.only, item_ids)
+        allowed = positions(item_ids, list(listed)) >= 0
+        spellings |= listed
+
+    times, steps = None, np.zeros(len(users), dtype=np.int32)
+    if rows.times:
+        distinct, ranks = np.unique(rows.times.values, return_inverse=True)
+        times, steps = Times(distinct, rows.times.are_dates), ranks.astype(np.int32)
+    order = np.lexsort((steps, users.astype(np.int64) * len(item_ids) + items))
+    columns = {name: Attribute(c.codes[order], c.values) for name, c in rows.other_columns.items()}
+    user_attributes = read_attributes("user", options, folder, user_ids, columns)
+    item_attributes = read_attributes("item", options, folder, item_ids, columns)
+    return Log(
+        options=options,
+        folder=folder,
+        user_ids=user_ids,
+        item_ids=item_ids,
+        users=users[order],
+        items=items[order],
+        steps=steps[order],
+        targets=rows.targets[order],
+        in_test_file=rows.in_test_file[order],
+        times=times,
+        allowed=allowed,
+        spellings=spellings,
+        user_attributes=user_attributes,
+        item_attributes=item_attributes,
+        rows_left_out=rows.left_out,
+        notes=[*rows.notes, *user_attributes.notes, *item_attributes.notes],
+    )
+
+
+def _in_tie_order(column: Attribute) -> tuple[list[str], Indices]:
+    ids = sorted(column.values, key=tie_key)
+    return ids, positions(column.values, ids)[column.codes]
+
+
+def _read_only_list(options: DataOptions, path: Path, item_ids: list[str]) -> dict[str, str]:
+    """The listed IDs, each with its spelling in the list."""
+    lines = sorted(read_ids(path, options.items.only_encoding, "items.only_encoding"), reverse=True)
+    listed = {fold(line) if options.items.fold_case else line: line for line in lines}
+    count_matches(str(path), "item", sorted(listed), item_ids)
+    return listed
