@@ -2,8 +2,13 @@
 
 from factors.factor import Factor
 from factors.kinds.affinity import Affinity
+from factors.kinds.als import Als
+from factors.kinds.ease import Ease
 from factors.kinds.item_knn import ItemKnn
 from factors.kinds.popularity import Popularity
+from factors.kinds.queues import Queues
+from factors.kinds.random_walk import RandomWalk
+from factors.kinds.scores import OutsideScores
 from factors.kinds.transitions import Transitions
 from factors.kinds.user_knn import UserKnn
 
@@ -13,4 +18,9 @@ KINDS: dict[str, type[Factor]] = {
     "item-knn": ItemKnn,
     "transitions": Transitions,
     "affinity": Affinity,
+    "queues": Queues,
+    "scores": OutsideScores,
+    "ease": Ease,
+    "als": Als,
+    "random-walk": RandomWalk,
 }

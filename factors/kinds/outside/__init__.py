@@ -1,0 +1,1 @@
+"""Reading the scores of users' own models, for the `scores` factor."""

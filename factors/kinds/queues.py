@@ -1,0 +1,84 @@
+"""The `queues` factor."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.sparse import csr_array
+
+from factors.data import Indices, Training
+from factors.factor import Factor, Scale, Scorer
+from factors.kinds.common.attributes import find_attribute
+from factors.options import OneOrMore
+
+MOST_POPULAR = 2000  # the paper's sizes: the items that queue, and the list that is drawn from them
+LIST_LENGTH = 1000
+
+
+class Queues(Factor):
+    """Reorders the popularity list so that an attribute's values come in the user's own proportions."""
+
+    kind: Literal["queues"] = "queues"
+    attribute: str
+    min_history: OneOrMore[Annotated[int, Field(ge=1)]] = (3,)
+    significance: OneOrMore[Annotated[float, Field(gt=0, le=1)]] = (0.1,)
+    scale: OneOrMore[Scale] = ("rank",)
+
+    searched = ("min_history", "significance")
+
+    def check(self, train: Training) -> None:
+        find_attribute(train, "items", self.attribute)
+
+    def inputs(self, train: Training) -> Sequence[object]:
+        return (find_attribute(train, "items", self.attribute).codes,)
+
+    def fit(self, train: Training) -> Scorer:
+        from factors.kinds.common.sums import Row, stack
+
+        starts, items = train.matrix.indptr, train.matrix.indices
+        queue_of = find_attribute(train, "items", self.attribute).codes + 1  # unknown is a queue too
+        shares = np.bincount(queue_of[items], minlength=queue_of.max() + 1) / max(len(items), 1)
+        counts = np.bincount(items, minlength=len(queue_of)) * train.allowed
+        popular = np.argsort(-counts, kind="stable")[: min(MOST_POPULAR, np.count_nonzero(counts))]
+        falling = np.arange(LIST_LENGTH, 0, -1, dtype=np.float32)
+
+        def score_user(user: int, min_history: int, significance: float) -> Row:
+            own = items[starts[user] : starts[user + 1]]
+            ranking = popular[~np.isin(popular, own, kind="table")] if train.exclude_seen else popular
+            owned = np.bincount(queue_of[own], minlength=len(shares))
+            if len(own) >= min_history and _p_value(owned, shares) <= significance:
+                ranking = ranking[_interleave(queue_of[ranking], owned)]
+            return ranking[:LIST_LENGTH].astype(np.int32), falling[: len(ranking)]
+
+        def score(users: Indices) -> list[csr_array]:
+            return [
+                stack([score_user(user, min_history, significance) for user in users], len(queue_of))
+                for min_history in self.min_history
+                for significance in self.significance
+            ]
+
+        return score
+
+
+def _p_value(owned: NDArray[np.intp], shares: NDArray[np.float64]) -> float:
+    """The chance of leaning this far to some value: exact binomial tails, with Bonferroni's correction."""
+    from scipy.special import bdtrc
+
+    held = owned > 0
+    tails = bdtrc(owned[held] - 1, owned.sum(), shares[held])
+    return min(float(tails.min() * np.count_nonzero(shares)), 1.0)
+
+
+def _interleave(queues: Indices, owned: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Sainte-Laguë's order: a queue's k-th item is due at (k − ½) / the user's items of that queue.
+
+    Equal times go to the more popular item. Queues that the user has nothing of are never due, and come last.
+    """
+    by_queue = np.argsort(queues, kind="stable")
+    grouped = queues[by_queue]
+    place = np.empty(len(queues))
+    place[by_queue] = np.arange(len(queues)) - np.searchsorted(grouped, grouped)
+    with np.errstate(divide="ignore"):
+        return np.argsort((place + 0.5) / owned[queues], kind="stable")
