@@ -1,0 +1,94 @@
+"""Small training sets, and a dense view of any block of scores."""
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from factors.data import Attribute, Training
+from factors.factor import SharedRows
+from factors.kinds import KINDS
+
+# For each kind, options that suit `random_log` and list several values of all that can be searched.
+OPTIONS = {
+    "popularity": {"by": "country"},
+    "user-knn": {"similarity": "jaccard", "neighbors": [3, 8, "all"], "shrink": [0, 5]},
+    "item-knn": {"neighbors": [4, "all"], "shrink": [0, 5], "decay": [1, 0.5]},
+    "transitions": {"window": [3, 1], "decay": [0.6, 1]},
+    "affinity": {"attribute": ["tags", "colour"], "separator": "|", "decay": [1, 0.5]},
+    "queues": {"attribute": "colour", "min_history": [1, 6], "significance": [1, 0.3]},
+    "scores": {"path": ["rank2.npz", "rank3.npz"]},
+    "ease": {"l2": [5, 50]},
+    "als": {"dimensions": [2, 3], "l2": [1, 0.1], "confidence": [1, 2]},
+    "random-walk": {"restart": [0.15, 0.5]},
+}
+
+
+def attribute(cells):
+    values = sorted({cell for cell in cells if cell is not None})
+    return Attribute(
+        np.array([-1 if cell is None else values.index(cell) for cell in cells], np.int32), values
+    )
+
+
+def training(times, *, users=None, items=None, **fields):
+    """`times` is users × items: when the user had the item, or 0 for never."""
+    times = np.asarray(times)
+    matrix = csr_array((times > 0).astype(np.float32))
+    age = [len(set(times[u][times[u] > times[u, i]])) for u, i in zip(*matrix.nonzero(), strict=True)]
+    return Training(
+        user_ids=[f"u{n}" for n in range(times.shape[0])],
+        item_ids=[f"i{n}" for n in range(times.shape[1])],
+        matrix=matrix,
+        user_attributes={name: attribute(cells) for name, cells in (users or {}).items()},
+        item_attributes={name: attribute(cells) for name, cells in (items or {}).items()},
+        **{"age": np.array(age, np.int32), "allowed": np.ones(times.shape[1], bool)} | fields,
+    )
+
+
+def random_log(seed, height=40, width=24):
+    """Short histories, so ties abound. User 0 and item 0 are empty, and the last two items are alike."""
+    random = np.random.default_rng(seed)
+    times = random.integers(1, 6, (height, width)) * (
+        random.random((height, width)) < random.random(width) / 3
+    )
+    colours = list(random.choice(["red", "green", "blue", None], width))
+    tags = ["|".join(random.choice(list("abcdefgh"), random.integers(4))) or None for _ in range(width)]
+    times[1:4, -2] = 2
+    times[0], times[:, 0] = 0, 0
+    times[:, -1], colours[-1], tags[-1] = times[:, -2], colours[-2], tags[-2]
+    countries = [None, *random.choice(["de", "fr", "it", None], height - 1)]
+    return times, {"users": {"country": countries}, "items": {"colour": colours, "tags": tags}}
+
+
+def with_outside_models(train):
+    """Saves what a user's own model might: truncated SVDs of the training matrix."""
+    matrix = train.matrix.toarray()
+    for rank in (2, 3):
+        basis = np.linalg.svd(matrix)[0][:, :rank] * matrix.any(axis=1, keepdims=True)
+        embeddings = {"user_embeddings": basis, "item_embeddings": (matrix.T @ basis).round(4)}
+        np.savez(
+            train.folder / f"rank{rank}.npz", user_ids=train.user_ids, item_ids=train.item_ids, **embeddings
+        )
+    return train
+
+
+def factor(kind, **options):
+    return KINDS[kind].model_validate({"kind": kind, **options})
+
+
+def dense(block, missing=0.0):
+    if isinstance(block, SharedRows):
+        return block.rows[block.row_of]
+    if not issparse(block):
+        return np.where(block == -np.inf, np.float32(missing), block)
+    entries = block.tocoo()
+    assert len(set(zip(entries.row, entries.col, strict=True))) == block.nnz
+    scores = np.full(block.shape, missing, block.dtype)
+    scores[entries.row, entries.col] = entries.data
+    return scores
+
+
+def all_scores(factor, train, missing=0.0):
+    """Variants × users × items."""
+    factor.check(train)
+    blocks = factor.fit(train)(np.arange(len(train.user_ids), dtype=np.int32))
+    return np.array([dense(block, missing) for block in blocks])

@@ -1,0 +1,131 @@
+"""What every factor kind promises."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from factors.errors import InputError
+from factors.fingerprint import fingerprint
+from factors.kinds import KINDS
+from tests.factors.kinds.logs import (
+    OPTIONS,
+    all_scores,
+    attribute,
+    dense,
+    factor,
+    random_log,
+    training,
+    with_outside_models,
+)
+
+
+@pytest.fixture(params=KINDS)
+def subject(request):
+    return factor(request.param, **OPTIONS[request.param])
+
+
+@pytest.fixture
+def train(tmp_path):
+    times, attributes = random_log(0, height=70)
+    return with_outside_models(training(times, **attributes, folder=tmp_path))
+
+
+def test_gives_a_finite_float32_block_for_each_variant(subject, train):
+    scores = all_scores(subject, train)
+    assert scores.shape == (len(subject.variants()), *train.matrix.shape)
+    assert scores.dtype == np.float32
+    assert np.isfinite(scores).all()
+
+
+def test_each_variant_equals_that_choice_fitted_alone(subject, train):
+    scores = all_scores(subject, train)
+    assert len({variant.tobytes() for variant in scores}) == len(scores)
+    for options, expected in zip(subject.variants(), scores, strict=True):
+        np.testing.assert_array_equal(all_scores(subject.with_options(options), train), [expected])
+
+
+def test_scores_depend_on_neither_block_nor_fit_nor_threads(subject, train):
+    with threadpool_limits(1):
+        expected = all_scores(subject, train)
+    blocks = np.split(np.random.default_rng(0).permutation(70).astype(np.int32), [1, 3, 10, 50])
+    with threadpool_limits(2), ThreadPoolExecutor(2) as threads:
+        for users, variants in zip(blocks, threads.map(subject.fit(train), blocks), strict=True):
+            np.testing.assert_array_equal([dense(block) for block in variants], expected[:, users])
+
+
+def test_finds_the_missing_square_of_a_checkerboard(subject, tmp_path):
+    user, item = np.indices((24, 24))
+    times = np.where((user % 2 == item % 2) & (user != item), 1 + (item - user) % 24, 0)
+    sides = ["even", "odd"] * 12
+    attributes = {"users": {"country": sides}, "items": {"colour": sides, "tags": sides}}
+    scores = all_scores(subject, with_outside_models(training(times, **attributes, folder=tmp_path)))
+    assert np.where(times > 0, -np.inf, scores[0]).argmax(axis=1).tolist() == list(range(24))
+
+
+def test_a_user_without_events_gets_the_overall_list_or_nothing(subject, train):
+    counts = train.matrix.sum(axis=0)
+    for scores in all_scores(subject, train)[:, 0]:
+        if subject.kind in ("popularity", "queues"):
+            assert np.argsort(-scores, stable=True).tolist() == np.argsort(-counts, stable=True).tolist()
+        else:
+            assert not scores.any()
+
+
+def test_alike_items_tie(subject, train):
+    scores = all_scores(subject, train)[:, train.matrix.toarray()[:, -1] == 0]
+    assert scores[..., -1].any()
+    if subject.kind == "queues":  # a list has no ties, so it follows the tie order
+        assert (scores[..., -2] > scores[..., -1]).all()
+    else:
+        np.testing.assert_array_equal(scores[..., -2], scores[..., -1])
+
+
+def test_users_and_items_without_events_change_no_score(subject, train):
+    times, attributes = random_log(0, height=70)
+    for table in attributes.values():
+        for cells in table.values():
+            cells += [None] * 9
+    wider = training(np.pad(times, (0, 9)), **attributes, folder=train.folder)
+    np.testing.assert_allclose(all_scores(subject, wider)[:, :70, :24], all_scores(subject, train), atol=1e-6)
+
+
+def test_its_definition_survives_json(subject):
+    assert type(subject).model_validate_json(subject.model_dump_json()) == subject
+
+
+def test_its_inputs_change_when_attributes_change_its_scores(subject, train):
+    def rolled(attributes):
+        return {name: replace(one, codes=np.roll(one.codes, 1)) for name, one in attributes.items()}
+
+    other = replace(
+        train, user_attributes=rolled(train.user_attributes), item_attributes=rolled(train.item_attributes)
+    )
+    same_inputs = fingerprint(*subject.inputs(train)) == fingerprint(*subject.inputs(other))
+    assert same_inputs == np.array_equal(all_scores(subject, train), all_scores(subject, other))
+
+
+def test_without_a_time_order_it_works_as_before_or_says_so_at_once(subject, train):
+    timeless = replace(train, age=None)
+    if subject.kind in ("transitions", "item-knn", "affinity"):
+        with pytest.raises(InputError, match=r"needs a time order.*events\.time"):
+            subject.check(timeless)
+    else:
+        np.testing.assert_array_equal(all_scores(subject, timeless), all_scores(subject, train))
+
+
+def test_works_on_one_user_and_one_item(subject, tmp_path):
+    attributes = {"user_attributes": {"country": attribute([None])}}
+    attributes["item_attributes"] = {"colour": attribute([None]), "tags": attribute([None])}
+    train = with_outside_models(replace(training([[1]], folder=tmp_path), **attributes))
+    assert np.isfinite(all_scores(subject, train)).all()
+
+
+def test_importing_the_kinds_loads_no_heavy_library():
+    heavy = {"numba", "duckdb", "implicit", "scipy.linalg"}
+    code = f"import sys, factors.kinds; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

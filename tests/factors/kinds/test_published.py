@@ -1,0 +1,48 @@
+"""Ferrari Dacrema et al.'s figures for CiteULike-a."""
+
+import numpy as np
+import pytest
+
+from factors.inputs.log import read_log
+from factors.inputs.options import DataOptions
+from factors.inputs.splitting import split_log
+from tests.factors.kinds.logs import dense, factor
+
+
+@pytest.fixture(scope="module")
+def split(shared_data):
+    options = DataOptions(events={"path": "train.csv.gz"}, split={"kind": "given", "test": "test.csv.gz"})
+    return split_log(read_log(options, shared_data / "citeulike-a"))[0]
+
+
+def best_300(scores):
+    """With ties to the lower index. Sorting only those that can make it is many times faster."""
+    contenders = np.flatnonzero(scores >= np.sort(scores)[-300])
+    return contenders[np.argsort(-scores[contenders], stable=True)[:300]]
+
+
+def recalls(subject, split):
+    """Each evaluated user's recall at 50, 100 and 300."""
+    score = subject.fit(split.train)
+    for group in (split.tune, split.test):
+        for first in range(0, len(group.users), 256):
+            users = group.users[first : first + 256]
+            block = dense(score(users)[0])
+            block[split.train.matrix[users].nonzero()] = -np.inf
+            for n, scores in enumerate(block, first):
+                held_out = group.items[group.starts[n] : group.starts[n + 1]]
+                yield np.isin(best_300(scores), held_out).cumsum()[[49, 99, 299]] / len(held_out)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "published"),
+    [
+        ("popularity", {}, [0.0040, 0.0078, 0.0258]),
+        ("user-knn", {"similarity": "jaccard", "neighbors": 348, "shrink": 1000}, [0.0806, 0.1207, 0.2034]),
+        ("item-knn", {"similarity": "jaccard", "neighbors": 612, "shrink": 93}, [0.0917, 0.1340, 0.2207]),
+    ],
+)
+def test_recall(split, kind, options, published):
+    measured = list(recalls(factor(kind, **options), split))
+    assert len(measured) == 5139
+    np.testing.assert_allclose(np.mean(measured, axis=0), published, atol=0.003)
