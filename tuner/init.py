@@ -40,6 +40,7 @@ kind = "transitions"
 """
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
+ROLES = ["user", "item", "time"]
 FLAGS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal"
 
 
@@ -55,8 +56,8 @@ class Proposal:
         path = Path(self.events.path).parent.resolve() / Path(self.events.path).name
         with suppress(ValueError):  # another drive
             path = Path(os.path.relpath(path, study_path.parent.resolve()))
-        given = self.events.model_dump(exclude_none=True, exclude={"path", "ordered"})
-        events = {"path": path.as_posix(), "user": self.events.user, "item": self.events.item} | given
+        events = {"path": path.as_posix(), "user": self.events.user, "item": self.events.item}
+        events |= self.events.model_dump(exclude_defaults=True, exclude={"path"})
         has_order = bool(self.events.time or self.events.ordered)
         return "\n".join(
             [
@@ -64,7 +65,6 @@ class Proposal:
                 'metric = "map@1000"   # or ndcg@k, recall@k, hit@k, mrr@k',
                 "\n[events]",
                 *(f"{key} = {_toml(value)}" for key, value in events.items()),
-                *(["ordered = true"] if self.events.ordered else []),
                 *([] if has_order else ["# ordered = true   # if the rows are in time order"]),
                 '# where = "quantity > 0"   # a SQL condition: which rows count',
                 "\n[split]",
@@ -106,14 +106,13 @@ def propose(
     except InputError as error:
         # There is no study file yet, so its keys are given as flags.
         key = rf"(?<= )events\.({FLAGS})\b"
-        raise InputError(re.sub(key, lambda found: "--" + found[1].replace("_", "-"), str(error))) from None
+        message = re.sub(key, lambda found: "--" + found[1].replace("_", "-"), str(error))
+        raise InputError(message) from None
     return Proposal(options, split, findings + summary.lines())
 
 
 def _find_columns(options: EventsOptions) -> tuple[EventsOptions, list[str]]:
-    given = {
-        role: getattr(options, role) for role in ("user", "item", "time") if role in options.model_fields_set
-    }
+    given = {role: getattr(options, role) for role in ROLES if role in options.model_fields_set}
     with read_table(options, Path(), "events", [*given.values(), *guess.KNOWN_NAMES]) as table:
         if table.delimiter and not options.delimiter and len(table.names) == 1 and "::" in table.names[0]:
             return _find_columns(options.model_copy(update={"delimiter": "::"}))
@@ -158,7 +157,7 @@ def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> tuple[dic
         elif found or role != "time":
             unclear.append(role)
     if unclear:
-        raise guess.cannot_tell(table, sorted(unclear, key=["user", "item", "time"].index))
+        raise guess.cannot_tell(table, sorted(unclear, key=ROLES.index))
     return roles, ["The file has no header, so check the columns: they were told by their values."] * nameless
 
 

@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from typing import IO, cast
 
@@ -13,7 +15,10 @@ from charset_normalizer import from_bytes
 from factors.errors import InputError
 
 # One-byte code pages can't be told apart from a few accented names, so the others must be asked for.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+NARROW = ["utf_8", "cp1252"]
+WIDE = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # for text with zero bytes
+# Windows-1252 reads nearly any bytes. A run of accents, or UTF-8's "Ã©", makes that reading doubtful.
+DOUBTFUL = re.compile(rb"[\x80-\xff]{4}|[\xc0-\xff]{3}|\xc3[\x80-\xbf]")
 CHUNK = 1 << 20
 
 
@@ -53,20 +58,25 @@ def detect_encoding(path: Path, key: str | None) -> str:
     sample = _telling_sample(path)
     if sample.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path}: this is a workbook or a zip archive. Save the table as CSV, or unzip it.")
-    match = from_bytes(sample, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    encodings = WIDE if b"\0" in sample else NARROW
+    matches = from_bytes(sample, cp_isolation=encodings, threshold=inf, preemptive_behaviour=False)
+    # IDs and symbols can look garbled to the library, but text is not valid UTF-8 by chance.
+    if encodings is NARROW and any("utf_8" in match.could_be_from_charset for match in matches):
+        return "utf-8"
+    match = matches.best()
+    if match is None or (match.encoding == "cp1252" and DOUBTFUL.search(sample)):
         raise InputError(f"{path}: can't tell the encoding; it isn't UTF-8. {_mend(key)}")
     return match.encoding.replace("_", "-")
 
 
 def _telling_sample(path: Path) -> bytes:
-    """The first stretch of whole lines that is not plain ASCII, which may lie far into the file."""
+    """The first lines that are not plain ASCII, which may lie far into the file."""
     with open_bytes(path) as file:
         while chunk := file.read(CHUNK) + file.readline():
             if b"\0" in chunk:
                 return chunk + file.read(-len(chunk) % 4)  # whole UTF-16 or UTF-32 characters
             if not chunk.isascii():
-                return chunk
+                return b"".join(line for line in chunk.splitlines(keepends=True) if not line.isascii())
     return b""
 
 

@@ -113,9 +113,8 @@ def _joined(train: Rows, test: Rows, source: str) -> Rows:
 def _joined_times(train: Times, test: Rows, source: str) -> Times:
     """A test file with no times of its own comes after all training events."""
     later = test.times or Times(np.full(len(test.targets), train.values.max() + 1), train.are_dates)
-    if train.are_dates != later.are_dates:
-        train_dates, later_dates = train.as_dates(), later.as_dates()
-        if train_dates is None or later_dates is None:
-            raise InputError(f"{source}: one of this and the events has dates, the other numbers. Use one.")
-        train, later = train_dates, later_dates
-    return Times(np.concatenate([train.values, later.values]), train.are_dates)
+    if (both := train.in_one_unit(later)) is None:
+        raise InputError(
+            f"{source}: of this file and the events, one has dates, the other numbers. Use one kind."
+        )
+    return Times(np.concatenate([times.values for times in both]), both[0].are_dates)

@@ -44,8 +44,8 @@ def evaluate(
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
-        advice = _advice(table, error, [column for column in named.values() if column not in ids])
-        raise InputError(f'{key}: can\'t evaluate "{sql}": {reason(error)}. {advice}') from None
+        why = _explain(table, error, [column for column in named.values() if column not in ids])
+        raise InputError(f'{key}: can\'t evaluate "{sql}": {why}') from None
     if len(found) != 2 or len(found["row"]) != len(table):
         raise InputError(f'{key}: "{sql}" must give one value for each row.')
     return np.ma.asarray(found["value"])[np.argsort(found["row"], kind="stable")]
@@ -65,10 +65,7 @@ def _typed(table: Table, column: int, is_time: bool) -> str:
         return bool(table.row(f"count({sql}) = count({cell}) AND count({cell}) > 0")[0])
 
     if is_time:
-        sql, _ = time_sql(table, column)
-        if unreadable := table.first(f"{sql} IS NULL AND {table.text(column)} IS NOT NULL", column):
-            raise unreadable_time(table, unreadable)
-        return sql
+        return _all_readable(table, column, time_sql(table, column)[0])
     if table.types[column] != "VARCHAR" or table.row(f"bool_or(regexp_matches({cell}, '^0[0-9]+$'))")[0]:
         return cell
     if all_are(f"CASE WHEN regexp_full_match({cell}, '-?[0-9]+') THEN try_cast({cell} AS BIGINT) END"):
@@ -79,21 +76,33 @@ def _typed(table: Table, column: int, is_time: bool) -> str:
         return f"{cell}::BOOLEAN"
     if is_dated(table, column):
         dates = time_sql(table, column)[0] if table.form.time_format else date_sql(table, column)
-        return dates if all_are(dates) else cell
+        if table.row(f"count({dates})")[0]:
+            return _all_readable(table, column, dates)  # as text they would compare in the wrong order
     return cell
 
 
-def _advice(table: Table, error: duckdb.Error, columns: list[int]) -> str:
-    if isinstance(error, duckdb.PermissionException):
-        return "An expression can use only its own table."
-    if isinstance(error, duckdb.ParserException):
-        return "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes."
-    if "Referenced column" in str(error):
-        return f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'."
-    for column in columns:
-        number = number_sql(table, column)
-        if table.row(f"2 * count({number}) > count(c{column})")[0] and (
-            cell := table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column)
-        ):
-            return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
-    return "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT."
+def _all_readable(table: Table, column: int, times: str) -> str:
+    if unreadable := table.first(f"{times} IS NULL AND {table.text(column)} IS NOT NULL", column):
+        raise unreadable_time(table, unreadable)
+    return times
+
+
+def _explain(table: Table, error: duckdb.Error, columns: list[int]) -> str:
+    if isinstance(error, duckdb.PermissionException | duckdb.CatalogException):
+        mend = "Use DuckDB's built-in functions, on this table's columns only"
+    elif isinstance(error, duckdb.ParserException):
+        mend = "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes"
+    elif "Referenced column" in str(error):
+        mend = f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'"
+    elif cell := next(filter(None, (_stray_text(table, column) for column in columns)), None):
+        return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
+    else:
+        mend = "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT"
+    return f"{reason(error)}. {mend}."
+
+
+def _stray_text(table: Table, column: int) -> str | None:
+    """The first cell that is not a number, in a column that has numbers."""
+    number = number_sql(table, column)
+    has_numbers = table.row(f"count({number})")[0]
+    return table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column) if has_numbers else None

@@ -117,9 +117,8 @@ def _scrambled(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def _first_step_at(log: Log) -> int:
     assert log.times is not None
     written = log.options.split.at
-    times, at = log.times, _read_at(str(written), log.options.events.time_format)
-    if times.are_dates != at.are_dates and (dates := times.as_dates()) and (date := at.as_dates()):
-        times, at = dates, date
+    at = _read_at(str(written), log.options.events.time_format)
+    times, at = log.times.in_one_unit(at) or (log.times, at)
     step = int(np.searchsorted(times.values, at.values[0]))
     if times.are_dates != at.are_dates or not 0 < step < len(times.values):
         first, last = Times(times.values[[0, -1]], times.are_dates).labels()

@@ -56,10 +56,14 @@ def read_log(options: DataOptions, folder: Path) -> Log:
     user_ids, users = _in_tie_order(rows.users)
     item_ids, items = _in_tie_order(respelled(rows.items, fold) if options.items.fold_case else rows.items)
 
-    spellings = {}
+    spellings, notes = {}, list(rows.notes)
     if options.items.fold_case:
         usual = most_frequent(rows.items, items, len(item_ids))
         spellings = {item: usual.values[code] for item, code in zip(item_ids, usual.codes, strict=True)}
+    elif alike := len(item_ids) - len(set(map(fold, item_ids))):
+        notes.append(
+            f"Item IDs that differ from another only in case or accent coding: {alike:,}. items.fold_case joins them."
+        )
     allowed = np.ones(len(item_ids), dtype=bool)
     if options.items.only:
         listed = _read_only_list(options, folder / options.items.only, item_ids)
@@ -90,13 +94,13 @@ def read_log(options: DataOptions, folder: Path) -> Log:
         user_attributes=user_attributes,
         item_attributes=item_attributes,
         rows_left_out=rows.left_out,
-        notes=[*rows.notes, *user_attributes.notes, *item_attributes.notes],
+        notes=[*notes, *user_attributes.notes, *item_attributes.notes],
     )
 
 
 def _in_tie_order(column: Attribute) -> tuple[list[str], Indices]:
-    ids = sorted(column.values, key=tie_key)
-    return ids, positions(column.values, ids)[column.codes]
+    order = np.argsort(np.frombuffer(b"".join(map(tie_key, column.values)), dtype=">u8"), kind="stable")
+    return [column.values[n] for n in order.tolist()], np.argsort(order).astype(np.int32)[column.codes]
 
 
 def _read_only_list(options: DataOptions, path: Path, item_ids: list[str]) -> dict[str, str]:

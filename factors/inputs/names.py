@@ -1,6 +1,7 @@
 """When two spellings mean the same column or item."""
 
 import re
+from unicodedata import normalize
 
 
 def plain(name: str) -> str:
@@ -9,5 +10,5 @@ def plain(name: str) -> str:
 
 
 def fold(item: str) -> str:
-    """An item's ID under `fold_case`."""
-    return item.casefold()
+    """An item's ID under `fold_case`, which also joins the two ways that Unicode writes an accent."""
+    return normalize("NFC", item.casefold())

@@ -1,6 +1,6 @@
 """The tables of the study file that say where the data is and how to split it."""
 
-from datetime import date, datetime
+from datetime import date
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictFloat, StrictInt, StrictStr, field_validator, model_validator
@@ -17,6 +17,7 @@ class FileForm(Options):
 
     columns: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     delimiter: str | None = None
+    quoted: bool = True  # false: a double quote is a character like any other
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     time_format: Text | None = None
@@ -98,7 +99,7 @@ class SplitOptions(Options):
     @field_validator("at", mode="before")
     @classmethod
     def _accept_toml_dates(cls, at: object) -> object:
-        return at.isoformat() if isinstance(at, date | datetime) else at
+        return at.isoformat() if isinstance(at, date) else at
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

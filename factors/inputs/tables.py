@@ -133,7 +133,10 @@ def read_table(options: TableOptions, folder: Path, section: str, expected: Sequ
         table = Table(connection, str(path), section, options, names, lambda row: f"{path}, row {row + 1}")
     else:
         layout = load_delimited(connection, path, options, section, expected)
-        table = Table(connection, str(path), section, options, layout.names, layout.place, layout.delimiter)
+        header, delimiter = layout.header, layout.dialect.delimiter
+        table = Table(connection, str(path), section, options, header.cells, layout.place, delimiter)
+        if header.first_line > 1:
+            table.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
         if layout.encoding == "cp1252" and not options.encoding:
             table.notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {section}.encoding.")
     seal(connection)

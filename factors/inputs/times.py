@@ -14,7 +14,7 @@ from factors.inputs.tables import Table
 
 YEAR_FIRST = r"^(\d{4})[-./](\d\d?)[-./](\d\d?)"
 YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}),?"
-CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M%z", " %H:%M %z", " %H:%M:%S %z"]
+CLOCKS = [" %I:%M %p", " %I:%M:%S %p", "", " %H:%M", " %H:%M:%S", " %H:%M%z", " %H:%M %z", " %H:%M:%S %z"]
 DAYS = ["%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
 FORMATS = [day + clock for day in DAYS for clock in CLOCKS] + ["%Y-%m-%dT%H:%M%z", "%Y-%m-%d %H:%M:%S.%f %z"]
 
@@ -29,15 +29,24 @@ class Times:
     values: NDArray[Any]  # int64 or float64
     are_dates: bool
 
+    @property
+    def ticks(self) -> int | None:
+        """How many make a second; None for numbers that are not epoch values, such as positions."""
+        return 10**6 if self.are_dates else epoch_ticks(float(np.median(self.values)))
+
     def as_dates(self) -> "Times | None":
-        """None for numbers that are not epoch values, such as positions."""
-        if self.are_dates:
-            return self
-        if (ticks := epoch_ticks(float(np.median(self.values)))) is None:
+        if (ticks := self.ticks) is None:
             return None
         if ticks > 10**6:
             return Times((self.values // (ticks // 10**6)).astype(np.int64), True)
         return Times(np.round(self.values * (10**6 // ticks)).astype(np.int64), True)
+
+    def in_one_unit(self, other: "Times") -> "tuple[Times, Times] | None":
+        """Both as dates, if their units differ; None if only one of them can be."""
+        differ = (self.are_dates, self.ticks) != (other.are_dates, other.ticks)
+        if differ and (ours := self.as_dates()) and (theirs := other.as_dates()):
+            return ours, theirs
+        return (self, other) if self.are_dates == other.are_dates else None
 
     def labels(self) -> list[str]:
         """Numbers, or ISO dates in UTC."""
@@ -102,10 +111,12 @@ def date_sql(table: Table, column: int) -> str:
     iso = rf"regexp_replace({text}, '{YEAR_FIRST}', '\1-\2-\3')"
     order = r"\3-\2-\1" if _day_comes_first(table, column) else r"\3-\1-\2"
     iso = f"regexp_replace({iso}, '{YEAR_LAST}', '{order}')"
-    # DuckDB would take 01/02/24 for a day in the year 1.
-    strict = f"CASE WHEN regexp_matches({iso}, '^[0-9]{{4}}-') THEN {_iso(iso)} END"
-    spelled = f"CASE WHEN regexp_matches({iso}, '[0-9]{{4}}') THEN try_strptime({iso}, {FORMATS}) END"
-    return f"coalesce({strict}, ({spelled})::TIMESTAMP)"
+    # DuckDB would take 01/02/24 for a day in the year 1, and is slow to give up on AM and PM.
+    strict = f"CASE WHEN regexp_matches(iso, '^[0-9]{{4}}-.*[^M]$') THEN {_iso('iso')} END"
+    # One call a format: given a list with time zones, DuckDB turns 30 February into 1 March.
+    spelled = ", ".join(f"try_strptime(iso, '{time_format}')::TIMESTAMP" for time_format in FORMATS)
+    spelled = f"CASE WHEN regexp_matches(iso, '[0-9]{{4}}') THEN coalesce({spelled}) END"
+    return f"list_transform([{iso}], lambda iso: coalesce({strict}, {spelled}))[1]"
 
 
 def _day_comes_first(table: Table, column: int) -> bool:
