@@ -62,6 +62,15 @@ class Group:
     starts: Indices
     items: Indices
 
+    def held(self, n: int) -> Indices:
+        return self.items[self.starts[n] : self.starts[n + 1]]
+
+    def part(self, start: int, stop: int) -> "Group":
+        starts = self.starts[start : stop + 1]
+        return Group(
+            self.users[start:stop].copy(), starts - starts[0], self.items[starts[0] : starts[-1]].copy()
+        )
+
 
 @dataclass(frozen=True)
 class Split:

@@ -1,0 +1,32 @@
+"""Finds the best blend of a hybrid recommender's factors. Start with `Study`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from factors.errors import InputError, TunerError
+    from factors.kinds.scores import OutsideScores
+    from tuner.objective import Objective
+    from tuner.reports.report import Report, Result
+    from tuner.study import Evaluation, Study
+    from tuner.weights import WeightSet
+
+__all__ = [
+    "Evaluation",
+    "InputError",
+    "Objective",
+    "OutsideScores",
+    "Report",
+    "Result",
+    "Study",
+    "TunerError",
+    "WeightSet",
+]
+_HOMES = {"Result": "tuner.reports.report", "InputError": "factors.errors", "TunerError": "factors.errors"}
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the API on first use, so that `tuner --help` and workers start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, "tuner.study")), name)

@@ -1,0 +1,198 @@
+"""The fast paths against the oracle, on random scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import pytrec_eval
+from scipy.sparse import csr_array
+
+from factors.data import Group, Split, Training
+from factors.factor import Factor, SharedRows
+from factors.options import OneOrMore
+from tests import oracle
+from tuner.evaluator import Evaluator
+from tuner.measuring import measure
+from tuner.metric import METRICS, Metric
+from tuner.progress import Progress
+from tuner.ranking.blend import blend, top_items
+from tuner.ranking.rows import as_rows
+from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling, scale_row
+from tuner.search.space import Space
+from tuner.store.keyed import KeyedFactor
+from tuner.store.store import Store
+from tuner.workers import local_workers
+
+
+class Noise(Factor):
+    """Random raw scores. Few distinct values make heavy ties."""
+
+    kind: str = "noise"
+    seed: OneOrMore[int]
+    distinct: int
+    density: float
+    negative: bool
+    form: str
+
+    searched = ("seed",)
+
+    def matrix(self, seed, shape):
+        random = np.random.default_rng(seed)
+        values = random.exponential(size=self.distinct) - 0.5 * self.negative
+        raw = random.choice(values, shape).astype(np.float32)
+        raw[random.random(shape) > self.density] = -np.inf if self.negative or self.form == "sparse" else 0
+        return raw[np.arange(shape[0]) % 2] if self.form == "shared" else raw
+
+    def fit(self, train):
+        def block(raw, users):
+            if self.form == "shared":
+                return SharedRows(raw[:2], users % 2)
+            if self.form == "dense":
+                return raw[users]
+            where = np.nonzero(raw[users] > -np.inf)
+            return csr_array((raw[users][where], where), shape=raw[users].shape)
+
+        matrices = [self.matrix(seed, train.matrix.shape) for seed in self.seed]
+        return lambda users: [block(raw, users) for raw in matrices]
+
+
+@dataclass
+class Case:
+    store: Store
+    factors: dict
+    weight_sets: list
+
+    def lists(self, weight_set):
+        """Each user's whole ranking by the oracle, from the product's levels, whose own test is below."""
+        split = self.store.split
+        seen = split.train.matrix.toarray() > 0
+        for user in split.tune.users:
+            is_candidate = split.train.allowed & ~seen[user]
+            logs = []
+            for name, keyed in self.factors.items():
+                choices = weight_set.options.get(name, {})
+                (column,) = self.store.columns(keyed, [choices], "tune", 0)
+                levels = np.empty(len(is_candidate), np.float32)
+                scale_row(column.rows, int(user), is_candidate, column.scaling, levels)
+                logs.append(np.where(levels == ZERO, -np.inf, levels.astype(np.float64))[is_candidate])
+            yield oracle.ranking(logs, weight_set.weights.values(), np.flatnonzero(is_candidate).tolist())
+
+
+def random_case(seed, folder, most_held=400):
+    random = np.random.default_rng(seed)
+    n_users, n_items = 4, int(random.choice([6, 40, 700, 5000]))
+    seen = random.random((n_users, n_items)) < 0.1
+    allowed = random.random(n_items) < 0.95
+    seen[:, 1], allowed[1] = False, True
+    ids = [str(n) for n in range(max(n_users, n_items))]
+    train = Training(ids[:n_users], ids[:n_items], csr_array(seen.astype(np.float32)), None, allowed)
+    held = []
+    for user in range(n_users):
+        candidates = np.flatnonzero(allowed & ~seen[user])
+        count = min(len(candidates), most_held, random.choice([1, 2, 30, 400]))
+        held.append(np.sort(random.choice(candidates, count, replace=False)))
+    starts = np.cumsum([0, *map(len, held)], dtype=np.int32)
+    group = Group(np.arange(n_users, dtype=np.int32), starts, np.concatenate(held).astype(np.int32))
+
+    def some(*values):
+        return random.choice(values, random.choice([1, 1, 2]), replace=False).tolist()
+
+    factors = {}
+    for name in "abcde"[: random.integers(1, 6)]:
+        factor = Noise(
+            seed=some(*random.integers(1 << 30, size=2)),
+            distinct=random.choice([1, 2, 4, 10_000]),
+            density=random.choice([0, 0.02, 0.3, 0.8, 1]),
+            negative=bool(random.random() < 0.2),
+            form=random.choice(["dense", "sparse", "shared"]),
+            floor=some(0, 0.01, 0.3) if seed % 2 else some(0.01, 0.3),
+            scale=some("max", "max", "rank", "reciprocal-rank", "global"),
+        )
+        factors[name] = KeyedFactor.of(factor, train)
+    space = Space.of({name: factor.lists for name, factor in factors.items()})
+    weight_sets = []
+    for _ in range(6):
+        weights = random.choice([0, 1e-5, 1, 1, random.random(), random.random()], len(factors))
+        weights[random.integers(len(factors))] = 1
+        indices = [random.integers(len(axis.values)) for axis in space.axes]
+        weight_sets.append(space.point(weights.tolist(), indices, inside=False))
+    return Case(Store.of(folder, Split(train, group, group)), factors, weight_sets)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
+    case = random_case(seed, tmp_path)
+    group = case.store.split.tune
+    lists = [list(case.lists(weight_set)) for weight_set in case.weight_sets]
+    with local_workers(1) as pool:
+        streamed = measure(case.store, case.factors, case.weight_sets, "tune", pool, Progress(shown=False))
+    for n, k in enumerate([1, 10, 100, 1000, 10**6]):
+        metric = Metric(METRICS[(seed + n) % 5], k, ["min", "relevant"][seed // 5 % 2])
+        expected = [
+            np.mean(
+                [
+                    oracle.score_of_list(r, group.held(u), metric.kind, k, metric.ap_divisor)
+                    for u, r in enumerate(rs)
+                ]
+            )
+            for rs in lists
+        ]
+        searched = Evaluator(case.store, case.factors, metric, threads=1 + seed % 2).scores(case.weight_sets)
+        assert searched == pytest.approx(expected, abs=1e-10)
+        assert [ranks.mean(metric) for ranks in streamed] == searched
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
+    case = random_case(seed, tmp_path)
+    space = Space.of({name: factor.lists for name, factor in case.factors.items()})
+    random = np.random.default_rng(seed)
+    points = [
+        space.point(random.random(len(space.factors)), [random.integers(len(a.values)) for a in space.axes])
+        for _ in range(70)
+    ]
+    evaluator = Evaluator(case.store, case.factors, Metric("map", 300))
+    assert evaluator.scores(points) == [evaluator.scores([point])[0] for point in points]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_metrics_agree_with_pytrec_eval(seed, tmp_path):
+    case = random_case(seed, tmp_path)
+    group, weight_set = case.store.split.tune, case.weight_sets[0]
+    truth = {str(user): {str(item): 1 for item in group.held(user)} for user in group.users}
+    run = {str(u): {str(i): -float(n) for n, i in enumerate(r)} for u, r in enumerate(case.lists(weight_set))}
+    for kind, name in (("map", "map_cut"), ("ndcg", "ndcg_cut"), ("recall", "recall")):
+        for k in (5, 1000):
+            theirs = pytrec_eval.RelevanceEvaluator(truth, {f"{name}.{k}"}).evaluate(run)
+            (ours,) = Evaluator(case.store, case.factors, Metric(kind, k, "relevant")).scores([weight_set])
+            assert ours == pytest.approx(np.mean([user[f"{name}_{k}"] for user in theirs.values()]), abs=1e-9)
+
+
+@pytest.mark.parametrize("scale", ["max", "rank", "reciprocal-rank", "global"])
+@pytest.mark.parametrize("floor", [0, 1e-9, 0.01, 0.3])
+def test_levels_are_the_logarithms_of_the_documented_scales(scale, floor):
+    random = np.random.default_rng(0)
+    for seed in range(24):
+        noise = Noise(
+            seed=seed,
+            distinct=[1, 3, 10_000][seed % 3],
+            density=[0, 0.2, 0.9, 1][seed % 4],
+            negative=seed >= 12,
+            form="sparse",
+        )
+        raw = noise.matrix(seed, (1, 1500)) * np.float32(10.0 ** random.integers(-20, 20))
+        where = np.nonzero(raw > -np.inf)
+        candidates = random.random(1500) < 0.9
+        span = 1.7 * float(np.abs(raw[where]).max(initial=1e-30))
+        for scores in (raw, csr_array((raw[where], where), shape=raw.shape)):
+            levels = np.empty(1500, np.float32)
+            top = scale_row(as_rows(scores), 0, candidates, Scaling(scale, floor, span), levels)
+            d = np.exp((levels.astype(np.float64) - top) / UNITS_PER_NAT)[candidates]
+            assert d == pytest.approx(oracle.scaled(raw[0, candidates], scale, floor, span), rel=5e-6, abs=0)
+
+
+def test_top_items_fill_the_list_with_zeros_in_tie_order():
+    levels = np.array([[ZERO, 5, ZERO, 9, 5, 7], [8, 0, 9, ZERO, 0, 0]], np.float32)
+    scores = blend(levels, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))
+    assert top_items(scores, 3).tolist() == [1, 4, 0]
+    assert top_items(scores, 99).tolist() == [1, 4, 0, 2, 3]

@@ -1,0 +1,43 @@
+"""The `tuner` command. It imports little until a command needs it, so that --help answers at once."""
+
+import sys
+
+import typer
+
+from factors.errors import InputError, TunerError
+from tuner.cli import results, searching, starting
+
+app = typer.Typer(
+    help="Finds the best blend of a hybrid recommender's factors, and says whether the gain is real.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    starting.demo,
+    starting.init,
+    searching.build,
+    searching.run,
+    searching.status,
+    results.report,
+    results.evaluate,
+    results.export,
+    starting.split,
+    searching.clean,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tuner")
+    except TunerError as error:
+        from tuner.progress import Progress
+
+        Progress(shown=True).say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        sys.exit(
+            "Error: out of memory. Stored trials are kept: run again with fewer --workers or tuning users."
+        )

@@ -1,0 +1,87 @@
+"""The commands that give results."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from tuner.cli.common import (
+    Data,
+    Dir,
+    Json,
+    OptionTexts,
+    Storage,
+    StudyPath,
+    WeightsText,
+    open_study,
+    parse_options,
+    parse_weights,
+    show,
+)
+
+if TYPE_CHECKING:
+    from tuner.reports.report import Report
+
+
+def show_report(found: "Report", as_json: bool) -> None:
+    from tuner.reports.terminal import print_report
+
+    if as_json:
+        show(as_json, found.as_json(), "")
+    else:
+        print_report(found)
+
+
+def report(
+    study: StudyPath,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the table for a spreadsheet.")
+    ] = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Show the best score of each combination, and the verdict."""
+    show_report(open_study(study, data, dir, storage).report(csv=csv), json)
+
+
+def evaluate(
+    study: StudyPath,
+    weights: WeightsText,
+    option: OptionTexts = None,
+    users: Annotated[Literal["tune", "test", "all"], Option(help="Whom to score.")] = "tune",
+    metric: Annotated[
+        list[str] | None, Option(metavar="M", help="Such as ndcg@10. Repeat it for more.")
+    ] = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Score one weight set."""
+    opened = open_study(study, data, dir, storage)
+    found = opened.evaluate(
+        parse_weights(weights), parse_options(option, opened), users=users, metrics=metric or ()
+    )
+    lines = [f"{name} {score:.6f} on {found.users:,} users" for name, score in found.metrics.items()]
+    show(json, vars(found), "\n".join(lines))
+
+
+def export(
+    study: StudyPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Ends in .json or .csv.")],
+    top: Annotated[
+        int | None, Option(metavar="N", help="How many. [default: each combination's best]")
+    ] = None,
+    combination: Annotated[str | None, Option(metavar="a+b", help="Only this combination's best.")] = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Write the best weight sets to a file."""
+    names = [name.strip() for name in combination.split("+")] if combination else []
+    written = open_study(study, data, dir, storage).export(output, top=top, combination=names)
+    count = len(written["weight_sets"])
+    show(json, written, f"Wrote {count} weight set{'s' * (count > 1)} to {output}.")

@@ -1,0 +1,73 @@
+"""The commands that fill the store and the database, and look after them."""
+
+from typing import Annotated
+
+from typer import Option
+
+from tuner.cli.common import Data, Dir, Json, Scheduler, Storage, StudyPath, WorkerCount, open_study, show
+from tuner.cli.results import show_report
+
+
+def build(
+    study: StudyPath,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Precompute the factors' scores, and mend damaged ones."""
+    from tuner.progress import in_bytes
+
+    built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)
+    done = f"Built {', '.join(built.built)}." if built.built else "Every factor was already built."
+    show(json, vars(built), f"{done} The store holds {in_bytes(built.size)}.")
+
+
+def run(
+    study: StudyPath,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Build, search and report. Run again, it resumes."""
+    show_report(open_study(study, data, dir, storage).run(workers=workers, scheduler=scheduler), json)
+
+
+def status(
+    study: StudyPath, data: Data = None, dir: Dir = None, storage: Storage = None, json: Json = False
+) -> None:
+    """Show each combination's trials and best score so far."""
+    from tuner.reports.terminal import print_status
+
+    found = open_study(study, data, dir, storage).status()
+    if json:
+        show(json, found, "")
+    else:
+        print_status(found)
+
+
+def clean(
+    study: StudyPath,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Remove stored scores that the study no longer uses. Trials stay."""
+    from tuner.progress import in_bytes
+
+    stale = open_study(study, data, dir, storage).clean(dry_run=dry_run)
+    lines = [f"{in_bytes(part.size):>10}  {part.folder}" for part in stale]
+    total = f"{'Would remove' if dry_run else 'Removed'} {in_bytes(sum(part.size for part in stale))}."
+    listed = [{"folder": str(part.folder), "size": part.size} for part in stale]
+    show(
+        json,
+        {"stale": listed, "removed": not dry_run},
+        "\n".join([*lines, total if stale else "Nothing is stale."]),
+    )

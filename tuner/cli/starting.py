@@ -1,0 +1,93 @@
+"""The commands that start a study off."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from factors.errors import InputError
+from tuner.cli.common import Data, Dir, Json, Scheduler, Storage, StudyPath, WorkerCount, open_study, show
+from tuner.cli.searching import run
+
+Column = Annotated[str | None, Option(metavar="COLUMN", help="Instead of the guess.")]
+Form = Annotated[
+    str | None, Option(metavar="TEXT", help="As the study file's key, if the file doesn't tell.")
+]
+
+
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write the files.")] = Path("demo"),
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Write a small simulated log with its study file, and run it."""
+    from factors.simulate import write_demo
+    from tuner.files import writing_to
+    from tuner.progress import Progress
+
+    with writing_to(folder / "demo.toml"):
+        study = write_demo(folder)
+    Progress(shown=True).say(
+        f"Wrote {study}. Its log is simulated, so its scores say nothing about real users."
+    )
+    run(study, workers, scheduler, None, dir, storage, json)
+
+
+def init(
+    events: Annotated[Path, Argument(metavar="EVENTS", help="Who chose what: delimited text or Parquet.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The study file.")] = Path(
+        "study.toml"
+    ),
+    user: Column = None,
+    item: Column = None,
+    time: Column = None,
+    ordered: Annotated[bool, Option("--ordered", help="No time column, but the rows are in order.")] = False,
+    columns: Annotated[str | None, Option(metavar="a,b,c", help="Names for a file with no header.")] = None,
+    delimiter: Form = None,
+    encoding: Form = None,
+    decimal: Form = None,
+    time_format: Form = None,
+    json: Json = False,
+) -> None:
+    """Write a commented study file for an event log."""
+    from tuner.files import write_text
+    from tuner.init import propose
+
+    if output.exists():
+        raise InputError(f"{output} exists already. Remove it, or name another file with -o.")
+    proposal = propose(
+        events,
+        user=user,
+        item=item,
+        time=time,
+        ordered=ordered,
+        columns=[name.strip() for name in columns.split(",")] if columns else None,
+        delimiter=delimiter,
+        encoding=encoding,
+        decimal=decimal,
+        time_format=time_format,
+    )
+    write_text(output, proposal.study_text(output))
+    lines = [*proposal.findings, f"Wrote {output}. Next: tuner run {shlex.quote(str(output))}"]
+    show(json, {"study": str(output), "findings": proposal.findings}, "\n".join(lines))
+
+
+def split(
+    study: StudyPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Write the split, for training your own models."""
+    open_study(study, data, dir, storage).write_split(output)
+    show(
+        json,
+        {"folder": str(output)},
+        f"Wrote train.csv, tune.csv and test.csv to {output}. Train on train.csv only.",
+    )

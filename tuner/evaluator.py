@@ -1,0 +1,83 @@
+"""Scores weight sets on the tuning users, a generation at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from tuner.metric import Metric
+from tuner.ranking.blend import Floats
+from tuner.ranking.forest import Forest, plant
+from tuner.ranking.kernel import count_ranks
+from tuner.ranking.lanes import LANES
+from tuner.ranking.metrics import Points, mean_score, user_points
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.weights import WEIGHT_STEPS, Combination, WeightSet
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Evaluator:
+    """Keeps the forests of the last combination that it met: give it weight sets grouped by support."""
+
+    def __init__(self, store: Store, factors: KeyedFactors, metric: Metric, threads: int = 1) -> None:
+        self.store, self.factors, self.metric, self.threads = store, factors, metric, threads
+        self._k = min(metric.k, len(store.split.train.allowed))
+        self._support: Combination = ()
+        self._forests: list[Forest] = []
+
+    def scores(self, weight_sets: Sequence[WeightSet]) -> list[float]:
+        scores: dict[int, float] = {}
+        for support in dict.fromkeys(weight_set.support for weight_set in weight_sets):
+            self.prepare(support)
+            indices = [n for n, weight_set in enumerate(weight_sets) if weight_set.support == support]
+            for start in range(0, len(indices), LANES):
+                chunk = indices[start : start + LANES]
+                scores |= zip(chunk, self._generation([weight_sets[n] for n in chunk]), strict=True)
+        return [scores[n] for n in range(len(weight_sets))]
+
+    def prepare(self, support: Combination) -> None:
+        if support == self._support:
+            return
+        self._support, self._forests = (), []
+        factors = [self.factors[name] for name in support]
+
+        def plant_shard(shard: int) -> Forest | None:
+            columns = [self.store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
+            return plant(self.store.split.train, self.store.shard("tune", shard), columns, self._k)
+
+        self._forests = [forest for forest in self._map(plant_shard, self.store.shards("tune")) if forest]
+        self._support = support
+
+    def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:
+        weights = self._lanes(weight_sets)
+
+        def points(forest: Forest) -> Points:
+            ranks = count_ranks(forest, weights, self._k)[:, : len(weight_sets)]
+            total: Points = user_points(self.metric, ranks, forest.starts[:, 4], forest.n_held).sum(axis=0)
+            return total
+
+        totals = sum(self._map(points, self._forests), np.zeros(len(weight_sets), np.int64))
+        return [mean_score(total, len(self.store.split.tune.users)) for total in totals]
+
+    def _lanes(self, weight_sets: Sequence[WeightSet]) -> Floats:
+        """Columns × lanes. Spare lanes repeat the last weight set, so they open no further boxes."""
+        blocks = []
+        for name in self._support:
+            factor = self.factors[name]
+            block = np.zeros((factor.n_columns, LANES))
+            for lane in range(LANES):
+                weight_set = weight_sets[min(lane, len(weight_sets) - 1)]
+                column = factor.column_of(weight_set.options.get(name, {}))
+                block[column, lane] = weight_set.weights[name] * WEIGHT_STEPS
+            blocks.append(block)
+        return np.concatenate(blocks)
+
+    def _map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        if self.threads == 1:
+            return list(map(function, items))
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(function, items))

@@ -1,0 +1,110 @@
+"""Exported files: all that is needed to compute a blend elsewhere."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from factors.errors import InputError
+from factors.factor import OptionValue
+from factors.inputs.decoding import decode
+from factors.inputs.options import TableOptions
+from tuner.reports.report import Result
+from tuner.reports.spreadsheet import OPTION_PREFIX, WEIGHT_PREFIX
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.studyfile import StudyFile, explained
+
+EXPORT_FORMAT = 1
+
+
+class ExportedWeights(BaseModel):
+    weights: dict[str, float]
+    options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
+    typical_spans: dict[str, float] = Field(default_factory=dict)
+
+
+class Export(BaseModel):
+    """What we read back. A CSV export has no definitions, so the study's own apply."""
+
+    factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    weight_sets: list[ExportedWeights] = Field(min_length=1)
+
+
+def export_json(
+    file: StudyFile, store: Store, factors: KeyedFactors, results: Sequence[Result]
+) -> dict[str, Any]:
+    def typical_spans(result: Result) -> dict[str, float]:
+        options = result.weight_set.options
+        spans = {name: store.typical_span(factors[name], options.get(name, {})) for name in result.factors}
+        return {name: span for name, span in spans.items() if span is not None}
+
+    return {
+        "format": EXPORT_FORMAT,
+        "study": file.name,
+        "metric": str(file.tuned_metric),
+        "ap_divisor": file.ap_divisor,
+        "exclude_seen": file.split.exclude_seen,
+        "fingerprint": store.key,
+        "factors": {
+            name: {
+                key: value
+                for key, value in factor.model_dump(mode="json", exclude_none=True).items()
+                if value != []
+            }
+            for name, factor in file.factors.items()
+        },
+        "weight_sets": [result.as_json() | {"typical_spans": typical_spans(result)} for result in results],
+    }
+
+
+def read_export(path: Path) -> Export:
+    content = _read_csv(path) if path.suffix.lower() == ".csv" else _read_json(path)
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path}: this has no format number. Give a file that `tuner export` wrote.")
+    if version > EXPORT_FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this dyadic-tuner reads up to {EXPORT_FORMAT}. Upgrade it."
+        )
+    with explained(str(path)):
+        return Export.model_validate(content)
+
+
+def typed_value(text: str) -> OptionValue:
+    """An option's value as typed: a number where it reads as one."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    return value if isinstance(value, int | float | str) else text
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(decode(path))
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON: {error}. Give a file that `tuner export` wrote.") from None
+
+
+def _read_csv(path: Path) -> Mapping[str, Any]:
+    from factors.inputs.tables import read_table
+
+    with read_table(TableOptions(path=path.name), path.parent, "", ["combination", "format"]) as table:
+        cells = table.row(
+            ", ".join(f"any_value({table.text(n)}) FILTER (rowid = 0)" for n in range(len(table.names)))
+        )
+        first: dict[str, OptionValue] = {}
+        for name, cell in zip(table.names, cells, strict=True):
+            if cell is not None:
+                number = typed_value(cell.replace(",", "."))  # a spreadsheet may have saved decimal commas
+                first[name] = cell.removeprefix("'") if isinstance(number, str) else number
+    weights = {key.removeprefix(WEIGHT_PREFIX): first[key] for key in first if key.startswith(WEIGHT_PREFIX)}
+    options: dict[str, dict[str, OptionValue]] = {}
+    for key in first:
+        if key.startswith(OPTION_PREFIX):
+            name, _, option = key.removeprefix(OPTION_PREFIX).partition(".")
+            options.setdefault(name, {})[option] = first[key]
+    return {"format": first.get("format"), "weight_sets": [{"weights": weights, "options": options}]}

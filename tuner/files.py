@@ -1,0 +1,39 @@
+"""Writing files so that a reader sees the old one or the whole new one, never a part."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from factors.errors import InputError, TunerError
+
+DRAFT_SUFFIX = ".draft"
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Makes the path's folder, and turns a bad place or a full disk into a message."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"Can't write {path}: {error.strerror}. Choose another place.") from None
+    except OSError as error:
+        raise TunerError(f"Can't write {path}: {error.strerror}. Mend that and run again.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which takes the path's place if all goes well."""
+    draft = path.parent / f".{secrets.token_hex(6)}{DRAFT_SUFFIX}"
+    with writing_to(path):
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")

@@ -1,0 +1,102 @@
+"""Measures a few weight sets on a group of users, a shard at a time and with no preparation."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from factors.data import Group, GroupName, Indices
+from factors.errors import TunerError
+from factors.fingerprint import fingerprint
+from tuner.metric import Metric
+from tuner.progress import Progress
+from tuner.ranking.blend import Floats, ranks_of
+from tuner.ranking.levels import Column, walk_levels
+from tuner.ranking.metrics import POINTS, Points, mean_score, user_points
+from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
+from tuner.store.building import missing_shards
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.weights import WEIGHT_STEPS, WeightSet
+from tuner.workers import Workers, gather
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Where one weight set puts each held-out item of a group, from 0. Every metric follows from this."""
+
+    group: Group
+    ranks: Indices
+
+    def points(self, metric: Metric) -> Points:
+        return user_points(metric, self.ranks[:, None], self.group.starts, np.diff(self.group.starts))[:, 0]
+
+    def user_scores(self, metric: Metric) -> Floats:
+        return self.points(metric) / POINTS
+
+    def mean(self, metric: Metric) -> float:
+        return mean_score(self.points(metric).sum(), len(self.group.users))
+
+
+def measure(
+    store: Store,
+    factors: KeyedFactors,
+    weight_sets: Sequence[WeightSet],
+    group: GroupName,
+    workers: Workers,
+    progress: Progress,
+) -> list[Ranks]:
+    """Ranks are kept in the store, so a finished study reports again at once."""
+    keys = [_key(factors, weight_set, group) for weight_set in weight_sets]
+    files = {key: store.split_folder / f"ranks-{key}" for key in keys}
+    ranks = {key: read_arrays(path, key)[0]["ranks"] for key, path in files.items() if is_sound(path, key)}
+    missing = {key: weight_set for key, weight_set in zip(keys, weight_sets, strict=True) if key not in ranks}
+    if missing:
+        used = {name: factors[name] for weight_set in missing.values() for name in weight_set.support}
+        for name, factor in used.items():
+            if factor.fitted_once and not missing_shards(store, factor, verify=False):
+                used[name] = factor.from_store()
+        tasks = [(store, used, list(missing.values()), group, shard) for shard in store.shards(group)]
+        with progress.bar("Testing" if group == "test" else "Comparing") as show:
+            found = np.concatenate(
+                gather([workers.scoring.submit(_rank_shard, *task) for task in tasks], show)
+            )
+        for key, column in zip(missing, found.T, strict=True):
+            ranks[key] = column
+            with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
+                write_arrays(files[key], key, {"ranks": column})
+    return [Ranks(store.split.group(group), ranks[key]) for key in keys]
+
+
+def shard_columns(
+    store: Store, factors: KeyedFactors, weight_sets: Sequence[WeightSet], group: GroupName, shard: int
+) -> tuple[list[Column], Floats]:
+    """The columns that the weight sets use, and the weight sets × those columns, in whole steps."""
+    columns, weights = [], []
+    for name, factor in factors.items():
+        chosen = [(n, w.options.get(name, {})) for n, w in enumerate(weight_sets) if name in w.support]
+        distinct = {factor.column_of(choices): choices for _, choices in chosen}
+        block = np.zeros((len(weight_sets), len(distinct)))
+        for n, choices in chosen:
+            block[n, list(distinct).index(factor.column_of(choices))] = weight_sets[n].weights[name]
+        columns += store.columns(factor, list(distinct.values()), group, shard) if distinct else []
+        weights.append(block * WEIGHT_STEPS)
+    return columns, np.hstack(weights)
+
+
+def _rank_shard(
+    store: Store, factors: KeyedFactors, weight_sets: Sequence[WeightSet], group: GroupName, shard: int
+) -> Indices:
+    columns, weights = shard_columns(store, factors, weight_sets, group, shard)
+    part = store.shard(group, shard)
+    users = enumerate(walk_levels(store.split.train, part.users, columns))
+    return np.concatenate(
+        [ranks_of(part.held(n), user.levels, weights, user.candidates) for n, user in users]
+    )
+
+
+def _key(factors: KeyedFactors, weight_set: WeightSet, group: GroupName) -> str:
+    blend = weight_set.reduced()
+    used = [(factors[name].fingerprint, factors[name].typical_span) for name in blend.support]
+    return fingerprint(group, blend.as_json(), used)

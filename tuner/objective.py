@@ -1,0 +1,39 @@
+"""An objective for plain `study.optimize`."""
+
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from tuner.evaluator import Evaluator
+from tuner.metric import Metric
+from tuner.search.space import Space
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.weights import WeightSet
+
+if TYPE_CHECKING:
+    from optuna.trial import BaseTrial
+
+
+class Objective:
+    """Scores an Optuna trial on the tuning users; higher is better. Threads and processes may share it."""
+
+    def __init__(self, store: Store, factors: KeyedFactors, metric: Metric) -> None:
+        self._evaluator = Evaluator(store, factors, metric)
+        self._space = Space.of({name: factor.lists for name, factor in factors.items()})
+        self._lock = Lock()
+
+    def __call__(self, trial: "BaseTrial") -> float:
+        weight_set = self.weight_set(trial)
+        with self._lock:
+            return self._evaluator.scores([weight_set])[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, (self._evaluator.store, self._evaluator.factors, self._evaluator.metric)
+
+    def weight_set(self, trial: "BaseTrial") -> WeightSet:
+        """What a trial stands for, once its weights are rounded. Works on `study.best_trial` too."""
+        space = self._space
+        weights = [trial.suggest_float(label, 0, 1) for label in space.weight_labels.values()]
+        choices = [trial.suggest_categorical(axis.label, axis.values) for axis in space.axes]
+        indices = [axis.values.index(choice) for axis, choice in zip(space.axes, choices, strict=True)]
+        return space.point(weights if any(weights) else [1] * len(weights), indices, inside=False)

@@ -1,0 +1,1 @@
+"""From raw scores to a metric: scaling, the blend, ranks of held-out items. All of it exact."""

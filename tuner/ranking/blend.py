@@ -1,0 +1,54 @@
+"""The blend of one user's levels over all items, and the order that it gives."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.compiled import compiled
+from factors.data import Indices
+from tuner.ranking.scaling import LAST, Levels, Mask
+
+Floats = NDArray[np.float64]
+
+
+@compiled
+def blend(levels: Levels, weights: Floats, candidates: Mask) -> Floats:
+    """Each item's score in log space, from columns × items of levels. Non-candidates get −∞."""
+    scores = np.zeros(levels.shape[1])
+    for column in range(len(weights)):
+        weight, row = weights[column], levels[column]
+        if weight:
+            for item in range(len(scores)):
+                scores[item] += weight * row[item]
+    for item in range(len(scores)):
+        score = max(scores[item], LAST)
+        scores[item] = score if candidates[item] else -np.inf
+    return scores
+
+
+@compiled
+def ranks_of(held: Indices, levels: Levels, weights: Floats, candidates: Mask) -> Indices:
+    """For each held-out item and each row of weights, how many items come before it."""
+    ranks = np.empty((len(held), len(weights)), np.int32)
+    for vector in range(len(weights)):
+        scores = blend(levels, weights[vector], candidates)
+        for n, item in enumerate(held):
+            # An earlier item wins a tie.
+            own, earlier, later = scores[item], scores[:item], scores[item:]
+            ahead = 0
+            for other in range(len(earlier)):
+                ahead += int(earlier[other] >= own)
+            for other in range(len(later)):
+                ahead += int(later[other] > own)
+            ranks[n, vector] = ahead
+    return ranks
+
+
+def top_items(scores: Floats, k: int) -> NDArray[np.intp]:
+    """The best k candidates, best first."""
+    k = min(k, len(scores))
+    kth = np.partition(scores, -k)[-k]
+    better = np.flatnonzero(scores > kth)
+    better = better[np.argsort(-scores[better], kind="stable")]
+    if kth == -np.inf:
+        return better
+    return np.concatenate([better, np.flatnonzero(scores == kth)[: k - len(better)]])

@@ -1,0 +1,45 @@
+"""One layout for dense, sparse and shared raw scores, so that one loop reads them all."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from factors.data import Indices
+from factors.factor import Scores, SharedRows
+
+MISSING = np.float32(-np.inf)
+
+
+class Rows(NamedTuple):
+    """The n-th user's raw scores are `values[starts[n]:stops[n]]`."""
+
+    values: NDArray[np.float32]
+    items: Indices  # the item of each value; empty when every row lists all items
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+
+def as_rows(scores: Scores) -> Rows:
+    if isinstance(scores, csr_array):
+        users, n_items = scores.shape
+        if 2 * scores.nnz <= users * n_items:
+            return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:])
+        dense = np.full(scores.shape, MISSING)
+        dense[np.repeat(np.arange(users), np.diff(scores.indptr)), scores.indices] = scores.data
+        scores = dense
+    if not isinstance(scores, SharedRows):
+        scores = SharedRows(scores, np.arange(len(scores), dtype=np.int32))
+    n_items = scores.rows.shape[1]
+    used, row_of = np.unique(scores.row_of, return_inverse=True)
+    rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]
+    return _rows(rows.ravel(), np.empty(0, np.int32), row_of * n_items, (row_of + 1) * n_items)
+
+
+def _rows(*arrays: NDArray[np.generic]) -> Rows:
+    dtypes = (np.float32, np.int32, np.int64, np.int64)
+    views = [np.ascontiguousarray(array, dtype).view() for array, dtype in zip(arrays, dtypes, strict=True)]
+    for view in views:
+        view.flags.writeable = False  # like mapped arrays, or Numba would compile everything twice
+    return Rows._make(views)

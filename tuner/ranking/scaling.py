@@ -1,0 +1,128 @@
+"""Raw scores to levels. A level is log d, counted from the floor, as a whole number of tiny units.
+
+Weights are whole numbers too, so a blend is a sum of integers below 2⁵³. Float64 adds those without
+rounding, in any order, which is why every code path and every machine ranks alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.compiled import compiled, compiled_without_nan
+from factors.data import Indices
+from factors.factor import Scale
+from tuner.ranking.rows import MISSING, Rows
+
+Levels = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weights
+ZERO = np.float32(-(2.0**70))  # the level of d = 0: it outweighs everything else, even at the least weight
+LAST = -(2.0**60)  # a blend below this holds a zero; such items tie for last place
+RANKS = 1000
+
+
+class Scaling(NamedTuple):
+    scale: Scale
+    floor: float
+    typical_span: float = 0.0  # the mean of hi − lo over the tuning users, for the global scale
+
+
+def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, levels: Levels) -> float:
+    """Writes one user's level for each item, and returns the level at which d = 1."""
+    values, items, low, span, alike = _candidate_scores(*rows, row, candidates)
+    if alike:
+        levels[:] = 0
+        return 0.0
+    if scaling.scale == "global":
+        span = scaling.typical_span or span
+    elif scaling.scale != "max":
+        values, low, span = _by_rank(values, low, scaling), 0.0, 1.0
+    return _write_levels(values, items, low, span, scaling.floor, levels)
+
+
+def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
+    return _candidate_scores(*rows, row, candidates)[3]
+
+
+def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArray[np.float32]:
+    """x′ under the rank scales. Equal scores share their best rank."""
+    best = np.sort(values)[-RANKS:]
+    ranked = np.flatnonzero(values >= best[0] if best[0] > low else values > low)
+    better = len(best) - np.searchsorted(best, values[ranked], side="right")
+    scaled = np.zeros_like(values)
+    if scaling.scale == "rank":
+        fall = (1 - max(0.1, scaling.floor)) / (1 - scaling.floor)
+        scaled[ranked] = 1 - fall * (better / (RANKS - 1))
+    else:
+        scaled[ranked] = 1 / (1 + better)
+    return scaled
+
+
+@compiled
+def _candidate_scores(
+    all_values: NDArray[np.float32],
+    all_items: Indices,
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    row: int,
+    candidates: Mask,
+) -> tuple[NDArray[np.float32], Indices, float, float, bool]:
+    """The row with non-candidates missing; its items; lo; hi − lo; and whether the factor has no opinion."""
+    raw, items = all_values[starts[row] : stops[row]], all_items[starts[row] : stops[row]]
+    values = np.empty(len(raw), np.float32)
+    if len(items):
+        for n in range(len(raw)):
+            values[n] = raw[n] if candidates[np.uint32(items[n])] else MISSING
+    else:
+        for n in range(len(raw)):
+            value = raw[n]
+            values[n] = value if candidates[n] else MISSING
+    lowest, highest = _extremes(values)
+    low = min(0.0, float(lowest) + 0.0)
+    span = max(0.0, float(highest) - low)
+    alike = span == 0 or (lowest == highest and (values > MISSING).sum() == candidates.sum())
+    return values, items, low, span, alike
+
+
+@compiled_without_nan
+def _extremes(values: NDArray[np.float32]) -> tuple[np.float32, np.float32]:
+    lowest, highest = -MISSING, MISSING
+    for n in range(len(values)):
+        present = values[n] if values[n] > MISSING else -MISSING
+        lowest = present if present < lowest else lowest
+        highest = values[n] if values[n] > highest else highest
+    return lowest, highest
+
+
+@compiled
+def _write_levels(
+    values: NDArray[np.float32], items: Indices, low: float, span: float, floor: float, levels: Levels
+) -> float:
+    scaled = values if len(items) else levels
+    if floor > 0:
+        gain = min((1 - floor) / floor, 1e200)
+        for n in range(len(values)):
+            scaled[n] = _level(1 + max(values[n] - low, 0.0) * (gain / span))
+    else:
+        for n in range(len(values)):
+            level = _level(max(values[n] - low, 1e-200) * (1 / span))
+            scaled[n] = level if values[n] > low else ZERO
+    if len(items):
+        levels[:] = 0 if floor > 0 else ZERO
+        for n in range(len(items)):
+            levels[np.uint32(items[n])] = scaled[n]
+    return float(_level(1 + gain)) if floor > 0 else 0.0
+
+
+@compiled
+def _level(ratio: float) -> np.float32:
+    """log(ratio) in units, by the atanh series. Unlike libm's, it vectorises and is the same everywhere."""
+    bits = np.float64(ratio).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    z = s * s
+    series = 2 * s * (1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9)))))
+    return np.float32(np.rint((np.int32(exponent) * 0.6931471805599453 + series) * UNITS_PER_NAT))

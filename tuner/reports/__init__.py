@@ -1,0 +1,1 @@
+"""What a study found: the report, and its forms for terminals, programs and browsers."""

@@ -1,0 +1,31 @@
+"""Results as CSV, one row for each weight set."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from tuner.reports.report import REPORT_FORMAT, Result
+
+WEIGHT_PREFIX, OPTION_PREFIX = "weight.", "option."
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def results_csv(results: Sequence[Result], metric: str) -> str:
+    rows = []
+    for result in results:
+        row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
+        row |= {"trials": result.trials, "format": REPORT_FORMAT}
+        row |= {WEIGHT_PREFIX + name: weight for name, weight in result.weight_set.weights.items()}
+        for name, choices in result.weight_set.options.items():
+            row |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}
+        rows.append({column: _inert(value) for column, value in row.items()})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A leading apostrophe stops a spreadsheet from taking users' text for a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

@@ -1,0 +1,34 @@
+"""How far each combination's search has come."""
+
+from typing import Any
+
+from tuner.reports.report import REPORT_FORMAT
+from tuner.search.plan import plan
+from tuner.search.standings import Standings
+
+
+def status_of(standings: Standings) -> dict[str, Any]:
+    file = standings.file
+    ranked = {standing.combination: standing for standing in standings.ranked()}
+    finished = {c: s.score for c, s in ranked.items() if s.searched.has_spent(file.search.trials)}
+    planned = plan(file, finished).combinations
+    entries = []
+    for combination in sorted({*planned, *ranked}, key=lambda c: (len(c), c)):
+        standing = ranked.get(combination)
+        unfinished = "set aside" if combination not in planned else "started" if standing else "waiting"
+        entries.append(
+            {
+                "factors": list(combination),
+                "state": "finished" if combination in finished else unfinished,
+                "trials": standing.searched.n_trials if standing else 0,
+                "tune": standing.score if standing else None,
+            }
+        )
+    return {
+        "format": REPORT_FORMAT,
+        "study": file.name,
+        "metric": str(file.tuned_metric),
+        "trials": sum(standing.searched.n_trials for standing in ranked.values()),
+        "finished": all(combination in finished for combination in planned),
+        "combinations": entries,
+    }

@@ -1,0 +1,102 @@
+"""Hands runs to the workers as their subsets finish. The result doesn't depend on who runs what, or when."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
+
+from factors.errors import TunerError
+from tuner.progress import Progress
+from tuner.search.plan import plan
+from tuner.search.run import Assignment, carry_out
+from tuner.search.standings import Standing, Standings, subsets_of
+from tuner.store.store import Store
+from tuner.trials.records import Start
+from tuner.weights import Combination
+from tuner.workers import Workers
+
+
+class Dispatcher:
+    def __init__(self, store: Store, standings: Standings) -> None:
+        self.store, self.standings, self.file = store, standings, standings.file
+        self._known: dict[Combination, Standing] = {}
+        self._finished: dict[Combination, float] = {}
+        for searched in standings.searched().values():
+            if searched.n_trials:
+                self._record(standings.own_best(searched))
+
+    @property
+    def is_finished(self) -> bool:
+        return not plan(self.file, self._finished).ready(self._finished)
+
+    def search(self, workers: Workers, progress: Progress) -> None:
+        running: dict[Future[None], Combination] = {}
+        with progress.bar("Searching") as show, _every_second(lambda: show(*self._count())):
+            while ready := plan(self.file, self._finished).ready(self._finished):
+                for combination in ready:
+                    if combination not in running.values():
+                        job = self.assignment(combination, threads=max(1, workers.cores // len(ready)))
+                        running[workers.searching.submit(carry_out, job)] = combination
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    future.result()
+                    self._record(self.standings.own_best(self.standings.open(running.pop(future))))
+            show(*self._count())
+
+    def assignment(self, combination: Combination, threads: int = 1) -> Assignment:
+        return Assignment(
+            self.store,
+            self.standings.ledger,
+            self.standings.open(combination).study_id,
+            {name: self.standings.factors[name].from_store() for name in combination},
+            self.file.tuned_metric,
+            self.file.search,
+            tuple(self._starts(combination)),
+            threads,
+        )
+
+    def _starts(self, combination: Combination) -> Iterator[Start]:
+        own, subsets = self._known.get(combination), subsets_of(combination, self._known.values())
+        if not subsets:
+            return
+        best = self.standings.best_of(subsets)
+        if own is None or best.score > own.score:
+            yield Start(self.standings.widened(best.weight_set, combination, subsets), best.score)
+        production = self.standings.production
+        if own is None and production and production.support == combination:
+            yield Start(production)
+
+    def _record(self, standing: Standing) -> None:
+        self._known[standing.combination] = standing
+        if standing.searched.has_spent(self.file.search.trials):
+            self._finished[standing.combination] = standing.score
+
+    def _count(self) -> tuple[int, int]:
+        """Trials stored, and about how many there will be."""
+        budget, searched = self.file.search.trials, self.standings.searched()
+        planned = plan(self.file, dict(self._finished))
+        done, total = 0, planned.to_come * budget
+        for combination in planned.combinations:
+            found = searched.get(combination)
+            done += found.n_trials if found else 0
+            if found and found.has_spent(budget):
+                total += found.n_trials
+            else:
+                total += budget if combination[1:] else self.standings.factors[combination[0]].n_columns
+        return done, total
+
+
+@contextmanager
+def _every_second(action: Callable[[], None]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        with suppress(TunerError):  # the search itself reports a database that is down
+            action()
+            while not stop.wait(1):
+                action()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()

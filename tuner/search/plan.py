@@ -1,0 +1,58 @@
+"""Which combinations to search, and which of them can start."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from tuner.studyfile import StudyFile
+from tuner.weights import Combination
+
+MOST_FOR_EVERY_SUBSET = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    combinations: list[Combination]  # smallest first
+    complete_up_to: int  # larger sizes may yet gain combinations from the greedy path
+    to_come: int = 0  # about how many
+
+    def ready(self, finished: Mapping[Combination, float]) -> list[Combination]:
+        """A combination starts from its subsets' best, so it waits for them all."""
+        waiting = [combination for combination in self.combinations if combination not in finished]
+        return [
+            combination
+            for combination in waiting
+            if len(combination) <= self.complete_up_to + 1
+            and not any(set(other) < set(combination) for other in waiting)
+        ]
+
+
+def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
+    """`finished` holds the tuning scores so far, which steer the greedy path."""
+    names, asked = tuple(file.factors), file.search.combinations
+    wanted = {(name,) for name in names} | set[Combination]()
+    if production := file.production_weights():
+        wanted.add(production.support)
+    complete_up_to = len(names)
+    if not isinstance(asked, str):
+        wanted |= {tuple(sorted(set(combination))) for combination in asked}
+    elif asked == "all" or len(names) <= MOST_FOR_EVERY_SUBSET:
+        wanted |= {subset for size in range(len(names)) for subset in combinations(names, size + 1)}
+    else:
+        steps = _greedy_steps(names, finished)
+        wanted |= {names, *combinations(names, len(names) - 1), *(c for step in steps for c in step)}
+        complete_up_to = len(steps)
+    to_come = sum(len(names) - size + 1 for size in range(complete_up_to + 1, len(names) - 1))
+    return Plan(sorted(wanted, key=lambda c: (len(c), c)), complete_up_to, to_come)
+
+
+def _greedy_steps(names: Sequence[str], finished: Mapping[Combination, float]) -> list[list[Combination]]:
+    """Each step tries every way to add one factor to the best combination of the step before."""
+    steps: list[list[Combination]] = []
+    path: Combination = ()
+    while len(path) < len(names):
+        steps.append([tuple(sorted((*path, name))) for name in names if name not in path])
+        if not all(combination in finished for combination in steps[-1]):
+            break
+        path = max(steps[-1], key=finished.__getitem__)
+    return steps

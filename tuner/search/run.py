@@ -1,0 +1,111 @@
+"""A run: one combination, a stored seed, starting points and budget. Executing it twice is safe."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import import_module
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from factors.fingerprint import fingerprint
+from tuner.evaluator import Evaluator
+from tuner.metric import Metric
+from tuner.search.space import Brief, Sampler, Space
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.studyfile import SearchOptions
+from tuner.trials.ledger import Ledger
+from tuner.trials.records import Run, Start, Trial
+from tuner.weights import WeightSet
+
+# Imported on use, because pycma and Optuna take a second each to load.
+SAMPLERS = {"cma": "cma_es", "tpe": "tpe", "grid": "grid", "random": "uniform"}
+
+BATCH_SECONDS = 1.0  # about the most work that an interruption loses
+BATCH_TRIALS = 2048
+
+Score = Callable[[Sequence[WeightSet]], list[float]]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A worker's task: bring one combination up to the budget. It holds no array and no password."""
+
+    store: Store
+    ledger: Ledger
+    study_id: int
+    factors: KeyedFactors
+    metric: Metric
+    search: SearchOptions
+    starts: tuple[Start, ...]
+    threads: int = 1
+
+
+def carry_out(job: Assignment, evaluator: Evaluator | None = None) -> None:
+    evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads)
+    space = Space.of({name: factor.lists for name, factor in job.factors.items()})
+    ledger, study_id = job.ledger, job.study_id
+    # The samplers' small matrices gain nothing from threads, and must not depend on how many there are.
+    with threadpool_limits(1):
+        while run := ledger.next_run(study_id, job.search.trials, job.starts):
+            stored = ledger.trials(study_id) if run.first + run.stored else []
+            batch: list[Trial] = []
+            written = time.monotonic()
+            for generation in _new_trials(run, space, job.search, stored, evaluator.scores):
+                batch += generation
+                if len(batch) >= BATCH_TRIALS or time.monotonic() - written > BATCH_SECONDS:
+                    ledger.append(study_id, run, space, batch)
+                    batch, written = [], time.monotonic()
+            ledger.append(study_id, run, space, batch, reached=min(run.until, job.search.trials))
+
+
+def _new_trials(
+    run: Run, space: Space, search: SearchOptions, stored: list[Trial], score: Score
+) -> Iterator[list[Trial]]:
+    """The run's missing trials, by generation. Stored ones are replayed, which costs no evaluation."""
+    earlier = [trial for trial in stored if trial.run < run.number]
+    trials = [trial for trial in stored if trial.run == run.number]
+    budget = min(run.until, search.trials) - run.first
+
+    def add(points: Sequence[WeightSet], known: float | None = None) -> list[Trial]:
+        began = datetime.now(UTC)
+        scores = score(points) if known is None else [known]
+        ended = datetime.now(UTC)
+        new = enumerate(zip(points, scores, strict=True), len(trials))
+        generation = [Trial(run.number, index, point, value, began, ended) for index, (point, value) in new]
+        trials.extend(generation)
+        return generation
+
+    for start in run.starts[len(trials) : budget]:
+        yield add([start.weight_set], start.score)
+
+    index, scores = len(run.starts), None
+    sampler = _sampler(run, space, search, earlier + trials[:index])
+    while index < budget:
+        try:
+            points = (next(sampler) if scores is None else sampler.send(scores))[: budget - index]
+        except StopIteration:
+            return
+        replayed = [trial.weight_set for trial in trials[index : index + len(points)]]
+        if replayed != points[: len(replayed)]:
+            # Another BLAS or library version took another path. Keep its trials, and go on from their best.
+            sampler, index, scores = _sampler(run, space, search, earlier + trials), len(trials), None
+            continue
+        yield add(points[len(replayed) :])
+        scores = [trial.score for trial in trials[index : index + len(points)]]
+        index += len(points)
+
+
+def _sampler(run: Run, space: Space, search: SearchOptions, before: list[Trial]) -> Sampler:
+    # The seed ignores the data, so that nothing about the test users can steer the search.
+    seed = int(fingerprint(search.seed, space.factors, run.number, len(before)), 16)
+    start = max(before, key=lambda trial: trial.score).weight_set if before else space.even()
+    tried = [trial.weight_set for trial in before]
+    # One factor has no weights to search, only its lists.
+    module = import_module(f"tuner.search.{SAMPLERS['grid' if len(space.factors) == 1 else search.sampler]}")
+    sampler: Sampler = module.sample(
+        Brief(space, start, np.random.default_rng(seed), run.until - len(before), tried)
+    )
+    return sampler

@@ -1,0 +1,117 @@
+"""What the database says about a study: each combination's best trial so far."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from factors.data import Split
+from factors.fingerprint import fingerprint
+from tuner.search.space import Space
+from tuner.store.keyed import KeyedFactors
+from tuner.studyfile import StudyFile
+from tuner.trials.ledger import Ledger
+from tuner.trials.records import Searched
+from tuner.weights import Combination, WeightSet
+
+
+@dataclass(frozen=True)
+class Standing:
+    searched: Searched
+    weight_set: WeightSet
+    score: float
+
+    @property
+    def combination(self) -> Combination:
+        return self.searched.combination
+
+
+class Standings:
+    """Sees only the Optuna studies that were made with this very data and these options."""
+
+    def __init__(self, file: StudyFile, split: Split, factors: KeyedFactors, ledger: Ledger) -> None:
+        self.file, self.factors, self.ledger = file, factors, ledger
+        self.production = file.production_weights()
+        metric, tune = file.tuned_metric, split.tune
+        self._context = fingerprint(
+            [file.name, str(metric), metric.kind == "map" and metric.ap_divisor],
+            [file.search.sampler, file.search.seed, split.train.fingerprint],
+            *(tune.users, tune.starts, tune.items),
+        )
+        self._fingerprints = {name: factor.fingerprint for name, factor in factors.items()}
+
+    def searched(self) -> dict[Combination, Searched]:
+        return {
+            found.combination: found
+            for found in self.ledger.combinations()
+            if found.context == self._context_of(found.combination)
+            and found.factors.items() <= self._fingerprints.items()
+        }
+
+    def open(self, combination: Combination) -> Searched:
+        factors = {name: self._fingerprints[name] for name in combination}
+        metric = str(self.file.tuned_metric)
+        return self.ledger.open(self.file.name, metric, self._context_of(combination), factors)
+
+    def own_best(self, searched: Searched) -> Standing:
+        trials = self.ledger.trials(searched.study_id, only_best=True)
+        return self.best_of(Standing(searched, trial.weight_set, trial.score) for trial in trials)
+
+    def ranked(self) -> list[Standing]:
+        """Best first. A combination can set weights to 0, so it stands at least as high as its subsets."""
+        own = [self.own_best(searched) for searched in self.searched().values() if searched.n_trials]
+        standings = []
+        for standing in own:
+            best = self.best_of([standing, *subsets_of(standing.combination, own)])
+            widened = self.widened(best.weight_set, standing.combination, own)
+            standings.append(Standing(standing.searched, widened, best.score))
+        return sorted(standings, key=lambda s: (-s.score, len(s.combination), self._order(s), s.combination))
+
+    def top(self, combination: Combination, count: int) -> list[Standing]:
+        """The best distinct weight sets of one combination."""
+        found = [standing for standing in self.ranked() if standing.combination == combination]
+        for searched in [standing.searched for standing in found]:
+            trials = self.ledger.trials(searched.study_id)
+            found += sorted((Standing(searched, t.weight_set, t.score) for t in trials), key=self._order)
+        distinct: dict[str, Standing] = {}
+        for standing in found:
+            distinct.setdefault(repr(standing.weight_set.reduced()), standing)
+        return list(distinct.values())[:count]
+
+    def best_of(self, standings: Iterable[Standing]) -> Standing:
+        """Equal scores go to fewer factors, then smaller neighbourhoods, then the first one given."""
+        return min(standings, key=self._order)
+
+    def widened(
+        self, weight_set: WeightSet, combination: Combination, known: Iterable[Standing]
+    ) -> WeightSet:
+        """A subset's weight set as one of the combination. The factors at 0 get their best choices alone."""
+        options = self.space(combination).even().options
+        for standing in known:
+            if len(standing.combination) == 1 and standing.combination[0] in combination:
+                options |= standing.weight_set.options
+        weights = {name: weight_set.weights.get(name, 0.0) for name in combination}
+        return WeightSet(weights, options | weight_set.options)
+
+    def space(self, combination: Combination) -> Space:
+        return Space.of({name: self.factors[name].lists for name in combination})
+
+    def _order(self, standing: Standing) -> tuple[float, int, list[float]]:
+        weight_set, sizes = standing.weight_set, []
+        for name in weight_set.support:
+            if "neighbors" in self.factors[name].options:
+                size = self.factors[name].value_of("neighbors", weight_set.options.get(name, {}))
+                sizes.append(math.inf if size == "all" else float(size))
+        return -standing.score, len(weight_set.support), sorted(sizes, reverse=True)
+
+    def _context_of(self, combination: Combination) -> str:
+        """New production weights make a new search of their own combination, which they seed."""
+        seeded = self.production if self.production and len(combination) > 1 else None
+        if seeded and seeded.support == combination:
+            return fingerprint(self._context, seeded.as_json())
+        return self._context
+
+
+def subsets_of(combination: Combination, standings: Iterable[Standing]) -> list[Standing]:
+    """In a fixed order, whichever finished first."""
+    subsets = [standing for standing in standings if set(standing.combination) < set(combination)]
+    return sorted(subsets, key=lambda standing: (len(standing.combination), standing.combination))

@@ -1,0 +1,30 @@
+"""Optuna's TPE, in memory."""
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+
+from tuner.search.space import Brief, Sampler
+
+AT_ONCE = 4  # TPE learns from each trial, and sampling one costs more than evaluating it
+
+
+def sample(brief: Brief) -> Sampler:
+    space = brief.space
+    weights = {label: brief.start.weights[name] for name, label in space.weight_labels.items()}
+    axes = {axis.label: axis for axis in space.axes}
+    distributions: dict[str, BaseDistribution] = dict.fromkeys(weights, FloatDistribution(1e-6, 1))
+    distributions |= {name: CategoricalDistribution(range(len(axis.values))) for name, axis in axes.items()}
+
+    # optuna.create_study would log a line into the progress bar.
+    storage = optuna.storages.InMemoryStorage()
+    storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], "run")
+    sampler = optuna.samplers.TPESampler(seed=int(brief.random.integers(1 << 31)), constant_liar=True)
+    study = optuna.Study("run", storage, sampler)
+    start = {name: max(weight, 0.02) for name, weight in weights.items()}
+    study.enqueue_trial(start | {name: axis.index_in(brief.start) for name, axis in axes.items()})
+    while True:
+        trials = [study.ask(distributions) for _ in range(AT_ONCE)]
+        drawn = [trial.params for trial in trials]
+        scores = yield [space.point([p[name] for name in weights], [p[name] for name in axes]) for p in drawn]
+        for trial, score in zip(trials, scores, strict=True):
+            study.tell(trial, score)

@@ -1,0 +1,105 @@
+"""Fills the store. A shard is published by a rename, so an interrupted build leaves only whole ones."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from factors.data import GroupName
+from factors.errors import InputError
+from tuner.progress import Progress, in_bytes
+from tuner.store.arrayfile import is_sound, write_arrays
+from tuner.store.keyed import KeyedFactor, KeyedFactors
+from tuner.store.store import Store
+from tuner.workers import Workers, gather
+
+SAMPLE_USERS = 64
+DISK_MARGIN = 1.15  # for the error of an estimate from a sample
+
+Shard = tuple[GroupName, int]
+
+
+@dataclass(frozen=True)
+class Built:
+    built: list[str]  # the factors that had to be computed
+    size: int  # of all the study's scores, in bytes
+
+
+def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
+    """Test users are scored only for the winners, so most factors compute theirs on demand."""
+    groups: list[GroupName] = ["tune", "test"] if factor.fitted_once else ["tune"]
+    return [(group, shard) for group in groups for shard in store.shards(group)]
+
+
+def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[Shard]:
+    return [
+        shard
+        for shard in needed_shards(store, factor)
+        if not all(
+            is_sound(*file) if verify else file[0].exists() for file in store.shard_files(factor, *shard)
+        )
+    ]
+
+
+def build(
+    store: Store, factors: KeyedFactors, workers: Workers, progress: Progress, *, verify: bool
+) -> Built:
+    """With `verify`, reads every stored file and replaces the damaged ones."""
+    missing = {name: missing_shards(store, factor, verify=verify) for name, factor in factors.items()}
+    missing = {name: shards for name, shards in missing.items() if shards}
+    if missing:
+        sizes = workers.here.map(partial(_estimate, store), map(factors.get, missing), missing.values())
+        _require_room(store, dict(zip(missing, sizes, strict=True)), progress)
+    store.share_split()
+
+    futures = []
+    for name, shards in missing.items():
+        factor = factors[name]
+        executor = workers.here if factor.is_external else workers.scoring
+        tasks = [shards] if factor.fitted_once else [[shard] for shard in shards]
+        futures += [executor.submit(_write_shards, store, factor, task) for task in tasks]
+    if futures:
+        with progress.bar("Building") as show:
+            gather(futures, show)
+    shards_of = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
+    paths = {path for factor, shard in shards_of for path, _ in store.shard_files(factor, *shard)}
+    return Built(list(missing), sum(path.stat().st_size for path in paths))
+
+
+def _write_shards(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> None:
+    for shard in shards:
+        variants = store.compute(factor, store.shard(*shard).users)
+        for file, rows in zip(store.shard_files(factor, *shard), variants, strict=True):
+            if not is_sound(*file):
+                write_arrays(*file, rows._asdict())
+    if factor.fitted_once:
+        store.forget_model(factor)
+
+
+def _estimate(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> float:
+    users = np.concatenate([store.shard(*shard).users for shard in shards])
+    if factor.factor and factor.factor.slow_to_fit:
+        return 4.0 * len(users) * len(store.split.train.allowed) * len(factor.keys)
+    sample = users[:SAMPLE_USERS]  # tie order is as good as random
+    size = 0.0
+    for rows in store.compute(factor, sample):
+        shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
+        size += sum(array.nbytes for array in rows) * (len(shards) if shared else len(users) / len(sample))
+    return size
+
+
+def _require_room(store: Store, sizes: dict[str, float], progress: Progress) -> None:
+    total = sum(sizes.values())
+    free = shutil.disk_usage(
+        next(path for path in (store.folder, *store.folder.parents) if path.exists())
+    ).free
+    if total * DISK_MARGIN > free:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"The store needs about {in_bytes(total)}, and {store.folder} has {in_bytes(free)} free. "
+            f'Lower split.tune_users, shorten the lists of "{largest}" ({in_bytes(sizes[largest])}), '
+            "run `tuner clean`, or choose another disk with --dir."
+        )
+    progress.say(f"The store will grow by about {in_bytes(total)}, in {store.folder}.")

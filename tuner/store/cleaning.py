@@ -1,0 +1,37 @@
+"""Finds the parts of a study's store that it no longer uses. Trials live elsewhere."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.files import DRAFT_SUFFIX
+from tuner.store.building import needed_shards
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+
+_OUR_FOLDER = re.compile(r"[a-z-]+-[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Stale:
+    folder: Path
+    files: list[Path]
+    size: int
+
+
+def find_stale(store: Store, factors: KeyedFactors) -> list[Stale]:
+    shards = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
+    used = {path for factor, shard in shards for path, _ in store.shard_files(factor, *shard)}
+    used |= {path for path in store.split_folder.glob("*") if path.suffix != DRAFT_SUFFIX}
+    stale = []
+    for folder in sorted(store.folder.glob("*")):
+        if _OUR_FOLDER.fullmatch(folder.name) and (files := sorted(set(folder.iterdir()) - used)):
+            stale.append(Stale(folder, files, sum(path.stat().st_size for path in files)))
+    return stale
+
+
+def remove(stale: Stale) -> None:
+    for path in stale.files:
+        path.unlink()
+    if not any(stale.folder.iterdir()):
+        stale.folder.rmdir()

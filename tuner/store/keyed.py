@@ -1,0 +1,73 @@
+"""A factor together with the fingerprints under which the store keeps its raw scores."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import product
+
+from factors.data import Training
+from factors.factor import Factor, OptionValue
+from factors.fingerprint import fingerprint
+from tuner.weights import Choices
+
+
+@dataclass(frozen=True)
+class KeyedFactor:
+    """Its columns are all the choices from its options; those that differ in floor or scale share a key."""
+
+    keys: tuple[str, ...]  # one for each variant
+    options: dict[str, tuple[OptionValue, ...]]  # all that can be searched, with floor and scale last
+    factor: Factor | None  # None where the scores must come from the store
+    typical_span: float | None = None  # from an exported file; by default, measured on the tuning users
+
+    @classmethod
+    def of(cls, factor: Factor, train: Training) -> "KeyedFactor":
+        keys = []
+        for variant in factor.variants():
+            single = factor.with_options(variant)
+            definition = single.model_dump(mode="json", exclude={"floor", "scale"})
+            keys.append(f"{factor.kind}-{fingerprint(train.fingerprint, definition, *single.inputs(train))}")
+        names = (*factor.searched, "floor", "scale")
+        return cls(tuple(keys), {name: values for name in names if (values := getattr(factor, name))}, factor)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.keys, self.options)
+
+    @property
+    def lists(self) -> dict[str, tuple[OptionValue, ...]]:
+        return {name: values for name, values in self.options.items() if len(values) > 1}
+
+    @property
+    def fitted_once(self) -> bool:
+        """Whether the store keeps its test users' scores too, because fitting again is slow or impossible."""
+        return self.factor is None or self.factor.slow_to_fit or self.factor.external
+
+    @property
+    def is_external(self) -> bool:
+        return self.factor is not None and self.factor.external
+
+    @property
+    def n_columns(self) -> int:
+        return math.prod(map(len, self.options.values()))
+
+    def all_choices(self) -> list[Choices]:
+        """One for each column, in order."""
+        return [dict(zip(self.lists, values, strict=True)) for values in product(*self.lists.values())]
+
+    def column_of(self, choices: Choices) -> int:
+        column = 0
+        for name, values in self.lists.items():
+            column = column * len(values) + values.index(choices[name])
+        return column
+
+    def variant_of(self, choices: Choices) -> int:
+        return self.column_of(choices) // (len(self.options["floor"]) * len(self.options["scale"]))
+
+    def value_of(self, name: str, choices: Choices) -> OptionValue:
+        return choices.get(name, self.options[name][0])
+
+    def from_store(self) -> "KeyedFactor":
+        return replace(self, factor=None)
+
+
+KeyedFactors = dict[str, KeyedFactor]

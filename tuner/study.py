@@ -1,0 +1,291 @@
+"""The Python API: everything that the commands do."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from factors.data import GroupName, Split
+from factors.errors import InputError, TunerError
+from factors.factor import Factor
+from factors.fingerprint import fingerprint
+from factors.inputs.log import Log, read_log
+from factors.inputs.splitting import split_log
+from factors.inputs.summary import Summary
+from factors.inputs.writing import write_split
+from factors.kinds.scores import OutsideScores
+from tuner.blends import Overrides, Weights, key_factors, settle
+from tuner.exports import export_json
+from tuner.files import write_text, writing_to
+from tuner.measuring import measure
+from tuner.metric import Metric
+from tuner.objective import Objective
+from tuner.progress import Progress
+from tuner.ranking.metrics import mean_score
+from tuner.reports.assembling import Measure, measured, size_curves
+from tuner.reports.notes import note_for
+from tuner.reports.report import Report
+from tuner.reports.spreadsheet import results_csv
+from tuner.reports.status import status_of
+from tuner.search.dispatch import Dispatcher
+from tuner.search.standings import Standing, Standings
+from tuner.store.building import Built, build
+from tuner.store.cleaning import Stale, find_stale, remove
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.studyfile import read_study_file, require_factor
+from tuner.trials.address import Address
+from tuner.trials.database import SECRETS_VARIABLE, Database
+from tuner.trials.ledger import Ledger
+from tuner.trials.schema import create_schema, has_schema
+from tuner.weights import Combination, WeightSet
+from tuner.workers import Workers, cluster_workers, local_workers
+
+PathLike = str | os.PathLike[str]
+
+LOCAL_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    users: int
+    metrics: dict[str, float]
+
+
+class Study:
+    """A study file with its data, store and database. The data is read once, on first use.
+
+    `factors` adds to the file's factors or replaces them, which is how a Python function joins a study.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        data: PathLike | None = None,
+        dir: PathLike | None = None,
+        storage: str | None = None,
+        factors: Mapping[str, Factor] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self.file = read_study_file(self.path, factors or {})
+        self.data = Path(data or self.path.parent)
+        self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.path.parent / ".tuner").absolute()
+        storage = storage or os.environ.get("TUNER_STORAGE")
+        self.database = Database(
+            Address.parse(storage) if storage else Address.of_file(self.dir / "trials.db")
+        )
+        self.progress = Progress(shown=progress)
+
+    def build(self, *, workers: int | None = None, scheduler: str | None = None) -> Built:
+        """Precomputes the scores that the store lacks, and replaces any that are damaged."""
+        self._introduce()
+        with self._workers(workers, scheduler) as pool:
+            return build(self.store, self.factors, pool, self.progress, verify=True)
+
+    def run(self, *, workers: int | None = None, scheduler: str | None = None) -> Report:
+        """Builds what is missing, searches what is left, and reports."""
+        if scheduler and self.database.address.file:
+            raise InputError(
+                "A cluster can't share SQLite: its locks are unsafe on a network file system. "
+                "Add --storage postgresql://USER@HOST/DATABASE."
+            )
+        has_schema(self.database)  # a wrong address should fail before the heavy work
+        self._introduce()
+        for _ in range(LOCAL_ATTEMPTS):
+            try:
+                with self._workers(workers, scheduler) as pool:
+                    return self._run(pool)
+            except BrokenExecutor:
+                self.progress.say("A worker died. Going on from the stored trials.")
+        raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer --workers.")
+
+    def status(self) -> dict[str, Any]:
+        """Trials done and the best score so far, for each combination."""
+        return status_of(self.standings)
+
+    def report(self, *, csv: PathLike | None = None) -> Report:
+        """The best weight set of each combination so far, measured on the test users."""
+        csv = self.output(csv) if csv else None
+        with local_workers() as pool:
+            report = self._report(pool)
+        if csv:
+            write_text(csv, results_csv(report.combinations, str(report.metric)))
+        return report
+
+    def evaluate(
+        self,
+        weights: Weights,
+        options: Overrides | None = None,
+        *,
+        users: Literal["tune", "test", "all"] = "tune",
+        metrics: Sequence[str] = (),
+    ) -> Evaluation:
+        """Scores one weight set, or the first of an exported file. Factors left out weigh 0."""
+        wanted = [Metric.parse(text, self.file.ap_divisor) for text in metrics or [self.file.metric]]
+        blend = settle(self.file.factors, weights, options or {})
+        factors = blend.keyed(self.split.train)
+        groups: list[GroupName] = ["tune", "test"] if users == "all" else [users]
+        with local_workers() as pool:
+            found = [
+                measure(self.store, factors, [WeightSet(blend.weights)], g, pool, self.progress)[0]
+                for g in groups
+            ]
+        n_users = sum(len(ranks.group.users) for ranks in found)
+        totals = {str(metric): sum(ranks.points(metric).sum() for ranks in found) for metric in wanted}
+        return Evaluation(n_users, {name: mean_score(total, n_users) for name, total in totals.items()})
+
+    def export(
+        self, path: PathLike, *, top: int | None = None, combination: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Writes each combination's best weight set or, given a combination, its `top` best ones."""
+        path = self.output(path, ".json", ".csv")
+        if top is not None and top < 1:
+            raise InputError(f"--top is {top}. Give 1 or more.")
+        chosen = (
+            self.standings.top(self._combination(combination), top or 1)
+            if combination
+            else self.standings.ranked()[:top]
+        )
+        with local_workers() as pool:
+            results, _ = measured(self.standings, self._some(chosen), self._measure(pool))
+        export = export_json(self.file, self.store, self.factors, results)
+        as_csv = path.suffix.lower() == ".csv"
+        write_text(
+            path, results_csv(results, export["metric"]) if as_csv else json.dumps(export, indent=2) + "\n"
+        )
+        return export
+
+    def write_split(self, folder: PathLike) -> None:
+        """Writes train.csv, tune.csv and test.csv, for training outside models."""
+        self._say_what_was_read()
+        with writing_to(Path(folder) / "train.csv"):
+            write_split(self.log, Path(folder))
+
+    def clean(self, *, dry_run: bool = False) -> list[Stale]:
+        """Removes the stored scores that no longer match the study, and never a trial."""
+        stale = find_stale(self.store, self.factors)
+        for part in [] if dry_run else stale:
+            remove(part)
+        return stale
+
+    def objective(self, combination: Sequence[str] = ()) -> Objective:
+        """For an Optuna study that maximises. It searches all factors unless some are named."""
+        factors = {name: self.factors[name] for name in self._combination(combination or list(self.factors))}
+        with local_workers() as pool:
+            build(self.store, factors, pool, self.progress, verify=False)
+        return Objective(
+            self.store, {n: factor.from_store() for n, factor in factors.items()}, self.file.tuned_metric
+        )
+
+    def output(self, path: PathLike, *endings: str) -> Path:
+        """Checks a file that is about to be written, so that no typing slip overwrites an input."""
+        path = Path(path)
+        if endings and path.suffix.lower() not in endings:
+            raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
+        inputs = [self.path, *self.log.input_files(), *filter(None, [self.database.address.file])]
+        inputs += [
+            self.data / name for factor in self.file.factors.values() for name in getattr(factor, "path", ())
+        ]
+        if path.resolve() in [source.resolve() for source in inputs]:
+            raise InputError(
+                f"{path} is an input of the study, and would be overwritten. Choose another name."
+            )
+        return path
+
+    @cached_property
+    def log(self) -> Log:
+        return read_log(self.file, self.data)
+
+    @property
+    def split(self) -> Split:
+        return self._division[0]
+
+    @cached_property
+    def factors(self) -> KeyedFactors:
+        return key_factors(self.file.factors, self.split.train)
+
+    @cached_property
+    def store(self) -> Store:
+        # Studies may share a folder, and a name may hold anything.
+        name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{fingerprint(self.file.name)[:6]}"
+        return Store.of(self.dir / "stores" / name, self.split)
+
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings(self.file, self.split, self.factors, Ledger(self.database))
+
+    @cached_property
+    def _division(self) -> tuple[Split, Summary]:
+        return split_log(self.log)
+
+    def _run(self, pool: Workers) -> Report:
+        dispatcher = Dispatcher(self.store, self.standings)
+        if not dispatcher.is_finished or pool.remote:
+            build(self.store, self.factors, pool, self.progress, verify=False)
+        if not dispatcher.is_finished:
+            create_schema(self.database)
+            dispatcher.search(pool, self.progress)
+        report = self._report(pool)
+        ids = {combination: searched.study_id for combination, searched in self.standings.searched().items()}
+        self.standings.ledger.set_notes({ids[r.factors]: note_for(report, r) for r in report.combinations})
+        return report
+
+    def _report(self, pool: Workers) -> Report:
+        chosen = self._some(self.standings.ranked())
+        results, production = measured(self.standings, chosen, self._measure(pool))
+        curves, finished = (
+            size_curves(self.standings, chosen),
+            Dispatcher(self.store, self.standings).is_finished,
+        )
+        return Report(
+            self.file.name,
+            self.file.tuned_metric,
+            results,
+            production,
+            curves,
+            finished,
+            [],
+            self._division[1].as_json(),
+        )
+
+    def _some(self, chosen: list[Standing]) -> list[Standing]:
+        if not chosen:
+            raise InputError(
+                f"{self.database.address} has no trials for this study with its present data and options. "
+                "Run `tuner run` first, with the same --data, --dir and --storage."
+            )
+        return chosen
+
+    def _measure(self, pool: Workers) -> Measure:
+        return lambda weight_sets, group: measure(
+            self.store, self.factors, weight_sets, group, pool, self.progress
+        )
+
+    def _combination(self, names: Sequence[str]) -> Combination:
+        for name in names:
+            require_factor(name, self.file.factors, "--combination")
+        return tuple(sorted(set(names)))
+
+    def _workers(self, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
+        if scheduler:
+            return cluster_workers(scheduler, self.progress.say)
+        return local_workers(count, {SECRETS_VARIABLE: json.dumps(self.database.address.secrets)})
+
+    def _say_what_was_read(self) -> None:
+        for line in self._division[1].lines():
+            self.progress.say(line)
+
+    def _introduce(self) -> None:
+        self._say_what_was_read()
+        for name, factor in self.factors.items():
+            if isinstance(factor.factor, OutsideScores):
+                for line in factor.factor.matches(self.split.train):
+                    self.progress.say(f"{name}: {line}")

@@ -1,0 +1,99 @@
+"""Combinations, runs and trials in the database. Every write is safe to repeat."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from factors.errors import TunerError
+from factors.fingerprint import fingerprint
+from tuner.search.space import Space
+from tuner.trials import optuna_tables as tables
+from tuner.trials.database import Database
+from tuner.trials.records import Run, Searched, Start, Trial
+from tuner.trials.schema import has_schema
+
+_COMBINATION, _RUN = "tuner:combination", "tuner:run:"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    database: Database
+
+    def combinations(self) -> list[Searched]:
+        return self.database.transact(_searched) if has_schema(self.database) else []
+
+    def open(self, study: str, metric: str, context: str, factors: dict[str, str]) -> Searched:
+        """The combination's Optuna study. Changed data or options give another name, and so a new one."""
+        name = f"{study}: {' + '.join(sorted(factors))}"[:480] + f" [{fingerprint(context, factors)[:12]}]"
+
+        def create(connection: Connection) -> Searched:
+            about = {_COMBINATION: {"context": context, "factors": factors}}
+            return _searched(connection, tables.create_study(connection, name, metric, about))[0]
+
+        return self.database.transact(create, writes=True)
+
+    def next_run(self, study_id: int, budget: int, starts: tuple[Start, ...]) -> Run | None:
+        """The unfinished run, or else a new one up to the budget; None once the budget is spent."""
+
+        def plan(connection: Connection) -> Run | None:
+            searched = self._locked(connection, study_id)
+            latest = searched.latest
+            if searched.has_spent(budget):
+                return None
+            if latest and not searched.has_spent(latest.until):
+                return latest
+            run = Run(latest.number + 1 if latest else 0, searched.n_trials, budget, starts)
+            tables.set_attributes(connection, study_id, {f"{_RUN}{run.number}": run.as_json()})
+            return run
+
+        return self.database.transact(plan, writes=True)
+
+    def append(self, study_id: int, run: Run, space: Space, batch: Sequence[Trial], reached: int = 0) -> None:
+        """Adds those of the batch that the run doesn't have yet."""
+
+        def write(connection: Connection) -> None:
+            latest = self._locked(connection, study_id).latest
+            if latest is None or latest.number != run.number:
+                return  # another process finished this run and began the next
+            if batch and batch[0].index > latest.stored:
+                raise TunerError(f"The database {self.database.address} lost trials. Run again to redo them.")
+            if new := [trial for trial in batch if trial.index >= latest.stored]:
+                tables.insert_trials(connection, study_id, space, new)
+            latest = replace(latest, stored=latest.stored + len(new), reached=max(latest.reached, reached))
+            tables.set_attributes(connection, study_id, {f"{_RUN}{run.number}": latest.as_json()})
+
+        self.database.transact(write, writes=True)
+
+    def trials(self, study_id: int, *, only_best: bool = False) -> list[Trial]:
+        return self.database.transact(lambda c: tables.read_trials(c, study_id, only_best=only_best))
+
+    def set_notes(self, notes: Mapping[int, str]) -> None:
+        def write(connection: Connection) -> None:
+            for study_id in sorted(notes):
+                tables.set_note(connection, study_id, notes[study_id])
+
+        self.database.transact(write, writes=True)
+
+    def _locked(self, connection: Connection, study_id: int) -> Searched:
+        tables.lock_study(connection, study_id)
+        for searched in _searched(connection, study_id):
+            return searched
+        raise TunerError(
+            f"An Optuna study was deleted from {self.database.address} in mid-search. Run again."
+        )
+
+
+def _searched(connection: Connection, study_id: int | None = None) -> list[Searched]:
+    studies = tables.attributes(connection, "tuner:", study_id).items()
+    return [
+        Searched(*study, **found[_COMBINATION], latest=_latest(found))
+        for study, found in studies
+        if _COMBINATION in found
+    ]
+
+
+def _latest(attributes: dict[str, Any]) -> Run | None:
+    runs = [record for key, record in attributes.items() if key.startswith(_RUN)]
+    return Run.from_json(max(runs, key=lambda record: record["number"])) if runs else None
