@@ -1,0 +1,89 @@
+"""Tiny studies, and the command as a user runs it."""
+
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import optuna
+import pytest
+
+from tuner.cli import main
+
+TUNER = [sys.executable, "-m", "tuner"]
+ROOT = Path(__file__).parents[1]
+
+FACTORS = """
+[factors.pop]
+kind = "popularity"
+
+[factors.ucf]
+kind = "user-knn"
+similarity = "jaccard"
+neighbors = [3, 10, "all"]
+
+[factors.next]
+kind = "transitions"
+"""
+
+
+def made_up_events(users=300, items=150, seed=0):
+    """Rows of user, item and time, with popular items, tastes and sequels, so that each factor helps."""
+    random = np.random.default_rng(seed)
+    popularity = 1 / np.arange(3, items + 3) ** 0.7
+    rows = []
+    for user in range(users):
+        liking = popularity * np.where(np.arange(items) % 6 == user % 6, 8, 1)
+        item = 0
+        for time in range(random.integers(6, 14)):
+            follows = time and random.random() < 0.25
+            item = (item + 7) % items if follows else random.choice(items, p=liking / liking.sum())
+            rows.append((f"u{user}", f"i{item}", time))
+    return rows
+
+
+def write_events(path, rows):
+    path.write_text("user,item,time\n" + "".join(f"{user},{item},{time}\n" for user, item, time in rows))
+
+
+def write_study(folder, *, factors=FACTORS, trials=70, metric="map@20", search="", more="", **log):
+    """Writes shop.toml, and events.csv unless it is there. `more` is further TOML tables."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if log or not (folder / "events.csv").exists():
+        write_events(folder / "events.csv", made_up_events(**log))
+    study = folder / "shop.toml"
+    study.write_text(
+        f'metric = "{metric}"\n[events]\npath = "events.csv"\n{factors}\n'
+        f"[search]\ntrials = {trials}\n{search}\n{more}\n"
+    )
+    return study
+
+
+def run_command(*arguments, **options):
+    """In a process of its own."""
+    return subprocess.run([*TUNER, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def call_command(capsys, *arguments):
+    """In this process, which saves the imports. Shaped like `run_command`'s result."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+        patch.setattr(sys, "argv", ["tuner", *map(str, arguments)])
+        main()
+    stdout, stderr = capsys.readouterr()
+    return SimpleNamespace(returncode=stop.value.code or 0, stdout=stdout, stderr=stderr)
+
+
+def stored_trials(storage):
+    """Each study's trials as Optuna reads them, by name. `storage` is a URL or a SQLite file."""
+    url = f"sqlite:///{storage}" if isinstance(storage, Path) else storage
+    opened = optuna.storages.RDBStorage(url)
+    trials = {
+        study.study_name: [
+            (trial.number, trial.state.name, trial.params, trial.value)
+            for trial in opened.get_all_trials(study._study_id)
+        ]
+        for study in opened.get_all_studies()
+    }
+    opened.engine.dispose()
+    return trials
