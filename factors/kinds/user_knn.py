@@ -10,6 +10,9 @@ from factors.data import Indices, Training
 from factors.factor import Scorer
 from factors.kinds.common.knn import Knn
 
+# From this share of all users on, one sweep over all events is faster than a visit to each neighbour.
+CROWD = 0.125
+
 
 class UserKnn(Knn):
     """Scores an item by the summed similarities of the user's nearest users who have it."""
@@ -19,7 +22,7 @@ class UserKnn(Knn):
     searched = ("shrink", "neighbors")
 
     def fit(self, train: Training) -> Scorer:
-        from factors.kinds.common.neighbors import Neighbors
+        from factors.kinds.common.neighbors import Keys, Neighbors
         from factors.kinds.common.sums import Row, RowSum, stack
 
         neighbors = Neighbors(train.matrix, self.similarity)
@@ -29,15 +32,25 @@ class UserKnn(Knn):
         ends = [neighbors.count if size == "all" else size for size in self.neighbors]
         rings = list(pairwise([0, *ends]))
 
+        by_item = train.matrix.T.tocsr().astype(np.int64)
+
+        def add_neighbors(total: RowSum, keys: Keys) -> None:
+            others, similarities = neighbors.indices(keys), neighbors.similarities(keys)
+            if len(keys) < neighbors.count * CROWD:
+                total.add_patterns(neighbors.rows, others, similarities)
+            else:
+                weights = np.zeros(neighbors.count, np.int64)
+                weights[others] = similarities
+                total.add((np.arange(width, dtype=np.int32), by_item @ weights), 1)
+
         def score_sizes(users: Indices, shrink: float) -> list[csr_array]:
             total = RowSum(width, np.int64)
             blocks: list[list[Row]] = [[] for _ in rings]
             for user in users.tolist():
                 keys = neighbors.of(user, shrink, in_order)
-                others, similarities = neighbors.indices(keys), neighbors.similarities(keys)
                 for (start, end), block in zip(rings, blocks, strict=True):
                     if start <= len(keys):
-                        total.add_patterns(neighbors.rows, others[start:end], similarities[start:end])
+                        add_neighbors(total, keys[start:end])
                         row = total.read(neighbors.unit)
                     block.append(row)
                 total.clear()

@@ -43,12 +43,16 @@ def simulate_activity(names: Names, users: int, rows: int, random: np.random.Gen
     activity = random.choice(list(ACTIVITIES), rows, p=list(ACTIVITIES.values()))
     chosen = _choose(names, _consider(names, user, country_of, random), user, random)
 
+    # Most visits begin with a link on the front page, and so most users share a name.
+    first = np.diff(user, prepend=-1) > 0
+    count = len(names.spelling)
+    front_page = first & (random.random(rows) < 0.85)
+    activity[front_page] = "LINK_SEARCH"
+    chosen[front_page] = np.minimum(random.geometric(0.85, front_page.sum()), count) - 1
     # Details and favourites are mostly about the name that the user has just seen.
-    again = np.isin(activity, ["NAME_DETAILS", "ADD_FAVORITE"]) & (random.random(rows) < 0.6)
-    again &= np.diff(user, prepend=-1) == 0
+    again = np.isin(activity, ["NAME_DETAILS", "ADD_FAVORITE"]) & ~first & (random.random(rows) < 0.6)
     chosen = chosen[np.maximum.accumulate(np.where(again, 0, np.arange(rows)))]
     # Rare names would go undrawn, and leave the log narrower than was asked for.
-    count = len(names.spelling)
     about_names = np.argsort((activity == "LINK_CATEGORY_SEARCH") + random.random(rows))
     chosen[about_names[:count]] = np.arange(count)
 

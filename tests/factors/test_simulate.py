@@ -54,6 +54,12 @@ def test_the_log_has_the_size_and_form_asked_for(tmp_path):
     assert list(times) == sorted(times, key=int)
 
 
+def test_most_users_overlap(tmp_path):
+    write_nameling(tmp_path, users=3000, names=850, rows=25_800)  # a twentieth of the challenge's size
+    matrix = checked_split(STUDIES / "nameling.toml", tmp_path, tune_users=10, test_users=10).train.matrix
+    assert (matrix @ matrix.T).nnz > matrix.shape[0] ** 2 / 2
+
+
 def test_the_seed_decides_the_log(tmp_path):
     for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
         write_nameling(tmp_path / name, users=20, names=30, rows=100, seed=seed)

@@ -67,8 +67,9 @@ def _keys(
     found = 0
     for column in row_columns[row_starts[row] : row_starts[row + 1]]:
         for other in column_rows[column_starts[column] : column_starts[column + 1]]:
-            keys[found] = other
-            found += shared[other] == 0  # no branch, since it would be mispredicted
+            if shared[other] == 0:
+                keys[found] = other
+                found += 1
             shared[other] += 1
     size = row_starts[row + 1] - row_starts[row]
     one = float(1 << (62 - index_bits))

@@ -32,7 +32,7 @@ class RowSum:
 
     def __init__(self, width: int, dtype: DTypeLike = np.float64) -> None:
         self._totals = np.zeros(width, dtype)
-        self._columns = np.empty(width + 1, np.int32)
+        self._columns = np.empty(width, np.int32)
         self._count = 0
 
     def add(self, row: Row, weight: float) -> None:
@@ -51,18 +51,15 @@ class RowSum:
         self._count = 0
 
 
-# Both kernels note each column in the next free place, and keep the place only if its total left zero.
-# That avoids a branch that would be mispredicted.
-
-
 @compiled
 def _add(
     totals: NDArray[Any], noted: Indices, count: int, columns: Indices, values: NDArray[Any], weight: float
 ) -> int:
     for entry in range(len(columns)):
         column, term = columns[entry], weight * values[entry]
-        noted[count] = column
-        count += (totals[column] == 0) & (term > 0)
+        if totals[column] == 0 and term > 0:
+            noted[count] = column
+            count += 1
         totals[column] += term
     return count
 
@@ -79,8 +76,10 @@ def _add_patterns(
     starts, columns = matrix
     for n in range(len(rows)):
         weight = weights[n]
-        for column in columns[starts[rows[n]] : starts[rows[n] + 1]]:
-            noted[count] = column
-            count += (totals[column] == 0) & (weight > 0)
+        for entry in range(starts[rows[n]], starts[rows[n] + 1]):
+            column = columns[entry]
+            if totals[column] == 0 and weight > 0:
+                noted[count] = column
+                count += 1
             totals[column] += weight
     return count
