@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from factors.errors import InputError, TunerError
     from factors.kinds.scores import OutsideScores
     from tuner.objective import Objective
+    from tuner.recommending import Recommended
     from tuner.reports.report import Report, Result
     from tuner.study import Evaluation, Study
     from tuner.weights import WeightSet
@@ -16,6 +17,7 @@ __all__ = [
     "InputError",
     "Objective",
     "OutsideScores",
+    "Recommended",
     "Report",
     "Result",
     "Study",

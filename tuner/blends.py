@@ -1,19 +1,24 @@
 """One weight set with every option settled, from what a user typed or exported."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from factors.data import Training
 from factors.errors import InputError
 from factors.factor import Factor, OptionValue
+from factors.kinds.outside.function import ScoreFunction
+from factors.kinds.scores import OutsideScores
 from tuner.exports import Export, ExportedWeights, read_export
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.studyfile import explained, parse_factor, require_factor
 from tuner.weights import WeightSet, rounded
 
 Weights = Mapping[str, float] | WeightSet | Path | str  # a path names an exported file
-Overrides = Mapping[str, Mapping[str, OptionValue]]
+Overrides = Mapping[str, Mapping[str, OptionValue | ScoreFunction]]
+
+_SOURCES = {"path", "function"}  # the options that give an outside model's scores
+_KEEP_THE_SPAN = {*_SOURCES, "user_ids", "item_ids", "floor"}
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,19 @@ class Blend:
     weights: dict[str, float]  # all above 0
     factors: dict[str, Factor]  # with no lists left
     typical_spans: dict[str, float]  # where an exported file gave them
+    supplied: set[str]  # the outside models whose scores were given anew
 
     def keyed(self, train: Training) -> KeyedFactors:
         return {
             name: replace(factor, typical_span=self.typical_spans.get(name))
             for name, factor in key_factors(self.factors, train).items()
         }
+
+
+def files_of(factors: Iterable[Factor]) -> list[str]:
+    """The files that outside models are read from."""
+    outside = [factor for factor in factors if isinstance(factor, OutsideScores)]
+    return [name for factor in outside for name in (*factor.path, factor.user_ids, factor.item_ids) if name]
 
 
 def key_factors(factors: Mapping[str, Factor], train: Training) -> KeyedFactors:
@@ -68,6 +80,6 @@ def settle(study_factors: Mapping[str, Factor], weights: Weights, overrides: Ove
         factors[name] = factor
     # A span belongs to the exported options, but outlives a retrained model.
     spans = {
-        n: span for n, span in first.typical_spans.items() if set(overrides.get(n, ())) <= {"path", "floor"}
+        n: span for n, span in first.typical_spans.items() if set(overrides.get(n, ())) <= _KEEP_THE_SPAN
     }
-    return Blend(kept, factors, spans)
+    return Blend(kept, factors, spans, {name for name in overrides if _SOURCES & set(overrides[name])})

@@ -18,9 +18,11 @@ from factors.fingerprint import fingerprint
 from factors.inputs.log import Log, read_log
 from factors.inputs.splitting import split_log
 from factors.inputs.summary import Summary
+from factors.inputs.tables import read_ids
 from factors.inputs.writing import write_split
 from factors.kinds.scores import OutsideScores
-from tuner.blends import Overrides, Weights, key_factors, settle
+from tuner.blends import Overrides, Weights, files_of, key_factors, settle
+from tuner.cluster import cluster_workers
 from tuner.exports import export_json
 from tuner.files import write_text, writing_to
 from tuner.measuring import measure
@@ -28,6 +30,7 @@ from tuner.metric import Metric
 from tuner.objective import Objective
 from tuner.progress import Progress
 from tuner.ranking.metrics import mean_score
+from tuner.recommending import Recommended, recommend
 from tuner.reports.assembling import Measure, measured, size_curves
 from tuner.reports.notes import note_for
 from tuner.reports.report import Report
@@ -41,11 +44,12 @@ from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.studyfile import read_study_file, require_factor
 from tuner.trials.address import Address
-from tuner.trials.database import SECRETS_VARIABLE, Database
+from tuner.trials.connecting import SECRETS_VARIABLE
+from tuner.trials.database import Database
 from tuner.trials.ledger import Ledger
 from tuner.trials.schema import create_schema, has_schema
 from tuner.weights import Combination, WeightSet
-from tuner.workers import Workers, cluster_workers, local_workers
+from tuner.workers import Workers, local_workers
 
 PathLike = str | os.PathLike[str]
 
@@ -163,6 +167,28 @@ class Study:
         )
         return export
 
+    def recommend(
+        self,
+        weights: Weights,
+        path: PathLike,
+        options: Overrides | None = None,
+        *,
+        k: int = 10,
+        users: Sequence[str] | None = None,
+        users_file: PathLike | None = None,
+        held_out: bool = False,
+        shares: bool = False,
+        submission: bool = False,
+    ) -> Recommended:
+        """Writes the best k items of the given users, or of all. Refits on all events unless `held_out`."""
+        blend = settle(self.file.factors, weights, options or {})
+        inputs = [Path(given) for given in (weights, users_file) if isinstance(given, str | os.PathLike)]
+        inputs += [self.data / name for name in files_of(blend.factors.values())]
+        path = self.output(path, *(() if submission else (".csv", ".parquet")), other_inputs=inputs)
+        users = [*(users or ()), *read_ids(Path(users_file))] if users_file else users
+        form = {"held_out": held_out, "shares": shares, "submission": submission}
+        return recommend(self.log, self.store, blend, path, self.progress, k=k, user_ids=users, **form)
+
     def write_split(self, folder: PathLike) -> None:
         """Writes train.csv, tune.csv and test.csv, for training outside models."""
         self._say_what_was_read()
@@ -185,15 +211,13 @@ class Study:
             self.store, {n: factor.from_store() for n, factor in factors.items()}, self.file.tuned_metric
         )
 
-    def output(self, path: PathLike, *endings: str) -> Path:
+    def output(self, path: PathLike, *endings: str, other_inputs: Sequence[Path] = ()) -> Path:
         """Checks a file that is about to be written, so that no typing slip overwrites an input."""
         path = Path(path)
         if endings and path.suffix.lower() not in endings:
             raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
         inputs = [self.path, *self.log.input_files(), *filter(None, [self.database.address.file])]
-        inputs += [
-            self.data / name for factor in self.file.factors.values() for name in getattr(factor, "path", ())
-        ]
+        inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
         if path.resolve() in [source.resolve() for source in inputs]:
             raise InputError(
                 f"{path} is an input of the study, and would be overwritten. Choose another name."

@@ -23,6 +23,7 @@ for command in (
     results.report,
     results.evaluate,
     results.export,
+    results.recommend,
     starting.split,
     searching.clean,
 ):

@@ -85,3 +85,40 @@ def export(
     written = open_study(study, data, dir, storage).export(output, top=top, combination=names)
     count = len(written["weight_sets"])
     show(json, written, f"Wrote {count} weight set{'s' * (count > 1)} to {output}.")
+
+
+def recommend(
+    study: StudyPath,
+    weights: WeightsText,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Ends in .csv or .parquet.")],
+    k: Annotated[int, Option("-k", metavar="N", help="Items for each user.")] = 10,
+    option: OptionTexts = None,
+    users_file: Annotated[
+        Path | None, Option(metavar="FILE", help="One ID a line. [default: every user in the events]")
+    ] = None,
+    held_out: Annotated[bool, Option("--held-out", help="Keep the split, to check the lists.")] = False,
+    shares: Annotated[bool, Option("--shares", help="Add each factor's share of each score.")] = False,
+    submission: Annotated[
+        bool, Option("--submission", help="Write a line a user: the ID and the items, between tabs.")
+    ] = False,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Refit on all events, and write each user's best items."""
+    opened = open_study(study, data, dir, storage)
+    done = opened.recommend(
+        parse_weights(weights),
+        output,
+        parse_options(option, opened),
+        k=k,
+        users_file=users_file,
+        held_out=held_out,
+        shares=shares,
+        submission=submission,
+    )
+    wrote = (
+        f"Wrote {done.rows:,} recommendations for {done.users:,} user{'s' * (done.users != 1)} to {output}."
+    )
+    show(json, vars(done), "\n".join([wrote, *done.remarks()]))
