@@ -95,13 +95,17 @@ def _refuse_malformed_rows(
     position, text, problem = rejected
     with copy.open("rb") as file:
         before = file.read(max(position - 1, 0))
-    row = text.lstrip("\n")
-    line = layout.header.last_line + before.count(b"\n") + len(text) - len(row) + 1
+    # DuckDB's text can begin with the lines before the bad one.
+    start = (
+        text.rfind("\n", 0, text.find('"')) + 1 if "QUOTE" in problem else len(text) - len(text.lstrip("\n"))
+    )
+    row = text[start:]
+    line = layout.header.last_line + before.count(b"\n") + text.count("\n", 0, start) + 1
     what, mend = problem.lower(), f"set {section}.delimiter if it isn't {delimiter!r}"
     if "QUOTE" in problem:
         what, mend = "a quote is not closed, or text follows it", f"set {section}.quoted = false"
     elif "COLUMNS" in problem and (record := next(layout.dialect.records(io.StringIO(row)), None)):
         source = f"{section}.columns" if named else "the header"
         what = f"{source} has {len(layout.header.cells)} columns, but this row has {len(record.cells)}"
-    start = row.partition("\n")[0][:80]
-    raise InputError(f"{layout.path}, line {line}: {what}: {start!r}. Mend the row, or {mend}.")
+    shown = row.partition("\n")[0][:80]
+    raise InputError(f"{layout.path}, line {line}: {what}: {shown!r}. Mend the row, or {mend}.")

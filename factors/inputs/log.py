@@ -56,14 +56,10 @@ def read_log(options: DataOptions, folder: Path) -> Log:
     user_ids, users = _in_tie_order(rows.users)
     item_ids, items = _in_tie_order(respelled(rows.items, fold) if options.items.fold_case else rows.items)
 
-    spellings, notes = {}, list(rows.notes)
+    spellings: dict[str, str] = {}
     if options.items.fold_case:
         usual = most_frequent(rows.items, items, len(item_ids))
         spellings = {item: usual.values[code] for item, code in zip(item_ids, usual.codes, strict=True)}
-    elif alike := len(item_ids) - len(set(map(fold, item_ids))):
-        notes.append(
-            f"Item IDs that differ from another only in case or accent coding: {alike:,}. items.fold_case joins them."
-        )
     allowed = np.ones(len(item_ids), dtype=bool)
     if options.items.only:
         listed = _read_only_list(options, folder / options.items.only, item_ids)
@@ -78,6 +74,13 @@ def read_log(options: DataOptions, folder: Path) -> Log:
     columns = {name: Attribute(c.codes[order], c.values) for name, c in rows.other_columns.items()}
     user_attributes = read_attributes("user", options, folder, user_ids, columns)
     item_attributes = read_attributes("item", options, folder, item_ids, columns)
+    notes = [*rows.notes, *user_attributes.notes, *item_attributes.notes]
+    written = {*item_ids, *spellings, *(item_attributes.ids.values if item_attributes.ids else ())}
+    if alike := len(written) - len(set(map(fold, written))):
+        notes.append(
+            f"Item IDs that differ from another only in case or accent coding: {alike:,}. "
+            "items.fold_case joins them."
+        )
     return Log(
         options=options,
         folder=folder,
@@ -94,7 +97,7 @@ def read_log(options: DataOptions, folder: Path) -> Log:
         user_attributes=user_attributes,
         item_attributes=item_attributes,
         rows_left_out=rows.left_out,
-        notes=[*notes, *user_attributes.notes, *item_attributes.notes],
+        notes=notes,
     )
 
 

@@ -24,6 +24,12 @@ def seal(connection: duckdb.DuckDBPyConnection) -> None:
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
+def restore_interrupt(error: BaseException | None) -> None:
+    """DuckDB reports Ctrl-C during a query as a RuntimeError."""
+    if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
+        raise KeyboardInterrupt from None
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

@@ -1,12 +1,10 @@
 """The one way to read a table or a list of IDs.
 
-table = read_table(options, folder, "factors.mine", expected=["user", "score"])
-users = table.codes(table.column("user", key="user"))
-scores = table.numbers(table.column("score", key="score"))
-raise InputError(f"{table.place(row)}: ...")
+with read_table(options, folder, "factors.mine", expected=["user", "score"]) as table:
+    users = table.codes(table.column("user", key="user"))
+    scores = table.numbers(table.column("score", key="score"))
 """
 
-import glob
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,12 +17,13 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute
 from factors.errors import InputError
-from factors.inputs.decoding import decode, open_bytes
+from factors.inputs.decoding import decode
 from factors.inputs.delimited import load_delimited
 from factors.inputs.names import plain
 from factors.inputs.numbers import number_sql
 from factors.inputs.options import FileForm, TableOptions
-from factors.inputs.sql import connect, reason, seal
+from factors.inputs.parquet import is_parquet, load_parquet
+from factors.inputs.sql import connect, restore_interrupt, seal
 
 __all__ = ["Table", "decode", "read_ids", "read_table"]
 
@@ -45,8 +44,9 @@ class Table:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.connection.close()
+        restore_interrupt(error)
 
     def __len__(self) -> int:
         return int(self.row("count(*)")[0])
@@ -124,10 +124,24 @@ class Table:
 
 def read_table(options: TableOptions, folder: Path, section: str, expected: Sequence[str] = ()) -> Table:
     """Reads delimited text or Parquet. The `expected` column names tell the header from a title above it."""
-    path = folder / options.path
-    connection = connect()
-    if _is_parquet(path):
-        names = _load_parquet(connection, path)
+    try:
+        table = _load(connect(), folder / options.path, options, section, expected)
+    except RuntimeError as error:
+        restore_interrupt(error)
+        raise
+    seal(table.connection)
+    return table
+
+
+def _load(
+    connection: duckdb.DuckDBPyConnection,
+    path: Path,
+    options: FileForm,
+    section: str,
+    expected: Sequence[str],
+) -> Table:
+    if is_parquet(path):
+        names = load_parquet(connection, path)
         if options.columns and len(options.columns) == len(names):
             names = names if {*map(plain, names)} == {*map(plain, options.columns)} else list(options.columns)
         table = Table(connection, str(path), section, options, names, lambda row: f"{path}, row {row + 1}")
@@ -139,7 +153,6 @@ def read_table(options: TableOptions, folder: Path, section: str, expected: Sequ
             table.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
         if layout.encoding == "cp1252" and not options.encoding:
             table.notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {section}.encoding.")
-    seal(connection)
     return table
 
 
@@ -160,7 +173,7 @@ def table_of(
 
 def read_ids(path: Path, encoding: str | None = None, key: str | None = None) -> list[str]:
     """One ID a line, in order and with any repeats. `key` is as for `decode`."""
-    if _is_parquet(path):
+    if is_parquet(path):
         with read_table(TableOptions(path=path.name), path.parent, "") as table:
             if len(table.names) > 1:
                 raise InputError(f"{path}: found the columns {', '.join(table.names)}. Keep only the IDs.")
@@ -175,24 +188,3 @@ def read_ids(path: Path, encoding: str | None = None, key: str | None = None) ->
 def _unquoted(line: str) -> str:
     quoted = len(line) > 1 and line[0] == line[-1] == '"'
     return line[1:-1].replace('""', '"').strip() if quoted else line
-
-
-def _is_parquet(path: Path) -> bool:
-    with open_bytes(path) as file:
-        start = file.read(5)
-    return start[:4] == b"PAR1" and not start[4:].isalnum()
-
-
-def _load_parquet(connection: duckdb.DuckDBPyConnection, path: Path) -> list[str]:
-    try:
-        file = connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False)
-        columns = [
-            f"nullif(trim(#{n + 1}), '') AS c{n}" if str(sql_type) == "VARCHAR" else f"#{n + 1} AS c{n}"
-            for n, sql_type in enumerate(file.types)
-        ]
-        file.project(", ".join(columns)).create("cells")
-    except duckdb.OutOfMemoryException:
-        raise
-    except duckdb.Error as error:
-        raise InputError(f"{path}: not a readable Parquet file: {reason(error)}. Write it again.") from None
-    return [name.strip() for name in file.columns]

@@ -75,6 +75,14 @@ def test_case_is_folded_in_every_input(read, named):
     assert sorted(train.user_ids) == ["A", "a", "b"] and train.fold_item_case
 
 
+def test_ids_that_only_folding_would_match_are_pointed_out(read):
+    events, files = "user,item\na,Zoë\na,Ben\n", {"only.txt": "Zoe\u0308\nBen\n"}
+    exact = read(events, files, items={"only": "only.txt"})
+    assert exact.allowed.sum() == 1 and "accent coding: 1. items.fold_case" in exact.notes[0]
+    folded = read(events, files, items={"only": "only.txt", "fold_case": True})
+    assert folded.allowed.all() and not folded.notes
+
+
 def test_derive_sees_the_id_the_attributes_and_earlier_expressions(read, named):
     derive = {"short": "length(item) <= 2", "cheap": "price < 10", "both": "short AND cheap", "of": "sku"}
     files = {"items.csv": "SKU,price\n07,9.5\n1234,10.5\nunused,1\n1234,10.5\n,3\n"}
