@@ -1,6 +1,6 @@
 """Scores weight sets on the tuning users, a generation at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from tuner.ranking.forest import Forest, plant
 from tuner.ranking.kernel import count_ranks
 from tuner.ranking.lanes import LANES
 from tuner.ranking.metrics import Points, mean_score, user_points
+from tuner.ranking.overflow import collect
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.weights import WEIGHT_STEPS, Combination, WeightSet
@@ -49,7 +50,7 @@ class Evaluator:
             columns = [self.store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
             return plant(self.store.split.train, self.store.shard("tune", shard), columns, self._k)
 
-        self._forests = [forest for forest in self._map(plant_shard, self.store.shards("tune")) if forest]
+        self._forests = collect(filter(None, self._map(plant_shard, self.store.shards("tune"))))
         self._support = support
 
     def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:
@@ -76,8 +77,9 @@ class Evaluator:
             blocks.append(block)
         return np.concatenate(blocks)
 
-    def _map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def _map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         if self.threads == 1:
-            return list(map(function, items))
+            yield from map(function, items)
+            return
         with ThreadPoolExecutor(self.threads) as pool:
-            return list(pool.map(function, items))
+            yield from pool.map(function, items)

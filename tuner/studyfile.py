@@ -161,7 +161,8 @@ def explained(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        # A factor doesn't know its own name.
+        raise InputError(f"{where}: {str(error).replace('factors.NAME', where)}") from None
     except ValidationError as error:
         problem = error.errors()[0]
         keys = [key for key in problem["loc"] if isinstance(key, str) and re.fullmatch(r"[\w-]+", key)]

@@ -1,9 +1,11 @@
-"""A Numba type for 32 numbers side by side, one for each weight vector of a generation.
+"""A Numba type for 32 floats side by side, one for each weight vector of a generation.
 
 LLVM maps it onto whatever vector registers the processor has. Loops over arrays would leave that to the
-auto-vectoriser, which keeps the sums in memory. Nothing here checks bounds.
+auto-vectoriser, which keeps the sums in memory. A mask is an integer with a bit for each lane.
+Nothing here checks bounds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -12,77 +14,101 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 32
-EVERY_LANE = (1 << LANES) - 1
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+Lanes = Any  # exists only in compiled code
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
-    pass
+    def __init__(self, element: Any) -> None:
+        super().__init__(f"Lanes({element})")
+        self.element = element
+        self.is_double = element == types.float64
 
 
-_lanes = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+def _vector(kind: _LanesType) -> Any:
+    return ir.VectorType(ir.DoubleType() if kind.is_double else ir.FloatType(), LANES)
+
+
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _vector(kind)))
+
+
+def _simple(emit: Callable[..., Any]) -> Any:
+    return lambda _context, builder, _signature, arguments: emit(builder, *arguments)
 
 
 def _row_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, arguments[0]).data
+    return builder.gep(builder.bitcast(data, _vector(_LanesType(array.dtype)).as_pointer()), [arguments[1]])
 
 
 def _load(_typing: Any, array: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_row_address(context, builder, signature, arguments), align=8)
+        return builder.load(_row_address(context, builder, signature, arguments), align=4)
 
-    return _lanes(array, types.intp), emit
+    return _LanesType(array.dtype)(array, types.intp), emit
 
 
-def _store(_typing: Any, array: Any, row: Any, value: Any) -> Any:
+def _store(_typing: Any, array: Any, row: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _row_address(context, builder, signature, arguments), align=8)
+        builder.store(arguments[2], _row_address(context, builder, signature, arguments), align=4)
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _lanes), emit
+    return types.none(array, types.intp, _LanesType(array.dtype)), emit
 
 
 def _splat(_typing: Any, number: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[0], ir.IntType(32)(0))
+    kind = _LanesType(number)
+
+    def emit(builder: Any, value: Any) -> Any:
+        first = builder.insert_element(_vector(kind)(ir.Undefined), value, ir.IntType(32)(0))
         return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
-    return _lanes(types.float64), emit
+    return kind(number), _simple(emit)
+
+
+def _roughly(_typing: Any, lanes: Any) -> Any:
+    kind = _LanesType(types.float32)
+    return kind(lanes), _simple(lambda builder, value: builder.fptrunc(value, _vector(kind)))
 
 
 def _add(_typing: Any, a: Any, b: Any) -> Any:
-    return _lanes(_lanes, _lanes), lambda _context, builder, _signature, arguments: builder.fadd(*arguments)
+    return a(a, a), _simple(ir.IRBuilder.fadd)
 
 
 def _add_product(_typing: Any, total: Any, a: Any, b: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f64")
-        return builder.call(fused, [arguments[1], arguments[2], arguments[0]])
+    def emit(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        name = f"llvm.fmuladd.v{LANES}{a.type.element.intrinsic_name}"
+        fused = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type] * 3), name)
+        return builder.call(fused, [a, b, total])
 
-    return _lanes(_lanes, _lanes, _lanes), emit
-
-
-def _if_above(_typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
-
-    return _lanes(_lanes, _lanes, _lanes, _lanes), emit
+    return total(total, total, total), _simple(emit)
 
 
 def _above(_typing: Any, a: Any, b: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.fcmp_ordered(">", *arguments), ir.IntType(LANES))
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
 
-    return types.uint32(_lanes, _lanes), emit
+    return types.uint32(a, a), _simple(emit)
 
 
-load = intrinsic(_load)  # (array, row): a row of a C-ordered float64 array with LANES columns
+def _where(_typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.bitcast(mask, ir.VectorType(ir.IntType(1), LANES)), then, otherwise)
+
+    return then(types.uint32, then, then), _simple(emit)
+
+
+def _count_lanes(_typing: Any, mask: Any) -> Any:
+    return types.uint32(types.uint32), _simple(ir.IRBuilder.ctpop)
+
+
+load = intrinsic(_load)  # (array, row): a row of a C-ordered float array with LANES columns
 store = intrinsic(_store)  # (array, row, lanes)
-splat = intrinsic(_splat)  # (number): the number in every lane
+splat = intrinsic(_splat)  # (float): the number in every lane
+roughly = intrinsic(_roughly)  # (lanes): float64 as float32
 add = intrinsic(_add)  # (a, b)
 add_product = intrinsic(_add_product)  # (total, a, b): total + a · b
-if_above = intrinsic(_if_above)  # (a, b, then, otherwise): lane by lane
-above = intrinsic(_above)  # (a, b): a bit for each lane in which a > b
+above = intrinsic(_above)  # (a, b): the mask of a > b
+where = intrinsic(_where)  # (mask, then, otherwise)
+count_lanes = intrinsic(_count_lanes)  # (mask)

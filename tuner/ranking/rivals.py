@@ -36,9 +36,41 @@ def mark_zeros(levels: Levels, owned: Indices) -> Mask:
 
 
 @compiled
+def merge_variants(levels: Levels, owned: Indices) -> tuple[Indices, Indices]:
+    """Moves the distinct columns to the front, and returns where each one went and who owns them now.
+
+    A user with 300 neighbours has the same scores at every size from there on.
+    """
+    merged, now_owned, n_kept = np.empty(len(levels), np.int32), np.zeros(len(owned), np.int32), 0
+    for factor in range(len(owned) - 1):
+        for column in range(owned[factor], owned[factor + 1]):
+            row, same = levels[column], now_owned[factor]
+            while same < n_kept and not _equal(levels[same], row):
+                same += 1
+            merged[column] = same
+            if same == n_kept:
+                kept, n_kept = levels[n_kept], n_kept + 1
+                for item in range(len(row) if same < column else 0):
+                    kept[item] = row[item]
+        now_owned[factor + 1] = n_kept
+    return merged, now_owned
+
+
+@compiled
+def _equal(a: Levels, b: Levels) -> bool:
+    for start in range(0, len(a), 512):
+        differs = False
+        for item in range(start, min(start + 512, len(a))):
+            differs |= a[np.uint64(item)] != b[np.uint64(item)]
+        if differs:
+            return False
+    return True
+
+
+@compiled
 def find_rivals(
     held: Indices, levels: Levels, owned: Indices, candidates: Mask, zeroed: Mask, k: int
-) -> tuple[Indices, Indices]:
+) -> tuple[Indices, Mask]:
     """The held-out items that can reach the top k, and the candidates that can beat one of those."""
     n_items = levels.shape[1]
     hopeful, n_hopeful = np.empty(len(held), np.int32), 0
@@ -57,11 +89,7 @@ def find_rivals(
             for item in range(n_items):
                 may_win_tie = (item < target) & (surely[item] & decisive == 0)
                 is_rival[item] |= candidates[item] & ((somewhere[item] & ABOVE != 0) | may_win_tie)
-    rivals, n_rivals = np.empty(n_items, np.int32), 0
-    for item in range(n_items if n_hopeful else 0):
-        rivals[n_rivals] = item
-        n_rivals += int(is_rival[item])
-    return hopeful[:n_hopeful], rivals[:n_rivals]
+    return hopeful[:n_hopeful], is_rival
 
 
 @compiled
@@ -81,45 +109,3 @@ def _compare(levels: Levels, owned: Indices, target: int) -> tuple[NDArray[np.ui
         for item in range(n_items):
             surely[item] |= throughout[item]
     return somewhere, surely
-
-
-def neighbours_together(rivals: Indices, levels: Levels, owned: Indices) -> Indices:
-    """Orders rivals along a Z-curve, strongest first, so that each stretch of them spans a small box."""
-    item_bits = levels.shape[1].bit_length()
-    keys = _z_keys(rivals, levels, owned, item_bits)
-    keys.sort()
-    return (keys & ((1 << item_bits) - 1)).astype(np.int32)
-
-
-@compiled
-def _z_keys(rivals: Indices, levels: Levels, owned: Indices, item_bits: int) -> NDArray[np.int64]:
-    n_factors = min(len(owned) - 1, (63 - item_bits) // 2)
-    bits = min(8, (63 - item_bits) // n_factors - 1)
-    spread = np.zeros(1 << bits, np.int64)
-    for cell in range(1, 1 << bits):
-        spread[cell] = spread[cell >> 1] << n_factors | cell & 1
-    # The highest bits group the rivals by which factors score them at all.
-    spread[1:] |= 1 << bits * n_factors
-
-    keys = rivals.astype(np.int64)
-    strength = np.empty(len(rivals), np.float32)
-    for factor in range(n_factors):
-        strength[:] = 0
-        for column in range(owned[factor], owned[factor + 1]):
-            row = levels[column]
-            for n in range(len(rivals)):
-                level = row[np.uint32(rivals[n])]
-                strength[n] += min(abs(level), _REACH) if level > 0 else _depth(level)
-        cells = np.float32(((1 << bits) - 1) / (_REACH * (owned[factor + 1] - owned[factor])))
-        for n in range(len(rivals)):
-            cell = min(np.uint32(np.ceil(strength[n] * cells)), np.uint32((1 << bits) - 1))
-            keys[n] -= spread[cell] << (item_bits + factor)
-    return keys
-
-
-_REACH = np.float32(5 * 2.0**27)
-
-
-@compiled
-def _depth(level: np.float32) -> np.float32:
-    return max(np.float32(0), _REACH + level) if level < 0 else np.float32(0)

@@ -21,6 +21,7 @@ UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weigh
 ZERO = np.float32(-(2.0**70))  # the level of d = 0: it outweighs everything else, even at the least weight
 LAST = -(2.0**60)  # a blend below this holds a zero; such items tie for last place
 RANKS = 1000
+_FAR = np.float32(np.inf)
 
 
 class Scaling(NamedTuple):
@@ -31,19 +32,20 @@ class Scaling(NamedTuple):
 
 def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, levels: Levels) -> float:
     """Writes one user's level for each item, and returns the level at which d = 1."""
-    values, items, low, span, alike = _candidate_scores(*rows, row, candidates)
-    if alike:
+    scale, floor, typical_span = scaling
+    values, items, low, span = _candidate_scores(rows, row, candidates)
+    if span == 0:
         levels[:] = 0
         return 0.0
-    if scaling.scale == "global":
-        span = scaling.typical_span or span
-    elif scaling.scale != "max":
+    if scale == "global":
+        span = typical_span or span
+    elif scale != "max":
         values, low, span = _by_rank(values, low, scaling), 0.0, 1.0
-    return _write_levels(values, items, low, span, scaling.floor, levels)
+    return _write_levels(values, items, low, span, floor, levels)
 
 
 def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
-    return _candidate_scores(*rows, row, candidates)[3]
+    return _candidate_scores(rows, row, candidates)[3]
 
 
 def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArray[np.float32]:
@@ -60,18 +62,16 @@ def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArr
     return scaled
 
 
-@compiled
-def _candidate_scores(
-    all_values: NDArray[np.float32],
-    all_items: Indices,
-    starts: NDArray[np.int64],
-    stops: NDArray[np.int64],
-    row: int,
-    candidates: Mask,
-) -> tuple[NDArray[np.float32], Indices, float, float, bool]:
-    """The row with non-candidates missing; its items; lo; hi − lo; and whether the factor has no opinion."""
-    raw, items = all_values[starts[row] : stops[row]], all_items[starts[row] : stops[row]]
-    values = np.empty(len(raw), np.float32)
+def _candidate_scores(rows: Rows, row: int, candidates: Mask) -> tuple[Levels, Indices, float, float]:
+    """The row with non-candidates missing; its items; lo; and hi − lo, or 0 if the factor has no opinion."""
+    part = slice(rows.starts[row], rows.stops[row])
+    raw, items = rows.values[part], rows.items[part]
+    values = np.empty_like(raw)
+    return values, items, *_keep_candidates(raw, items, candidates, values)
+
+
+@compiled_without_nan
+def _keep_candidates(raw: Levels, items: Indices, candidates: Mask, values: Levels) -> tuple[float, float]:
     if len(items):
         for n in range(len(raw)):
             values[n] = raw[n] if candidates[np.uint32(items[n])] else MISSING
@@ -79,40 +79,44 @@ def _candidate_scores(
         for n in range(len(raw)):
             value = raw[n]
             values[n] = value if candidates[n] else MISSING
-    lowest, highest = _extremes(values)
-    low = min(0.0, float(lowest) + 0.0)
-    span = max(0.0, float(highest) - low)
-    alike = span == 0 or (lowest == highest and (values > MISSING).sum() == candidates.sum())
-    return values, items, low, span, alike
-
-
-@compiled_without_nan
-def _extremes(values: NDArray[np.float32]) -> tuple[np.float32, np.float32]:
-    lowest, highest = -MISSING, MISSING
+    lowest, highest = _FAR, np.float32(-_FAR)
     for n in range(len(values)):
-        present = values[n] if values[n] > MISSING else -MISSING
-        lowest = present if present < lowest else lowest
-        highest = values[n] if values[n] > highest else highest
-    return lowest, highest
+        value = values[n]
+        lowest, highest = np.minimum(lowest, value if value > MISSING else _FAR), np.maximum(highest, value)
+    low = float(np.float64(lowest)) if lowest < 0 else 0.0
+    if lowest == highest > 0:
+        unscored = 0
+        for n in range(len(candidates)):
+            unscored += int(candidates[n])
+        for n in range(len(values)):
+            unscored -= int(values[n] > MISSING)
+        if unscored == 0:
+            return low, 0.0
+    return low, max(0.0, float(highest - low))
 
 
 @compiled
 def _write_levels(
-    values: NDArray[np.float32], items: Indices, low: float, span: float, floor: float, levels: Levels
+    values: Levels, items: Indices, low: float, span: float, floor: float, levels: Levels
 ) -> float:
-    scaled = values if len(items) else levels
+    """Overwrites `values`."""
+    gain = min((1 - floor) / floor, 1e200)
     if floor > 0:
-        gain = min((1 - floor) / floor, 1e200)
         for n in range(len(values)):
-            scaled[n] = _level(1 + max(values[n] - low, 0.0) * (gain / span))
+            values[n] = _level(1 + max(values[n] - low, 0.0) * (gain / span))
     else:
         for n in range(len(values)):
             level = _level(max(values[n] - low, 1e-200) * (1 / span))
-            scaled[n] = level if values[n] > low else ZERO
+            values[n] = level if values[n] > low else ZERO
     if len(items):
-        levels[:] = 0 if floor > 0 else ZERO
+        bottom = np.float32(0) if floor > 0 else ZERO
+        for n in range(len(levels)):
+            levels[n] = bottom
         for n in range(len(items)):
-            levels[np.uint32(items[n])] = scaled[n]
+            levels[np.uint32(items[n])] = values[n]
+    else:
+        for n in range(len(values)):
+            levels[n] = values[n]
     return float(_level(1 + gain)) if floor > 0 else 0.0
 
 

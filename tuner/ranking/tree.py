@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_without_nan
 from factors.data import Indices
+from tuner.ranking.lanes import LANES, above, count_lanes, load, splat
 from tuner.ranking.scaling import ZERO, Levels
 
 FANOUT = 16
@@ -35,12 +36,12 @@ def pack(
 ) -> tuple[Indices, NDArray[np.uint16], Levels, Indices]:
     """The arrays of a Tree, for rivals ordered strongest first and with near ones together."""
     low, high = _leaf_boxes(rivals, levels)
-    kept = _leaves_in_reach(rivals, low, high, owned, k)
+    kept = _leaves_in_reach(low, high, owned, k)
     n_columns, n_leaves = len(levels), len(kept)
     most_nodes = n_leaves + n_leaves // (FANOUT - 1) + 8
     nodes = np.zeros((most_nodes, 6), np.int32)
     columns = np.empty(most_nodes * n_columns, np.uint16)
-    values = np.zeros((2 * most_nodes - n_leaves) * n_columns * FANOUT, np.float32)
+    values = np.empty((2 * most_nodes - n_leaves) * n_columns * FANOUT, np.float32)
     items = np.zeros(n_leaves * FANOUT, np.int32)
     lows = np.empty((most_nodes, n_columns), np.float32)
     highs = np.empty((most_nodes, n_columns), np.float32)
@@ -72,18 +73,18 @@ def pack(
             lows[node, column], highs[node, column] = lowest, highest
             if lowest == highest == 0:
                 continue
-            for entry in range(n_entries):
+            for entry in range(FANOUT):
+                at, source = np.uint32(n_values + entry), np.uint32(first + min(entry, n_entries - 1))
                 if is_leaf:
-                    values[n_values + entry] = levels[column, np.uint32(items[first + entry])]
+                    values[at] = levels[column, np.uint32(items[source])]
                 else:
-                    values[n_values + entry] = lows[first + entry, column]
-                    values[n_values + FANOUT + entry] = highs[first + entry, column]
+                    values[at], values[at + FANOUT] = lows[source, column], highs[source, column]
             n_values += FANOUT if is_leaf else 2 * FANOUT
             columns[n_listed] = column
             n_listed += 1
         nodes[node, N_COLUMNS] = n_listed - nodes[node, COLUMNS]
         node += 1
-    return nodes[:node], columns[:n_listed], values[:n_values], items
+    return nodes[:node], columns[:n_listed], values[:n_values].copy(), items
 
 
 @compiled_without_nan
@@ -106,30 +107,29 @@ def _leaf_boxes(rivals: Indices, levels: Levels) -> tuple[Levels, Levels]:
 
 
 @compiled
-def _leaves_in_reach(rivals: Indices, low: Levels, high: Levels, owned: Indices, k: int) -> Indices:
+def _leaves_in_reach(low: Levels, high: Levels, owned: Indices, k: int) -> Indices:
     """Drops the leaves that k rivals always beat: no rank below k depends on them."""
-    n_leaves = low.shape[1]
+    n_columns, n_leaves = low.shape
     kept, n_kept = np.empty(n_leaves, np.int32), 0
-    kept_low = np.empty_like(low)
-    beats, clearly, throughout = np.empty((3, n_leaves), np.bool_)
+    # The lowest corners of the kept leaves, LANES leaves to a set of rows.
+    corners = np.full(((n_leaves // LANES + 1) * n_columns, LANES), -np.inf, np.float32)
     for leaf in range(n_leaves):
-        beats[:n_kept] = True
-        clearly[:n_kept] = False
-        for factor in range(len(owned) - 1):
-            throughout[:n_kept] = True
-            for column in range(owned[factor], owned[factor + 1]):
-                lowest, highest = kept_low[column], high[column, leaf]
-                for other in range(n_kept):
-                    beats[other] &= (lowest[other] >= highest) & (lowest[other] != ZERO)
-                    throughout[other] &= lowest[other] > highest
-            for other in range(n_kept):
-                clearly[other] |= throughout[other]
-        n_better = 0
-        for other in range(n_kept):
-            n_better += int(beats[other] & clearly[other])
+        n_better = first_row = 0
+        while first_row * LANES < n_kept * n_columns and n_better * FANOUT < k:
+            worse = better = np.uint32(0)
+            for factor in range(len(owned) - 1):
+                throughout = np.uint32((1 << LANES) - 1)
+                for column in range(owned[factor], owned[factor + 1]):
+                    lowest, highest = load(corners, first_row + column), splat(high[np.uint32(column), leaf])
+                    worse |= above(highest, lowest)
+                    throughout &= above(lowest, highest)
+                better |= throughout
+            n_better += count_lanes(better & ~worse)
+            first_row += n_columns
         if n_better * FANOUT < k:
             kept[n_kept] = leaf
-            for column in range(len(low)):
-                kept_low[column, n_kept] = low[column, leaf]
+            for column in range(n_columns):
+                if low[column, leaf] > ZERO:  # a rival that may have a zero beats nobody for sure
+                    corners[n_kept // LANES * n_columns + column, n_kept % LANES] = low[column, leaf]
             n_kept += 1
     return kept[:n_kept]

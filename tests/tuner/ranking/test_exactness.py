@@ -155,6 +155,14 @@ def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
     assert evaluator.scores(points) == [evaluator.scores([point])[0] for point in points]
 
 
+def test_forests_past_the_memory_budget_give_the_same_scores(tmp_path, monkeypatch):
+    case, metric = random_case(3, tmp_path), Metric("map", 1000)
+    in_memory = Evaluator(case.store, case.factors, metric).scores(case.weight_sets)
+    monkeypatch.setattr("tuner.ranking.overflow.PRIVATE_BYTES", 0)
+    assert Evaluator(case.store, case.factors, metric).scores(case.weight_sets) == in_memory
+    assert max(in_memory) > 0
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_metrics_agree_with_pytrec_eval(seed, tmp_path):
     case = random_case(seed, tmp_path)
