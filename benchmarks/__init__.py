@@ -1,0 +1,1 @@
+"""Measures the product beside its baselines, and prints the tables in the docs."""

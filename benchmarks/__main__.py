@@ -1,0 +1,25 @@
+"""python -m benchmarks [PART ...] --data DIR"""
+
+import argparse
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+PARTS = ["trials", "studies", "growth", "peers", "published", "samplers", "scales", "quality"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run it on an idle machine.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("--data", type=Path, required=True, help="holds a folder for each data set")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part {', '.join(sorted(unknown))}. Choose from {', '.join(PARTS)}.")
+    for part in arguments.parts or PARTS:
+        with tempfile.TemporaryDirectory() as work:
+            tables = import_module(f"benchmarks.{part}").run(arguments.data.absolute(), Path(work))
+        print(f"## {part}\n\n{tables}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
