@@ -1,9 +1,10 @@
 """Exported files: all that is needed to compute a blend elsewhere."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -11,8 +12,9 @@ from factors.errors import InputError
 from factors.factor import OptionValue
 from factors.inputs.decoding import decode
 from factors.inputs.options import TableOptions
+from tuner.files import write_text
 from tuner.reports.report import Result
-from tuner.reports.spreadsheet import OPTION_PREFIX, WEIGHT_PREFIX
+from tuner.reports.spreadsheet import OPTION_PREFIX, SPAN_PREFIX, WEIGHT_PREFIX, results_csv
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.studyfile import StudyFile, explained
@@ -23,7 +25,7 @@ EXPORT_FORMAT = 1
 class ExportedWeights(BaseModel):
     weights: dict[str, float]
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
-    typical_spans: dict[str, float] = Field(default_factory=dict)
+    typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
 
 
 class Export(BaseModel):
@@ -58,6 +60,14 @@ def export_json(
         },
         "weight_sets": [result.as_json() | {"typical_spans": typical_spans(result)} for result in results],
     }
+
+
+def write_export(path: Path, export: Mapping[str, Any], results: Sequence[Result]) -> None:
+    if path.suffix.lower() == ".csv":
+        spans = [weight_set["typical_spans"] for weight_set in export["weight_sets"]]
+        write_text(path, results_csv(results, export["metric"], spans))
+    else:
+        write_text(path, json.dumps(export, indent=2) + "\n")
 
 
 def read_export(path: Path) -> Export:
@@ -96,15 +106,26 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
         cells = table.row(
             ", ".join(f"any_value({table.text(n)}) FILTER (rowid = 0)" for n in range(len(table.names)))
         )
-        first: dict[str, OptionValue] = {}
-        for name, cell in zip(table.names, cells, strict=True):
-            if cell is not None:
-                number = typed_value(cell.replace(",", "."))  # a spreadsheet may have saved decimal commas
-                first[name] = cell.removeprefix("'") if isinstance(number, str) else number
-    weights = {key.removeprefix(WEIGHT_PREFIX): first[key] for key in first if key.startswith(WEIGHT_PREFIX)}
+        first = dict(zip(table.names, cells, strict=True))
+
+    def values(prefix: str) -> dict[str, OptionValue]:
+        return {
+            name[len(prefix) :]: _cell_value(cell, f"{path}, column {name}")
+            for name, cell in first.items()
+            if cell and name.lower().startswith(prefix)
+        }
+
     options: dict[str, dict[str, OptionValue]] = {}
-    for key in first:
-        if key.startswith(OPTION_PREFIX):
-            name, _, option = key.removeprefix(OPTION_PREFIX).partition(".")
-            options.setdefault(name, {})[option] = first[key]
-    return {"format": first.get("format"), "weight_sets": [{"weights": weights, "options": options}]}
+    for label, value in values(OPTION_PREFIX).items():
+        name, _, option = label.partition(".")
+        options.setdefault(name, {})[option] = value
+    weight_set = {"weights": values(WEIGHT_PREFIX), "options": options, "typical_spans": values(SPAN_PREFIX)}
+    return {"format": values("format").get(""), "weight_sets": [weight_set]}
+
+
+def _cell_value(cell: str, where: str) -> OptionValue:
+    """A spreadsheet may have saved decimal commas, or grouped thousands."""
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3}|\.\d\d0)", cell):
+        raise InputError(f'{where}: "{cell}" may have decimals or thousands. Write it as 2000 or 2.5.')
+    number = typed_value(cell.replace(",", "."))
+    return cell.removeprefix("'") if isinstance(number, str) else number

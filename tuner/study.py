@@ -23,8 +23,9 @@ from factors.inputs.writing import write_split
 from factors.kinds.scores import OutsideScores
 from tuner.blends import Overrides, Weights, files_of, key_factors, settle
 from tuner.cluster import cluster_workers
-from tuner.exports import export_json
+from tuner.exports import export_json, write_export
 from tuner.files import write_text, writing_to
+from tuner.leaks import leak_warnings
 from tuner.measuring import measure
 from tuner.metric import Metric
 from tuner.objective import Objective
@@ -115,11 +116,15 @@ class Study:
         """Trials done and the best score so far, for each combination."""
         return status_of(self.standings)
 
-    def report(self, *, csv: PathLike | None = None) -> Report:
+    def report(self, *, html: PathLike | None = None, csv: PathLike | None = None) -> Report:
         """The best weight set of each combination so far, measured on the test users."""
-        csv = self.output(csv) if csv else None
+        html, csv = (self.output(path) if path else None for path in (html, csv))
         with local_workers() as pool:
             report = self._report(pool)
+            if html:
+                from tuner.reports.html import report_html
+
+                write_text(html, report_html(report, self.store, self.standings, self._measure(pool)))
         if csv:
             write_text(csv, results_csv(report.combinations, str(report.metric)))
         return report
@@ -158,13 +163,12 @@ class Study:
             if combination
             else self.standings.ranked()[:top]
         )
+        if not chosen and self.standings.ranked():
+            raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
         with local_workers() as pool:
             results, _ = measured(self.standings, self._some(chosen), self._measure(pool))
         export = export_json(self.file, self.store, self.factors, results)
-        as_csv = path.suffix.lower() == ".csv"
-        write_text(
-            path, results_csv(results, export["metric"]) if as_csv else json.dumps(export, indent=2) + "\n"
-        )
+        write_export(path, export, results)
         return export
 
     def recommend(
@@ -276,7 +280,7 @@ class Study:
             production,
             curves,
             finished,
-            [],
+            leak_warnings(self.store, self.factors),
             self._division[1].as_json(),
         )
 

@@ -34,6 +34,7 @@ def show_report(found: "Report", as_json: bool) -> None:
 
 def report(
     study: StudyPath,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page that opens offline.")] = None,
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the table for a spreadsheet.")
     ] = None,
@@ -43,7 +44,7 @@ def report(
     json: Json = False,
 ) -> None:
     """Show the best score of each combination, and the verdict."""
-    show_report(open_study(study, data, dir, storage).report(csv=csv), json)
+    show_report(open_study(study, data, dir, storage).report(html=html, csv=csv), json)
 
 
 def evaluate(

@@ -2,22 +2,26 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 from tuner.reports.report import REPORT_FORMAT, Result
 
-WEIGHT_PREFIX, OPTION_PREFIX = "weight.", "option."
+WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "typical_span."
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def results_csv(results: Sequence[Result], metric: str) -> str:
+def results_csv(
+    results: Sequence[Result], metric: str, typical_spans: Sequence[Mapping[str, float]] = ()
+) -> str:
     rows = []
-    for result in results:
+    for result, spans in zip_longest(results, typical_spans):
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
         row |= {"trials": result.trials, "format": REPORT_FORMAT}
         row |= {WEIGHT_PREFIX + name: weight for name, weight in result.weight_set.weights.items()}
         for name, choices in result.weight_set.options.items():
             row |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}
+        row |= {SPAN_PREFIX + name: span for name, span in (spans or {}).items()}
         rows.append({column: _inert(value) for column, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
