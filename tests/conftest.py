@@ -13,9 +13,21 @@ def shared_data():
     return SHARED_DATA
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.servers import NotInstalledError, Postgres
+
+    try:
+        server = Postgres()
+    except NotInstalledError as reason:
+        pytest.skip(str(reason))
+    with server:
+        yield server
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _ignore_the_developers_settings():
-    for name in ("TUNER_DIR", "TUNER_STORAGE"):
+    for name in ("TUNER_DIR", "TUNER_STORAGE", "TUNER_DASHBOARD_PASSWORD", "PGPASSWORD"):
         os.environ.pop(name, None)
 
 

@@ -1,4 +1,4 @@
-"""Where tasks run: on this machine, or on a Dask cluster. Nothing else differs between the two."""
+"""Where tasks run: on this machine, unless a cluster's workers take its place. Nothing else differs."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import loky
 
-from factors.errors import InputError, TunerError
+from factors.errors import InputError
 
 T = TypeVar("T")
 
@@ -54,30 +54,6 @@ def local_workers(count: int | None = None, environment: dict[str, str] | None =
             )
             stack.callback(processes.shutdown, kill_workers=True)
         yield Workers(threads, threads, searching, count)
-
-
-@contextmanager
-def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Workers]:
-    try:
-        import distributed
-    except ImportError:
-        raise InputError('--scheduler needs the cluster extra: pip install ".[cluster]"') from None
-    try:
-        client = distributed.Client(scheduler, timeout=20, set_as_default=False)
-    except ValueError:
-        raise InputError(f'"{scheduler}" is not the address of a scheduler. Give tcp://HOST:PORT.') from None
-    except OSError:
-        raise TunerError(
-            f"No Dask scheduler answers at {scheduler}. Start one, or mend the address."
-        ) from None
-    with client, local_workers(1) as local:
-        count = len(client.nthreads())
-        say(f"The cluster has {count} workers." if count else "Waiting for a worker to join the cluster.")
-        executor = client.get_executor(pure=False)
-        try:
-            yield Workers(local.here, executor, executor, cores=0)
-        except distributed.KilledWorker:
-            raise TunerError("A task killed several workers in turn. Give them more memory.") from None
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:

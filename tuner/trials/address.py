@@ -31,7 +31,7 @@ class Address:
             return cls.of_file(Path(url.database or ""))
         if url.get_backend_name() != "postgresql":
             raise InputError("--storage takes postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE.")
-        if text.count("@") > 1 or (url.username is None and "@" in text):
+        if re.search(r"(@|\?.*=).*@", text) or (url.username is None and "@" in text):
             raise InputError(
                 "The storage URL has a stray @. Write it as %40, or better, put the password in PGPASSWORD "
                 "or ~/.pgpass."

@@ -1,11 +1,9 @@
-"""Connections, locks and retries, for SQLite and PostgreSQL."""
+"""Transactions that outlast a short outage, and messages for those that don't."""
 
 import json
-import os
-import sqlite3
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
@@ -13,47 +11,61 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from factors.errors import InputError, TunerError
 from tuner.trials.address import Address
+from tuner.trials.connecting import connect
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 25
-SECRETS_VARIABLE = "TUNER_STORAGE_SECRETS"  # how local workers inherit a password that came in the URL
+FIRST_CONTACT_SECONDS = 3  # a database that never answered is more likely mistyped than restarting
 
-# A frozen writer is thrown out, and so lets go of its lock, before those who wait for it give up.
-_SESSION = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '15s'"
-_NETWORK = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 _BAD_ADDRESS = (
     "authentication failed",
     "no password supplied",
+    "no pg_hba.conf entry",
     "does not exist",
-    "invalid connection option",
+    "invalid",
 )
 
 
 class Database:
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self.engine = _engine(address, json.dumps(address.secrets))
+    def __init__(self, address: Address, *, read_only: bool = False) -> None:
+        self.address, self.read_only = address, read_only
+        self.engine = _engine(address, read_only, json.dumps(address.secrets))
+        self._has_answered = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Database, (self.address,)
+        reopen = partial(Database, read_only=self.read_only)
+        return reopen, (self.address,), {"_has_answered": self._has_answered}
+
+    def for_reading(self) -> "Database":
+        """The same database, through connections that cannot change or create it."""
+        return Database(self.address, read_only=True)
 
     def transact(self, work: Callable[[Connection], T], *, writes: bool = False) -> T:
         """Runs `work` in one transaction, again and again through an outage, so it must be repeatable."""
-        deadline = time.monotonic() + RETRY_SECONDS
+        first_failure = None  # patience starts here, so that a thawed worker still has all of it
         while True:
             try:
                 with self.engine.begin() as connection:
+                    self._has_answered = True
                     if self.address.file:
                         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
                     return work(connection)
             except DBAPIError as error:
-                passing = error.connection_invalidated or isinstance(error, OperationalError)
-                if self.address.file or not passing or _is_misaddressed(error) or time.monotonic() > deadline:
-                    raise self.explain(error) from None
+                failure, may_pass = self._explain(error), self._may_pass(error)
+            first_failure = first_failure or time.monotonic()
+            patience = RETRY_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
+            if not may_pass or time.monotonic() - first_failure > patience:
+                raise failure  # outside the handler, as the driver's error may hold the password
             time.sleep(0.5)
 
-    def explain(self, error: DBAPIError) -> TunerError:
+    def _may_pass(self, error: DBAPIError) -> bool:
+        if self.address.file:
+            return "database is locked" in str(error.orig)
+        lost = error.connection_invalidated or isinstance(error, OperationalError)
+        return lost and not _is_misaddressed(error)
+
+    def _explain(self, error: DBAPIError) -> TunerError:
         cause = str(error.orig).strip().partition("\n")[0]
         if _is_misaddressed(error):
             return InputError(
@@ -65,37 +77,24 @@ class Database:
         )
 
 
-def engine_options(address: Address) -> tuple[str, dict[str, Any]]:
+def engine_options(address: Address, read_only: bool) -> tuple[str, dict[str, Any]]:
     """For SQLAlchemy and Optuna. The URL names only the dialect, so nothing can log a secret."""
-    options = {"creator": lambda: _connect(address), "poolclass": QueuePool, "hide_parameters": True}
-    return f"{address.url.drivername}://", options
+    return f"{address.url.drivername}://", {
+        "creator": lambda: connect(address, read_only=read_only),
+        "poolclass": QueuePool,
+        "max_overflow": -1,
+        "pool_recycle": 0 if address.file else -1,  # a pooled SQLite connection would outlive a deleted file
+        "hide_parameters": True,
+    }
 
 
 @cache
-def _engine(address: Address, _secrets: str) -> Engine:
-    url, options = engine_options(address)
+def _engine(address: Address, read_only: bool, _secrets: str) -> Engine:
+    url, options = engine_options(address, read_only)
     try:
-        # A pooled SQLite connection would outlive a deleted file.
-        return create_engine(url, **options, pool_recycle=0 if address.file else -1)
+        return create_engine(url, **options)
     except ImportError:
         raise InputError('PostgreSQL needs the cluster extra: pip install ".[cluster]"') from None
-
-
-def _connect(address: Address) -> Any:
-    if address.file:
-        file = sqlite3.connect(address.file, timeout=60, check_same_thread=False)
-        file.execute("PRAGMA synchronous = NORMAL")
-        return file
-    import psycopg
-
-    url = address.url
-    settings: dict[str, Any] = _NETWORK | url.translate_connect_args(username="user", database="dbname")
-    settings |= dict(url.query) | (address.secrets or json.loads(os.environ.get(SECRETS_VARIABLE, "{}")))
-    # Client-side binding makes a statement one message, so the idle timeout catches a writer frozen anywhere.
-    server = psycopg.connect(**settings, cursor_factory=psycopg.ClientCursor)
-    server.execute(_SESSION)
-    server.commit()
-    return server
 
 
 def _is_misaddressed(error: DBAPIError) -> bool:

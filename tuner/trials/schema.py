@@ -1,7 +1,6 @@
 """Creates the tables, and checks their versions."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from sqlalchemy import Connection, inspect, text
@@ -9,9 +8,6 @@ from sqlalchemy import Connection, inspect, text
 from factors.errors import InputError
 from tuner.files import writing_to
 from tuner.trials.database import Database, engine_options
-
-if TYPE_CHECKING:
-    from optuna.storages import RDBStorage
 
 DATABASE_FORMAT = 1
 OPTUNA_REVISION = "v3.2.0.a"
@@ -38,7 +34,7 @@ def create_schema(database: Database) -> None:
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _CREATION_LOCK})
         if _check(database, connection):
             return
-        optuna_storage(database).engine.dispose()
+        _create_optuna_tables(database)
         # Last, and in one statement, so that it marks a finished schema.
         connection.execute(text(f"CREATE TABLE tuner_format AS SELECT {DATABASE_FORMAT} AS version"))
         _check(database, connection)
@@ -51,11 +47,15 @@ def create_schema(database: Database) -> None:
         database.transact(create)
 
 
-def optuna_storage(database: Database) -> "RDBStorage":
+def _create_optuna_tables(database: Database) -> None:
+    from optuna.exceptions import StorageInternalError
     from optuna.storages import RDBStorage
 
-    url, options = engine_options(database.address)
-    return RDBStorage(url, options | {"pool_pre_ping": True}, skip_compatibility_check=True)
+    url, options = engine_options(database.address, database.read_only)
+    try:
+        RDBStorage(url, options, skip_compatibility_check=True).engine.dispose()
+    except StorageInternalError as error:
+        raise error.__cause__ or error from None  # Optuna calls an outage "invalid data"
 
 
 def _check(database: Database, connection: Connection) -> bool:

@@ -1,0 +1,196 @@
+"""A real PostgreSQL server and a real Dask cluster, on loopback. Needs no pytest."""
+
+import os
+import random
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+
+LOOPBACK = "127.0.0.1"
+DEADLINE = 100  # seconds; only a failing test waits this long
+DASK = [sys.executable, "-m", "dask"]
+# Even with no dashboard, Dask serves HTTP, and by default on every interface.
+DASK_ON_LOOPBACK = ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+
+
+class NotInstalledError(Exception):
+    pass
+
+
+def wait_until(condition, what, seconds=DEADLINE):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Gave up waiting until {what}.")
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    """Below the ports of outgoing connections, one of which could take it while its server is down."""
+    while True:
+        port = random.SystemRandom().randrange(15_000, 32_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            return port
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+@contextmanager
+def started(command, log, env=None, **options):
+    """A process that ends with the block, as do its children. `env` adds to ours."""
+    with Path(log).open("ab") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | (env or {}),
+            start_new_session=True,
+            **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} | options,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Postgres:
+    """`with Postgres() as server: server.url()`. Default settings, and a password that it checks."""
+
+    user = "tuner"
+
+    def __init__(self):
+        self.programs = self._find_programs()
+        self.port, self.password = free_port(), f"pw{secrets.token_hex(8)}"
+        self._server = None
+        # PostgreSQL refuses to run as root.
+        self._account = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="tuner-postgres-"))
+        try:
+            (self.folder / "password").write_text(self.password)
+            for path in (self.folder, self.folder / "password") if self._account else ():
+                shutil.chown(path, **self._account)
+            options = f"-D data -U {self.user} -A scram-sha-256 --pwfile password -E UTF8 --no-locale -N"
+            if self._launch("initdb", *options.split()).wait():
+                raise RuntimeError(self.log)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def url(self, database="postgres", *, password=True):
+        login = f"{self.user}:{self.password}" if password else self.user
+        return f"postgresql://{login}@{LOOPBACK}:{self.port}/{database}"
+
+    def new_database(self):
+        """The name of an empty database, for `url` and `connect`."""
+        name = f"trials_{secrets.token_hex(4)}"
+        with self.connect() as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return name
+
+    def connect(self, database="postgres"):
+        return psycopg.connect(self.url(database), autocommit=True)
+
+    def start(self):
+        """Does nothing if it is running."""
+        if self._server is None:
+            self._server = self._launch("postgres", "-D", "data", "-h", LOOPBACK, "-p", self.port, "-k", "")
+            wait_until(self._is_ready, "PostgreSQL accepts connections")
+
+    def crash(self):
+        """Stops with no checkpoint and no goodbye, so the next start has to recover."""
+        if self._server:
+            self._server.send_signal(signal.SIGQUIT)
+            self._server.wait()
+            self._server = None
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def _launch(self, program, *arguments):
+        with (self.folder / "log").open("ab") as log:
+            command = [self.programs / program, *map(str, arguments)]
+            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self._account)
+
+    def _is_ready(self):
+        if self._server.poll() is not None:
+            raise RuntimeError(self.log)
+        with suppress(psycopg.OperationalError), self.connect():
+            return True
+
+    @staticmethod
+    def _find_programs():
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)
+        for initdb in filter(None, [*debian, shutil.which("initdb")]):
+            return Path(initdb).resolve().parent
+        raise NotInstalledError("PostgreSQL is not installed (Debian: apt-get install postgresql)")
+
+
+class Cluster:
+    """`with Cluster(folder) as cluster: cluster.add_workers(3)`, then use `cluster.address`."""
+
+    def __init__(self, folder, env=None):
+        self.folder, self.env, self.port = Path(folder), env or {}, free_port()
+        self.address = f"tcp://{LOOPBACK}:{self.port}"
+        self.workers = {}
+        self._processes = ExitStack()
+
+    def __enter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.scheduler = self._start("scheduler", ["scheduler", "--port", self.port], {})
+        return self
+
+    def __exit__(self, *_):
+        self._processes.close()
+
+    def add_workers(self, count, env=None, **options):
+        """Returns once they have joined. They have no nanny, so a killed one stays dead."""
+        wait_until(lambda: is_listening(self.port), "the scheduler listens")
+        names = [f"worker-{len(self.workers) + n}" for n in range(count)]
+        for name in names:
+            arguments = ["worker", self.address, "--name", name, "--nthreads", 1, "--no-nanny"]
+            self.workers[name] = self._start(name, [*arguments, "--memory-limit", 0], env or {}, **options)
+        wait_until(lambda: all("Registered to" in self.log(name) for name in names), "the workers join")
+        return [self.workers[name] for name in names]
+
+    def log(self, name="*"):
+        return "".join(path.read_text() for path in self.folder.glob(f"{name}.log"))
+
+    def _start(self, name, arguments, env, **options):
+        quiet = {
+            "DASK_TEMPORARY_DIRECTORY": str(self.folder),
+            "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "false",
+        }
+        command, log = [*DASK, *arguments, *DASK_ON_LOOPBACK], self.folder / f"{name}.log"
+        return self._processes.enter_context(started(command, log, quiet | self.env | env, **options))
