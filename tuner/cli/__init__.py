@@ -5,7 +5,7 @@ import sys
 import typer
 
 from factors.errors import InputError, TunerError
-from tuner.cli import results, searching, starting
+from tuner.cli import dashboard, results, searching, starting
 
 app = typer.Typer(
     help="Finds the best blend of a hybrid recommender's factors, and says whether the gain is real.",
@@ -25,6 +25,7 @@ for command in (
     results.export,
     results.recommend,
     starting.split,
+    dashboard.dashboard,
     searching.clean,
 ):
     app.command()(command)
