@@ -85,27 +85,26 @@ def _refuse_malformed_rows(
     connection: duckdb.DuckDBPyConnection, copy: Path, layout: Layout, section: str, named: bool
 ) -> None:
     delimiter = layout.dialect.delimiter
+    # For an open quote DuckDB's line can be the one before, so only its byte is trusted.
     rejected = connection.execute(
-        """SELECT line_byte_position, csv_line, error_type FROM reject_errors
-           WHERE trim(csv_line, ?) <> '' ORDER BY line_byte_position, error_type LIMIT 1""",
+        """SELECT CASE WHEN error_type::VARCHAR LIKE '%QUOTE%' THEN byte_position
+                       ELSE line_byte_position + len(csv_line) - len(ltrim(csv_line, chr(10))) END AS byte,
+                  csv_line, error_type
+           FROM reject_errors WHERE error_type::VARCHAR NOT LIKE '%COLUMNS' OR trim(csv_line, ?) <> ''
+           ORDER BY byte, error_type LIMIT 1""",
         [f' \t\n"{delimiter}'],
     ).fetchone()
     if rejected is None:
         return
-    position, text, problem = rejected
+    position, row, problem = rejected
     with copy.open("rb") as file:
         before = file.read(max(position - 1, 0))
-    # DuckDB's text can begin with the lines before the bad one.
-    start = (
-        text.rfind("\n", 0, text.find('"')) + 1 if "QUOTE" in problem else len(text) - len(text.lstrip("\n"))
-    )
-    row = text[start:]
-    line = layout.header.last_line + before.count(b"\n") + text.count("\n", 0, start) + 1
+        shown = (before[before.rfind(b"\n") + 1 :] + file.readline()).decode(errors="replace").rstrip("\n")
+    line = layout.header.last_line + before.count(b"\n") + 1
     what, mend = problem.lower(), f"set {section}.delimiter if it isn't {delimiter!r}"
     if "QUOTE" in problem:
         what, mend = "a quote is not closed, or text follows it", f"set {section}.quoted = false"
     elif "COLUMNS" in problem and (record := next(layout.dialect.records(io.StringIO(row)), None)):
         source = f"{section}.columns" if named else "the header"
         what = f"{source} has {len(layout.header.cells)} columns, but this row has {len(record.cells)}"
-    shown = row.partition("\n")[0][:80]
-    raise InputError(f"{layout.path}, line {line}: {what}: {shown!r}. Mend the row, or {mend}.")
+    raise InputError(f"{layout.path}, line {line}: {what}: {shown[:80]!r}. Mend the row, or {mend}.")

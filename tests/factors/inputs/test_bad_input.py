@@ -136,6 +136,12 @@ def test_bad_events(read, events, options, parts):
     assert_says(error, parts)
 
 
+@pytest.mark.parametrize("before", ["a,x,1", "  ", ""])
+def test_an_open_quote_in_a_large_file_is_found(read, before):
+    with pytest.raises(InputError, match="line 4: a quote is not closed, or text follows it: '\"b,y,2'"):
+        read(f'{HEADER}a,x,1\n{before}\n"b,y,2\n' + f"{'c' * 100},z,3\n" * 200_000)
+
+
 @pytest.mark.parametrize("other, tables, parts", BAD_STUDIES, ids=[case[2][0] for case in BAD_STUDIES])
 def test_bad_studies(read, other, tables, parts):
     with pytest.raises(InputError) as error:
