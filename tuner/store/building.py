@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from factors.data import GroupName
-from factors.errors import InputError
+from factors.errors import InputError, TunerError
 from tuner.progress import Progress, in_bytes
 from tuner.store.arrayfile import is_sound, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors
@@ -65,6 +65,11 @@ def build(
             gather(futures, show)
     shards_of = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
     paths = {path for factor, shard in shards_of for path, _ in store.shard_files(factor, *shard)}
+    if lost := sorted(path for path in paths if not path.exists()):
+        raise TunerError(
+            f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
+            "Mount the same folder at the same path on every machine, and run again."
+        )
     return Built(list(missing), sum(path.stat().st_size for path in paths))
 
 
