@@ -1,5 +1,6 @@
 """Workers on a Dask cluster. Dask does the scheduling, and reruns the tasks of a worker that is lost."""
 
+import logging
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
@@ -24,6 +25,7 @@ def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Work
     with _connect(scheduler) as client, local_workers(1) as local:
         from distributed import KilledWorker
         from distributed.client import ClosedClientError
+        from distributed.utils import silence_logging_cmgr
 
         count = len(client.nthreads())
         say(f"Workers in the cluster: {count}." if count else "Waiting for a worker to join the cluster.")
@@ -36,6 +38,8 @@ def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Work
                 "kept: give the workers more and run again."
             ) from None
         except (CancelledError, ClosedClientError):
+            with silence_logging_cmgr(logging.CRITICAL):  # its attempt to reconnect ends in a traceback
+                client.close()
             raise TunerError(
                 f"Lost the scheduler at {scheduler}. Stored trials are kept: start it and run again."
             ) from None
