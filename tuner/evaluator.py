@@ -28,7 +28,7 @@ class Evaluator:
         self.store, self.factors, self.metric, self.threads = store, factors, metric, threads
         self._k = min(metric.k, len(store.split.train.allowed))
         self._support: Combination = ()
-        self._forests: list[Forest] = []
+        self.forests: list[Forest] = []
 
     def scores(self, weight_sets: Sequence[WeightSet]) -> list[float]:
         scores: dict[int, float] = {}
@@ -43,14 +43,14 @@ class Evaluator:
     def prepare(self, support: Combination) -> None:
         if support == self._support:
             return
-        self._support, self._forests = (), []
+        self._support, self.forests = (), []
         factors = [self.factors[name] for name in support]
 
         def plant_shard(shard: int) -> Forest | None:
             columns = [self.store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
             return plant(self.store.split.train, self.store.shard("tune", shard), columns, self._k)
 
-        self._forests = collect(filter(None, self._map(plant_shard, self.store.shards("tune"))))
+        self.forests = collect(filter(None, self._map(plant_shard, self.store.shards("tune"))))
         self._support = support
 
     def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:
@@ -61,7 +61,7 @@ class Evaluator:
             total: Points = user_points(self.metric, ranks, forest.starts[:, 4], forest.n_held).sum(axis=0)
             return total
 
-        totals = sum(self._map(points, self._forests), np.zeros(len(weight_sets), np.int64))
+        totals = sum(self._map(points, self.forests), np.zeros(len(weight_sets), np.int64))
         return [mean_score(total, len(self.store.split.tune.users)) for total in totals]
 
     def _lanes(self, weight_sets: Sequence[WeightSet]) -> Floats:

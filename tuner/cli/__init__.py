@@ -1,5 +1,6 @@
 """The `tuner` command. It imports little until a command needs it, so that --help answers at once."""
 
+import io
 import sys
 
 import typer
@@ -32,6 +33,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:
         app(prog_name="tuner")
     except TunerError as error:
@@ -39,6 +42,8 @@ def main() -> None:
 
         Progress(shown=True).say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        sys.exit(f"Error: {error}")
     except MemoryError:
         sys.exit(
             "Error: out of memory. Stored trials are kept: run again with fewer --workers or tuning users."

@@ -41,6 +41,8 @@ def collect(forests: Iterable[Forest]) -> list[Forest]:
         # Copy-on-write, because Numba would compile the kernel again for read-only arrays.
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if moved else None
     for small, places in moved:
-        mapped = {name: np.ndarray(shape, dtype, memory, at) for name, (shape, dtype, at) in places.items()}
-        kept.append(Forest(**small | mapped))
+        mapped: dict[str, Any] = {
+            name: np.ndarray(*place[:2], memory, place[2]) for name, place in places.items()
+        }
+        kept.append(Forest(**small, **mapped))
     return kept

@@ -76,6 +76,6 @@ def read_arrays(path: Path, key: str) -> tuple[Arrays, Any]:
 def is_sound(path: Path, key: str) -> bool:
     try:
         read_arrays(path, key)
-    except (FileNotFoundError, DamagedStoreError):
+    except (FileNotFoundError, NotADirectoryError, DamagedStoreError):
         return False
     return True

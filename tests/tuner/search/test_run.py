@@ -1,0 +1,72 @@
+"""A run is repeatable, whatever interrupts it."""
+
+import pytest
+
+from tests.studies import stored_trials, write_study
+from tuner import Study
+from tuner.evaluator import Evaluator
+from tuner.search import run as runs
+from tuner.trials.ledger import Ledger
+
+PAIR = 'combinations = [["pop", "ucf"]]'
+
+
+def trials_of_pair(folder):
+    (trials,) = [
+        found for name, found in stored_trials(folder / ".tuner" / "trials.db").items() if "+" in name
+    ]
+    return trials
+
+
+def interrupt(path, monkeypatch, after):
+    """Stops the search once the pair has more than `after` trials stored."""
+    append = Ledger.append
+
+    def append_then_stop(self, study_id, run, space, batch, **options):
+        append(self, study_id, run, space, batch, **options)
+        if batch and batch[-1].index >= after:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(runs, "BATCH_SECONDS", 0)
+        patch.setattr(Ledger, "append", append_then_stop)
+        Study(path).run(workers=1)
+    return trials_of_pair(path.parent)
+
+
+@pytest.mark.parametrize("sampler", ["cma", "tpe", "grid", "random"])
+def test_a_resumed_run_ends_the_same_and_evaluates_nothing_twice(sampler, tmp_path, monkeypatch):
+    whole, broken = (
+        write_study(tmp_path / n, trials=90, search=f'{PAIR}\nsampler = "{sampler}"') for n in "ab"
+    )
+    Study(whole).run(workers=1)
+    kept = interrupt(broken, monkeypatch, after=40)
+    assert not Study(broken).status()["finished"]
+    assert "not finished" in " ".join(Study(broken).report().verdict())
+
+    evaluated, scores = [], Evaluator.scores
+    monkeypatch.setattr(
+        Evaluator, "scores", lambda self, points: evaluated.extend(points) or scores(self, points)
+    )
+    Study(broken).run(workers=1)
+    assert trials_of_pair(broken.parent) == trials_of_pair(whole.parent)
+    assert 0 < len(evaluated) == len(trials_of_pair(whole.parent)) - len(kept)
+
+
+def test_a_replay_that_diverges_keeps_its_trials_and_spends_the_rest(tmp_path, monkeypatch):
+    path = write_study(tmp_path, trials=150, search=PAIR)
+    kept = interrupt(path, monkeypatch, after=40)
+    monkeypatch.setitem(runs.SAMPLERS, "cma", "uniform")  # as another version of the sampler would
+    Study(path).run(workers=1)
+    trials = trials_of_pair(tmp_path)
+    assert trials[: len(kept)] == kept
+    assert [trial[0] for trial in trials] == list(range(150))
+
+
+def test_a_budget_lowered_in_mid_run_and_raised_again_gives_the_same_trials(tmp_path, monkeypatch):
+    Study(write_study(tmp_path / "a", trials=150, search=PAIR)).run(workers=1)
+    interrupt(write_study(tmp_path / "b", trials=150, search=PAIR), monkeypatch, after=10)
+    Study(write_study(tmp_path / "b", trials=50, search=PAIR)).run(workers=1)
+    assert len(trials_of_pair(tmp_path / "b")) == 50
+    Study(write_study(tmp_path / "b", trials=150, search=PAIR)).run(workers=1)
+    assert trials_of_pair(tmp_path / "b") == trials_of_pair(tmp_path / "a")
