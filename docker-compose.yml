@@ -38,7 +38,10 @@ services:
 
   worker:
     <<: *tuner
-    command: dask worker tcp://scheduler:8786 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
+    # Dask's own memory limit would count the mapped store, which all workers share.
+    command: >-
+      dask worker tcp://scheduler:8786 --nthreads 1 --memory-limit 0
+      --no-dashboard --dashboard-address 127.0.0.1:0
     restart: unless-stopped
     environment: *database
     volumes:

@@ -18,7 +18,7 @@ def postgres():
     from tests.servers import NotInstalledError, Postgres
 
     try:
-        server = Postgres()
+        server = Postgres(fsync="off")  # tests crash the server, never the machine
     except NotInstalledError as reason:
         pytest.skip(str(reason))
     with server:

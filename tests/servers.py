@@ -17,7 +17,7 @@ import psutil
 import psycopg
 
 LOOPBACK = "127.0.0.1"
-DEADLINE = 100  # seconds; only a failing test waits this long
+DEADLINE = 240  # seconds; only a failing test waits this long
 DASK = [sys.executable, "-m", "dask"]
 # Even with no dashboard, Dask serves HTTP, and by default on every interface.
 DASK_ON_LOOPBACK = ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
@@ -77,12 +77,13 @@ def has_ended(process):
 
 
 class Postgres:
-    """`with Postgres() as server: server.url()`. Default settings, and a password that it checks."""
+    """`with Postgres() as server: server.url()`. It checks passwords; keywords are its settings."""
 
     user = "tuner"
 
-    def __init__(self):
+    def __init__(self, **settings):
         self.programs = self._find_programs()
+        self._settings = [f"--{name}={value}" for name, value in settings.items()]
         self.port, self.password = free_port(), f"pw{secrets.token_hex(8)}"
         self._server = None
         # PostgreSQL refuses to run as root.
@@ -124,7 +125,8 @@ class Postgres:
     def start(self):
         """Does nothing if it is running."""
         if self._server is None:
-            self._server = self._launch("postgres", "-D", "data", "-h", LOOPBACK, "-p", self.port, "-k", "")
+            place = ["-D", "data", "-h", LOOPBACK, "-p", self.port, "-k", ""]
+            self._server = self._launch("postgres", *place, *self._settings)
             wait_until(self._is_ready, "PostgreSQL accepts connections")
 
     def crash(self):

@@ -1,14 +1,11 @@
 """optuna-dashboard itself, on a connection that cannot write."""
 
-import math
 from collections.abc import Callable, Container, Iterable
 from http import HTTPStatus
 from threading import Lock
-from typing import Any, cast
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import optuna_dashboard
-from bottle import Bottle
 from optuna.storages import RDBStorage, get_storage
 from optuna.study._frozen import FrozenStudy
 
@@ -33,7 +30,6 @@ class App:
             if self._dashboard is None and has_schema(self._database):
                 cached = get_storage(_Storage(self._database, self._listed))
                 self._dashboard = optuna_dashboard.wsgi(cached)
-                cast(Bottle, self._dashboard).install(_with_sorted_choices)
         return self._dashboard is not None
 
     def __call__(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
@@ -60,23 +56,3 @@ class _Storage(RDBStorage):
             return studies
         listed = self._listed()
         return [study for study in studies if study._study_id in listed]
-
-
-def _with_sorted_choices(view: Callable[..., Any]) -> Callable[..., Any]:
-    """The dashboard passes a parameter's choices through a set, and would draw sizes in that order."""
-
-    def sorting(*arguments: Any, **keywords: Any) -> Any:
-        answer = view(*arguments, **keywords)
-        for space in ("union_search_space", "intersection_search_space"):
-            for parameter in answer.get(space, ()) if isinstance(answer, dict) else ():
-                parameter["distribution"].get("choices", []).sort(key=_numbers_first)
-        return answer
-
-    return sorting
-
-
-def _numbers_first(choice: dict[str, str]) -> tuple[float, str]:
-    try:
-        return float(choice["value"]), ""
-    except ValueError:
-        return math.inf, choice["value"]

@@ -5,6 +5,10 @@ import re
 from tuner.reports.report import Report, Result
 from tuner.reports.terminal import choices_in_words
 
+_MARKUP = re.compile(r"[\\`*_\[\]<>&$~|#!]|^[-+]")
+# Addresses become links even when escaped, so an invisible character goes here.
+_BARE_LINK = re.compile(r"(?=://)|(?<=www)(?=\.)|(?=@[\w-]+\.\w)", re.IGNORECASE)
+
 
 def note_for(report: Report, result: Result) -> str:
     weights = ", ".join(f"{name} {weight:.3f}" for name, weight in result.weight_set.weights.items())
@@ -21,4 +25,5 @@ def note_for(report: Report, result: Result) -> str:
 
 def _escaped(text: str) -> str:
     """Notes are Markdown, and users' names and paths must stay text."""
-    return re.sub(r"[\\`*_\[\]<>&$~|#!]|^[-+]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
+    unlinked = _BARE_LINK.sub("\N{WORD JOINER}", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", unlinked)

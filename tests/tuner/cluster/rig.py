@@ -88,6 +88,7 @@ class Rig:
             if count:
                 return count
             self._gate.execute("COMMIT")
+            return 0
 
         assert wait_until(lock_if_begun, "trials are stored") < TOTAL
 

@@ -48,9 +48,10 @@ def test_a_restart_of_postgresql(on_postgres, postgres, cluster, undisturbed):
     cluster.add_workers(2)
     on_postgres.wait_at_gate()
     postgres.crash()
+    recoveries = postgres.log.count("automatic recovery")
     postgres.start()
+    assert postgres.log.count("automatic recovery") == recoveries + 1
     assert on_postgres.finish(run) == undisturbed
-    assert "automatic recovery in progress" in postgres.log
 
 
 def test_a_worker_frozen_while_it_holds_the_write_lock(tmp_path, on_postgres, postgres, undisturbed):
