@@ -15,11 +15,7 @@ def sample(brief: Brief) -> Sampler:
     distributions: dict[str, BaseDistribution] = dict.fromkeys(weights, FloatDistribution(1e-6, 1))
     distributions |= {name: CategoricalDistribution(range(len(axis.values))) for name, axis in axes.items()}
 
-    # optuna.create_study would log a line into the progress bar.
-    storage = optuna.storages.InMemoryStorage()
-    storage.create_new_study([optuna.study.StudyDirection.MAXIMIZE], "run")
-    sampler = optuna.samplers.TPESampler(seed=int(brief.random.integers(1 << 31)), constant_liar=True)
-    study = optuna.Study("run", storage, sampler)
+    study = _new_study(int(brief.random.integers(1 << 31)))
     start = {name: max(weight, 0.02) for name, weight in weights.items()}
     study.enqueue_trial(start | {name: axis.index_in(brief.start) for name, axis in axes.items()})
     while True:
@@ -28,3 +24,14 @@ def sample(brief: Brief) -> Sampler:
         scores = yield [space.point([p[name] for name in weights], [p[name] for name in axes]) for p in drawn]
         for trial, score in zip(trials, scores, strict=True):
             study.tell(trial, score)
+
+
+def _new_study(seed: int) -> optuna.Study:
+    """Quietly: Optuna would announce it in the middle of the progress bar."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+        return optuna.create_study(direction="maximize", sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
