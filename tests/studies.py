@@ -43,6 +43,11 @@ def made_up_events(users=300, items=150, seed=0):
     return rows
 
 
+def tastes(users, items):
+    """What `made_up_events` lets each user like."""
+    return np.array([[int(user[1:]) % 6 == int(item[1:]) % 6 for item in items] for user in users])
+
+
 def write_events(path, rows):
     path.write_text("user,item,time\n" + "".join(f"{user},{item},{time}\n" for user, item, time in rows))
 

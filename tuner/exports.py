@@ -73,7 +73,7 @@ def write_export(path: Path, export: Mapping[str, Any], results: Sequence[Result
 def read_export(path: Path) -> Export:
     content = _read_csv(path) if path.suffix.lower() == ".csv" else _read_json(path)
     version = content.get("format") if isinstance(content, dict) else None
-    if not isinstance(version, int):
+    if not isinstance(version, int | float):
         raise InputError(f"{path}: this has no format number. Give a file that `tuner export` wrote.")
     if version > EXPORT_FORMAT:
         raise InputError(

@@ -97,7 +97,8 @@ def _places(store: Store, factor: KeyedFactor) -> list[Places]:
 
 def _user_places(train: Training, rows: Rows, row: int, own: Indices, held: Indices) -> list[float]:
     scores, stretch = np.full(len(train.allowed), MISSING), slice(rows.starts[row], rows.stops[row])
-    scores[rows.items[stretch] if len(rows.items) else slice(None)] = rows.values[stretch]
+    values = rows.values[stretch]
+    scores[rows.items[stretch] if len(rows.items) else slice(len(values))] = values
     new = train.allowed.copy()
     new[own] = False
     rivals = np.sort(scores[new])

@@ -34,14 +34,12 @@ def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequenc
             connection.execute(
                 f"""SET threads = 1; SET memory_limit = '{256 + 8 * len(number_columns)}MB';
                     ATTACH {literal(str(Path(scratch, "rows")))} AS scratch;
-                    BEGIN; CREATE TABLE scratch.lists ({", ".join(columns)})"""
+                    CREATE TABLE scratch.lists ({", ".join(columns)})"""
             )
             for block in blocks:
                 _insert(connection, block)
             form = path.suffix.lower().removeprefix(".")
-            connection.execute(
-                f"COMMIT; COPY scratch.lists TO {literal(str(draft.absolute()))} (FORMAT {form})"
-            )
+            connection.execute(f"COPY scratch.lists TO {literal(str(draft.absolute()))} (FORMAT {form})")
         except duckdb.OperationalError as error:
             raise TunerError(f"Can't write {path}: {reason(error)}. Mend that and run again.") from None
 

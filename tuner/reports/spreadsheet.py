@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from tuner.reports.report import REPORT_FORMAT, Result
 
-WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "typical_span."
+WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
