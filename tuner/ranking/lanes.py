@@ -42,6 +42,21 @@ def _row_address(context: Any, builder: Any, signature: Any, arguments: Any) -> 
     return builder.gep(builder.bitcast(data, _vector(_LanesType(array.dtype)).as_pointer()), [arguments[1]])
 
 
+def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address, flag = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        for_reading_data = [flag(0), flag(3), flag(1)]
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [address, *for_reading_data],
+        )
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), emit
+
+
 def _load(_typing: Any, array: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_row_address(context, builder, signature, arguments), align=4)
@@ -105,6 +120,7 @@ def _count_lanes(_typing: Any, mask: Any) -> Any:
 
 load = intrinsic(_load)  # (array, row): a row of a C-ordered float array with LANES columns
 store = intrinsic(_store)  # (array, row, lanes)
+prefetch = intrinsic(_prefetch)  # (array, flat index): a hint to the cache, harmless past the end
 splat = intrinsic(_splat)  # (float): the number in every lane
 roughly = intrinsic(_roughly)  # (lanes): float64 as float32
 add = intrinsic(_add)  # (a, b)

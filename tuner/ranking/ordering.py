@@ -47,11 +47,13 @@ def _keys(is_rival: Mask, levels: Levels, owned: Indices, parts: NDArray[np.int6
     nothing, last = np.float32(0), np.float32((1 << CELL_BITS) - 1)
     strength, cells = np.zeros(n_items, np.float32), np.empty(n_items, np.uint8)
     for factor in range(len(parts)):
+        # Items that the same variants score belong together: their leaves store fewer columns.
+        for_scoring = np.float32(0.2 * REACH if owned[factor + 1] - owned[factor] > 1 else 0)
         for column in range(owned[factor], owned[factor + 1]):
             row = levels[column]
             for item in range(n_items):
                 level = row[item] + (REACH if row[item] < 0 else nothing)  # with no floor, levels fall from 0
-                strength[item] += level if level > 0 else nothing
+                strength[item] += level + for_scoring if level > 0 else nothing
         to_cells = last / REACH / np.float32(owned[factor + 1] - owned[factor])
         for item in range(n_items):
             cell = strength[item] * to_cells + np.float32(0.999)

@@ -19,7 +19,7 @@ Mask = NDArray[np.bool_]
 
 UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weights
 ZERO = np.float32(-(2.0**70))  # the level of d = 0: it outweighs everything else, even at the least weight
-LAST = -(2.0**60)  # a blend below this holds a zero; such items tie for last place
+LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for last place
 RANKS = 1000
 _FAR = np.float32(np.inf)
 
