@@ -1,0 +1,52 @@
+"""Runs the command as a user would, and watches what it takes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    private_bytes: int  # the peak, summed over the command and its workers; mapped files don't count
+    disk_bytes: int  # the peak growth of the disk, temporary files included
+    result: Any
+
+    def cells(self) -> list[str]:
+        return [
+            f"{self.seconds:.1f} s",
+            f"{self.disk_bytes / 1e9:.2f} GB",
+            f"{self.private_bytes / 1e9:.2f} GB",
+        ]
+
+
+def watch(work: Path, *arguments: object, **environment: str) -> Usage:
+    command = [sys.executable, "-m", "tuner", *map(str, arguments), "--json"]
+    used_before, private, disk = psutil.disk_usage(str(work)).used, 0, 0
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        began = time.perf_counter()
+        process = psutil.Popen(
+            command, stdout=output, stderr=errors, env=os.environ | {"TMPDIR": str(work)} | environment
+        )
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [member.memory_info() for member in (process, *process.children(recursive=True))]
+                private = max(private, sum(memory.rss - memory.shared for memory in family))
+            disk = max(disk, psutil.disk_usage(str(work)).used - used_before)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.1)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if not (text := output.read()):
+            raise subprocess.SubprocessError(errors.read())
+    return Usage(seconds, private, disk, json.loads(text))

@@ -1,0 +1,77 @@
+"""The machine's limits, how near the kernel comes to them, and what its inner loop compiles to."""
+
+import re
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import patch
+
+import numba
+import numpy as np
+
+from benchmarks.commands import watch
+from benchmarks.searches import STUDIES, time_search, variant_of
+from benchmarks.tables import markdown
+from tuner.ranking import kernel
+from tuner.ranking.lanes import LANES, add, add_product, load, store
+from tuner.weights import WEIGHT_STEPS
+
+
+def run(data: Path, work: Path) -> str:
+    memory, lanes = np.ones(1 << 27), np.zeros((8, LANES), np.float32)
+    bandwidth = memory.nbytes / _best(memory.max)
+    peak = 8 * LANES * 10**7 / _best(lambda: _multiply_and_add(lanes, 10**7))
+
+    count, calls = kernel._count_forest, []
+
+    def timed(forest: kernel.Forest, generation: kernel.Generation, k: np.float32) -> None:
+        began = time.perf_counter()
+        levels_read = count(forest, generation, k)
+        if generation.all_weights.max() < WEIGHT_STEPS:  # not a single factor
+            calls.append((time.perf_counter() - began, levels_read))
+
+    with patch.object(kernel, "_count_forest", timed):
+        timing = time_search(variant_of(STUDIES / "amazon-sports.toml", data / "amazon-sports", work))
+    seconds, levels = (sum(call[n] for call in calls) for n in (0, 1))
+
+    # Code that Numba loads from its cache can't be inspected.
+    fresh = numba.njit(error_model="numpy", _nrt=False)(count.py_func)
+    fresh.compile(count.signatures[0])
+    registers = re.findall(r"vfmadd\d+ps\s.*%([xyz]mm)", fresh.inspect_asm(fresh.signatures[0]))
+    cache = {"NUMBA_CACHE_DIR": str(work / "compiled")}
+    cold, warm = (
+        watch(work, "demo", work / name, "--workers", 1, **cache).seconds for name in ("cold", "warm")
+    )
+    rows = [
+        ["Compiling, once for each installation", f"{cold - warm:.0f} s"],
+        ["The kernel's share of a reference trial", f"{seconds / (timing.trial * 600):.0%}"],
+        [
+            "Its multiply-adds",
+            f"{levels * LANES / seconds / 1e9:.0f} G/s, of the core's {peak / 1e9:.0f} G/s",
+        ],
+        [
+            "Its reading of levels",
+            f"{4 * levels / seconds / 1e9:.1f} GB/s, of the core's {bandwidth / 1e9:.0f} GB/s",
+        ],
+        [
+            "Packed multiply-adds in its assembly",
+            f"{len(registers)}, on {', '.join(sorted(set(registers)))} registers",
+        ],
+    ]
+    return markdown(["Figure", "Measured"], rows)
+
+
+def _best(action: Callable[[], object]) -> float:
+    return min(timeit.repeat(action, number=1, repeat=5))
+
+
+@numba.njit
+def _multiply_and_add(rows: np.ndarray, rounds: int) -> None:
+    a, b, c, d = load(rows, 0), load(rows, 1), load(rows, 2), load(rows, 3)
+    e, f, g, h = load(rows, 4), load(rows, 5), load(rows, 6), load(rows, 7)
+    w = add(a, h)
+    for _ in range(rounds):
+        a, b, c, d = add_product(a, w, w), add_product(b, w, w), add_product(c, w, w), add_product(d, w, w)
+        e, f, g, h = add_product(e, w, w), add_product(f, w, w), add_product(g, w, w), add_product(h, w, w)
+    store(rows, 0, add(add(add(a, b), add(c, d)), add(add(e, f), add(g, h))))

@@ -1,0 +1,73 @@
+"""What one trial costs on one core, beside NumPy and stock Optuna."""
+
+import csv
+import gzip
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.baselines import DenseScript, own_score
+from benchmarks.commands import watch
+from benchmarks.searches import STUDIES, time_search, variant_of
+from benchmarks.tables import markdown
+from factors.simulate import write_demo
+
+HEADER = [
+    "Workload",
+    "Trials",
+    "Preparation",
+    "A trial",
+    "Counting",
+    "Ratio",
+    "argpartition",
+    "Ratio",
+    "Stock Optuna",
+    "Ratio",
+]
+
+
+def run(data: Path, work: Path) -> str:
+    demo = write_demo(work / "demo")
+    workloads = [
+        ("Reference", STUDIES / "amazon-sports.toml", data / "amazon-sports", "map@1000", [600, 3000], 8),
+        ("Reference", STUDIES / "amazon-sports.toml", data / "amazon-sports", "map@10", [600, 3000], 8),
+        ("citeulike-a", STUDIES / "citeulike-a.toml", data / "citeulike-a", "map@100", [600], 8),
+        ("Demo", demo, demo.parent, "map@1000", [600], 100),
+    ]
+    rows = []
+    for name, path, folder, metric, budgets, stock_trials in workloads:
+        study = variant_of(path, folder, work, metric)
+        script = DenseScript(study)
+        score = own_score(study, script)
+        theirs = [script.seconds(script.counting, score), script.seconds(script.argpartition, score, 3)]
+        theirs.append(script.stock_optuna_seconds(work / f"stock-{len(rows)}.db", stock_trials))
+        del script
+        for trials in budgets:
+            timings = [time_search(variant_of(path, folder, work, metric, trials=trials)) for _ in range(3)]
+            ours = min(timing.trial for timing in timings)
+            cells = [
+                cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")
+            ]
+            preparation = min(timing.preparation for timing in timings)
+            rows.append(
+                [f"{name}, {metric}", f"{trials:,}", f"{preparation:.1f} s", f"{ours * 1e3:.2f} ms", *cells]
+            )
+    return "\n\n".join([markdown(HEADER, rows), _held_out_memory(data / "citeulike-a", work)])
+
+
+def _held_out_memory(data: Path, work: Path) -> str:
+    one = work / "one-held-out"
+    one.mkdir()
+    (one / "train.csv.gz").symlink_to(data / "train.csv.gz")
+    with gzip.open(data / "test.csv.gz", "rt") as source, gzip.open(one / "test.csv.gz", "wt") as target:
+        header, *rows = csv.reader(source)
+        np.random.default_rng(0).shuffle(rows)
+        csv.writer(target).writerows([header, *dict(rows).items()])
+    table = []
+    for name, folder in (("About 29", data), ("1", one)):
+        forest = time_search(variant_of(STUDIES / "citeulike-a.toml", folder, work, "map@100")).forest_bytes
+        usage = watch(
+            work, "run", STUDIES / "citeulike-a.toml", "--data", folder, "--dir", one / name, "--workers", 1
+        )
+        table.append([name, f"{forest / 1e6:,.0f} MB", f"{usage.private_bytes / 1e6:,.0f} MB"])
+    return markdown(["Held-out items a user (citeulike-a)", "Prepared rivals", "Peak private memory"], table)
