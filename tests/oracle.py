@@ -16,10 +16,7 @@ def scaled(raw, scale, floor, typical_span=None):
     if scale in ("max", "global"):
         return floor + (1 - floor) * (raw - low) / (raw.max() - low if scale == "max" else typical_span)
     rank = np.array([(raw > value).sum() + 1 for value in raw])
-    if scale == "rank":
-        d = 1 - (rank - 1) / 999 * (1 - max(0.1, floor))
-    else:
-        d = floor + (1 - floor) / rank
+    d = 1 - (rank - 1) / 999 * (1 - max(0.1, floor)) if scale == "rank" else floor + (1 - floor) / rank
     return np.where((raw > low) & (rank <= 1000), d, floor)
 
 
