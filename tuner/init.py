@@ -21,15 +21,21 @@ from tuner import init_columns as guess
 FACTORS = """
 [factors.popular]
 kind = "popularity"
+floor = 0.1   # what an item keeps if this factor does not score it
+scale = ["max", "reciprocal-rank"]   # a list is searched; one value is fixed
 
 [factors.similar-users]
 kind = "user-knn"
 similarity = "jaccard"
-neighbors = [20, 50, 200, 500, 2000, "all"]   # a list is searched; one value is fixed
+neighbors = [20, 50, 200, 500, 2000, "all"]
+floor = 0.1
+scale = ["max", "reciprocal-rank"]
 
 [factors.similar-items]
 kind = "item-knn"
 similarity = "cosine"
+floor = 0.1
+scale = ["max", "reciprocal-rank"]
 """
 # Continues FACTORS when the log has a time order.
 FACTORS_WITH_TIME = """\
@@ -37,6 +43,8 @@ decay = 0.6   # a user's older items count less
 
 [factors.next-item]
 kind = "transitions"
+floor = 0.1
+scale = ["max", "reciprocal-rank"]
 """
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
