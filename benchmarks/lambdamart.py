@@ -1,0 +1,112 @@
+"""LightGBM's LambdaMART over the same factors, trained on the tuning users alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Group, GroupName
+from tuner.measuring import Ranks
+from tuner.ranking.blend import top_items
+from tuner.ranking.levels import walk_levels
+from tuner.store.keyed import KeyedFactor
+from tuner.study import Study
+
+POOL = 300
+# Trees see only the order of a feature: these are the raw score, its share of the user's best, and its rank.
+VIEWS = {"scale": ["global", "max", "reciprocal-rank"], "floor": 0.01}
+FIXED = {
+    "objective": "lambdarank",
+    "metric": "ndcg",
+    "learning_rate": 0.05,
+    "feature_fraction": 0.5,
+    "max_bin": 63,
+    "feature_pre_filter": False,
+    "force_row_wise": True,
+    "deterministic": True,
+    "num_threads": 1,
+    "verbose": -1,
+}
+SETTINGS = [
+    {"num_leaves": leaves, "min_data_in_leaf": least, "lambda_l2": l2, "extra_trees": extra}
+    for leaves, least, l2 in [(4, 50, 1), (12, 200, 10), (31, 500, 50)]
+    for extra in (False, True)
+]
+MOST_TREES, PATIENCE = 600, 50
+LEAST_TREES = 50  # the first trees' scores jump about, and a lucky one would leave the model half trained
+VALIDATE_EVERY = 4
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The POOL candidates of each user that the model reorders."""
+
+    group: Group
+    items: NDArray[np.intp]  # users × POOL
+    features: NDArray[np.float32]  # users × POOL × features
+    labels: NDArray[np.bool_]
+
+    def dataset(self, rows: NDArray[np.intp], reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+        features, labels = np.concatenate(self.features[rows]), self.labels[rows].ravel()
+        return lightgbm.Dataset(features, labels, group=[POOL] * len(rows), reference=reference, params=FIXED)
+
+    def ranks(self, scores: NDArray[np.floating]) -> Ranks:
+        ordered = np.take_along_axis(self.items, np.argsort(-scores, axis=1, kind="stable"), axis=1)
+        return ranks_in_lists(self.group, list(ordered))
+
+
+def ranks_in_lists(group: Group, lists: list[NDArray[np.intp]]) -> Ranks:
+    """An item that a list lacks ranks right after its end."""
+    ranks = []
+    for n, items in enumerate(lists):
+        places = {item: place for place, item in enumerate(items.tolist())}
+        ranks += [places.get(item, len(items)) for item in group.held(n).tolist()]
+    return Ranks(group, np.array(ranks, np.int32))
+
+
+def pools_of(study: Study, name: GroupName) -> Pools:
+    """Three views of every variant of every factor; their fusion and its rank; the length of the history."""
+    store, train, group = study.store, study.split.train, study.split.group(name)
+    factors = [KeyedFactor.of(factor.with_options(VIEWS), train) for factor in study.file.factors.values()]
+    shares = np.concatenate([np.full(f.n_columns, 1 / f.n_columns, np.float32) for f in factors])
+    lengths = np.diff(train.matrix.indptr)
+    items, features = [], []
+    for shard in store.shards(name):
+        users = store.shard(name, shard).users
+        columns = [column for f in factors for column in store.columns(f, f.all_choices(), name, shard)]
+        for user, (candidates, levels, _) in zip(users, walk_levels(train, users, columns), strict=True):
+            fused = np.where(candidates, shares @ levels, -np.inf)
+            pool = top_items(fused, POOL)
+            more = [fused[pool], np.arange(POOL), np.full(POOL, lengths[user])]
+            items.append(pool)
+            features.append(np.vstack([levels[:, pool], *more], dtype=np.float32).T)
+    labels = [np.isin(pool, group.held(n)) for n, pool in enumerate(items)]
+    return Pools(group, np.array(items), np.array(features), np.array(labels))
+
+
+def fit(pools: Pools, k: int) -> lightgbm.Booster:
+    """A quarter of the users picks the settings and stops the boosting; then all of them train the model."""
+    rows = np.flatnonzero(pools.labels.any(axis=1))  # the others have no gradient
+    validating = rows % VALIDATE_EVERY == 0
+    training = pools.dataset(rows[~validating])
+    validation = pools.dataset(rows[validating], training)
+
+    def attempt(settings: dict[str, Any]) -> tuple[float, int, dict[str, Any]]:
+        history: dict[str, Any] = {}
+        callbacks = [lightgbm.early_stopping(PATIENCE, verbose=False), lightgbm.record_evaluation(history)]
+        parameters = FIXED | settings | {"eval_at": [k]}
+        lightgbm.train(parameters, training, MOST_TREES, [validation], callbacks=callbacks)
+        scores = history["valid_0"][f"ndcg@{k}"][LEAST_TREES - 1 :]
+        return max(scores), LEAST_TREES + int(np.argmax(scores)), settings
+
+    _, n_trees, settings = max(map(attempt, SETTINGS), key=lambda found: found[0])
+    # A third more users bear about a third more trees.
+    n_trees = round(n_trees * VALIDATE_EVERY / (VALIDATE_EVERY - 1))
+    return lightgbm.train(FIXED | settings, pools.dataset(rows), n_trees)
+
+
+def predict(model: lightgbm.Booster, pools: Pools) -> Ranks:
+    features = pools.features.reshape(-1, pools.features.shape[2])
+    return pools.ranks(model.predict(features, num_threads=1).reshape(-1, POOL))

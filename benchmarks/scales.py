@@ -1,0 +1,94 @@
+"""Scales, floors and searched lists, compared by cross-validation within the tuning users."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.recipes import DATA_SETS, EVERY_KIND, METRIC, Recipe, open_study
+from benchmarks.tables import markdown
+from factors.data import GroupName
+from tuner.evaluator import Evaluator
+from tuner.measuring import measure
+from tuner.ranking.blend import Floats
+from tuner.reports.intervals import Interval
+from tuner.search import cma_es
+from tuner.search.space import Brief, Space
+from tuner.store.store import Store
+from tuner.study import Study
+from tuner.weights import WeightSet
+from tuner.workers import local_workers
+
+FOLDS = 4
+
+
+def _scaled(scale: str | list[str], floor: float | list[float], more: Recipe | None = None) -> Recipe:
+    return {EVERY_KIND: {"scale": scale, "floor": floor}, **(more or {})}
+
+
+EITHER = ["max", "reciprocal-rank"]
+DECAYS: Recipe = {"item-knn": {"decay": [0.6, 0.9]}, "transitions": {"decay": [0.3, 0.6]}}
+SHRINKS: Recipe = {"item-knn": {"shrink": [0, 20]}, "user-knn": {"shrink": [0, 50]}}
+RECIPES: dict[str, Recipe] = {
+    "the study file (`max`, floor 0.01)": {},
+    "`max`, floor 0.1": _scaled("max", 0.1),
+    "`global`, floor 0.1": _scaled("global", 0.1),
+    "`reciprocal-rank`, floor 0.03": _scaled("reciprocal-rank", 0.03),
+    "`rank`, floor 0.01": _scaled("rank", 0.01),
+    "`max`, floor 0.01 or 0.2": _scaled("max", [0.01, 0.2]),
+    "`max`, floor 0.1, two shrinks": _scaled("max", 0.1, SHRINKS),
+    "`max` or `reciprocal-rank`, floor 0.1": _scaled(EITHER, 0.1),
+    "`max` or `reciprocal-rank`, floor 0.1, two decays": _scaled(EITHER, 0.1, DECAYS),
+}
+
+
+def run(data: Path, work: Path) -> str:
+    rows, first = [], None
+    for label, recipe in RECIPES.items():
+        scores = [cross_validated(open_study(name, data, work, recipe)) for name in DATA_SETS]
+        change = _mean_change(scores, first) if first else ""
+        first = first or scores
+        rows.append([label, *(f"{users.mean():.4f}" for users in scores), change])
+    return markdown(["Options", *DATA_SETS, "Mean change from the first row"], rows)
+
+
+class Fold(Store):
+    """Every FOLDS-th shard. Shards are in tie order, which is as good as random."""
+
+    def __init__(self, whole: Store, number: int) -> None:
+        super().__init__(whole.folder, whole.key)
+        self.split, self.number = whole.split, number
+        self.typical_span = whole.typical_span  # it sees no held-out item
+
+    def shards(self, group: GroupName) -> range:
+        return super().shards(group)[self.number :: FOLDS]
+
+
+def cross_validated(study: Study) -> Floats:
+    """Each tuning user's score under the blend of all factors that the other folds chose."""
+    study.build(workers=1)
+    store = study.store
+    evaluators = [Evaluator(Fold(store, n), study.factors, METRIC) for n in range(FOLDS)]
+    chosen = [_search(study, evaluators[:n] + evaluators[n + 1 :], seed=n) for n in range(FOLDS)]
+    with local_workers(1) as workers:
+        ranks = measure(store, study.factors, chosen, "tune", workers, study.progress)
+    fold_of = np.concatenate([[n % FOLDS] * len(store.shard("tune", n).users) for n in store.shards("tune")])
+    return np.choose(fold_of, [found.user_scores(METRIC) for found in ranks])
+
+
+def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:
+    space, budget = Space.of({name: f.lists for name, f in study.factors.items()}), study.file.search.trials
+    sampler = cma_es.sample(Brief(space, space.even(), np.random.default_rng(seed), budget, []))
+    trials: list[tuple[WeightSet, float]] = []
+    points = next(sampler)
+    while len(trials) < budget:
+        scores = np.sum([fold.scores(points) for fold in folds], axis=0).tolist()
+        trials += zip(points, scores, strict=True)
+        points = sampler.send(scores)
+    return max(trials[:budget], key=lambda trial: trial[1])[0]
+
+
+def _mean_change(scores: list[Floats], first: list[Floats]) -> str:
+    """Over the data sets, with a paired 95% interval."""
+    changes = [Interval.of((new - old) / old.mean()) for new, old in zip(scores, first, strict=True)]
+    margin = np.linalg.norm([change.high - change.mean for change in changes]) / len(changes)
+    return f"{np.mean([change.mean for change in changes]):+.1%} ± {margin:.1%}"
