@@ -80,5 +80,10 @@ class Split:
     tune: Group
     test: Group
 
+    @cached_property
+    def fingerprint(self) -> str:
+        groups = [array for group in (self.tune, self.test) for array in vars(group).values()]
+        return fingerprint(self.train.fingerprint, *groups)
+
     def group(self, name: GroupName) -> Group:
         return self.tune if name == "tune" else self.test

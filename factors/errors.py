@@ -7,3 +7,7 @@ class TunerError(Exception):
 
 class InputError(TunerError):
     """Bad input. The message says where, what, and how to mend it."""
+
+
+def missing_extra(need: str, extra: str, packages: str) -> InputError:
+    return InputError(f'{need} needs dyadic-tuner\'s "{extra}" extra. Run: pip install {packages}')

@@ -24,11 +24,22 @@ __all__ = [
     "TunerError",
     "WeightSet",
 ]
-_HOMES = {"Result": "tuner.reports.report", "InputError": "factors.errors", "TunerError": "factors.errors"}
+_HOMES = {
+    "Evaluation": "tuner.study",
+    "InputError": "factors.errors",
+    "Objective": "tuner.objective",
+    "OutsideScores": "factors.kinds.scores",
+    "Recommended": "tuner.recommending",
+    "Report": "tuner.reports.report",
+    "Result": "tuner.reports.report",
+    "Study": "tuner.study",
+    "TunerError": "factors.errors",
+    "WeightSet": "tuner.weights",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Loads the API on first use, so that `tuner --help` and workers start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "tuner.study")), name)
+    return getattr(import_module(_HOMES[name]), name)

@@ -27,6 +27,7 @@ class Blend:
     factors: dict[str, Factor]  # with no lists left
     typical_spans: dict[str, float]  # where an exported file gave them
     supplied: set[str]  # the outside models whose scores were given anew
+    tuned_on: str | None  # the split's fingerprint, where an exported file gave it
 
     def keyed(self, train: Training) -> KeyedFactors:
         return {
@@ -63,7 +64,7 @@ def settle(study_factors: Mapping[str, Factor], weights: Weights, overrides: Ove
     kept = WeightSet(rounded(first.weights)).reduced().weights
 
     factors = {}
-    for name in kept:
+    for name in {**kept, **overrides}:
         with explained(f"factors.{name}"):
             definition = export.factors.get(name)
             is_function = definition and definition.get("kind") == "scores" and "path" not in definition
@@ -72,6 +73,8 @@ def settle(study_factors: Mapping[str, Factor], weights: Weights, overrides: Ove
             factor = (
                 factor.with_options(options) if factor else parse_factor({**(definition or {}), **options})
             )
+        if name not in kept:  # its options were only checked
+            continue
         for option, values in factor.lists().items():
             raise InputError(
                 f"{name}.{option} is searched, so choose a value: --option {name}.{option}={values[0]} "
@@ -82,4 +85,5 @@ def settle(study_factors: Mapping[str, Factor], weights: Weights, overrides: Ove
     spans = {
         n: span for n, span in first.typical_spans.items() if set(overrides.get(n, ())) <= _KEEP_THE_SPAN
     }
-    return Blend(kept, factors, spans, {name for name in overrides if _SOURCES & set(overrides[name])})
+    supplied = {name for name in overrides if _SOURCES & set(overrides[name])}
+    return Blend(kept, factors, spans, supplied, export.fingerprint)

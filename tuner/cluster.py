@@ -9,7 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from factors.errors import InputError, TunerError
+from factors.errors import InputError, TunerError, missing_extra
 from tuner.workers import Workers, local_workers
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def _connect(scheduler: str) -> "Client":
     try:
         from distributed import Client
     except ImportError:
-        raise InputError('--scheduler needs the cluster extra: pip install ".[cluster]"') from None
+        raise missing_extra("--scheduler", "cluster", 'distributed "psycopg[binary]"') from None
     malformed = InputError("--scheduler takes the address of a Dask scheduler, such as tcp://HOST:8786.")
     if scheduler.rpartition("://")[0] not in ("", "tcp", "tls") or "@" in scheduler:
         raise malformed  # without repeating it, since it may be the database's URL

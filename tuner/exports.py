@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from factors.errors import InputError
 from factors.factor import OptionValue
+from factors.files import write_text
 from factors.inputs.decoding import decode
 from factors.inputs.options import TableOptions
-from tuner.files import write_text
 from tuner.reports.report import Result
 from tuner.reports.spreadsheet import OPTION_PREFIX, SPAN_PREFIX, WEIGHT_PREFIX, results_csv
 from tuner.store.keyed import KeyedFactors
@@ -31,6 +31,7 @@ class ExportedWeights(BaseModel):
 class Export(BaseModel):
     """What we read back. A CSV export has no definitions, so the study's own apply."""
 
+    fingerprint: str | None = None
     factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
     weight_sets: list[ExportedWeights] = Field(min_length=1)
 
@@ -49,7 +50,7 @@ def export_json(
         "metric": str(file.tuned_metric),
         "ap_divisor": file.ap_divisor,
         "exclude_seen": file.split.exclude_seen,
-        "fingerprint": store.key,
+        "fingerprint": store.split.fingerprint,
         "factors": {
             name: {
                 key: value

@@ -67,6 +67,7 @@ class Proposal:
         events = {"path": path.as_posix(), "user": self.events.user, "item": self.events.item}
         events |= self.events.model_dump(exclude_defaults=True, exclude={"path"})
         has_order = bool(self.events.time or self.events.ordered)
+        has_sequences = self.split.kind == "last"  # a log with one time has an order, but nothing follows
         return "\n".join(
             [
                 "# Written by tuner init. It runs as it is; edit it to try other factors.",
@@ -79,7 +80,7 @@ class Proposal:
                 f'kind = "{self.split.kind}"   # last, random, time (with at) or given (with test)',
                 f"n = {self.split.n}   # items held out for each evaluated user",
                 f"min_items = {self.split.min_items}   # distinct items that a user needs to be evaluated",
-                FACTORS + (FACTORS_WITH_TIME if has_order else ""),
+                FACTORS + (FACTORS_WITH_TIME if has_sequences else ""),
             ]
         )
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.errors import InputError, TunerError
+from factors.files import DRAFT_SUFFIX, replacing
 from factors.inputs.sql import connect, identifier, literal, reason
-from tuner.files import DRAFT_SUFFIX, replacing
 
 
 class ListBlock(NamedTuple):

@@ -1,6 +1,6 @@
 """Refits a blend and writes its lists, a block of users at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +49,7 @@ class Recommended:
 
 def recommend(
     log: Log,
-    store: Store,
+    store: Callable[[], Store],  # only a typical span needs the split, which new events may not fit
     chosen: Blend,
     path: Path,
     progress: Progress,
@@ -116,11 +116,11 @@ def _check(chosen: Blend, train: Training, progress: Progress) -> None:
             progress.say(f"{name}: {factor.matches(train)[0]}")
 
 
-def _scalings(store: Store, chosen: Blend) -> list[Scaling]:
+def _scalings(store: Callable[[], Store], chosen: Blend) -> list[Scaling]:
     scalings = []
     for name, factor in chosen.factors.items():
         span = chosen.typical_spans.get(name)
         if span is None and factor.scale == ("global",):
-            span = store.typical_span(KeyedFactor.of(factor, store.split.train), {})
+            span = store().typical_span(KeyedFactor.of(factor, store().split.train), {})
         scalings.append(Scaling(factor.scale[0], factor.floor[0], span or 0.0))
     return scalings

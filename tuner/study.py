@@ -2,57 +2,40 @@
 
 import json
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from factors.data import GroupName, Split
+from factors.data import GroupName
 from factors.errors import InputError, TunerError
-from factors.factor import Factor
-from factors.fingerprint import fingerprint
-from factors.inputs.log import Log, read_log
-from factors.inputs.splitting import split_log
-from factors.inputs.summary import Summary
+from factors.files import write_text
 from factors.inputs.tables import read_ids
-from factors.inputs.writing import write_split
-from factors.kinds.scores import OutsideScores
-from tuner.blends import Overrides, Weights, files_of, key_factors, settle
+from factors.inputs.writing import SPLIT_FILES, write_split
+from tuner.blends import Overrides, Weights, files_of, settle
 from tuner.cluster import cluster_workers
 from tuner.exports import export_json, write_export
-from tuner.files import write_text, writing_to
-from tuner.leaks import leak_warnings
 from tuner.measuring import measure
 from tuner.metric import Metric
 from tuner.objective import Objective
-from tuner.progress import Progress
 from tuner.ranking.metrics import mean_score
 from tuner.recommending import Recommended, recommend
-from tuner.reports.assembling import Measure, measured, size_curves
+from tuner.reports.assembling import Assembler
 from tuner.reports.notes import note_for
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.dispatch import Dispatcher
-from tuner.search.standings import Standing, Standings
 from tuner.store.building import Built, build
 from tuner.store.cleaning import Stale, find_stale, remove
-from tuner.store.keyed import KeyedFactors
-from tuner.store.store import Store
-from tuner.studyfile import read_study_file, require_factor
-from tuner.trials.address import Address
+from tuner.studyfile import require_factor
 from tuner.trials.connecting import SECRETS_VARIABLE
-from tuner.trials.database import Database
-from tuner.trials.ledger import Ledger
 from tuner.trials.schema import create_schema, has_schema
 from tuner.weights import Combination, WeightSet
 from tuner.workers import Workers, local_workers
-
-PathLike = str | os.PathLike[str]
+from tuner.workspace import PathLike, Workspace
 
 LOCAL_ATTEMPTS = 3
 
@@ -63,31 +46,11 @@ class Evaluation:
     metrics: dict[str, float]
 
 
-class Study:
+class Study(Workspace):
     """A study file with its data, store and database. The data is read once, on first use.
 
     `factors` adds to the file's factors or replaces them, which is how a Python function joins a study.
     """
-
-    def __init__(
-        self,
-        path: PathLike,
-        *,
-        data: PathLike | None = None,
-        dir: PathLike | None = None,
-        storage: str | None = None,
-        factors: Mapping[str, Factor] | None = None,
-        progress: bool = False,
-    ) -> None:
-        self.path = Path(path)
-        self.file = read_study_file(self.path, factors or {})
-        self.data = Path(data or self.path.parent)
-        self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.path.parent / ".tuner").absolute()
-        storage = storage or os.environ.get("TUNER_STORAGE")
-        self.database = Database(
-            Address.parse(storage) if storage else Address.of_file(self.dir / "trials.db")
-        )
-        self.progress = Progress(shown=progress)
 
     def build(self, *, workers: int | None = None, scheduler: str | None = None) -> Built:
         """Precomputes the scores that the store lacks, and replaces any that are damaged."""
@@ -119,12 +82,15 @@ class Study:
     def report(self, *, html: PathLike | None = None, csv: PathLike | None = None) -> Report:
         """The best weight set of each combination so far, measured on the test users."""
         html, csv = (self.output(path) if path else None for path in (html, csv))
+        if html and csv and html.resolve() == csv.resolve():
+            raise InputError(f"--html and --csv both name {html}. Give each its own file.")
         with local_workers() as pool:
-            report = self._report(pool)
+            assembler = Assembler(self, pool)
+            report = assembler.report()
             if html:
                 from tuner.reports.html import report_html
 
-                write_text(html, report_html(report, self.store, self.standings, self._measure(pool)))
+                write_text(html, report_html(report, self.store, self.standings, assembler.measure))
         if csv:
             write_text(csv, results_csv(report.combinations, str(report.metric)))
         return report
@@ -141,6 +107,7 @@ class Study:
         wanted = [Metric.parse(text, self.file.ap_divisor) for text in metrics or [self.file.metric]]
         blend = settle(self.file.factors, weights, options or {})
         factors = blend.keyed(self.split.train)
+        self._warn_of_another_split(blend)
         groups: list[GroupName] = ["tune", "test"] if users == "all" else [users]
         with local_workers() as pool:
             found = [
@@ -166,7 +133,7 @@ class Study:
         if not chosen and self.standings.ranked():
             raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
         with local_workers() as pool:
-            results, _ = measured(self.standings, self._some(chosen), self._measure(pool))
+            results, _ = Assembler(self, pool).results(chosen)
         export = export_json(self.file, self.store, self.factors, results)
         write_export(path, export, results)
         return export
@@ -191,13 +158,18 @@ class Study:
         path = self.output(path, *(() if submission else (".csv", ".parquet")), other_inputs=inputs)
         users = [*(users or ()), *read_ids(Path(users_file))] if users_file else users
         form = {"held_out": held_out, "shares": shares, "submission": submission}
-        return recommend(self.log, self.store, blend, path, self.progress, k=k, user_ids=users, **form)
+        if held_out:
+            self._warn_of_another_split(blend)
+        return recommend(
+            self.log, lambda: self.store, blend, path, self.progress, k=k, user_ids=users, **form
+        )
 
     def write_split(self, folder: PathLike) -> None:
         """Writes train.csv, tune.csv and test.csv, for training outside models."""
         self._say_what_was_read()
-        with writing_to(Path(folder) / "train.csv"):
-            write_split(self.log, Path(folder))
+        for name in SPLIT_FILES:
+            self.output(Path(folder) / name)
+        write_split(self.log, Path(folder))
 
     def clean(self, *, dry_run: bool = False) -> list[Stale]:
         """Removes the stored scores that no longer match the study, and never a trial."""
@@ -215,45 +187,6 @@ class Study:
             self.store, {n: factor.from_store() for n, factor in factors.items()}, self.file.tuned_metric
         )
 
-    def output(self, path: PathLike, *endings: str, other_inputs: Sequence[Path] = ()) -> Path:
-        """Checks a file that is about to be written, so that no typing slip overwrites an input."""
-        path = Path(path)
-        if endings and path.suffix.lower() not in endings:
-            raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
-        inputs = [self.path, *self.log.input_files(), *filter(None, [self.database.address.file])]
-        inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
-        if path.resolve() in [source.resolve() for source in inputs]:
-            raise InputError(
-                f"{path} is an input of the study, and would be overwritten. Choose another name."
-            )
-        return path
-
-    @cached_property
-    def log(self) -> Log:
-        return read_log(self.file, self.data)
-
-    @property
-    def split(self) -> Split:
-        return self._division[0]
-
-    @cached_property
-    def factors(self) -> KeyedFactors:
-        return key_factors(self.file.factors, self.split.train)
-
-    @cached_property
-    def store(self) -> Store:
-        # Studies may share a folder, and a name may hold anything.
-        name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{fingerprint(self.file.name)[:6]}"
-        return Store.of(self.dir / "stores" / name, self.split)
-
-    @cached_property
-    def standings(self) -> Standings:
-        return Standings(self.file, self.split, self.factors, Ledger(self.database))
-
-    @cached_property
-    def _division(self) -> tuple[Split, Summary]:
-        return split_log(self.log)
-
     def _run(self, pool: Workers) -> Report:
         dispatcher = Dispatcher(self.store, self.standings)
         if not dispatcher.is_finished or pool.remote:
@@ -261,41 +194,10 @@ class Study:
         if not dispatcher.is_finished:
             create_schema(self.database)
             dispatcher.search(pool, self.progress)
-        report = self._report(pool)
+        report = Assembler(self, pool).report()
         ids = {combination: searched.study_id for combination, searched in self.standings.searched().items()}
         self.standings.ledger.set_notes({ids[r.factors]: note_for(report, r) for r in report.combinations})
         return report
-
-    def _report(self, pool: Workers) -> Report:
-        chosen = self._some(self.standings.ranked())
-        results, production = measured(self.standings, chosen, self._measure(pool))
-        curves, finished = (
-            size_curves(self.standings, chosen),
-            Dispatcher(self.store, self.standings).is_finished,
-        )
-        return Report(
-            self.file.name,
-            self.file.tuned_metric,
-            results,
-            production,
-            curves,
-            finished,
-            leak_warnings(self.store, self.factors),
-            self._division[1].as_json(),
-        )
-
-    def _some(self, chosen: list[Standing]) -> list[Standing]:
-        if not chosen:
-            raise InputError(
-                f"{self.database.address} has no trials for this study with its present data and options. "
-                "Run `tuner run` first, with the same --data, --dir and --storage."
-            )
-        return chosen
-
-    def _measure(self, pool: Workers) -> Measure:
-        return lambda weight_sets, group: measure(
-            self.store, self.factors, weight_sets, group, pool, self.progress
-        )
 
     def _combination(self, names: Sequence[str]) -> Combination:
         for name in names:
@@ -306,14 +208,3 @@ class Study:
         if scheduler:
             return cluster_workers(scheduler, self.progress.say)
         return local_workers(count, {SECRETS_VARIABLE: json.dumps(self.database.address.secrets)})
-
-    def _say_what_was_read(self) -> None:
-        for line in self._division[1].lines():
-            self.progress.say(line)
-
-    def _introduce(self) -> None:
-        self._say_what_was_read()
-        for name, factor in self.factors.items():
-            if isinstance(factor.factor, OutsideScores):
-                for line in factor.factor.matches(self.split.train):
-                    self.progress.say(f"{name}: {line}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection, sqltype
 
-from factors.errors import InputError
+from factors.errors import missing_extra
 
 GENDERS = {"male": "male", "mostly_male": "male", "female": "female", "mostly_female": "female"}
 
@@ -17,10 +17,7 @@ def add_gender_if_used(connection: DuckDBPyConnection, sql: str, key: str) -> No
     try:
         detector = _detector()
     except ImportError:
-        raise InputError(
-            f"{key}: gender() needs the gender-guesser extra. "
-            'In dyadic-tuner\'s source folder, run: pip install ".[gender-guesser]"'
-        ) from None
+        raise missing_extra(f"{key}: gender()", "gender-guesser", "gender-guesser") from None
 
     def gender(name: str) -> str:
         return GENDERS.get(detector.get_gender(name), "unisex")

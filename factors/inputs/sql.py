@@ -24,8 +24,10 @@ def seal(connection: duckdb.DuckDBPyConnection) -> None:
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
-def restore_interrupt(error: BaseException | None) -> None:
-    """DuckDB reports Ctrl-C during a query as a RuntimeError."""
+def raise_as_builtin(error: BaseException | None) -> None:
+    """DuckDB has its own errors for Ctrl-C during a query and for a lack of memory."""
+    if isinstance(error, duckdb.OutOfMemoryException):
+        raise MemoryError from None
     if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
         raise KeyboardInterrupt from None
 

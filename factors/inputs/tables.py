@@ -23,7 +23,7 @@ from factors.inputs.names import plain
 from factors.inputs.numbers import number_sql
 from factors.inputs.options import FileForm, TableOptions
 from factors.inputs.parquet import is_parquet, load_parquet
-from factors.inputs.sql import connect, restore_interrupt, seal
+from factors.inputs.sql import connect, raise_as_builtin, seal
 
 __all__ = ["Table", "decode", "read_ids", "read_table"]
 
@@ -46,7 +46,7 @@ class Table:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.connection.close()
-        restore_interrupt(error)
+        raise_as_builtin(error)
 
     def __len__(self) -> int:
         return int(self.row("count(*)")[0])
@@ -127,7 +127,7 @@ def read_table(options: TableOptions, folder: Path, section: str, expected: Sequ
     try:
         table = _load(connect(), folder / options.path, options, section, expected)
     except RuntimeError as error:
-        restore_interrupt(error)
+        raise_as_builtin(error)
         raise
     seal(table.connection)
     return table

@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.sparse import csr_matrix
 
 from factors.data import Training
-from factors.errors import InputError
+from factors.errors import missing_extra
 from factors.factor import Factor, Scorer
 from factors.kinds.common.alike import first_alike
 from factors.kinds.common.embeddings import for_exact_products
@@ -25,16 +25,14 @@ class Als(Factor):
     l2: OneOrMore[Annotated[float, Field(gt=0)]] = (0.01,)
     confidence: OneOrMore[Annotated[float, Field(gt=0)]] = (1.0,)
     iterations: Annotated[int, Field(ge=1)] = 15
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
 
     searched = ("dimensions", "l2", "confidence")
     slow_to_fit = True
 
     def check(self, train: Training) -> None:
         if find_spec("implicit") is None:
-            raise InputError(
-                'an als factor needs the implicit library. Install it: pip install ".[implicit]"'
-            )
+            raise missing_extra("an als factor", "implicit", "implicit")
 
     def fit(self, train: Training) -> Scorer:
         models = [

@@ -22,7 +22,7 @@ class Queues(Factor):
 
     kind: Literal["queues"] = "queues"
     attribute: str
-    min_history: OneOrMore[Annotated[int, Field(ge=1)]] = (3,)
+    min_history: OneOrMore[Annotated[int, Field(ge=1, le=1_000_000)]] = (3,)
     significance: OneOrMore[Annotated[float, Field(gt=0, le=1)]] = (0.1,)
     scale: OneOrMore[Scale] = ("rank",)
 

@@ -14,7 +14,7 @@ class Transitions(Factor):
     """Scores an item by how often it follows the user's items, within `window` time steps."""
 
     kind: Literal["transitions"] = "transitions"
-    window: OneOrMore[Annotated[int, Field(ge=1)]] = (5,)
+    window: OneOrMore[Annotated[int, Field(ge=1, le=1_000_000)]] = (5,)
     decay: Decays = (0.6,)
 
     searched = ("window", "decay")

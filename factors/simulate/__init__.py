@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from factors.errors import InputError, TunerError
+from factors.errors import InputError
+from factors.files import write_text
 from factors.simulate.activity import COUNTRIES, simulate_activity
 from factors.simulate.names import GENDERS, invent_names
 
@@ -50,16 +51,10 @@ def _lines(*columns: np.ndarray) -> str:
 
 def _write_new(folder: Path, texts: dict[str, str]) -> None:
     """Writes nothing if any file would change: the folder may hold the real log, or an edited study."""
-    contents = {folder / name: text.encode() for name, text in texts.items()}
-    try:
-        for path, content in contents.items():
-            if path.exists() and path.read_bytes() != content:
-                raise InputError(f"{path}: exists with other content. Choose another folder, or remove it.")
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, content in contents.items():
-            if not path.exists():
-                path.write_bytes(content)
-    except (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{error.filename}: {str(error.strerror).lower()}. Choose another folder.") from None
-    except OSError as error:
-        raise TunerError(f"{folder}: can't write the simulated log: {error.strerror}.") from None
+    contents = {folder / name: text for name, text in texts.items()}
+    for path, text in contents.items():
+        if path.is_file() and path.read_bytes() != text.encode():
+            raise InputError(f"{path}: exists with other content. Choose another folder, or remove it.")
+    for path, text in contents.items():
+        if not path.is_file():
+            write_text(path, text)

@@ -94,7 +94,7 @@ def test_the_demo_can_be_written_again_but_overwrites_nothing(demo, tmp_path):
     (tmp_path / "namelist.txt").write_text("Mine\n")
     with pytest.raises(InputError, match=r"namelist\.txt: exists with other content"):
         write_demo(tmp_path)
-    with pytest.raises(InputError, match="Choose another folder"):
+    with pytest.raises(InputError, match="Choose another place"):
         write_demo(tmp_path / "namelist.txt")
     assert contents(tmp_path) == {"namelist.txt": b"Mine\n"}
 

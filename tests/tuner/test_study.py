@@ -7,6 +7,7 @@ import random
 import optuna
 import pytest
 
+import tuner
 from tests.studies import FACTORS, ROOT, made_up_events, stored_trials, write_events, write_study
 from tuner import Study, WeightSet
 from tuner.weights import WEIGHT_STEPS
@@ -76,7 +77,7 @@ def test_no_search_ends_below_its_subsets(sampler, tmp_path):
     }
     for combination, score in best.items():
         assert all(score >= best[other] for other in best if set(other) < set(combination))
-    assert max(len(trials) for trials in stored.values()) == 6
+    assert max(len(trials) for trials in stored.values()) == (5 if sampler == "grid" else 6)
 
 
 def test_a_subset_searched_later_lifts_its_supersets(tmp_path):
@@ -210,3 +211,15 @@ def test_blending_gains_on_amazon_beauty(shared_data, tmp_path):
     report = study.run(workers=1)
     assert report.gain.low > 0
     assert f"beats the best single factor, {report.baseline.label}" in report.verdict()[0]
+
+
+def test_a_grid_too_small_for_the_lists_still_tries_blends(tmp_path):
+    lists = FACTORS + "window = [1, 2, 3, 4, 5]\nfloor = [0.01, 0.03, 0.1, 0.3]"
+    grid = 'sampler = "grid"\ncombinations = [["next", "ucf"]]'
+    report = run(write_study(tmp_path, factors=lists, trials=40, search=grid))
+    assert min(report.best.weight_set.weights.values()) > 0
+    assert report.best.tune > report.baseline.tune
+
+
+def test_every_public_name_can_be_imported():
+    assert [getattr(tuner, name).__name__ for name in tuner.__all__] == tuner.__all__

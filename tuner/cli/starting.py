@@ -26,11 +26,9 @@ def demo(
 ) -> None:
     """Write a small simulated log with its study file, and run it."""
     from factors.simulate import write_demo
-    from tuner.files import writing_to
     from tuner.progress import Progress
 
-    with writing_to(folder / "demo.toml"):
-        study = write_demo(folder)
+    study = write_demo(folder)
     Progress(shown=True).say(
         f"Wrote {study}. Its log is simulated, so its scores say nothing about real users."
     )
@@ -54,7 +52,7 @@ def init(
     json: Json = False,
 ) -> None:
     """Write a commented study file for an event log."""
-    from tuner.files import write_text
+    from factors.files import write_text
     from tuner.init import propose
 
     if output.exists():

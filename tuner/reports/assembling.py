@@ -1,44 +1,71 @@
 """Turns what the search chose into results, by measuring it on the test users."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from factors.data import GroupName
+from factors.errors import InputError
 from factors.factor import OptionValue
-from tuner.measuring import Ranks
-from tuner.reports.report import Result
+from tuner.leaks import leak_warnings
+from tuner.measuring import Ranks, measure
+from tuner.reports.report import Report, Result
+from tuner.search.dispatch import Dispatcher
 from tuner.search.standings import Standing, Standings
 from tuner.weights import WeightSet
+from tuner.workers import Workers
+from tuner.workspace import Workspace
 
 Measure = Callable[[Sequence[WeightSet], GroupName], list[Ranks]]
 
 
-def measured(
-    standings: Standings, chosen: Sequence[Standing], measure: Measure
-) -> tuple[list[Result], Result | None]:
-    """A result for each standing, and one for the weights in production."""
-    metric, production = standings.file.tuned_metric, standings.production
-    weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])
-    tune, test = measure(weight_sets, "tune"), measure(weight_sets, "test")
-    results = [
-        Result(
-            s.combination,
-            s.weight_set,
-            s.score,
-            test[n].mean(metric),
-            s.searched.n_trials,
-            s.searched.optuna_study,
-            tune[n],
-            test[n],
+@dataclass(frozen=True)
+class Assembler:
+    study: Workspace
+    workers: Workers
+
+    def measure(self, weight_sets: Sequence[WeightSet], group: GroupName) -> list[Ranks]:
+        return measure(
+            self.study.store, self.study.factors, weight_sets, group, self.workers, self.study.progress
         )
-        for n, s in enumerate(chosen)
-    ]
-    if production is None:
-        return results, None
-    scores = tune[-1].mean(metric), test[-1].mean(metric)
-    return results, Result(production.support, production, *scores, 0, None, tune[-1], test[-1])
+
+    def report(self) -> Report:
+        study, chosen = self.study, self.study.standings.ranked()
+        results, production = self.results(chosen)
+        return Report(
+            study=study.file.name,
+            metric=study.file.tuned_metric,
+            combinations=results,
+            production=production,
+            curves=_size_curves(study.standings, chosen),
+            finished=Dispatcher(study.store, study.standings).is_finished,
+            warnings=leak_warnings(study.store, study.factors),
+            data=study.summary.as_json(),
+        )
+
+    def results(self, chosen: Sequence[Standing]) -> tuple[list[Result], Result | None]:
+        """A result for each standing, and one for the weights in production."""
+        if not chosen:
+            raise InputError(
+                f"{self.study.database.address} has no trials for this study with its present data and "
+                "options. Run `tuner run` first, with the same --data, --dir and --storage."
+            )
+        metric, production = self.study.file.tuned_metric, self.study.standings.production
+        weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])
+        tune, test = self.measure(weight_sets, "tune"), self.measure(weight_sets, "test")
+        results = []
+        for n, standing in enumerate(chosen):
+            scores = standing.score, test[n].mean(metric)
+            search = standing.searched.n_trials, standing.searched.optuna_study
+            results.append(
+                Result(standing.combination, standing.weight_set, *scores, *search, tune[n], test[n])
+            )
+        if production is None:
+            return results, None
+        scores = tune[-1].mean(metric), test[-1].mean(metric)
+        return results, Result(production.support, production, *scores, 0, None, tune[-1], test[-1])
 
 
-def size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, dict[OptionValue, float]]:
+def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, dict[OptionValue, float]]:
     """Each kNN factor alone: its best tuning score at each neighbourhood size."""
     curves = {}
     for standing in sorted(chosen, key=lambda standing: standing.combination):

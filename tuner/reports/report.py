@@ -83,7 +83,7 @@ class Report:
         if best is baseline:
             lines = [
                 f"No gain was measurable, so {baseline.label} will do alone. "
-                "No blend beat it on the tuning users."
+                "Nothing that was tried beat it on the tuning users."
             ]
         elif gain.low > 0:
             lines = [

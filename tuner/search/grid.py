@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations, islice, pairwise, product
 
 from tuner.ranking.lanes import LANES
@@ -11,7 +12,13 @@ from tuner.weights import WEIGHT_STEPS, WeightSet
 
 def sample(brief: Brief) -> Sampler:
     tried = {_identity(point) for point in brief.tried}
-    points = grid(brief.space, finest_steps(brief.space, brief.budget))
+    space = brief.space
+    if finest_steps(space, brief.budget) < len(space.factors):
+        # With every choice from the lists, no point would hold all the factors. Keep the start's choices.
+        space = Space(
+            space.factors, tuple(replace(a, values=(a.values[a.index_in(brief.start)],)) for a in space.axes)
+        )
+    points = grid(space, finest_steps(space, brief.budget))
     if len(brief.space.factors) == 1:
         # A budget too small for all its choices should still see some of each list.
         choices = list(points)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.errors import InputError, TunerError
-from tuner.files import replacing
+from factors.files import replacing
 
 STORE_FORMAT = 1
 ALIGNMENT = 64

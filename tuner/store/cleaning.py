@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.files import DRAFT_SUFFIX
+from factors.files import DRAFT_SUFFIX
 from tuner.store.building import needed_shards
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store

@@ -24,14 +24,18 @@ class KeyedFactor:
         keys = []
         for variant in factor.variants():
             single = factor.with_options(variant)
-            definition = single.model_dump(mode="json", exclude={"floor", "scale"})
+            # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
+            counted = (
+                {"version"} if factor.external else type(factor).model_fields.keys() - {"floor", "scale"}
+            )
+            definition = single.model_dump(mode="json", include=counted, exclude_defaults=True)
             keys.append(f"{factor.kind}-{fingerprint(train.fingerprint, definition, *single.inputs(train))}")
         names = (*factor.searched, "floor", "scale")
         return cls(tuple(keys), {name: values for name in names if (values := getattr(factor, name))}, factor)
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.keys, self.options)
+        return fingerprint(self.keys, self.lists, self.options["floor"], self.options["scale"])
 
     @property
     def lists(self) -> dict[str, tuple[OptionValue, ...]]:

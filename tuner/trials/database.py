@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from factors.errors import InputError, TunerError
+from factors.errors import InputError, TunerError, missing_extra
 from tuner.trials.address import Address
 from tuner.trials.connecting import connect
 
@@ -94,7 +94,7 @@ def _engine(address: Address, read_only: bool, _secrets: str) -> Engine:
     try:
         return create_engine(url, **options)
     except ImportError:
-        raise InputError('PostgreSQL needs the cluster extra: pip install ".[cluster]"') from None
+        raise missing_extra("PostgreSQL", "cluster", '"psycopg[binary]"') from None
 
 
 def _is_misaddressed(error: DBAPIError) -> bool:

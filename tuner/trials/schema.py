@@ -6,7 +6,7 @@ from filelock import FileLock
 from sqlalchemy import Connection, inspect, text
 
 from factors.errors import InputError
-from tuner.files import writing_to
+from factors.files import writing_to
 from tuner.trials.database import Database, engine_options
 
 DATABASE_FORMAT = 1

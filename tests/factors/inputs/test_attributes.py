@@ -112,7 +112,7 @@ def test_gender_of_a_first_name(read, named):
 def test_gender_without_the_extra_says_how_to_install_it(read, monkeypatch):
     gender._detector.cache_clear()
     monkeypatch.setitem(sys.modules, "gender_guesser.detector", None)
-    with pytest.raises(InputError, match=r'items.derive.g: .* pip install "\.\[gender-guesser\]"'):
+    with pytest.raises(InputError, match=r"items.derive.g: .* pip install gender-guesser"):
         whole_log(read("user,item\na,anna\n", items={"derive": {"g": "gender(item)"}}))
 
 

@@ -56,7 +56,7 @@ def test_missing_attributes(train, kind, options, message):
 
 def test_als_says_how_to_install_its_extra(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "implicit", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[implicit\]"'):
+    with pytest.raises(InputError, match="pip install implicit"):
         factor("als").check(train)
 
 

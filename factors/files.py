@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old one or the whole new one, never a part."""
 
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,12 +25,20 @@ def writing_to(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which takes the path's place if all goes well."""
-    draft = path.parent / f".{secrets.token_hex(6)}{DRAFT_SUFFIX}"
+    """Gives a draft to write, which takes the place and permissions of the path's file if all goes well."""
     with writing_to(path):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give the name of a file.")
+        if path.exists() and not path.is_file():  # a pipe or a device can only be written to
+            yield path
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{secrets.token_hex(6)}{DRAFT_SUFFIX}")
         try:
             yield draft
-            draft.replace(path)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 

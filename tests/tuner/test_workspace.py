@@ -1,0 +1,61 @@
+"""What a study's files, stores and trials are known by."""
+
+import shutil
+
+import pytest
+
+from tests.studies import FACTORS, call_command, made_up_events, write_events, write_study
+from tuner import InputError, Study
+
+
+def with_scores(folder, path):
+    factors = f'{FACTORS}\n[factors.mine]\nkind = "scores"\npath = "{path}"'
+    study = write_study(folder, factors=factors, trials=3, users=60)
+    (folder / path).write_text("user,item,score\n" + "".join(f"u{n},i{n},1\n" for n in range(60)))
+    return Study(study)
+
+
+def test_the_split_never_overwrites_an_input(tmp_path):
+    study = with_scores(tmp_path, "test.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(InputError, match=r"test\.csv is an input of the study"):
+        study.write_split(tmp_path)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "train.csv").symlink_to(tmp_path / "events.csv")
+    with pytest.raises(InputError, match=r"train\.csv is an input of the study"):
+        study.write_split(tmp_path / "out")
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_moved_scores_and_reordered_events_keep_their_trials(tmp_path):
+    with_scores(tmp_path, "old.csv").run(workers=1)
+    moved = with_scores(tmp_path, "new.csv")
+    write_events(tmp_path / "events.csv", reversed(made_up_events(users=60)))
+    assert moved.status()["finished"]
+
+
+def test_studies_of_one_name_that_share_a_folder_keep_their_own_stores(tmp_path):
+    first, second = (Study(write_study(tmp_path / str(n), seed=n), dir=tmp_path / "all") for n in range(2))
+    first.build(workers=1)
+    assert second.clean() == []
+    assert first.build(workers=1).built == []
+
+
+def test_a_moved_folder_keeps_its_store_and_trials(tmp_path):
+    Study(write_study(tmp_path / "here", trials=3)).run(workers=1)
+    moved = Study(shutil.move(tmp_path / "here", tmp_path / "there") / "shop.toml")
+    assert (moved.build(workers=1).built, moved.status()["finished"]) == ([], True)
+
+
+def test_an_export_from_another_split_is_pointed_out(tmp_path, capsys):
+    study, weights = Study(write_study(tmp_path, trials=3)), tmp_path / "weights.json"
+    study.run(workers=1)
+    study.export(weights)
+    assert "another split" not in call_command(capsys, "evaluate", study.path, "--weights", weights).stderr
+    write_study(tmp_path, more="[split]\nseed = 1")
+    assert "another split" in call_command(capsys, "evaluate", study.path, "--weights", weights).stderr
+
+
+def test_recommending_on_new_events_needs_no_split(tmp_path):
+    study = Study(write_study(tmp_path, users=20, more='[split]\nkind = "time"\nat = 999'))
+    assert study.recommend({"pop": 1, "next": 1}, tmp_path / "lists.csv", k=3).rows == 60

@@ -1,0 +1,115 @@
+"""A study file, opened: its data, factors, store and database."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from factors.data import Split
+from factors.errors import InputError
+from factors.factor import Factor
+from factors.fingerprint import fingerprint
+from factors.inputs.log import Log, read_log
+from factors.inputs.splitting import split_log
+from factors.inputs.summary import Summary
+from factors.kinds.scores import OutsideScores
+from tuner.blends import Blend, files_of, key_factors
+from tuner.progress import Progress
+from tuner.search.standings import Standings
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+from tuner.studyfile import read_study_file
+from tuner.trials.address import Address
+from tuner.trials.database import Database
+from tuner.trials.ledger import Ledger
+
+PathLike = str | os.PathLike[str]
+
+
+class Workspace:
+    """Each part is loaded once, on first use."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        data: PathLike | None = None,
+        dir: PathLike | None = None,
+        storage: str | None = None,
+        factors: Mapping[str, Factor] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self.file = read_study_file(self.path, factors or {})
+        self.data = Path(data or self.path.parent)
+        self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.path.parent / ".tuner").absolute()
+        storage = storage or os.environ.get("TUNER_STORAGE")
+        self.database = Database(
+            Address.parse(storage) if storage else Address.of_file(self.dir / "trials.db")
+        )
+        self.progress = Progress(shown=progress)
+
+    def output(self, path: PathLike, *endings: str, other_inputs: Sequence[Path] = ()) -> Path:
+        """Checks a file that is about to be written, so that no typing slip overwrites an input."""
+        path = Path(path)
+        if endings and path.suffix.lower() not in endings:
+            raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
+        inputs = [self.path, *self.log.input_files(), *filter(None, [self.database.address.file])]
+        inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
+        if path.resolve() in [source.resolve() for source in inputs]:
+            raise InputError(
+                f"{path} is an input of the study, and would be overwritten. Choose another name."
+            )
+        return path
+
+    @cached_property
+    def log(self) -> Log:
+        return read_log(self.file, self.data)
+
+    @property
+    def split(self) -> Split:
+        return self._division[0]
+
+    @cached_property
+    def factors(self) -> KeyedFactors:
+        return key_factors(self.file.factors, self.split.train)
+
+    @cached_property
+    def store(self) -> Store:
+        # A name may hold anything, and studies that share --dir may share their name too.
+        identity = fingerprint(
+            self.file.name, os.path.relpath(self.path.parent.resolve(), self.dir.resolve())
+        )
+        name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{identity[:6]}"
+        return Store.of(self.dir / "stores" / name, self.split)
+
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings(self.file, self.split, self.factors, Ledger(self.database))
+
+    @property
+    def summary(self) -> Summary:
+        return self._division[1]
+
+    @cached_property
+    def _division(self) -> tuple[Split, Summary]:
+        return split_log(self.log)
+
+    def _warn_of_another_split(self, blend: Blend) -> None:
+        if blend.tuned_on not in (None, self.split.fingerprint):
+            self.progress.say(
+                "These weights were tuned on other data or another split, so some of this split's test users "
+                "may have helped to choose them."
+            )
+
+    def _say_what_was_read(self) -> None:
+        for line in self.summary.lines():
+            self.progress.say(line)
+
+    def _introduce(self) -> None:
+        self._say_what_was_read()
+        for name, factor in self.factors.items():
+            if isinstance(factor.factor, OutsideScores):
+                for line in factor.factor.matches(self.split.train):
+                    self.progress.say(f"{name}: {line}")
