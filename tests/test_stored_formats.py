@@ -1,0 +1,46 @@
+"""What users stored with any released version opens whole. Each folder of fixtures is one such version's."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.studies import ROOT, stored_trials
+from tuner import Study
+
+FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda folder: folder.name)
+def folder(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "study")
+
+
+def test_the_database_reports_what_was_exported_from_it(folder):
+    report = Study(folder / "shop.toml", dir=folder).report()
+    exported = json.loads((folder / "weights.json").read_text())["weight_sets"]
+    assert report.finished
+    for result, weight_set in zip(report.combinations, exported, strict=True):
+        assert all(result.as_json()[key] == weight_set[key] for key in weight_set.keys() - {"typical_spans"})
+
+
+@pytest.mark.parametrize("name", ["weights.json", "weights.csv"])
+def test_the_export_gives_its_scores(name, folder, capsys):
+    study, best = (
+        Study(folder / "shop.toml", progress=True),
+        json.loads((folder / "weights.json").read_text()),
+    )
+    for users in ("tune", "test"):
+        assert study.evaluate(folder / name, users=users).metrics == {
+            best["metric"]: best["weight_sets"][0][users]
+        }
+    assert "another split" not in capsys.readouterr().err
+
+
+def test_the_study_can_be_extended(folder):
+    before, path = stored_trials(folder / "trials.db"), folder / "shop.toml"
+    path.write_text(path.read_text().replace("trials = 8", "trials = 20"))
+    Study(path, dir=folder).run(workers=1)
+    after = stored_trials(folder / "trials.db")
+    assert all(after[name][: len(trials)] == trials for name, trials in before.items())
+    assert (after.keys(), max(map(len, after.values()))) == (before.keys(), 20)
