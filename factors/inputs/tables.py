@@ -126,7 +126,7 @@ def read_table(options: TableOptions, folder: Path, section: str, expected: Sequ
     """Reads delimited text or Parquet. The `expected` column names tell the header from a title above it."""
     try:
         table = _load(connect(), folder / options.path, options, section, expected)
-    except RuntimeError as error:
+    except (RuntimeError, duckdb.OutOfMemoryException) as error:
         raise_as_builtin(error)
         raise
     seal(table.connection)
