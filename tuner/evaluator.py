@@ -1,21 +1,22 @@
 """Scores weight sets on the tuning users, a generation at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from threading import Event
 from typing import TypeVar
 
 import numpy as np
 
 from tuner.metric import Metric
 from tuner.ranking.blend import Floats
-from tuner.ranking.forest import Forest, plant
+from tuner.ranking.forest import Forest, Shard, plant
 from tuner.ranking.kernel import count_ranks
 from tuner.ranking.lanes import LANES
 from tuner.ranking.metrics import Points, mean_score, user_points
-from tuner.ranking.overflow import collect
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.weights import WEIGHT_STEPS, Combination, WeightSet
+from tuner.workers import stop_signal
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,16 +45,22 @@ class Evaluator:
         if support == self._support:
             return
         self._support, self.forests = (), []
-        factors = [self.factors[name] for name in support]
+        store, stop, factors = self.store, stop_signal.get(), [self.factors[name] for name in support]
 
-        def plant_shard(shard: int) -> Forest | None:
-            columns = [self.store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
-            return plant(self.store.split.train, self.store.shard("tune", shard), columns, self._k)
+        def shards(thread: int) -> Iterator[Shard]:
+            for shard in store.shards("tune")[thread :: self.threads]:
+                _give_way(stop)
+                columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
+                yield store.shard("tune", shard), columns
 
-        self.forests = collect(filter(None, self._map(plant_shard, self.store.shards("tune"))))
+        forests = self._map(
+            lambda thread: plant(store.split.train, shards(thread), self._k), range(self.threads)
+        )
+        self.forests = [forest for forest in forests if forest]
         self._support = support
 
     def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:
+        _give_way(stop_signal.get())
         weights = self._lanes(weight_sets)
 
         def points(forest: Forest) -> Points:
@@ -77,9 +84,13 @@ class Evaluator:
             blocks.append(block)
         return np.concatenate(blocks)
 
-    def _map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        if self.threads == 1:
-            yield from map(function, items)
-            return
+    def _map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """The first item is this thread's."""
         with ThreadPoolExecutor(self.threads) as pool:
-            yield from pool.map(function, items)
+            others = pool.map(function, items[1:])
+            return [*map(function, items[:1]), *others]
+
+
+def _give_way(stop: Event | None) -> None:
+    if stop and stop.is_set():
+        raise CancelledError

@@ -28,6 +28,7 @@ from tuner.reports.report import Report
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.dispatch import Dispatcher
+from tuner.search.plan import most_at_once
 from tuner.store.building import Built, build
 from tuner.store.cleaning import Stale, find_stale, remove
 from tuner.studyfile import require_factor
@@ -66,10 +67,11 @@ class Study(Workspace):
                 "Add --storage postgresql://USER@HOST/DATABASE."
             )
         has_schema(self.database)  # a wrong address should fail before the heavy work
-        self._introduce()
-        for _ in range(LOCAL_ATTEMPTS):
+        for attempt in range(LOCAL_ATTEMPTS):
             try:
-                with self._workers(workers, scheduler) as pool:
+                with self._workers(workers, scheduler, most_at_once(self.file)) as pool:
+                    if attempt == 0:
+                        self._introduce()
                     return self._run(pool)
             except BrokenExecutor:
                 self.progress.say("A worker died. Going on from the stored trials.")
@@ -204,7 +206,9 @@ class Study(Workspace):
             require_factor(name, self.file.factors, "--combination")
         return tuple(sorted(set(names)))
 
-    def _workers(self, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
+    def _workers(
+        self, count: int | None, scheduler: str | None, runs: int = 1
+    ) -> AbstractContextManager[Workers]:
         if scheduler:
             return cluster_workers(scheduler, self.progress.say)
-        return local_workers(count, {SECRETS_VARIABLE: json.dumps(self.database.address.secrets)})
+        return local_workers(count, runs, {SECRETS_VARIABLE: json.dumps(self.database.address.secrets)})

@@ -6,8 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 import loky
@@ -17,6 +20,9 @@ from factors.errors import InputError
 T = TypeVar("T")
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+# Ctrl-C reaches only the main thread, so a run in another one watches this.
+stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
 
 
 @dataclass(frozen=True)
@@ -38,22 +44,54 @@ class _Inline(Executor):
         return future
 
 
+class _Crew(Executor):
+    """This process and some more. It has the libraries loaded, so it would be a waste as a mere foreman."""
+
+    def __init__(self, size: int, environment: dict[str, str]) -> None:
+        self._processes = loky.ProcessPoolExecutor(
+            size - 1, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD | environment
+        )
+        self._processes.submit(int)  # they start now, and load while this process reads the data
+        self._threads, self._busy_here, self._stop = (
+            ThreadPoolExecutor(size),
+            threading.Lock(),
+            threading.Event(),
+        )
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        return self._threads.submit(self._carry_out, partial(function, *arguments, **keywords))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._stop.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._processes.shutdown(kill_workers=True)
+        self._threads.shutdown(wait)
+
+    def _carry_out(self, task: Callable[[], T]) -> T:
+        if not self._busy_here.acquire(blocking=False):
+            result: T = self._processes.submit(task).result()
+            return result
+        try:
+            stop_signal.set(self._stop)
+            return task()
+        finally:
+            self._busy_here.release()
+
+
 @contextmanager
-def local_workers(count: int | None = None, environment: dict[str, str] | None = None) -> Iterator[Workers]:
-    """Processes start with the first task that needs them. One worker is this process itself."""
+def local_workers(
+    count: int | None = None, runs: int = 1, environment: dict[str, str] | None = None
+) -> Iterator[Workers]:
+    """`count` cores, for up to `runs` searches at a time."""
     count = loky.cpu_count() if count is None else count
     if count < 1:
         raise InputError(f"--workers is {count}. Give 1 or more.")
-    with ExitStack() as stack:
-        threads = ThreadPoolExecutor(count)
-        stack.callback(threads.shutdown, cancel_futures=True)
-        searching: Executor = _Inline()
-        if count > 1:
-            searching = processes = loky.ProcessPoolExecutor(
-                count, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD | (environment or {})
-            )
-            stack.callback(processes.shutdown, kill_workers=True)
-        yield Workers(threads, threads, searching, count)
+    threads = ThreadPoolExecutor(count)
+    try:
+        with _Crew(min(count, runs), environment or {}) if min(count, runs) > 1 else _Inline() as searching:
+            yield Workers(threads, threads, searching, count)
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:
@@ -74,3 +112,5 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    import_module("tuner.search.run")
+    import_module("tuner.search.cma_es")

@@ -1,5 +1,7 @@
 """The `tuner` command. It imports little until a command needs it, so that --help answers at once."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -54,6 +56,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:
+        atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes half a second
         app(prog_name="tuner")
     except TunerError as error:
         from tuner.progress import Progress

@@ -1,16 +1,18 @@
-"""Prepares a block of users for the kernel, once for each combination."""
+"""Prepares users for the kernel, once for each combination."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.compiled import compiled_without_nan
 from factors.data import Group, Indices, Training
 from tuner.ranking.levels import Column, walk_levels
 from tuner.ranking.ordering import near_ones_together
 from tuner.ranking.rivals import find_rivals, mark_zeros, merge_variants
 from tuner.ranking.scaling import ZERO, Levels
+from tuner.ranking.spool import spools
 from tuner.ranking.tree import pack
 
 
@@ -31,13 +33,35 @@ class Forest(NamedTuple):
     highest_level: float  # in magnitude, zeros aside; it bounds the rounding of a float32 sum
 
 
-def plant(train: Training, group: Group, factors: Sequence[Sequence[Column]], k: int) -> Forest | None:
+Shard = tuple[Group, Sequence[Sequence[Column]]]  # some users, and each factor's columns for them
+
+
+def plant(train: Training, shards: Iterable[Shard], k: int) -> Forest | None:
     """The forest for weight vectors that give one column of each factor a weight above 0."""
+    n_held, highest_level = [], 0.0
+    with spools(7) as arrays:
+        for shard in shards:
+            for count, parts in _trees(train, *shard, k):
+                n_held.append(count)
+                highest_level = max(highest_level, _magnitude(parts[2]), _magnitude(parts[5].ravel()))
+                for array, part in zip(arrays, parts, strict=True):
+                    array.append(part)
+        if not n_held:
+            return None
+        starts = np.column_stack([array.starts for array in arrays[:5]])
+        return Forest._make(
+            [*(array.joined() for array in arrays), starts, np.array(n_held, np.int32), highest_level]
+        )
+
+
+def _trees(
+    train: Training, group: Group, factors: Sequence[Sequence[Column]], k: int
+) -> Iterator[tuple[int, tuple[NDArray[Any], ...]]]:
+    """For each user with any hope: how many items are held out, and their part of a forest's arrays."""
     columns = [column for factor in factors for column in factor]
     all_owned = np.cumsum([0, *map(len, factors)], dtype=np.int32)
     strict = any(column.scaling.floor == 0 for column in columns)
     zeroed = np.zeros(len(train.allowed), np.bool_)
-    parts, n_held = [], []
     for row, (candidates, all_levels, _) in enumerate(walk_levels(train, group.users, columns)):
         if strict:
             zeroed = mark_zeros(all_levels, all_owned)
@@ -46,17 +70,12 @@ def plant(train: Training, group: Group, factors: Sequence[Sequence[Column]], k:
         hopeful, rivals = find_rivals(held, levels, owned, candidates, zeroed, k)
         if len(hopeful):
             tree = pack(near_ones_together(rivals, levels, owned), levels, owned, k)
-            parts.append((*tree, hopeful, levels.T[hopeful][:, merged], merged[None]))
-            n_held.append(len(held))
-    if not parts:
-        return None
-    starts = np.cumsum([[0] * 5, *([len(array) for array in part[:5]] for part in parts)], axis=0)
-    arrays = [np.ascontiguousarray(np.concatenate(arrays)) for arrays in zip(*parts, strict=True)]
-    highest_level = _highest_level(arrays[2], arrays[5], strict=strict)
-    return Forest._make([*arrays, starts, np.array(n_held, np.int32), highest_level])
+            yield len(held), (*tree, hopeful, levels.T[hopeful][:, merged], merged[None])
 
 
-def _highest_level(*arrays: Levels, strict: bool) -> float:
-    highest = max(array.max(initial=0) for array in arrays)
-    lowest = min(array.min(initial=0, where=array > ZERO) for array in arrays) if strict else 0
-    return float(max(highest, -lowest))
+@compiled_without_nan
+def _magnitude(levels: Levels) -> float:
+    highest = np.float32(0)
+    for n in range(len(levels)):
+        highest = np.maximum(highest, abs(levels[n]) if levels[n] > ZERO else np.float32(0))
+    return float(highest)

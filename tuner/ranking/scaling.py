@@ -32,20 +32,37 @@ class Scaling(NamedTuple):
 
 def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, levels: Levels) -> float:
     """Writes one user's level for each item, and returns the level at which d = 1."""
+    raw, items = _row(rows, row)
     scale, floor, typical_span = scaling
-    values, items, low, span = _candidate_scores(rows, row, candidates)
-    if span == 0:
-        levels[:] = 0
-        return 0.0
-    if scale == "global":
-        span = typical_span or span
-    elif scale != "max":
-        values, low, span = _by_rank(values, low, scaling), 0.0, 1.0
-    return _write_levels(values, items, low, span, floor, levels)
+    if scale in ("max", "global"):
+        return _scale_by_span(
+            raw, items, candidates, floor, typical_span if scale == "global" else 0.0, levels
+        )
+    values = np.empty_like(raw)
+    low, span = _keep_candidates(raw, items, candidates, values)
+    return _write_levels(
+        _by_rank(values, low, scaling) if span else values, items, 0.0, float(span > 0), floor, levels
+    )
 
 
 def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
-    return _candidate_scores(rows, row, candidates)[3]
+    raw, items = _row(rows, row)
+    return _keep_candidates(raw, items, candidates, np.empty_like(raw))[1]
+
+
+def _row(rows: Rows, row: int) -> tuple[Levels, Indices]:
+    part = slice(rows.starts[row], rows.stops[row])
+    return rows.values[part], rows.items[part]
+
+
+@compiled
+def _scale_by_span(
+    raw: Levels, items: Indices, candidates: Mask, floor: float, typical_span: float, levels: Levels
+) -> float:
+    """One compiled call, since threads queue for the interpreter's lock between calls."""
+    values = np.empty(len(raw), np.float32)
+    low, span = _keep_candidates(raw, items, candidates, values)
+    return _write_levels(values, items, low, typical_span if typical_span and span else span, floor, levels)
 
 
 def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArray[np.float32]:
@@ -62,16 +79,9 @@ def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArr
     return scaled
 
 
-def _candidate_scores(rows: Rows, row: int, candidates: Mask) -> tuple[Levels, Indices, float, float]:
-    """The row with non-candidates missing; its items; lo; and hi − lo, or 0 if the factor has no opinion."""
-    part = slice(rows.starts[row], rows.stops[row])
-    raw, items = rows.values[part], rows.items[part]
-    values = np.empty_like(raw)
-    return values, items, *_keep_candidates(raw, items, candidates, values)
-
-
 @compiled_without_nan
 def _keep_candidates(raw: Levels, items: Indices, candidates: Mask, values: Levels) -> tuple[float, float]:
+    """Copies the row with non-candidates missing. Returns lo, and hi − lo or 0 for no opinion."""
     if len(items):
         for n in range(len(raw)):
             values[n] = raw[n] if candidates[np.uint32(items[n])] else MISSING
@@ -99,7 +109,11 @@ def _keep_candidates(raw: Levels, items: Indices, candidates: Mask, values: Leve
 def _write_levels(
     values: Levels, items: Indices, low: float, span: float, floor: float, levels: Levels
 ) -> float:
-    """Overwrites `values`."""
+    """Overwrites `values`. With no span, every d is 1."""
+    if span == 0:
+        for n in range(len(levels)):
+            levels[n] = 0
+        return 0.0
     gain = min((1 - floor) / floor, 1e200)
     if floor > 0:
         for n in range(len(values)):

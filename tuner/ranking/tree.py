@@ -84,7 +84,7 @@ def pack(
             n_listed += 1
         nodes[node, N_COLUMNS] = n_listed - nodes[node, COLUMNS]
         node += 1
-    return nodes[:node], columns[:n_listed], values[:n_values].copy(), items
+    return nodes[:node], columns[:n_listed], values[:n_values], items
 
 
 @compiled_without_nan

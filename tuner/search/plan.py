@@ -1,5 +1,6 @@
 """Which combinations to search, and which of them can start."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -44,6 +45,11 @@ def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
         complete_up_to = len(steps)
     to_come = sum(len(names) - size + 1 for size in range(complete_up_to + 1, len(names) - 1))
     return Plan(sorted(wanted, key=lambda c: (len(c), c)), complete_up_to, to_come)
+
+
+def most_at_once(file: StudyFile) -> int:
+    """About how many runs can be under way together."""
+    return max(Counter(map(len, plan(file, {}).combinations)).values())
 
 
 def _greedy_steps(names: Sequence[str], finished: Mapping[Combination, float]) -> list[list[Combination]]:

@@ -158,7 +158,7 @@ def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
 def test_forests_past_the_memory_budget_give_the_same_scores(tmp_path, monkeypatch):
     case, metric = random_case(3, tmp_path), Metric("map", 1000)
     in_memory = Evaluator(case.store, case.factors, metric).scores(case.weight_sets)
-    monkeypatch.setattr("tuner.ranking.overflow.PRIVATE_BYTES", 0)
+    monkeypatch.setattr("tuner.ranking.spool.PRIVATE_BYTES", 1)
     assert Evaluator(case.store, case.factors, metric).scores(case.weight_sets) == in_memory
     assert max(in_memory) > 0
 

@@ -1,7 +1,11 @@
 """A run is repeatable, whatever interrupts it."""
 
+import threading
+from concurrent.futures import wait
+
 import pytest
 
+from tests.servers import wait_until
 from tests.studies import stored_trials, write_study
 from tuner import Study
 from tuner.evaluator import Evaluator
@@ -70,3 +74,19 @@ def test_a_budget_lowered_in_mid_run_and_raised_again_gives_the_same_trials(tmp_
     assert len(trials_of_pair(tmp_path / "b")) == 50
     Study(write_study(tmp_path / "b", trials=150, search=PAIR)).run(workers=1)
     assert trials_of_pair(tmp_path / "b") == trials_of_pair(tmp_path / "a")
+
+
+def test_an_interrupt_stops_the_run_in_this_process_too(tmp_path, monkeypatch):
+    def interrupt_the_wait_for_a_pair(running, **options):
+        if ("pop", "ucf") in running.values():
+            wait_until(lambda: study.status()["trials"] > 100, "the first batch")
+            raise KeyboardInterrupt
+        return wait(running, **options)
+
+    study = Study(write_study(tmp_path, trials=1_000_000, search=PAIR))
+    before = set(threading.enumerate())
+    monkeypatch.setattr("tuner.search.dispatch.wait", interrupt_the_wait_for_a_pair)
+    with pytest.raises(KeyboardInterrupt):
+        study.run(workers=2)
+    assert not [thread for thread in set(threading.enumerate()) - before if not thread.daemon]
+    assert not study.status()["finished"]
