@@ -5,7 +5,18 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ["trials", "machine", "studies", "growth", "peers", "published", "samplers", "scales", "quality"]
+PARTS = [
+    "trials",
+    "machine",
+    "studies",
+    "dashboard",
+    "growth",
+    "peers",
+    "published",
+    "samplers",
+    "scales",
+    "quality",
+]
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Whole studies from no store to the report, through the command."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -27,15 +28,19 @@ def run(data: Path, work: Path) -> str:
     usages: dict[str, Usage] = {}
 
     def study(name: str, *arguments: object, **environment: str) -> Usage:
-        usages[name] = watch(work, *arguments, "--dir", work / f"study-{len(usages)}", **environment)
+        """Under a name that was used before, the faster run counts."""
+        shutil.rmtree(work / "state", ignore_errors=True)
+        usage = watch(work, *arguments, "--dir", work / "state", **environment)
+        usages[name] = min(usage, usages.get(name, usage), key=lambda run: run.seconds)
         return usages[name]
 
     study("Demo, compiling everything first", "demo", work / "demo", NUMBA_CACHE_DIR=str(work / "compiled"))
     watch(work, "demo", work / "warming")
     study("Demo", "demo", work / "demo")
-    two = study("Reference, two workers", "run", *sports, "--workers", 2)
-    again = watch(work, "report", *sports, "--dir", work / f"study-{len(usages) - 1}")
-    one = study("Reference, one worker", "run", *sports, "--workers", 1)
+    for _ in range(2):
+        two = study("Reference, two workers", "run", *sports, "--workers", 2)
+        one = study("Reference, one worker", "run", *sports, "--workers", 1)
+    again = watch(work, "report", *sports, "--dir", work / "state")
     with Postgres() as server:
         postgres = study(
             "Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, "--storage", server.url()
