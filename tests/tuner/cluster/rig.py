@@ -79,7 +79,9 @@ class Rig:
         """Lets `wait_at_gate` take SQLite's write lock as soon as there are trials."""
         create_schema(self.study.database)
         path = self.study.database.address.file
-        self._gate = self._open.enter_context(closing(sqlite3.connect(path, DEADLINE, isolation_level=None)))
+        self._gate = self._open.enter_context(
+            closing(sqlite3.connect(path, timeout=DEADLINE, isolation_level=None))
+        )
 
     def wait_at_gate(self):
         def lock_if_begun():
