@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarks.searches import STUDIES
 from tuner import init
 from tuner.metric import Metric
 from tuner.study import Study
 
-STUDIES = Path(__file__).parents[1] / "studies"
 DATA_SETS = ["amazon-beauty", "amazon-sports", "online-retail", "movietweetings"]
 METRIC = Metric("ndcg", 10)
 
