@@ -1,5 +1,6 @@
 """Writing files so that a reader sees the old one or the whole new one, never a part."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -9,6 +10,15 @@ from pathlib import Path
 from factors.errors import InputError, TunerError
 
 DRAFT_SUFFIX = ".draft"
+
+
+def same_file(a: Path, b: Path) -> bool:
+    """Whether both name one file, which need not exist yet."""
+    try:
+        a, b = Path(os.path.realpath(a)), Path(os.path.realpath(b))
+        return a.samefile(b)  # sees through hard links, and disks that ignore case
+    except (OSError, ValueError):
+        return a == b
 
 
 @contextmanager

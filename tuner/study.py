@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from factors.data import GroupName
 from factors.errors import InputError, TunerError
-from factors.files import write_text
+from factors.files import same_file, write_text
 from factors.inputs.tables import read_ids
 from factors.inputs.writing import SPLIT_FILES, write_split
 from tuner.blends import Overrides, Weights, files_of, settle
@@ -84,7 +84,7 @@ class Study(Workspace):
     def report(self, *, html: PathLike | None = None, csv: PathLike | None = None) -> Report:
         """The best weight set of each combination so far, measured on the test users."""
         html, csv = (self.output(path) if path else None for path in (html, csv))
-        if html and csv and html.resolve() == csv.resolve():
+        if html and csv and same_file(html, csv):
             raise InputError(f"--html and --csv both name {html}. Give each its own file.")
         with local_workers() as pool:
             assembler = Assembler(self, pool)

@@ -9,6 +9,7 @@ from pathlib import Path
 from factors.data import Split
 from factors.errors import InputError
 from factors.factor import Factor
+from factors.files import same_file
 from factors.fingerprint import fingerprint
 from factors.inputs.log import Log, read_log
 from factors.inputs.splitting import split_log
@@ -57,7 +58,7 @@ class Workspace:
             raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
         inputs = [self.path, *self.log.input_files(), *filter(None, [self.database.address.file])]
         inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
-        if path.resolve() in [source.resolve() for source in inputs]:
+        if any(same_file(path, source) for source in inputs):
             raise InputError(
                 f"{path} is an input of the study, and would be overwritten. Choose another name."
             )

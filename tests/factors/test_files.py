@@ -5,7 +5,32 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from factors.errors import InputError
-from factors.files import replacing, write_text
+from factors.files import replacing, same_file, write_text
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "same"),
+    [
+        ("log", "hard", True),
+        ("log", "soft", True),
+        ("log", "absent/../hard", True),
+        ("log", "copy", False),
+        ("log", "unwritten", False),
+        ("unwritten", "absent/../unwritten", True),
+        ("unwritten", "dangling", True),
+        ("unwritten", "absent", False),
+        ("log", "loop", False),
+        ("log", "nul\0", False),
+    ],
+)
+def test_one_file_is_known_by_any_of_its_names(tmp_path, a, b, same):
+    (tmp_path / "log").touch()
+    (tmp_path / "copy").touch()
+    (tmp_path / "hard").hardlink_to(tmp_path / "log")
+    for link, target in {"soft": "log", "dangling": "unwritten", "loop": "loop"}.items():
+        (tmp_path / link).symlink_to(target)
+    assert same_file(tmp_path / a, tmp_path / b) is same
+    assert same_file(tmp_path / b, tmp_path / a) is same
 
 
 def test_a_link_and_its_targets_permissions_survive(tmp_path):

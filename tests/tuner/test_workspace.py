@@ -27,6 +27,14 @@ def test_the_split_never_overwrites_an_input(tmp_path):
     assert {path: path.read_bytes() for path in before} == before
 
 
+def test_an_input_is_known_under_another_name_and_before_it_exists(tmp_path):
+    study = Study(write_study(tmp_path, users=20))
+    (tmp_path / "alias.csv").hardlink_to(tmp_path / "events.csv")
+    for name in ("alias.csv", ".tuner/trials.db"):
+        with pytest.raises(InputError, match="is an input of the study"):
+            study.report(csv=tmp_path / name)
+
+
 def test_moved_scores_and_reordered_events_keep_their_trials(tmp_path):
     with_scores(tmp_path, "old.csv").run(workers=1)
     moved = with_scores(tmp_path, "new.csv")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from factors.errors import InputError
+from factors.files import same_file
 
 if TYPE_CHECKING:
     from factors.factor import OptionValue
@@ -88,7 +89,7 @@ def parse_options(texts: Sequence[str] | None, study: "Study") -> dict[str, dict
 def _located(path: str, data: Path) -> str:
     """A typed path may start from here, as in the shell, or from the data, as in the study file."""
     typed, in_study = Path(path), data / path
-    if not typed.exists() or (in_study.exists() and typed.samefile(in_study)):
+    if not typed.exists() or same_file(typed, in_study):
         return path
     if in_study.exists():
         raise InputError(
