@@ -13,7 +13,9 @@ from scipy.sparse import csr_array
 from factors.fingerprint import fingerprint
 
 Indices = NDArray[np.int32]
+Mask = NDArray[np.bool_]
 GroupName = Literal["tune", "test"]
+Side = Literal["user", "item"]
 
 
 def tie_key(identifier: str) -> bytes:
@@ -39,7 +41,7 @@ class Training:
     # For each entry of `matrix`: 0 at the user's newest training time, 1 at the time before, and so on.
     # A pair counts at its latest time. None when the log has no time order.
     age: Indices | None
-    allowed: NDArray[np.bool_]  # the items that may be recommended
+    allowed: Mask  # the items that may be recommended
     exclude_seen: bool = True
     user_attributes: dict[str, Attribute] = field(default_factory=dict)
     item_attributes: dict[str, Attribute] = field(default_factory=dict)

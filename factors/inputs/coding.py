@@ -1,4 +1,4 @@
-"""Text columns held as codes into their sorted values, and runs in sorted arrays."""
+"""Text columns held as codes into their sorted values."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -56,15 +56,3 @@ def most_frequent(column: Attribute, owners: Indices, owner_count: int) -> Attri
     np.maximum.at(best, pairs // width, counts * width + (width - 1 - pairs % width))
     codes = np.where(best > 0, width - 1 - best % width, -1).astype(np.int32)
     return take(Attribute(codes, column.values), np.arange(owner_count))
-
-
-def run_starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
-    """True where any key differs from the row before."""
-    starts = np.ones(len(keys[0]), dtype=bool)
-    starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
-    return starts
-
-
-def first_of_run(values: NDArray[Any], starts: NDArray[np.bool_]) -> NDArray[Any]:
-    """For each row, the value at the start of its run."""
-    return np.asarray(values[starts][np.cumsum(starts) - 1])

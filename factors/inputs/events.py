@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from factors.data import Attribute
+from factors.data import Attribute, Mask
 from factors.errors import InputError
 from factors.inputs.coding import stacked, take
 from factors.inputs.expressions import condition
 from factors.inputs.names import plain
 from factors.inputs.options import DataOptions, EventsOptions
-from factors.inputs.summary import in_words
+from factors.inputs.summary import in_words, sift
 from factors.inputs.tables import Table, read_table
 from factors.inputs.times import Times, read_times
 
@@ -24,8 +23,8 @@ class Rows:
     users: Attribute
     items: Attribute
     times: Times | None
-    targets: NDArray[np.bool_]  # may be held out
-    in_test_file: NDArray[np.bool_]
+    targets: Mask  # may be held out
+    in_test_file: Mask
     other_columns: dict[str, Attribute]  # read only when attributes come from the events
     left_out: dict[str, int]
     notes: list[str]
@@ -55,17 +54,13 @@ def _rows(table: Table, options: DataOptions, with_other_columns: bool, is_test:
         raise InputError(f'{table.source}: events.user and events.item are both "{events.user}". Change one.')
     time = _time_column(table, events, is_test)
     users, items = table.codes(user), table.codes(item)
-    kept = np.ones(len(table), dtype=bool)
-    if not len(kept):
+    if not len(table):
         raise InputError(f"{table.source}: the file has a header but no rows. Export it again.")
 
     passes = {"no_user": users.codes >= 0, "no_item": items.codes >= 0}
     if events.where:
         passes["where"] = condition(table, events.where, "events.where", ids, time)
-    left_out = {}
-    for reason, passed in passes.items():
-        left_out[reason] = int(np.sum(kept & ~passed))
-        kept &= passed
+    kept, left_out = sift(passes)
     if not kept.any():
         mend = "events.where" if left_out.get("where") else "events.user and events.item"
         raise InputError(f"{table.source}: no rows are left: {in_words(left_out)}. Check {mend}.")
@@ -74,8 +69,8 @@ def _rows(table: Table, options: DataOptions, with_other_columns: bool, is_test:
     if events.ordered:
         times = Times(np.flatnonzero(kept) + 1, are_dates=False)
     # Under a given split only the test file's rows are held out.
-    judged = split.targets if is_test or split.test is None else None
-    targets = (condition(table, judged, "split.targets", ids, time) if judged else kept)[kept]
+    targets_sql = split.targets if is_test or split.test is None else None
+    targets = (condition(table, targets_sql, "split.targets", ids, time) if targets_sql else kept)[kept]
     others = {
         name: take(table.codes(column), kept)
         for column, name in enumerate(table.names)

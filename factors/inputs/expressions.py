@@ -8,8 +8,9 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.data import Mask
 from factors.errors import InputError
-from factors.inputs.numbers import number_sql
+from factors.inputs.numbers import number_sql, whole_number_sql
 from factors.inputs.sql import identifier, reason
 from factors.inputs.tables import Table
 from factors.inputs.times import date_sql, is_dated, time_sql, unreadable_time
@@ -19,9 +20,7 @@ TOKEN = re.compile(r"""'[^']*'|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""")
 ROW = '"row of the table"'
 
 
-def condition(
-    table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None
-) -> NDArray[np.bool_]:
+def condition(table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None) -> Mask:
     """Where the condition is true. NULL, as from an empty cell, is not true."""
     result = evaluate(table, sql, key, ids, time)
     if result.dtype != bool:
@@ -68,7 +67,7 @@ def _typed(table: Table, column: int, is_time: bool) -> str:
         return _all_readable(table, column, time_sql(table, column)[0])
     if table.types[column] != "VARCHAR" or table.row(f"bool_or(regexp_matches({cell}, '^0[0-9]+$'))")[0]:
         return cell
-    if all_are(f"CASE WHEN regexp_full_match({cell}, '-?[0-9]+') THEN try_cast({cell} AS BIGINT) END"):
+    if all_are(whole_number_sql(cell)):
         return f"{cell}::BIGINT"
     if all_are(number := number_sql(table, column)):
         return f"nullif({number}, 'NaN'::DOUBLE)"  # DuckDB holds NaN to be above every number

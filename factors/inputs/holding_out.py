@@ -7,14 +7,14 @@ from hashlib import blake2b
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.data import Indices, Mask
 from factors.errors import InputError
-from factors.inputs.coding import coded, first_of_run, run_starts
+from factors.inputs.coding import coded
 from factors.inputs.log import Log
 from factors.inputs.options import FileForm, SplitKind
+from factors.inputs.runs import first_of_run, run_starts
 from factors.inputs.tables import table_of
 from factors.inputs.times import Times, read_times
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _given(log: Log) -> Cut:
     return Cut(log.in_test_file, log.in_test_file & _holdable(log, moments))
 
 
-def _holdable(log: Log, moments: NDArray[np.int32]) -> Mask:
+def _holdable(log: Log, moments: Indices) -> Mask:
     """The events at which an item may be held out. Events that share the pair's first time are all first."""
     holdable = log.targets & log.allowed[log.items]
     if log.options.split.exclude_seen:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from factors.data import Attribute, Indices, Training, tie_key
-from factors.inputs.attributes import Attributes, comes_from_events, count_matches, read_attributes
+from factors.data import Attribute, Indices, Mask, Training, tie_key
+from factors.inputs.attributes import Attributes, comes_from_events, read_attributes
 from factors.inputs.coding import most_frequent, positions, respelled
 from factors.inputs.events import read_rows
 from factors.inputs.names import fold
 from factors.inputs.options import DataOptions
+from factors.inputs.overlap import count_matches
 from factors.inputs.tables import read_ids
 from factors.inputs.times import Times
 
@@ -28,11 +28,11 @@ class Log:
     users: Indices
     items: Indices
     steps: Indices  # the time's rank in `times`; all 0 when the log has no time order
-    targets: NDArray[np.bool_]
-    in_test_file: NDArray[np.bool_]
+    targets: Mask
+    in_test_file: Mask
 
     times: Times | None  # distinct and ascending
-    allowed: NDArray[np.bool_]  # for each item
+    allowed: Mask  # for each item
     spellings: dict[str, str]  # of item IDs whose case was folded
     user_attributes: Attributes
     item_attributes: Attributes

@@ -30,6 +30,11 @@ def number_sql(table: "Table", column: int) -> str:
     return comma if with_comma > with_point else point
 
 
+def whole_number_sql(text: str) -> str:
+    """SQL for text as BIGINT, NULL where it is not a whole number. A bare cast would round 1.5."""
+    return f"CASE WHEN regexp_full_match({text}, '-?[0-9]+') THEN try_cast({text} AS BIGINT) END"
+
+
 def _reading(cell: str, decimal: str) -> str:
     thousands = "," if decimal == "." else "."
     grouped = rf"[+-]?[1-9]\d{{0,2}}([{thousands} \xa0\x{{202f}}'']\d{{3}})+([{decimal}]\d*)?"

@@ -3,10 +3,28 @@
 from datetime import date
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictFloat, StrictInt, StrictStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    field_validator,
+    model_validator,
+)
 
 from factors.options import Options
 
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise ValueError(f'unknown encoding "{encoding}". Try "utf-8", "utf-16" or "cp1252".') from None
+    return encoding
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Text = Annotated[str, Field(min_length=1)]
 SplitKind = Literal["last", "random", "time", "given"]
@@ -18,7 +36,7 @@ class FileForm(Options):
     columns: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     delimiter: str | None = None
     quoted: bool = True  # false: a double quote is a character like any other
-    encoding: str | None = None
+    encoding: Encoding | None = None
     decimal: Literal[".", ","] | None = None
     time_format: Text | None = None
 
@@ -33,10 +51,8 @@ class FileForm(Options):
             raise ValueError('give one to four characters, such as ";" or "::", and no quote or line end.')
         return delimiter
 
-    @field_validator("encoding")
-    @classmethod
-    def _check_encoding(cls, encoding: str | None) -> str | None:
-        return known_encoding(encoding)
+    def for_file(self, path: str) -> "TableOptions":
+        return TableOptions(path=path, **self.model_dump(include=set(FileForm.model_fields)))
 
 
 class TableOptions(FileForm):
@@ -73,13 +89,8 @@ class ItemOptions(AttributeOptions):
     """Item attributes, and which items count."""
 
     only: Text | None = None
-    only_encoding: str | None = None
+    only_encoding: Encoding | None = None
     fold_case: bool = False
-
-    @field_validator("only_encoding")
-    @classmethod
-    def _check_only_encoding(cls, encoding: str | None) -> str | None:
-        return known_encoding(encoding)
 
 
 class SplitOptions(Options):
@@ -118,11 +129,3 @@ class DataOptions(Options):
     users: AttributeOptions = Field(default_factory=AttributeOptions)
     items: ItemOptions = Field(default_factory=ItemOptions)
     split: SplitOptions = Field(default_factory=SplitOptions)
-
-
-def known_encoding(encoding: str | None) -> str | None:
-    try:
-        "a".encode(encoding or "utf-8")
-    except (LookupError, ValueError):
-        raise ValueError(f'unknown encoding "{encoding}". Try "utf-8", "utf-16" or "cp1252".') from None
-    return encoding

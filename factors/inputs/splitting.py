@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from factors.data import Group, Indices, Split, Training, tie_key
+from factors.data import Group, Indices, Mask, Split, Training, tie_key
 from factors.errors import InputError
-from factors.inputs.coding import first_of_run, positions, run_starts
-from factors.inputs.holding_out import Mask, cut, kind_of_split, latest_rows, lots
+from factors.inputs.coding import positions
+from factors.inputs.holding_out import cut, kind_of_split, latest_rows, lots
 from factors.inputs.log import Log
 from factors.inputs.options import SplitOptions
-from factors.inputs.summary import Summary, in_words
+from factors.inputs.runs import first_of_run, run_starts
+from factors.inputs.summary import Summary, in_words, sift
 
 __all__ = ["Division", "Summary", "divide", "split_log", "whole_log"]
 
@@ -35,9 +36,8 @@ def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Split, Summary
     division = divide(log)
     user_ids, users = _with_extra_users(log, extra_users)
     train = _training(log, division.train, user_ids, users)
-    return Split(
-        train, _group(log, division.tune, users), _group(log, division.test, users)
-    ), division.summary
+    tune, test = _group(log, division.tune, users), _group(log, division.test, users)
+    return Split(train, tune, test), division.summary
 
 
 def whole_log(log: Log, extra_users: Sequence[str] = ()) -> Training:
@@ -53,17 +53,13 @@ def divide(log: Log) -> Division:
     def count_for_users(events: Mask) -> Indices:
         return np.bincount(log.users[events], minlength=len(log.user_ids)).astype(np.int32)
 
+    min_items = 0 if cuts_everyone else options.min_items
     needs = {
-        "min_items": count_for_users(run_starts(log.users, log.items))
-        >= (0 if cuts_everyone else options.min_items),
+        "min_items": count_for_users(run_starts(log.users, log.items)) >= min_items,
         "no_held_out_item": count_for_users(planned.held_out) > 0,
         "no_training_item": count_for_users(~planned.dropped) > 0,
     }
-    eligible = np.ones(len(log.user_ids), dtype=bool)
-    users_left_out = {}
-    for reason, met in needs.items():
-        users_left_out[reason] = int(np.sum(eligible & ~met))
-        eligible &= met
+    eligible, users_left_out = sift(needs)
 
     tune_count, test_count = _group_sizes(options, int(eligible.sum()), users_left_out)
     drawn = np.argsort(lots(log.user_ids, options.seed, "draw"), kind="stable")

@@ -3,6 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
+from factors.data import Mask
+
 REASONS = {
     "no_user": "with no user",
     "no_item": "with no item",
@@ -49,6 +53,16 @@ class Summary:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def sift(passes: dict[str, Mask]) -> tuple[Mask, dict[str, int]]:
+    """Who passes every test, and how many are left out for each reason: the first that applies."""
+    kept = np.ones_like(next(iter(passes.values())))
+    left_out = {}
+    for reason, passed in passes.items():
+        left_out[reason] = int(np.sum(kept & ~passed))
+        kept &= passed
+    return kept, left_out
 
 
 def in_words(counts: dict[str, int]) -> str:

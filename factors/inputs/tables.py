@@ -19,13 +19,11 @@ from factors.data import Attribute
 from factors.errors import InputError
 from factors.inputs.decoding import decode
 from factors.inputs.delimited import load_delimited
-from factors.inputs.names import plain
+from factors.inputs.names import places_of, plain
 from factors.inputs.numbers import number_sql
 from factors.inputs.options import FileForm, TableOptions
 from factors.inputs.parquet import is_parquet, load_parquet
 from factors.inputs.sql import connect, raise_as_builtin, seal
-
-__all__ = ["Table", "decode", "read_ids", "read_table"]
 
 
 @dataclass
@@ -53,8 +51,7 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column of that name, whatever its letter case and spaces."""
-        found = [n for n, other in enumerate(self.names) if other == name]
-        found = found or [n for n, other in enumerate(self.names) if other and plain(other) == plain(name)]
+        found = places_of(name, self.names)
         if len(found) > 1:
             raise InputError(f'{self.source}: {len(found)} columns are named "{name}". Rename all but one.')
         return found[0] if found else None

@@ -7,8 +7,9 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.data import Mask
 from factors.errors import InputError
-from factors.inputs.numbers import number_sql
+from factors.inputs.numbers import number_sql, whole_number_sql
 from factors.inputs.sql import literal, reason
 from factors.inputs.tables import Table
 
@@ -61,7 +62,7 @@ def epoch_ticks(value: float) -> int | None:
     return next((ticks for ticks in TICKS_A_SECOND if low <= value / ticks < high), None)
 
 
-def read_times(table: Table, column: int, needed: NDArray[np.bool_]) -> Times:
+def read_times(table: Table, column: int, needed: Mask) -> Times:
     """The times of the needed rows. An empty or unreadable one is an error."""
     sql, are_dates = time_sql(table, column)
     number = f"epoch_us({sql})" if are_dates else sql
@@ -89,8 +90,7 @@ def time_sql(table: Table, column: int) -> tuple[str, bool]:
         return _finite(f"c{column}::TIMESTAMP"), True
     if table.form.time_format:
         return _formatted(table, text, table.form.time_format), True
-    whole = f"CASE WHEN regexp_full_match({text}, '-?[0-9]+') THEN try_cast({text} AS BIGINT) END"
-    filled, wholes = table.row(f"count({text}), count({whole})")
+    filled, wholes = table.row(f"count({text}), count({whole_number_sql(text)})")
     if wholes == filled:
         return f"try_cast({text} AS BIGINT)", False  # nanoseconds don't fit a DOUBLE
     if is_dated(table, column):

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from factors.data import Training
 from factors.factor import Factor, OptionValue, Scorer
 from factors.fingerprint import fingerprint
-from factors.inputs.options import FileForm, TableOptions, Text
+from factors.inputs.options import FileForm, Text
 from factors.kinds.outside.function import ScoreFunction, call_function
 from factors.kinds.outside.matching import Model
 from factors.options import OneOrMore
@@ -82,8 +82,7 @@ class OutsideScores(Factor, FileForm):
 
         if Path(name).suffix.lower() in (".npy", ".npz"):
             return read_score_arrays(name, {"user": self.user_ids, "item": self.item_ids}, train)
-        options = TableOptions(path=name, **self.model_dump(include=set(FileForm.model_fields)))
-        return read_score_table(options, self.user, self.item, self.score, train)
+        return read_score_table(self.for_file(name), self.user, self.item, self.score, train)
 
 
 def _file_stamp(path: Path) -> tuple[int, ...]:

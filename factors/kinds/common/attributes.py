@@ -4,14 +4,15 @@ from typing import Literal
 
 from factors.data import Attribute, Training
 from factors.errors import InputError
-from factors.inputs.names import plain
+from factors.inputs.names import places_of
 from factors.options import nearest
 
 
 def find_attribute(train: Training, table: Literal["users", "items"], name: str) -> Attribute:
     known = train.user_attributes if table == "users" else train.item_attributes
-    found = [name] if name in known else [other for other in known if plain(other) == plain(name)]
+    names = list(known)
+    found = places_of(name, names)
     if len(found) != 1:
-        advice = nearest(name, list(known)) if known else f"Add a [{table}] table that has or derives it."
+        advice = nearest(name, names) if known else f"Add a [{table}] table that has or derives it."
         raise InputError(f'the {table} have no attribute "{name}". {advice}')
-    return known[found[0]]
+    return known[names[found[0]]]

@@ -10,13 +10,13 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Training
+from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
 from factors.inputs.tables import read_ids
 from factors.kinds.common.embeddings import for_exact_products
 from factors.kinds.outside.finite import finite_float32
-from factors.kinds.outside.matching import Model, Side, match
+from factors.kinds.outside.matching import Model, match
 
 Arrays = dict[str, NDArray[Any]]
 RowScores = Callable[[Indices], NDArray[np.float32]]  # from rows of the file to all its columns

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from factors.data import Indices, Training
+from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.factor import Scores
+from factors.inputs.coding import positions
 from factors.inputs.names import fold
-
-Side = Literal["user", "item"]
 
 # Of the shorter list, since a file may well cover only the evaluated users, or a larger catalogue.
 LEAST_MATCHED = 0.1
@@ -35,9 +33,7 @@ class Match:
 
 def match(ids: Sequence[str], side: Side, train: Training, source: Path) -> Match:
     known = train.user_ids if side == "user" else train.item_ids
-    index_of = {identifier: n for n, identifier in enumerate(known)}
-    spelled = map(fold, ids) if side == "item" and train.fold_item_case else ids
-    index = np.array([index_of.get(identifier, -1) for identifier in spelled], np.int32)
+    index = positions(map(fold, ids) if side == "item" and train.fold_item_case else ids, known)
     found, unknown = np.unique(index[index >= 0]), np.flatnonzero(index < 0)
     if len(unknown) and len(found) < LEAST_MATCHED * min(len(ids), len(known)):
         ours = known[np.setdiff1d(np.arange(len(known)), found)[0]]

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
-from factors.data import Indices, Training
+from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
 from factors.inputs.options import TableOptions
 from factors.inputs.tables import Table, read_table
 from factors.kinds.outside.finite import finite_float32
-from factors.kinds.outside.matching import Match, Model, Side, match
+from factors.kinds.outside.matching import Match, Model, match
 
 
 def read_score_table(options: TableOptions, user: str, item: str, score: str, train: Training) -> Model:

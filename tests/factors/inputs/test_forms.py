@@ -8,9 +8,10 @@ import duckdb
 import numpy as np
 import pytest
 
+from factors.inputs.decoding import decode
 from factors.inputs.options import TableOptions
 from factors.inputs.splitting import split_log, whole_log
-from factors.inputs.tables import decode, read_ids, read_table
+from factors.inputs.tables import read_ids, read_table
 
 ITEMS = ["007", "7", "NA", "null", "nan", "Zoë", "Müller", "#1", "'x'", 'a "b", c;d|e', "17850.0"]
 TIMES = [
