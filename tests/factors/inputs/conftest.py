@@ -41,9 +41,7 @@ def held_out():
 
     def held_out(split, groups=("tune", "test")):
         return {
-            split.train.user_ids[user]: {
-                split.train.item_ids[item] for item in group.items[group.starts[n] : group.starts[n + 1]]
-            }
+            split.train.user_ids[user]: {split.train.item_ids[item] for item in group.held(n)}
             for group in map(split.group, groups)
             for n, user in enumerate(group.users)
         }

@@ -139,6 +139,18 @@ def test_row_order_changes_nothing(read, held_out, columns, kind):
     assert summary.kind == (kind or "random") and (split.train.age is None) == (columns == 2)
 
 
+def test_rows_with_no_user_or_item_are_counted(read):
+    events = "user,item,time\n,x,1\n ,,\na,,\n,,3\n" + "a,x,1\na,y,2\nb,x,1\nb,y,2\nc,x,1\n"
+    _, summary = split_log(read(events, split={"n": 1, "min_items": 2}))
+    assert summary.lines() == [
+        "Read 8 rows: 3 users and 2 items.",
+        "Rows left out: 2 with no user, 1 with no item.",
+        "Users not evaluated: 1 with fewer items than split.min_items.",
+        'Split "last": 3 training rows; 1 tuning users and 1 test users, with 2 held-out items.',
+    ]
+    assert summary.as_json()["rows_left_out"] == {"no_user": 2, "no_item": 1, "after_cut": 0}
+
+
 def test_ordered_takes_the_rows_order_as_time(read, ages, held_out):
     log = read(
         "user,item\na,z\nb,x\na,y\na,x\nb,y\n", options={"ordered": True}, split={"n": 1, "min_items": 2}
@@ -171,14 +183,9 @@ def test_the_seed_draws_users_and_items_evenly(read, held_out):
     events = [("user", "item"), *((user, item) for user in range(1000) for item in "abcde")]
     first, second = (split_log(read(events, split={"seed": seed, "n": 1}))[0] for seed in (0, 1))
     assert 200 < len(held_out(first, ["tune"]).keys() & held_out(second, ["tune"]).keys()) < 300
-    assert (
-        150
-        < len({(u, *i) for u, i in held_out(first).items()} & {(u, *i) for u, i in held_out(second).items()})
-        < 250
-    )
-    assert all(
-        150 < count < 250 for count in Counter(min(items) for items in held_out(first).values()).values()
-    )
+    pairs, other_pairs = ({(u, item) for u, (item,) in held_out(one).items()} for one in (first, second))
+    assert 150 < len(pairs & other_pairs) < 250
+    assert all(150 < count < 250 for count in Counter(item for _, item in pairs).values())
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from factors.data import Attribute, Training
+from factors.data import Training
 from factors.factor import SharedRows
+from factors.inputs.coding import coded
 from factors.kinds import KINDS
 
 # For each kind, options that suit `random_log` and list several values of all that can be searched.
@@ -22,13 +23,6 @@ OPTIONS = {
 }
 
 
-def attribute(cells):
-    values = sorted({cell for cell in cells if cell is not None})
-    return Attribute(
-        np.array([-1 if cell is None else values.index(cell) for cell in cells], np.int32), values
-    )
-
-
 def training(times, *, users=None, items=None, **fields):
     """`times` is users × items: when the user had the item, or 0 for never."""
     times = np.asarray(times)
@@ -38,8 +32,8 @@ def training(times, *, users=None, items=None, **fields):
         user_ids=[f"u{n}" for n in range(times.shape[0])],
         item_ids=[f"i{n}" for n in range(times.shape[1])],
         matrix=matrix,
-        user_attributes={name: attribute(cells) for name, cells in (users or {}).items()},
-        item_attributes={name: attribute(cells) for name, cells in (items or {}).items()},
+        user_attributes={name: coded(cells) for name, cells in (users or {}).items()},
+        item_attributes={name: coded(cells) for name, cells in (items or {}).items()},
         **{"age": np.array(age, np.int32), "allowed": np.ones(times.shape[1], bool)} | fields,
     )
 

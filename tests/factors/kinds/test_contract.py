@@ -15,7 +15,6 @@ from factors.kinds import KINDS
 from tests.factors.kinds.logs import (
     OPTIONS,
     all_scores,
-    attribute,
     dense,
     factor,
     random_log,
@@ -119,9 +118,8 @@ def test_without_a_time_order_it_works_as_before_or_says_so_at_once(subject, tra
 
 
 def test_works_on_one_user_and_one_item(subject, tmp_path):
-    attributes = {"user_attributes": {"country": attribute([None])}}
-    attributes["item_attributes"] = {"colour": attribute([None]), "tags": attribute([None])}
-    train = with_outside_models(replace(training([[1]], folder=tmp_path), **attributes))
+    attributes = {"users": {"country": [None]}, "items": {"colour": [None], "tags": [None]}}
+    train = with_outside_models(training([[1]], **attributes, folder=tmp_path))
     assert np.isfinite(all_scores(subject, train)).all()
 
 

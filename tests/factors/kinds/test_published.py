@@ -30,7 +30,7 @@ def recalls(subject, split):
             block = dense(score(users)[0])
             block[split.train.matrix[users].nonzero()] = -np.inf
             for n, scores in enumerate(block, first):
-                held_out = group.items[group.starts[n] : group.starts[n + 1]]
+                held_out = group.held(n)
                 yield np.isin(best_300(scores), held_out).cumsum()[[49, 99, 299]] / len(held_out)
 
 

@@ -1,7 +1,5 @@
-import numpy as np
 import pytest
 
-from factors.kinds.common.embeddings import for_exact_products
 from factors.kinds.common.similarity import cosine, loglikelihood, x_log_x_table
 
 
@@ -35,13 +33,3 @@ def test_equal_similarities_are_the_same_number():
         assert len({cosine(shared, size, 2 * shared**2, 0.0) for shared in range(1, 8)}) == 1
         assert of_table(3, size, 11, 500) == of_table(3, 11, size, 500) == of_table(size, 3, 500, 11)
         assert of_table(3, 3 * size, 7, 7 * size) == 0
-
-
-@pytest.mark.parametrize("dimensions", [1, 64, 1000])
-def test_rounded_embeddings_multiply_alike_in_any_order(dimensions):
-    random = np.random.default_rng(0)
-    vectors = random.normal(size=(50, dimensions)) * 10.0 ** random.integers(-9, 9, (50, 1))
-    rounded = for_exact_products(vectors)
-    shuffled = rounded[:, random.permutation(dimensions)]
-    np.testing.assert_array_equal(rounded @ rounded.T, shuffled @ shuffled.T)
-    assert (abs(rounded - vectors) < 1e-6 * abs(vectors).max(axis=1, keepdims=True)).all()

@@ -1,0 +1,25 @@
+"""Reading a study file with `factors` alone."""
+
+import tomllib
+from pathlib import Path
+
+from factors.inputs.log import read_log
+from factors.inputs.options import DataOptions
+from factors.inputs.splitting import split_log
+from factors.kinds import KINDS
+
+STUDIES = Path(__file__).parents[2] / "studies"
+
+
+def read_study(path):
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def checked_split(path, folder, **split_changes):
+    study = read_study(path)
+    study["split"] |= split_changes
+    options = DataOptions(**{key: study[key] for key in DataOptions.model_fields if key in study})
+    split, _ = split_log(read_log(options, folder))
+    for definition in study["factors"].values():
+        KINDS[definition["kind"]](**definition).check(split.train)
+    return split
