@@ -14,12 +14,10 @@ from factors.files import write_text
 from factors.inputs.decoding import decode
 from factors.inputs.options import TableOptions
 from tuner.reports.report import Result
-from tuner.reports.spreadsheet import OPTION_PREFIX, SPAN_PREFIX, WEIGHT_PREFIX, results_csv
+from tuner.reports.spreadsheet import EXPORT_FORMAT, OPTION_PREFIX, SPAN_PREFIX, WEIGHT_PREFIX, results_csv
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.studyfile import StudyFile, explained
-
-EXPORT_FORMAT = 1
 
 
 class ExportedWeights(BaseModel):

@@ -5,8 +5,9 @@ import io
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
-from tuner.reports.report import REPORT_FORMAT, Result
+from tuner.reports.report import Result
 
+EXPORT_FORMAT = 1  # of JSON exports too. A report's CSV can be read back like an export
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -17,7 +18,7 @@ def results_csv(
     rows = []
     for result, spans in zip_longest(results, typical_spans):
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
-        row |= {"trials": result.trials, "format": REPORT_FORMAT}
+        row |= {"trials": result.trials, "format": EXPORT_FORMAT}
         row |= {WEIGHT_PREFIX + name: weight for name, weight in result.weight_set.weights.items()}
         for name, choices in result.weight_set.options.items():
             row |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}
