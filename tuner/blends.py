@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from factors.data import Training
 from factors.errors import InputError
@@ -42,48 +43,61 @@ def files_of(factors: Iterable[Factor]) -> list[str]:
     return [name for factor in outside for name in (*factor.path, factor.user_ids, factor.item_ids) if name]
 
 
-def key_factors(factors: Mapping[str, Factor], train: Training) -> KeyedFactors:
+def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
     for name, factor in factors.items():
         with explained(f"factors.{name}"):
             factor.check(train)
+
+
+def key_factors(factors: Mapping[str, Factor], train: Training) -> KeyedFactors:
+    check_factors(factors, train)
     return {name: KeyedFactor.of(factor, train) for name, factor in factors.items()}
 
 
 def settle(study_factors: Mapping[str, Factor], weights: Weights, overrides: Overrides) -> Blend:
     """An exported file's definitions come before the study's, and `overrides` before both."""
-    if isinstance(weights, Path | str):
-        export = read_export(Path(weights))
-    else:
-        given = weights.as_json() if isinstance(weights, WeightSet) else {"weights": weights}
-        export = Export(weight_sets=[ExportedWeights.model_construct(**given)])
-    first = export.weight_sets[0]
+    export = _as_export(weights)
+    first, known = export.weight_sets[0], {**study_factors, **export.factors}
     for name in (*first.weights, *overrides):
-        require_factor(
-            name, {**study_factors, **export.factors}, "--weights" if name in first.weights else "--option"
-        )
+        require_factor(name, known, "--weights" if name in first.weights else "--option")
     kept = WeightSet(rounded(first.weights)).reduced().weights
 
     factors = {}
-    for name in {**kept, **overrides}:
+    for name in {**kept, **overrides}:  # a mistaken option is an error even where its factor weighs 0
+        options = {**first.options.get(name, {}), **overrides.get(name, {})}
         with explained(f"factors.{name}"):
-            definition = export.factors.get(name)
-            is_function = definition and definition.get("kind") == "scores" and "path" not in definition
-            factor = study_factors.get(name) if not definition or is_function else None
-            options = {**first.options.get(name, {}), **overrides.get(name, {})}
-            factor = (
-                factor.with_options(options) if factor else parse_factor({**(definition or {}), **options})
-            )
-        if name not in kept:  # its options were only checked
-            continue
-        for option, values in factor.lists().items():
-            raise InputError(
-                f"{name}.{option} is searched, so choose a value: --option {name}.{option}={values[0]} "
-                f"(the study has {', '.join(map(str, values))})."
-            )
-        factors[name] = factor
+            factor = _defined(study_factors.get(name), export.factors.get(name, {}), options)
+        if name in kept:
+            _require_no_list(name, factor)
+            factors[name] = factor
     # A span belongs to the exported options, but outlives a retrained model.
     spans = {
         n: span for n, span in first.typical_spans.items() if set(overrides.get(n, ())) <= _KEEP_THE_SPAN
     }
     supplied = {name for name in overrides if _SOURCES & set(overrides[name])}
     return Blend(kept, factors, spans, supplied, export.fingerprint)
+
+
+def _as_export(weights: Weights) -> Export:
+    if isinstance(weights, Path | str):
+        return read_export(Path(weights))
+    given = weights.as_json() if isinstance(weights, WeightSet) else {"weights": weights}
+    return Export(weight_sets=[ExportedWeights.model_construct(**given)])
+
+
+def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any]) -> Factor:
+    if in_study and not exported:
+        return in_study.with_options(options)
+    if isinstance(in_study, OutsideScores) and exported.get("kind") == "scores" and "path" not in exported:
+        # A file can't hold a function, so the scores are the study's, scaled as they were when tuned.
+        scaling = {key: exported[key] for key in ("floor", "scale") if key in exported}
+        return in_study.with_options(scaling | options)
+    return parse_factor(exported | options)
+
+
+def _require_no_list(name: str, factor: Factor) -> None:
+    for option, values in factor.lists().items():
+        raise InputError(
+            f"{name}.{option} is searched, so choose a value: --option {name}.{option}={values[0]} "
+            f"(the study has {', '.join(map(str, values))})."
+        )

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.studies import FACTORS, call_command, write_study
-from tuner import InputError, Study, WeightSet
+from tests.studies import FACTORS, call_command, tastes, write_study
+from tuner import InputError, OutsideScores, Study, WeightSet
 from tuner.blends import settle
 from tuner.reports.spreadsheet import results_csv
 
@@ -103,3 +103,20 @@ def test_no_cell_starts_a_formula_and_the_text_is_read_back(study, tmp_path, pat
     (tmp_path / "weights.csv").write_text(text)
     other = Study(write_study(tmp_path, factors='[factors.-mine]\nkind = "scores"\npath = "other.csv"'))
     assert settle(other.file.factors, tmp_path / "weights.csv", {}).factors["-mine"].path == (path,)
+
+
+def test_a_functions_exported_floor_and_scale_outlive_a_change_to_the_study(tmp_path):
+    def study_with(**options):
+        return Study(path, factors={"mine": OutsideScores(function=tastes, **options)})
+
+    path = write_study(tmp_path, factors='[factors.pop]\nkind = "popularity"', trials=20)
+    tuned = study_with(floor=0.5)
+    best = tuned.run(workers=1).best
+    tuned.export(tmp_path / "weights.json")
+    changed = study_with(floor=[0, 0.99], scale="rank")
+    assert best.factors == ("mine", "pop")
+    assert changed.evaluate(tmp_path / "weights.json").metrics["map@20"] == best.tune
+    with pytest.raises(InputError, match=r"factors\.mine: .*give a function"):
+        Study(write_study(tmp_path, factors='[factors.mine]\nkind = "popularity"\n' + FACTORS)).evaluate(
+            tmp_path / "weights.json"
+        )
