@@ -6,20 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from factors.data import Training
 from factors.errors import InputError
 from factors.inputs.coding import positions
 from factors.inputs.log import Log
 from factors.inputs.splitting import split_log, whole_log
 from factors.kinds.scores import OutsideScores
-from tuner.blends import Blend
+from tuner.blends import Blend, check_factors
 from tuner.listfiles import ListBlock, write_submission, write_table
 from tuner.lists import Lister
 from tuner.progress import Progress
 from tuner.ranking.scaling import Scaling
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import Store, block_size
-from tuner.studyfile import explained
 
 
 @dataclass
@@ -64,6 +62,9 @@ def recommend(
         raise InputError(f"-k is {k}. Give 1 or more.")
     if shares and submission:
         raise InputError("A submission file has no place for shares. Drop --shares or --submission.")
+    if shares and len({name.encode().lower() for name in chosen.weights}) < len(chosen.weights):
+        # DuckDB's column names ignore the case of ASCII letters.
+        raise InputError("Two factors' names differ only in case. Rename one, or drop --shares.")
     wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
     if held_out:
         split, _ = split_log(log, wanted)
@@ -71,7 +72,10 @@ def recommend(
     else:
         _require_retrained(chosen)
         train, evaluated = whole_log(log, wanted), set()
-    _check(chosen, train, progress)
+    check_factors(chosen.factors, train)
+    for name, factor in chosen.factors.items():
+        if isinstance(factor, OutsideScores):
+            progress.say(f"{name}: {factor.matches(train)[0]}")
     lister = Lister(train, chosen, _scalings(store, chosen), evaluated)
     known, labels = set(log.user_ids), np.array(log.item_labels(train), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
@@ -106,14 +110,6 @@ def _require_retrained(chosen: Blend) -> None:
                 f'"{name}" is your own model, so it can\'t be refitted on all events. Train it on them and '
                 f"give its scores with {way}, or keep the split with --held-out."
             )
-
-
-def _check(chosen: Blend, train: Training, progress: Progress) -> None:
-    for name, factor in chosen.factors.items():
-        with explained(f"factors.{name}"):
-            factor.check(train)
-        if isinstance(factor, OutsideScores):
-            progress.say(f"{name}: {factor.matches(train)[0]}")
 
 
 def _scalings(store: Callable[[], Store], chosen: Blend) -> list[Scaling]:

@@ -172,6 +172,12 @@ def test_shares_split_the_lift_over_each_factors_weakest_candidate(tmp_path):
     assert shares["i3"] == shares["i4"] == [0, 0, 0]
 
 
+def test_shares_need_names_that_differ_in_more_than_case(tmp_path):
+    study = Study(write_study(tmp_path, factors=FACTORS + '[factors.Pop]\nkind = "popularity"'))
+    with pytest.raises(InputError, match="differ only in case"):
+        study.recommend({"pop": 1, "Pop": 1}, tmp_path / "lists.csv", shares=True)
+
+
 def test_a_submission_has_a_line_for_each_user_with_the_listed_spelling(tmp_path):
     (tmp_path / "names.txt").write_text("\n".join(f"I{n}" for n in range(100)))
     study = Study(write_study(tmp_path, more='[items]\nonly = "names.txt"\nfold_case = true'))
