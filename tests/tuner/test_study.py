@@ -9,7 +9,7 @@ import pytest
 
 import tuner
 from tests.studies import FACTORS, ROOT, made_up_events, stored_trials, write_events, write_study
-from tuner import Study, WeightSet
+from tuner import OutsideScores, Study, WeightSet
 from tuner.weights import WEIGHT_STEPS
 
 
@@ -202,6 +202,18 @@ def test_many_factors_follow_a_greedy_path(tmp_path):
         expected |= set(step)
         path = max(step, key=scores.get)
     assert (len(names), set(scores)) == (7, expected)
+
+
+def test_the_status_follows_the_same_greedy_path_as_the_search(tmp_path):
+    silent = OutsideScores(function=lambda users, items: [[1] * len(items)] * len(users))
+    pair = '[factors.pop]\nkind = "popularity"\n[factors.next]\nkind = "transitions"'
+    # The triple is searched before the pair, and on a coarser grid, so its own trials stay behind.
+    for combinations in ('[["a", "next", "pop"]]', '"auto"'):
+        search = f'sampler = "grid"\ncombinations = {combinations}'
+        path = write_study(tmp_path, factors=pair, trials=6, search=search)
+        study = Study(path, factors=dict.fromkeys("abcd", silent))
+        assert study.run(workers=1).finished
+        assert study.status()["finished"]
 
 
 def test_blending_gains_on_amazon_beauty(shared_data, tmp_path):
