@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -89,12 +90,12 @@ class StudyFile(DataOptions):
     @model_validator(mode="after")
     def _check_search(self) -> Self:
         listed = self.search.combinations
-        if not isinstance(listed, str):
-            for name in (name for combination in listed for name in combination):
+        if isinstance(listed, str):
+            count = 2 ** len(self.factors) - 1 if listed == "all" else 0
+        else:
+            count = len(listed)
+            for name in chain.from_iterable(listed):
                 require_factor(name, self.factors, "search.combinations")
-        count = (
-            {"auto": 0, "all": 2 ** len(self.factors) - 1}[listed] if isinstance(listed, str) else len(listed)
-        )
         if count > MAX_COMBINATIONS:
             raise ValueError(
                 f"search.combinations asks for {count:,}, and the limit is {MAX_COMBINATIONS:,}. "
@@ -148,7 +149,7 @@ def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile
 
 
 def _toml_hint(text: str, problem: str) -> str:
-    place = re.search(r"line (\d+)", problem)
+    place = re.search(r"\(at line (\d+), column \d+\)$", problem)
     line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
     if "\\" in line:
         return f" Write a path with / or in 'single quotes': {line}"

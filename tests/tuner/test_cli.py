@@ -46,6 +46,7 @@ BAD_STUDIES = [
     ),
     ({"more": '[items]\npath = "lost.csv"'}, "lost.csv: no such file"),
     ({"more": '[items]\npath = "C:\\Users\\items.csv"'}, "Write a path with / or in 'single quotes'"),
+    ({"more": '["line 999"]\n["line 999"]'}, "not valid TOML: Cannot declare"),
     ({"more": "[split]\nmin_items = 500"}, "split.min_items"),
     ({"metric": "map@0"}, '"map@0" is not a metric'),
     ({"trials": 0}, "search.trials: this should be greater than or equal to 1, not 0."),
@@ -118,6 +119,12 @@ def test_attributes_are_found_whatever_the_case_of_their_header(tmp_path):
         (tmp_path / "users.csv").write_text(header + "".join(f"\nu{n},c{n % 6}" for n in range(300)))
         scores.append(Study(path).evaluate({"a": 1}))
     assert scores[0] == scores[1]
+
+
+def test_typed_weights_may_be_longer_than_a_file_name(tmp_path, capsys):
+    name = "人" * 100
+    path = write_study(tmp_path, users=30, factors=f'[factors."{name}"]\nkind = "popularity"')
+    assert "map@20" in call_command(capsys, "evaluate", path, "--weights", f"{name}=1").stdout
 
 
 def test_a_study_name_stays_text_in_the_terminal_sql_and_file_names(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """The options that commands share, and how results are printed."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,9 +44,13 @@ def open_study(path: Path, data: Path | None, folder: Path | None, storage: str 
     return Study(path, data=data, dir=folder, storage=storage, progress=True)
 
 
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
 def show(as_json: bool, result: Any, text: str) -> None:
     if as_json:
-        print(json.dumps(result, indent=2))
+        print_json(result)
     else:
         from tuner.progress import plain_text
 
@@ -53,7 +58,7 @@ def show(as_json: bool, result: Any, text: str) -> None:
 
 
 def parse_weights(text: str) -> dict[str, float] | Path:
-    if "=" not in text or Path(text[:255]).is_file():
+    if "=" not in text or os.path.isfile(text):  # noqa: PTH113 - Path.is_file fails on a long text
         return Path(text)
     weights = {}
     for pair in filter(str.strip, text.split(",")):

@@ -16,6 +16,7 @@ from tuner.cli.common import (
     open_study,
     parse_options,
     parse_weights,
+    print_json,
     show,
 )
 
@@ -27,7 +28,7 @@ def show_report(found: "Report", as_json: bool) -> None:
     from tuner.reports.terminal import print_report
 
     if as_json:
-        show(as_json, found.as_json(), "")
+        print_json(found.as_json())
     else:
         print_report(found)
 

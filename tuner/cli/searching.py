@@ -4,7 +4,18 @@ from typing import Annotated
 
 from typer import Option
 
-from tuner.cli.common import Data, Dir, Json, Scheduler, Storage, StudyPath, WorkerCount, open_study, show
+from tuner.cli.common import (
+    Data,
+    Dir,
+    Json,
+    Scheduler,
+    Storage,
+    StudyPath,
+    WorkerCount,
+    open_study,
+    print_json,
+    show,
+)
 from tuner.cli.results import show_report
 
 
@@ -46,7 +57,7 @@ def status(
 
     found = open_study(study, data, dir, storage).status()
     if json:
-        show(json, found, "")
+        print_json(found)
     else:
         print_status(found)
 
