@@ -21,6 +21,14 @@ def same_file(a: Path, b: Path) -> bool:
         return a == b
 
 
+def seen_from(folder: Path, path: Path) -> Path:
+    """The path relative to the folder, or unchanged if they are on different drives."""
+    try:
+        return Path(os.path.relpath(path, folder.resolve()))
+    except ValueError:
+        return path
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Makes the path's folder, and turns a bad place or a full disk into a message."""

@@ -1,7 +1,6 @@
 """`tuner init`: looks at a log and proposes a study that runs on it."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,11 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from factors.errors import InputError
+from factors.files import seen_from
 from factors.inputs.log import Log, read_log
 from factors.inputs.options import DataOptions, EventsOptions, SplitOptions
-from factors.inputs.splitting import Summary, divide
-from factors.inputs.tables import Table, read_table
-from tuner import init_columns as guess
+from factors.inputs.splitting import divide
+from factors.inputs.summary import Summary
+from tuner.init_columns import find_columns
 
 FACTORS = """
 [factors.popular]
@@ -48,7 +48,6 @@ scale = ["max", "reciprocal-rank"]
 """
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
-ROLES = ["user", "item", "time"]
 FLAGS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal"
 
 
@@ -62,8 +61,7 @@ class Proposal:
 
     def study_text(self, study_path: Path) -> str:
         path = Path(self.events.path).parent.resolve() / Path(self.events.path).name
-        with suppress(ValueError):  # another drive
-            path = Path(os.path.relpath(path, study_path.parent.resolve()))
+        path = seen_from(study_path.parent, path)
         events = {"path": path.as_posix(), "user": self.events.user, "item": self.events.item}
         events |= self.events.model_dump(exclude_defaults=True, exclude={"path"})
         has_order = bool(self.events.time or self.events.ordered)
@@ -110,7 +108,7 @@ def propose(
         flag = str(problem["loc"][0] if problem["loc"] else "ordered").replace("_", "-")
         raise InputError(f"--{flag}: {problem['msg'].removeprefix('Value error, ')}") from None
     try:
-        options, findings = _find_columns(options)
+        options, findings = find_columns(options)
         split, summary = _find_split(read_log(DataOptions(events=options), Path()))
     except InputError as error:
         # There is no study file yet, so its keys are given as flags.
@@ -118,56 +116,6 @@ def propose(
         message = re.sub(key, lambda found: "--" + found[1].replace("_", "-"), str(error))
         raise InputError(message) from None
     return Proposal(options, split, findings + summary.lines())
-
-
-def _find_columns(options: EventsOptions) -> tuple[EventsOptions, list[str]]:
-    given = {role: getattr(options, role) for role in ROLES if role in options.model_fields_set}
-    with read_table(options, Path(), "events", [*given.values(), *guess.KNOWN_NAMES]) as table:
-        if table.delimiter and not options.delimiter and len(table.names) == 1 and "::" in table.names[0]:
-            return _find_columns(options.model_copy(update={"delimiter": "::"}))
-        if table.delimiter and not options.columns and _header_is_data(table):
-            columns = tuple(f"column{n + 1}" for n in range(len(table.names)))
-            return _find_columns(options.model_copy(update={"columns": columns}))
-        if len(table.names) == 1:
-            raise InputError(
-                f'{table.source}: found only the column "{table.names[0]}". Set events.delimiter.'
-            )
-        roles, findings = _find_roles(table, given, options.ordered)
-    order = f', and the time is "{roles["time"]}"' if "time" in roles else ""
-    findings.append(f'The user is "{roles["user"]}", the item is "{roles["item"]}"{order}.')
-    if not order and not options.ordered:
-        findings.append(
-            "Found no time column. Name one with --time, or add --ordered if rows are in time order."
-        )
-    return options.model_copy(update=roles), findings
-
-
-def _header_is_data(table: Table) -> bool:
-    named = guess.named_like("user", table.names) or guess.named_like("item", table.names)
-    return not named and any(re.match(r"[0-9][-0-9.,/]*($|[ T][0-9])", name) for name in table.names)
-
-
-def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> tuple[dict[str, str], list[str]]:
-    roles = {role: table.names[table.column(name, role)] for role, name in given.items()}
-    nameless = table.names[0] == "column1" and table.form.columns is not None
-    unclear = []
-    for role in ("user", "time", "item"):
-        if role in roles or (role == "time" and ordered):
-            continue
-        free = [name for name in table.names if name and name not in roles.values()]
-        if role == "time":
-            found = guess.like_times(table, free) or guess.like_epochs(table, free[1:] if nameless else [])
-        elif nameless:
-            found = free[:1] if role == "user" else guess.with_many_values(table, free)
-        else:
-            found = guess.named_like(role, free)
-        if len(found) == 1:
-            roles[role] = found[0]
-        elif found or role != "time":
-            unclear.append(role)
-    if unclear:
-        raise guess.cannot_tell(table, sorted(unclear, key=ROLES.index))
-    return roles, ["The file has no header, so check the columns: they were told by their values."] * nameless
 
 
 def _find_split(log: Log) -> tuple[SplitOptions, Summary]:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from factors.errors import InputError
 from factors.inputs.names import plain
-from factors.inputs.tables import Table
+from factors.inputs.options import EventsOptions
+from factors.inputs.tables import Table, read_table
 from factors.inputs.times import epoch_ticks, is_dated
 
+ROLES = ["user", "item", "time"]
 # For each role, groups of words from the surest to the least sure. Two hits in one group are a tie.
 WORDS = {
     "user": [
@@ -38,7 +41,58 @@ KNOWN_NAMES = [
 FEW_VALUES = 20  # a column with no more holds ratings or kinds of event, not items
 
 
-def named_like(role: str, names: Sequence[str]) -> list[str]:
+def find_columns(options: EventsOptions) -> tuple[EventsOptions, list[str]]:
+    given = {role: getattr(options, role) for role in ROLES if role in options.model_fields_set}
+    with read_table(options, Path(), "events", [*given.values(), *KNOWN_NAMES]) as table:
+        if table.delimiter and not options.delimiter and len(table.names) == 1 and "::" in table.names[0]:
+            return find_columns(options.model_copy(update={"delimiter": "::"}))
+        if table.delimiter and not options.columns and _header_is_data(table):
+            columns = tuple(f"column{n + 1}" for n in range(len(table.names)))
+            return find_columns(options.model_copy(update={"columns": columns}))
+        if len(table.names) == 1:
+            raise InputError(
+                f'{table.source}: found only the column "{table.names[0]}". Set events.delimiter.'
+            )
+        roles, findings = _find_roles(table, given, options.ordered)
+    order = f', and the time is "{roles["time"]}"' if "time" in roles else ""
+    findings.append(f'The user is "{roles["user"]}", the item is "{roles["item"]}"{order}.')
+    if not order and not options.ordered:
+        findings.append(
+            "Found no time column. Name one with --time, or add --ordered if rows are in time order."
+        )
+    return options.model_copy(update=roles), findings
+
+
+def _header_is_data(table: Table) -> bool:
+    named = _named_like("user", table.names) or _named_like("item", table.names)
+    return not named and any(re.match(r"[0-9][-0-9.,/]*($|[ T][0-9])", name) for name in table.names)
+
+
+def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> tuple[dict[str, str], list[str]]:
+    roles = {role: table.names[table.column(name, role)] for role, name in given.items()}
+    nameless = table.names[0] == "column1" and table.form.columns is not None
+    unclear = []
+    for role in ("user", "time", "item"):
+        if role in roles or (role == "time" and ordered):
+            continue
+        free = [name for name in table.names if name and name not in roles.values()]
+        if role == "time":
+            found = _like_times(table, free) or _like_epochs(table, free[1:] if nameless else [])
+        elif nameless:
+            found = free[:1] if role == "user" else _with_many_values(table, free)
+        else:
+            found = _named_like(role, free)
+        if len(found) == 1:
+            roles[role] = found[0]
+        elif found or role != "time":
+            unclear.append(role)
+    if unclear:
+        raise _cannot_tell(table, sorted(unclear, key=ROLES.index))
+    caution = "The file has no header, so check the columns: they were told by their values."
+    return roles, [caution] if nameless else []
+
+
+def _named_like(role: str, names: Sequence[str]) -> list[str]:
     """The names that fit the role best. "product_id" beats "product", which beats "product_name"."""
     for words in WORDS[role]:
         for endings in (ID_ENDINGS, ("",), ("name",)):
@@ -48,7 +102,7 @@ def named_like(role: str, names: Sequence[str]) -> list[str]:
     return []
 
 
-def like_times(table: Table, names: Sequence[str]) -> list[str]:
+def _like_times(table: Table, names: Sequence[str]) -> list[str]:
     """The best-named of the columns that hold numbers or dates; failing that, any dates or epoch values."""
     for pattern in TIME_NAMES:
         named = [name for name in names if re.fullmatch(pattern, plain(name))]
@@ -57,16 +111,16 @@ def like_times(table: Table, names: Sequence[str]) -> list[str]:
     return [name for name in names if is_dated(table, table.names.index(name))]
 
 
-def like_epochs(table: Table, names: Sequence[str]) -> list[str]:
+def _like_epochs(table: Table, names: Sequence[str]) -> list[str]:
     return [name for name in names if epoch_ticks(_median(table, table.names.index(name)) or 0)]
 
 
-def with_many_values(table: Table, names: Sequence[str]) -> list[str]:
+def _with_many_values(table: Table, names: Sequence[str]) -> list[str]:
     counts = {name: table.row(f"count(DISTINCT c{table.names.index(name)})")[0] for name in names}
     return [name for name in names if len(names) == 1 or counts[name] > FEW_VALUES]
 
 
-def cannot_tell(table: Table, roles: Sequence[str]) -> InputError:
+def _cannot_tell(table: Table, roles: Sequence[str]) -> InputError:
     examples = table.row(", ".join(f"arg_min({table.text(n)}, rowid)" for n in range(len(table.names))))
     listed = [f"  {name}: {(text or '')[:40]}" for name, text in zip(table.names, examples, strict=True)]
     flags = " ".join(f"--{role} COLUMN" for role in roles)

@@ -9,7 +9,7 @@ from pathlib import Path
 from factors.data import Split
 from factors.errors import InputError
 from factors.factor import Factor
-from factors.files import same_file
+from factors.files import same_file, seen_from
 from factors.fingerprint import fingerprint
 from factors.inputs.log import Log, read_log
 from factors.inputs.splitting import split_log
@@ -79,9 +79,7 @@ class Workspace:
     @cached_property
     def store(self) -> Store:
         # A name may hold anything, and studies that share --dir may share their name too.
-        identity = fingerprint(
-            self.file.name, os.path.relpath(self.path.parent.resolve(), self.dir.resolve())
-        )
+        identity = fingerprint(self.file.name, str(seen_from(self.dir, self.path.parent.resolve())))
         name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{identity[:6]}"
         return Store.of(self.dir / "stores" / name, self.split)
 

@@ -1,5 +1,6 @@
 """What a study's files, stores and trials are known by."""
 
+import ntpath
 import shutil
 
 import pytest
@@ -47,6 +48,14 @@ def test_studies_of_one_name_that_share_a_folder_keep_their_own_stores(tmp_path)
     first.build(workers=1)
     assert second.clean() == []
     assert first.build(workers=1).built == []
+
+
+def test_the_store_may_be_on_another_drive(tmp_path, monkeypatch):
+    study = Study(write_study(tmp_path, users=20), dir=tmp_path / "elsewhere")
+    with monkeypatch.context() as patch:
+        patch.setattr("os.path.relpath", lambda *_: ntpath.relpath("C:/study", "D:/store"))
+        store = study.store
+    assert store.folder.parent == tmp_path / "elsewhere" / "stores"
 
 
 def test_a_moved_folder_keeps_its_store_and_trials(tmp_path):
