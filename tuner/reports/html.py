@@ -74,10 +74,7 @@ def _rows(report: Report) -> list[Row]:
         "best single": report.baseline,
         "in production": report.production,
     }
-    # A combination that gives a factor no weight only repeats one of its subsets.
-    distinct = [
-        result.factors for result in report.combinations if result.weight_set.support == result.factors
-    ]
+    distinct = [result.factors for result in report.combinations if not result.repeats_a_subset]
     rows = []
     for result in filter(None, [*report.combinations, report.production]):
         roles = [role for role, holder in holders.items() if holder is result]

@@ -35,7 +35,7 @@ def size_chart(report: Report, colours: dict[str, str]) -> Chart:
 def progress_chart(report: Report, standings: Standings) -> Chart:
     """The best score so far, for the leading blends."""
     searched, lines = standings.searched(), []
-    blends = [r for r in report.combinations if len(r.factors) > 1 and r.weight_set.support == r.factors]
+    blends = [r for r in report.combinations if len(r.factors) > 1 and not r.repeats_a_subset]
     for result in (blends or report.combinations)[:CURVES_OF_PROGRESS]:
         trials = standings.ledger.trials(searched[result.factors].study_id)
         so_far = np.maximum.accumulate([trial.score for trial in trials])

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from factors.data import Training
-from tuner.measuring import Ranks, shard_columns
+from tuner.measuring import shard_columns
 from tuner.ranking.blend import blend, top_items
 from tuner.ranking.levels import walk_levels
 from tuner.reports.assembling import Measure
@@ -59,8 +59,8 @@ def omissions(report: Report, measure: Measure) -> list[Omission]:
         return []
     found = [searched.get(tuple(n for n in best.support if n != name)) for name in best.support]
     without = [known or _moved(best, name, 0) for name, known in zip(best.support, found, strict=True)]
-    tune = [_loss(report, report.best.tune_ranks, ranks) for ranks in measure(without, "tune")]
-    test = [_loss(report, report.best.test_ranks, ranks) for ranks in measure(without, "test")]
+    tune = [report.difference(report.best.tune_ranks, ranks) for ranks in measure(without, "tune")]
+    test = [report.difference(report.best.test_ranks, ranks) for ranks in measure(without, "test")]
     rows = map(Omission, best.support, map(bool, found), tune, test)
     return sorted(rows, key=lambda row: -row.tune.mean)
 
@@ -76,7 +76,7 @@ def sweeps(report: Report, measure: Measure) -> list[Sweep]:
     for name in best.support:
         chosen = best.weights[name]
         ranks = {weight: measured[name, weight] for weight in steps} | {chosen: report.best.tune_ranks}
-        losses = {weight: _loss(report, ranks[chosen], ranks[weight]) for weight in steps}
+        losses = {weight: report.difference(ranks[chosen], ranks[weight]) for weight in steps}
         worse = [
             w for w, loss in losses.items() if loss.low > 0 and loss.mean > TOLERATED_LOSS * report.best.tune
         ]
@@ -125,7 +125,3 @@ def _moved(weight_set: WeightSet, name: str, weight: float) -> WeightSet:
     scale = (1 - weight) / (1 - weight_set.weights[name])
     weights = {other: share * scale for other, share in weight_set.weights.items()} | {name: weight}
     return WeightSet(rounded(weights), weight_set.options)
-
-
-def _loss(report: Report, best: Ranks, other: Ranks) -> Interval:
-    return Interval.of(best.user_scores(report.metric) - other.user_scores(report.metric))

@@ -29,6 +29,11 @@ class Result:
     def label(self) -> str:
         return " + ".join(self.factors)
 
+    @property
+    def repeats_a_subset(self) -> bool:
+        """Whether one of its factors has no weight."""
+        return self.weight_set.support != self.factors
+
     def as_json(self) -> dict[str, Any]:
         scores = {"tune": self.tune, "test": self.test, "trials": self.trials}
         return {
@@ -66,16 +71,15 @@ class Report:
     @property
     def simplest(self) -> Result:
         """Of the combinations that the tuning users can't tell from the best, the one with fewest factors."""
-        best = self.best.tune_ranks.user_scores(self.metric)
         by_size = sorted(self.combinations, key=lambda result: len(result.factors))
-        return next(r for r in by_size if Interval.of(best - r.tune_ranks.user_scores(self.metric)).low <= 0)
+        return next(r for r in by_size if self.difference(self.best.tune_ranks, r.tune_ranks).low <= 0)
+
+    def difference(self, ranks: Ranks, other: Ranks) -> Interval:
+        """Paired by user."""
+        return Interval.of(ranks.user_scores(self.metric) - other.user_scores(self.metric))
 
     def test_difference(self, result: Result, other: Result) -> Interval:
-        if result is other:
-            return NO_GAIN
-        return Interval.of(
-            result.test_ranks.user_scores(self.metric) - other.test_ranks.user_scores(self.metric)
-        )
+        return NO_GAIN if result is other else self.difference(result.test_ranks, other.test_ranks)
 
     def verdict(self) -> list[str]:
         """Plain sentences. The first is the verdict itself."""
