@@ -32,6 +32,8 @@ def decode(path: Path, encoding: str | None = None, key: str | None = None) -> s
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file, through gzip if its content is gzipped."""
     try:
+        if path.is_fifo():  # every file is read more than once
+            raise InputError(f"{path}: this is a pipe. Save its content to a file, and name that.")
         with path.open("rb") as file:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except FileNotFoundError:

@@ -15,8 +15,8 @@ from factors.inputs.sql import identifier, reason
 from factors.inputs.tables import Table
 from factors.inputs.times import date_sql, is_dated, time_sql, unreadable_time
 
-# A string, which is skipped; a quoted name; or a bare name that is not a function's.
-TOKEN = re.compile(r"""'[^']*'|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""")
+# A string or a comment, which is skipped; a quoted name; or a bare name that is not a function's.
+TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""", re.DOTALL)
 ROW = '"row of the table"'
 
 

@@ -86,7 +86,7 @@ def unreadable_time(table: Table, cell: str) -> InputError:
 def time_sql(table: Table, column: int) -> tuple[str, bool]:
     """SQL for a column as dates or as numbers, NULL where it is unreadable; and whether they are dates."""
     text = table.text(column)
-    if table.types[column].startswith(("DATE", "TIMESTAMP")):
+    if table.types[column].startswith(("DATE", "TIMESTAMP")) and not table.types[column].endswith("]"):
         return _finite(f"c{column}::TIMESTAMP"), True
     if table.form.time_format:
         return _formatted(table, text, table.form.time_format), True

@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.sparse import csr_matrix
 
 from factors.data import Training
-from factors.errors import missing_extra
+from factors.errors import InputError, missing_extra
 from factors.factor import Factor, Scorer
 from factors.kinds.common.alike import first_alike
 from factors.kinds.common.embeddings import for_exact_products
@@ -44,6 +44,7 @@ class Als(Factor):
         self, train: Training, dimensions: int, l2: float, confidence: float
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         from implicit.cpu.als import AlternatingLeastSquares
+        from implicit.recommender_base import ModelFitError
         from threadpoolctl import threadpool_limits
 
         # Empty rows and columns stay out, or they would shift the random start of the others.
@@ -58,7 +59,12 @@ class Als(Factor):
                 num_threads=1,
                 random_state=self.seed,
             )
-            model.fit(csr_matrix(train.matrix[users][:, items]), show_progress=False)
+            try:
+                model.fit(csr_matrix(train.matrix[users][:, items]), show_progress=False)
+            except ModelFitError:
+                raise InputError(
+                    f"als overflows with confidence = {confidence:g} and l2 = {l2:g}. Use milder values."
+                ) from None
         of_user, of_item = (np.zeros((count, dimensions)) for count in train.matrix.shape)
         of_user[users], of_item[items] = model.user_factors, model.item_factors
         # Items with the same users differ only by their random start.

@@ -21,7 +21,7 @@ class Ease(Factor):
     """A ridge regression of each item on all the others. It holds a dense items × items matrix."""
 
     kind: Literal["ease"] = "ease"
-    l2: OneOrMore[Annotated[float, Field(gt=0)]] = (500.0,)
+    l2: OneOrMore[Annotated[float, Field(gt=0, le=3e38)]] = (500.0,)  # it must fit float32
 
     searched = ("l2",)
     slow_to_fit = True

@@ -1,5 +1,7 @@
 import gzip
+import os
 
+import duckdb
 import pytest
 from pydantic import ValidationError
 
@@ -140,6 +142,20 @@ def test_bad_events(read, events, options, parts):
 def test_an_open_quote_in_a_large_file_is_found(read, before):
     with pytest.raises(InputError, match="line 4: a quote is not closed, or text follows it: '\"b,y,2'"):
         read(f'{HEADER}a,x,1\n{before}\n"b,y,2\n' + f"{'c' * 100},z,3\n" * 200_000)
+
+
+@pytest.mark.parametrize("tables", [{"users": {"path": "pipe"}}, {"items": {"only": "pipe"}}])
+def test_a_pipe_is_refused_and_not_waited_for(read, tmp_path, tables):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="pipe: this is a pipe"):
+        read(GOOD, **tables)
+
+
+def test_a_list_of_dates_is_not_a_time(read, tmp_path):
+    rows = duckdb.sql("SELECT 'a' AS user, 'x' AS item, [DATE '2024-01-01', DATE '2024-01-02'] AS time")
+    rows.write_parquet(str(tmp_path / "e.parquet"))
+    with pytest.raises(InputError, match=r"row 1: .* is not a readable time"):
+        read(None, options={"path": "e.parquet"})
 
 
 @pytest.mark.parametrize("other, tables, parts", BAD_STUDIES, ids=[case[2][0] for case in BAD_STUDIES])

@@ -16,6 +16,9 @@ null,d,16.02.2024,,80331,,2024-02-20
     [
         ("Quantity > 9", "a"),
         ("quantity > 0 -- no returns", "ab"),
+        ("quantity > 0 -- they don't\nAND zip = '01067'", "a"),
+        ('/* 5"\nwide */ gift AND "Quantity" > 0', "a"),
+        ("item <> '--' AND gift", "a"),
         ('"Quantity" IS NULL', "d"),
         ("user = '7'", "b"),
         ("user IN ('NA', 'null')", "cd"),

@@ -32,6 +32,7 @@ def test_a_list_of_attributes_is_not_searched():
         ("user-knn", {"neighbours": 5}, 'Did you mean "neighbors"'),
         ("item-knn", {"similarity": "loglikelihood", "shrink": 5}, "shrink applies to"),
         ("transitions", {"decay": 1.5}, "less than or equal to 1"),
+        ("ease", {"l2": 1e39}, "less than or equal to"),
         ("scores", {}, "set path to a file"),
         ("scores", {"path": "a.csv", "function": print}, "one of the two"),
     ],
@@ -58,6 +59,11 @@ def test_als_says_how_to_install_its_extra(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "implicit", None)
     with pytest.raises(InputError, match="pip install implicit"):
         factor("als").check(train)
+
+
+def test_als_refuses_a_confidence_that_overflows(train):
+    with pytest.raises(InputError, match=r"overflows with confidence = 1e\+30"):
+        factor("als", confidence=1e30).fit(train)
 
 
 def test_ease_refuses_more_items_than_fit_in_memory(monkeypatch):
