@@ -53,6 +53,8 @@ def replacing(path: Path) -> Iterator[Path]:
         target = path.resolve()
         draft = target.with_name(f".{secrets.token_hex(6)}{DRAFT_SUFFIX}")
         try:
+            if target.exists():
+                draft.touch(0o600)  # the file may be private
             yield draft
             if target.exists():
                 shutil.copymode(target, draft)

@@ -77,7 +77,7 @@ def recommend(
         if isinstance(factor, OutsideScores):
             progress.say(f"{name}: {factor.matches(train)[0]}")
     lister = Lister(train, chosen, _scalings(store, chosen), evaluated)
-    known, labels = set(log.user_ids), np.array(log.item_labels(train), dtype=object)
+    known, labels = set(log.user_ids), np.array(log.item_labels(), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
     users, size = positions(wanted, train.user_ids), block_size(train)
 

@@ -72,7 +72,7 @@ def _rows(table: Table, options: DataOptions, with_other_columns: bool, is_test:
     targets_sql = split.targets if is_test or split.test is None else None
     targets = (condition(table, targets_sql, "split.targets", ids, time) if targets_sql else kept)[kept]
     others = {
-        name: take(table.codes(column), kept)
+        name: take(table.codes(table.column(name, "columns")), kept)
         for column, name in enumerate(table.names)
         if with_other_columns and name and column not in ids
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from factors.data import Attribute, Indices, Mask, Training, tie_key
+from factors.data import Attribute, Indices, Mask, tie_key
 from factors.inputs.attributes import Attributes, comes_from_events, read_attributes
 from factors.inputs.coding import most_frequent, positions, respelled
 from factors.inputs.events import read_rows
@@ -39,9 +39,9 @@ class Log:
     rows_left_out: dict[str, int]
     notes: list[str]
 
-    def item_labels(self, train: Training) -> list[str]:
-        """How to write each of `train.item_ids`."""
-        return [self.spellings.get(item, item) for item in train.item_ids]
+    def item_labels(self) -> list[str]:
+        """How to write each of `item_ids`."""
+        return [self.spellings.get(item, item) for item in self.item_ids]
 
     def input_files(self) -> list[Path]:
         events, users, items = self.options.events, self.options.users, self.options.items

@@ -20,13 +20,19 @@ def load_parquet(connection: duckdb.DuckDBPyConnection, path: Path) -> list[str]
     """Fills the table `cells` with columns c0, c1, ... of the file's own types, and returns their names."""
     try:
         file = connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False)
-        columns = [
-            f"nullif(trim(#{n + 1}), '') AS c{n}" if str(sql_type) == "VARCHAR" else f"#{n + 1} AS c{n}"
-            for n, sql_type in enumerate(file.types)
-        ]
+        columns = [f"{_cell(f'#{n + 1}', str(kind))} AS c{n}" for n, kind in enumerate(file.types)]
         file.project(", ".join(columns)).create("cells")
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
         raise InputError(f"{path}: not a readable Parquet file: {reason(error)}. Write it again.") from None
     return [name.strip() for name in file.columns]
+
+
+def _cell(column: str, sql_type: str) -> str:
+    """SQL that gives what the same cell would in a text file."""
+    if sql_type in ("FLOAT", "DOUBLE"):
+        return f"nullif({column}, 'NaN'::{sql_type})"  # DuckDB holds NaN to be above every number
+    if sql_type == "BLOB":  # some writers don't mark their strings as text
+        column = f"coalesce(try(decode({column})), {column}::VARCHAR)"
+    return f"nullif(trim({column}), '')" if sql_type in ("VARCHAR", "BLOB") else column

@@ -15,8 +15,6 @@ from factors.inputs.options import SplitOptions
 from factors.inputs.runs import first_of_run, run_starts
 from factors.inputs.summary import Summary, in_words, sift
 
-__all__ = ["Division", "Summary", "divide", "split_log", "whole_log"]
-
 MOST_TUNE_USERS = 5_000  # by default
 MOST_TEST_USERS = 20_000
 

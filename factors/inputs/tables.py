@@ -95,10 +95,10 @@ class Table:
 
     def text(self, column: int) -> str:
         """SQL for a column as text. Parquet's 17850.0 is the number that a text file writes as 17850."""
-        if self.types[column] in ("FLOAT", "DOUBLE"):
-            return rf"nullif(regexp_replace(c{column}::VARCHAR, '\.0$|^-?nan$', ''), '')"
         if self.types[column].endswith("[]"):
             return f"nullif(array_to_string(c{column}, '|'), '')"
+        if self.types[column].startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+            return rf"regexp_replace(c{column}::VARCHAR, '\.0+$', '')"
         return f"c{column}::VARCHAR"
 
     def array(self, sql: str) -> NDArray[Any]:

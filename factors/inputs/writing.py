@@ -20,7 +20,7 @@ def write_split(log: Log, folder: Path) -> None:
     division = divide(log)
     train = np.flatnonzero(division.train)
     train = train[np.lexsort((log.steps[train], log.users[train]))]
-    items = [log.spellings.get(item, item) for item in log.item_ids]
+    items = log.item_labels()
     all_rows = (train, latest_rows(log, division.tune), latest_rows(log, division.test))
     for name, rows in zip(SPLIT_FILES, all_rows, strict=True):
         columns = {"user": _cells(log.user_ids, log.users[rows]), "item": _cells(items, log.items[rows])}

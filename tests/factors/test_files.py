@@ -66,3 +66,10 @@ def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
         write_text(tmp_path, "")
+
+
+def test_a_private_file_is_private_while_it_is_rewritten(tmp_path):
+    (tmp_path / "private.csv").touch(0o600)
+    with replacing(tmp_path / "private.csv") as draft:
+        draft.write_text("secret")
+        assert stat.S_IMODE(draft.stat().st_mode) == 0o600

@@ -29,7 +29,7 @@ def test_case_is_folded_in_every_input(read, named):
     split = {"kind": "given", "test": "test.csv"}
     log = read("user,item\na,anna\na,ben\na,bEN\nb,ben\n", files, items=items, split=split)
     train = whole_log(log)
-    assert dict(zip(train.item_ids, log.item_labels(train), strict=True)) == {"anna": "Anna", "ben": "ben"}
+    assert dict(zip(train.item_ids, log.item_labels(), strict=True)) == {"anna": "Anna", "ben": "ben"}
     assert named(train.item_ids, train.item_attributes["kind"]) == {"anna": "f", "ben": "m"}
     assert train.allowed.tolist() == [item == "anna" for item in train.item_ids]
     assert sorted(train.user_ids) == ["A", "a", "b"] and train.fold_item_case

@@ -8,6 +8,7 @@ import duckdb
 import numpy as np
 import pytest
 
+from factors.errors import InputError
 from factors.inputs.decoding import decode
 from factors.inputs.options import TableOptions
 from factors.inputs.splitting import split_log, whole_log
@@ -127,6 +128,34 @@ def test_file_names_are_taken_literally(read, tmp_path, name, is_parquet):
         duckdb.sql("SELECT 17850::DOUBLE AS user, 'x' AS item").write_parquet(str(tmp_path / "copy"))
         content = (tmp_path / "copy").read_bytes()
     assert read(content, {"e1.csv": "user,item\nother,y\n"}, options={"path": name}).user_ids == ["17850"]
+
+
+@pytest.mark.parametrize(
+    "cell, expected",
+    [
+        ("17850::DECIMAL(9, 2)", "17850"),
+        ("100::DECIMAL(9, 0)", "100"),
+        ("encode(' Zoë')", "Zoë"),
+        ("unhex('ff41')", "\\xFFA"),
+    ],
+)
+def test_parquet_ids_read_as_in_a_text_file(read, tmp_path, cell, expected):
+    duckdb.sql(f"SELECT {cell} AS user, 'x' AS item").write_parquet(str(tmp_path / "events.parquet"))
+    assert read(None, options={"path": "events.parquet"}).user_ids == [expected]
+
+
+@pytest.mark.parametrize("sql_type", ["FLOAT", "DOUBLE"])
+def test_nan_in_parquet_is_an_empty_cell(read, tmp_path, sql_type):
+    rows = "VALUES ('1', 'a', '2'), ('1', 'b', 'NaN'), ('NaN', 'c', '2')"
+    duckdb.sql(
+        f"SELECT u::{sql_type} AS user, item, p::{sql_type} AS price FROM ({rows}) AS t(u, item, p)"
+    ).write_parquet(str(tmp_path / "events.parquet"))
+    assert read(None, options={"path": "events.parquet", "where": "price > 0"}).item_ids == ["a"]
+
+
+def test_two_attribute_columns_of_one_name_are_refused_in_the_events_too(read):
+    with pytest.raises(InputError, match='2 columns are named "city"'):
+        read("user,item,city,city\nu,a,Bonn,Ulm\n", users={"path": "events.csv"})
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_the_organisers_example(read, ages, held_out, header):
     assert (summary.rows, summary.training_rows) == (26, 10)
     own = {item: age for (user, item), age in ages(split.train).items() if user == "23"}
     assert own == {"stephan": 0, "carsten": 1, "jan": 2, "max": 3}
-    assert {"Robert", "Carsten", "alromano"} < set(log.item_labels(split.train))
+    assert {"Robert", "Carsten", "alromano"} < set(log.item_labels())
 
 
 @pytest.mark.parametrize("columns, kind", [(3, "last"), (3, "random"), (2, None)])
