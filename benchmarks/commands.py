@@ -37,10 +37,13 @@ def watch(work: Path, *arguments: object, **environment: str) -> Usage:
         process = psutil.Popen(
             command, stdout=output, stderr=errors, env=os.environ | {"TMPDIR": str(work)} | environment
         )
+        family, listed = [process], began
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                family = [member.memory_info() for member in (process, *process.children(recursive=True))]
-                private = max(private, sum(memory.rss - memory.shared for memory in family))
+                if time.perf_counter() - listed > 1:  # listing is slow, and takes a core from the workers
+                    family, listed = [process, *process.children(recursive=True)], time.perf_counter()
+                memories = [member.memory_info() for member in family]
+                private = max(private, sum(memory.rss - memory.shared for memory in memories))
             disk = max(disk, psutil.disk_usage(str(work)).used - used_before)
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.1)

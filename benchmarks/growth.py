@@ -6,9 +6,11 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
+from benchmarks.baselines import counting_seconds
 from benchmarks.commands import watch
 from benchmarks.searches import STUDIES, time_search, variant_of
 from benchmarks.tables import markdown
+from tuner import Study
 
 MORE_FACTORS = """
 [factors.x1]
@@ -40,20 +42,33 @@ shrink = 20
 
 def run(data: Path, work: Path) -> str:
     reference, sports = (STUDIES / "amazon-sports.toml").read_text(), data / "amazon-sports"
-    rows = []
+    rows, trials = [], []
 
     def measure(name: str, study: Path, folder: Path) -> None:
+        shutil.rmtree(work / "state", ignore_errors=True)
         usage = watch(work, "run", study, "--data", folder, "--dir", work / "state", "--workers", 2)
         counts = [f"{usage.result['data'][key]:,}" for key in ("rows", "tune_users")]
-        rows.append([name, *counts, str(len(usage.result["combinations"])), *usage.cells()])
-        shutil.rmtree(work / "state")
+        scores = _scores_above_zero(Study(study, data=folder, dir=work / "state"))
+        combinations = len(usage.result["combinations"])
+        rows.append([name, *counts, f"{scores / 1e6:,.0f} M", str(combinations), *usage.cells()])
 
+    # Dense matrices for ten times the users don't fit in memory, but each user costs the baseline the same.
+    baseline = variant_of(STUDIES / "amazon-sports.toml", sports, work)
     for times in (1, 3, 10):
         folder = _simulate(sports, work / f"times-{times}", times)
-        (folder / "study.toml").write_text(
-            reference.replace("tune_users = 4140", f"tune_users = {4140 * times}")
+        study = folder / "study.toml"
+        study.write_text(reference.replace("tune_users = 4140", f"tune_users = {4140 * times}"))
+        measure(f"Simulated, {times}× the reference", study, folder)
+        timing, counting = (
+            time_search(variant_of(study, folder, work / "state")),
+            times * counting_seconds(baseline),
         )
-        measure(f"Simulated, {times}× the reference", folder / "study.toml", folder)
+        cells = [
+            f"{timing.trial * 1e3:.2f} ms",
+            f"{counting * 1e3:,.0f} ms",
+            f"{counting / timing.trial:.0f}×",
+        ]
+        trials.append([f"{times}×", f"{timing.preparation:.1f} s", *cells])
     measure("amazon-home", STUDIES / "amazon-home.toml", data / "amazon-home")
     twelve = work / "twelve.toml"
     twelve.write_text(reference + MORE_FACTORS)
@@ -71,11 +86,23 @@ def run(data: Path, work: Path) -> str:
                 f"{timing.trial * 1e3 / count:.2f} ms",
             ]
         )
-    header = ["Study", "Events", "Tuning users", "Combinations", "Time", "Peak disk", "Peak private memory"]
-    return (
-        markdown(header, rows)
-        + "\n\n"
-        + markdown(["Factors", "Preparation", "A trial", "For each factor"], costs)
+    sizes = ["Study", "Events", "Tuning users", "Scores above 0", "Combinations"]
+    tables = [
+        markdown([*sizes, "Time", "Peak disk", "Peak private memory"], rows),
+        markdown(["Simulated log", "Preparation", "A trial", "Counting", "Ratio"], trials),
+        markdown(["Factors", "Preparation", "A trial", "For each factor"], costs),
+    ]
+    return "\n\n".join(tables)
+
+
+def _scores_above_zero(study: Study) -> int:
+    """The size of the job, however it is stored. A row that many users share counts once a shard."""
+    store = study.store
+    return sum(
+        np.count_nonzero(rows.values > 0)
+        for factor in study.factors.values()
+        for shard in store.shards("tune")
+        for rows in store.rows(factor, "tune", shard)
     )
 
 

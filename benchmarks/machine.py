@@ -5,6 +5,7 @@ import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numba
@@ -15,7 +16,10 @@ from benchmarks.searches import STUDIES, time_search, variant_of
 from benchmarks.tables import markdown
 from tuner.ranking import kernel
 from tuner.ranking.lanes import LANES, add, add_product, load, store
+from tuner.ranking.tree import END, Words
 from tuner.weights import WEIGHT_STEPS
+
+_compiled_anew = numba.njit(error_model="numpy", _nrt=False)
 
 
 def run(data: Path, work: Path) -> str:
@@ -25,18 +29,18 @@ def run(data: Path, work: Path) -> str:
 
     count, calls = kernel._count_forest, []
 
-    def timed(forest: kernel.Forest, generation: kernel.Generation, k: np.float32) -> None:
+    def timed(forest: kernel.Forest, generation: kernel.Generation, *rest: Any) -> None:
         began = time.perf_counter()
-        levels_read = count(forest, generation, k)
+        count(forest, generation, *rest)
         if generation.all_weights.max() < WEIGHT_STEPS:  # not a single factor
-            calls.append((time.perf_counter() - began, levels_read))
+            calls.append((time.perf_counter() - began, (forest, generation, *rest)))
 
     with patch.object(kernel, "_count_forest", timed):
         timing = time_search(variant_of(STUDIES / "amazon-sports.toml", data / "amazon-sports", work))
-    seconds, levels = (sum(call[n] for call in calls) for n in (0, 1))
+    seconds, levels = sum(call[0] for call in calls), _levels_read([call[1] for call in calls])
 
     # Code that Numba loads from its cache can't be inspected.
-    fresh = numba.njit(error_model="numpy", _nrt=False)(count.py_func)
+    fresh = _compiled_anew(count.py_func)
     fresh.compile(count.signatures[0])
     registers = re.findall(r"vfmadd\d+ps\s.*%([xyz]mm)", fresh.inspect_asm(fresh.signatures[0]))
     cache = {"NUMBA_CACHE_DIR": str(work / "compiled")}
@@ -60,6 +64,28 @@ def run(data: Path, work: Path) -> str:
         ],
     ]
     return markdown(["Figure", "Measured"], rows)
+
+
+def _levels_read(calls: list[tuple[Any, ...]]) -> int:
+    """Repeats the calls in a copy of the kernel that keeps a tally, in the last place of its queue."""
+    eight_scores = kernel._eight_scores
+
+    def tallied(tree: Words, node: int, generation: kernel.Generation, start: int, stride: int) -> Any:
+        column = node + 1
+        while tree[column] != END:
+            generation.queue[-1] += 8
+            column += stride
+        return eight_scores(tree, node, generation, start, stride)
+
+    callers = ("_count_leaf", "_count_branch", "_count_tree", "_count_forest")
+    copies = {name: _compiled_anew(getattr(kernel, name).py_func) for name in callers}
+    total = 0
+    with patch.multiple(kernel, _eight_scores=_compiled_anew(tallied), **copies):
+        for forest, generation, *rest in calls:
+            queue = np.zeros(len(generation.queue) + 1, np.uint32)
+            kernel._count_forest(forest, generation._replace(queue=queue), *rest)
+            total += int(queue[-1])
+    return total
 
 
 def _best(action: Callable[[], object]) -> float:

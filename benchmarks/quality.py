@@ -18,7 +18,7 @@ from tuner.store.keyed import KeyedFactor
 from tuner.study import Study
 from tuner.trials.schema import create_schema
 from tuner.weights import WeightSet, rounded
-from tuner.workers import local_workers
+from tuner.workers import local_threads
 
 RIVAL, OURS = "LambdaMART", "Ours, as `init` proposes"
 FUSION_CONSTANT = 60  # the usual k of reciprocal rank fusion
@@ -78,13 +78,13 @@ def _searched(study: Study) -> list[WeightSet]:
     """The search of `tuner run`: each combination's winner, best first."""
     study.build(workers=1)
     create_schema(study.database)
-    with local_workers(1) as workers:
+    with local_threads(1) as workers:
         Dispatcher(study.store, study.standings).search(workers, study.progress)
     return [standing.weight_set for standing in study.standings.ranked()]
 
 
 def _tested(study: Study, blends: list[WeightSet]) -> list[Ranks]:
-    with local_workers(1) as workers:
+    with local_threads(1) as workers:
         return measure(study.store, study.factors, blends, "test", workers, study.progress)
 
 

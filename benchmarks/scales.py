@@ -16,7 +16,7 @@ from tuner.search.space import Brief, Space
 from tuner.store.store import Store
 from tuner.study import Study
 from tuner.weights import WeightSet
-from tuner.workers import local_workers
+from tuner.workers import local_threads
 
 FOLDS = 4
 
@@ -69,7 +69,7 @@ def cross_validated(study: Study) -> Floats:
     store = study.store
     evaluators = [Evaluator(Fold(store, n), study.factors, METRIC) for n in range(FOLDS)]
     chosen = [_search(study, evaluators[:n] + evaluators[n + 1 :], seed=n) for n in range(FOLDS)]
-    with local_workers(1) as workers:
+    with local_threads(1) as workers:
         ranks = measure(store, study.factors, chosen, "tune", workers, study.progress)
     fold_of = np.concatenate([[n % FOLDS] * len(store.shard("tune", n).users) for n in store.shards("tune")])
     return np.choose(fold_of, [found.user_scores(METRIC) for found in ranks])

@@ -28,7 +28,7 @@ def run(data: Path, work: Path) -> str:
     usages: dict[str, Usage] = {}
 
     def study(name: str, *arguments: object, **environment: str) -> Usage:
-        """Under a name that was used before, the faster run counts."""
+        """Under a name that was used before, the fastest run counts."""
         shutil.rmtree(work / "state", ignore_errors=True)
         usage = watch(work, *arguments, "--dir", work / "state", **environment)
         usages[name] = min(usage, usages.get(name, usage), key=lambda run: run.seconds)
@@ -37,14 +37,14 @@ def run(data: Path, work: Path) -> str:
     study("Demo, compiling everything first", "demo", work / "demo", NUMBA_CACHE_DIR=str(work / "compiled"))
     watch(work, "demo", work / "warming")
     study("Demo", "demo", work / "demo")
-    for _ in range(2):
+    for _ in range(3):
         two = study("Reference, two workers", "run", *sports, "--workers", 2)
         one = study("Reference, one worker", "run", *sports, "--workers", 1)
     again = watch(work, "report", *sports, "--dir", work / "state")
     with Postgres() as server:
-        postgres = study(
-            "Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, "--storage", server.url()
-        )
+        for _ in range(3):
+            storage = ("--storage", server.url(server.new_database()))
+            postgres = study("Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, *storage)
         rates = [_write_rate(url) for url in (f"sqlite:///{work}/rate.db", server.url())]
     # The demo's study is the paper's with genders from a column: gender.c doesn't know invented names.
     paper = work / "nameling" / "study.toml"

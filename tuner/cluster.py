@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from factors.errors import InputError, TunerError, missing_extra
-from tuner.workers import Workers, local_workers
+from tuner.workers import Workers, local_threads
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -22,7 +22,7 @@ CONNECT_SECONDS = 20
 
 @contextmanager
 def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Workers]:
-    with _connect(scheduler) as client, local_workers(1) as local:
+    with _connect(scheduler) as client, local_threads(1) as local:
         from distributed import KilledWorker
         from distributed.client import ClosedClientError
         from distributed.utils import silence_logging_cmgr
@@ -31,7 +31,7 @@ def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Work
         say(f"Workers in the cluster: {count}." if count else "Waiting for a worker to join the cluster.")
         executor = _Sealing(client.get_executor(pure=False))
         try:
-            yield Workers(local.here, executor, executor, cores=0)
+            yield Workers(local.here, executor, cores=0)
         except KilledWorker:
             raise TunerError(
                 "Several workers in turn died on one task, perhaps for lack of memory. Stored trials are "

@@ -10,9 +10,9 @@ import numpy as np
 from tuner.metric import Metric
 from tuner.ranking.blend import Floats
 from tuner.ranking.forest import Forest, Shard, plant
-from tuner.ranking.kernel import count_ranks
+from tuner.ranking.kernel import total_points
 from tuner.ranking.lanes import LANES
-from tuner.ranking.metrics import Points, mean_score, user_points
+from tuner.ranking.metrics import Points, Worth, mean_score
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.weights import WEIGHT_STEPS, Combination, WeightSet
@@ -64,11 +64,9 @@ class Evaluator:
         weights = self._lanes(weight_sets)
 
         def points(forest: Forest) -> Points:
-            ranks = count_ranks(forest, weights, self._k)[:, : len(weight_sets)]
-            total: Points = user_points(self.metric, ranks, forest.starts[:, 4], forest.n_held).sum(axis=0)
-            return total
+            return total_points(forest, weights, Worth.of(self.metric, forest.n_held, self._k))
 
-        totals = sum(self._map(points, self.forests), np.zeros(len(weight_sets), np.int64))
+        totals = sum(self._map(points, self.forests), np.zeros(LANES, np.int64))[: len(weight_sets)]
         return [mean_score(total, len(self.store.split.tune.users)) for total in totals]
 
     def _lanes(self, weight_sets: Sequence[WeightSet]) -> Floats:

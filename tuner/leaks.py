@@ -5,18 +5,15 @@ model ranks the items it was trained on far above the held-out ones, and one tha
 apart.
 """
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from factors.data import Indices, Training
-from factors.errors import TunerError
 from factors.fingerprint import fingerprint
 from tuner.ranking.blend import Floats
 from tuner.ranking.rows import MISSING, Rows
 from tuner.reports.intervals import Interval
-from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store, block_size
 from tuner.studyfile import parse_factor
@@ -76,11 +73,10 @@ def _sign_of_a_leak(model: Places, simple: list[Places]) -> str | None:
 
 
 def _places(store: Store, factor: KeyedFactor) -> list[Places]:
-    """One for each variant. They are kept in the store, so a finished study reports again at once."""
-    key = fingerprint(factor.keys, SAMPLED_USERS)
-    path, train = store.split_folder / f"places-{key}", store.split.train
-    if is_sound(path, key):
-        return [Places(*variant) for variant in read_arrays(path, key)[0]["places"]]
+    """One for each variant."""
+    key, train = f"places-{fingerprint(factor.keys, SAMPLED_USERS)}", store.split.train
+    if (kept := store.recall(key)) is not None:
+        return [Places(*variant) for variant in kept]
     found = []
     for shard in store.shards("tune")[: -(-SAMPLED_USERS // block_size(train))]:
         part, variants = store.shard("tune", shard), store.rows(factor, "tune", shard)
@@ -90,8 +86,7 @@ def _places(store: Store, factor: KeyedFactor) -> list[Places]:
             if len(own) and len(held):
                 found.append([_user_places(train, rows, n, own, held) for rows in variants])
     places = np.reshape(found, (-1, len(factor.keys), len(Places._fields))).transpose(1, 2, 0)
-    with suppress(TunerError):  # only a cache
-        write_arrays(path, key, {"places": places})
+    store.remember(key, places)
     return [Places(*variant) for variant in places]
 
 

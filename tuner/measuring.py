@@ -1,20 +1,17 @@
 """Measures a few weight sets on a group of users, a shard at a time and with no preparation."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from factors.data import Group, GroupName, Indices
-from factors.errors import TunerError
 from factors.fingerprint import fingerprint
 from tuner.metric import Metric
 from tuner.progress import Progress
 from tuner.ranking.blend import Floats, ranks_of
 from tuner.ranking.levels import Column, walk_levels
 from tuner.ranking.metrics import POINTS, Points, mean_score, user_points
-from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
 from tuner.store.building import missing_shards
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
@@ -30,7 +27,7 @@ class Ranks:
     ranks: Indices
 
     def points(self, metric: Metric) -> Points:
-        return user_points(metric, self.ranks[:, None], self.group.starts, np.diff(self.group.starts))[:, 0]
+        return user_points(metric, self.ranks, self.group.starts)
 
     def user_scores(self, metric: Metric) -> Floats:
         return self.points(metric) / POINTS
@@ -47,10 +44,8 @@ def measure(
     workers: Workers,
     progress: Progress,
 ) -> list[Ranks]:
-    """Ranks are kept in the store, so a finished study reports again at once."""
     keys = [_key(factors, weight_set, group) for weight_set in weight_sets]
-    files = {key: store.split_folder / f"ranks-{key}" for key in keys}
-    ranks = {key: read_arrays(path, key)[0]["ranks"] for key, path in files.items() if is_sound(path, key)}
+    ranks = {key: kept for key in keys if (kept := store.recall(key)) is not None}
     missing = {key: weight_set for key, weight_set in zip(keys, weight_sets, strict=True) if key not in ranks}
     if missing:
         used = {name: factors[name] for weight_set in missing.values() for name in weight_set.support}
@@ -60,12 +55,11 @@ def measure(
         tasks = [(store, used, list(missing.values()), group, shard) for shard in store.shards(group)]
         with progress.bar("Testing" if group == "test" else "Comparing") as show:
             found = np.concatenate(
-                gather([workers.scoring.submit(_rank_shard, *task) for task in tasks], show)
+                gather([workers.anywhere.submit(_rank_shard, *task) for task in tasks], show)
             )
         for key, column in zip(missing, found.T, strict=True):
             ranks[key] = column
-            with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
-                write_arrays(files[key], key, {"ranks": column})
+            store.remember(key, column)
     return [Ranks(store.split.group(group), ranks[key]) for key in keys]
 
 
@@ -99,4 +93,4 @@ def _rank_shard(
 def _key(factors: KeyedFactors, weight_set: WeightSet, group: GroupName) -> str:
     blend = weight_set.reduced()
     used = [(factors[name].fingerprint, factors[name].typical_span) for name in blend.support]
-    return fingerprint(group, blend.as_json(), used)
+    return f"ranks-{fingerprint(group, blend.as_json(), used)}"

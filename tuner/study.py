@@ -1,44 +1,34 @@
 """The Python API: everything that the commands do."""
 
-import json
 import os
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from factors.data import GroupName
-from factors.errors import InputError, TunerError
+from factors.errors import InputError
 from factors.files import same_file, write_text
 from factors.inputs.tables import read_ids
 from factors.inputs.writing import SPLIT_FILES, write_split
-from tuner.blends import Overrides, Weights, files_of, settle
-from tuner.cluster import cluster_workers
+from tuner.blends import Blend, Overrides, Weights, files_of, settle
 from tuner.exports import export_json, write_export
+from tuner.launching import build_store, run_study
 from tuner.measuring import measure
 from tuner.metric import Metric
 from tuner.objective import Objective
 from tuner.ranking.metrics import mean_score
 from tuner.recommending import Recommended, recommend
 from tuner.reports.assembling import Assembler
-from tuner.reports.notes import note_for
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
-from tuner.search.dispatch import Dispatcher
-from tuner.search.plan import most_at_once
 from tuner.store.building import Built, build
 from tuner.store.cleaning import Stale, find_stale, remove
 from tuner.studyfile import require_factor
-from tuner.trials.connecting import SECRETS_VARIABLE
-from tuner.trials.schema import create_schema, has_schema
 from tuner.weights import Combination, WeightSet
-from tuner.workers import Workers, local_workers
+from tuner.workers import local_threads
 from tuner.workspace import PathLike, Workspace
-
-LOCAL_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -55,27 +45,11 @@ class Study(Workspace):
 
     def build(self, *, workers: int | None = None, scheduler: str | None = None) -> Built:
         """Precomputes the scores that the store lacks, and replaces any that are damaged."""
-        self._introduce()
-        with self._workers(workers, scheduler) as pool:
-            return build(self.store, self.factors, pool, self.progress, verify=True)
+        return build_store(self, workers, scheduler)
 
     def run(self, *, workers: int | None = None, scheduler: str | None = None) -> Report:
         """Builds what is missing, searches what is left, and reports."""
-        if scheduler and self.database.address.file:
-            raise InputError(
-                "A cluster can't share SQLite: its locks are unsafe on a network file system. "
-                "Add --storage postgresql://USER@HOST/DATABASE."
-            )
-        has_schema(self.database)  # a wrong address should fail before the heavy work
-        for attempt in range(LOCAL_ATTEMPTS):
-            try:
-                with self._workers(workers, scheduler, most_at_once(self.file)) as pool:
-                    if attempt == 0:
-                        self._introduce()
-                    return self._run(pool)
-            except BrokenExecutor:
-                self.progress.say("A worker died. Going on from the stored trials.")
-        raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer --workers.")
+        return run_study(self, workers, scheduler)
 
     def status(self) -> dict[str, Any]:
         """Trials done and the best score so far, for each combination."""
@@ -86,7 +60,7 @@ class Study(Workspace):
         html, csv = (self.output(path) if path else None for path in (html, csv))
         if html and csv and same_file(html, csv):
             raise InputError(f"--html and --csv both name {html}. Give each its own file.")
-        with local_workers() as pool:
+        with local_threads() as pool:
             assembler = Assembler(self, pool)
             report = assembler.report()
             if html:
@@ -106,12 +80,14 @@ class Study(Workspace):
         metrics: Sequence[str] = (),
     ) -> Evaluation:
         """Scores one weight set, or the first of an exported file. Factors left out weigh 0."""
-        wanted = [Metric.parse(text, self.file.ap_divisor) for text in metrics or [self.file.metric]]
+        if users not in ("tune", "test", "all"):
+            raise InputError(f'users is {users!r}. Give "tune", "test" or "all".')
+        wanted = [Metric.parse(text, self.file.ap_divisor) for text in _listed(metrics) or [self.file.metric]]
         blend = settle(self.file.factors, weights, options or {})
         factors = blend.keyed(self.split.train)
         self._warn_of_another_split(blend)
         groups: list[GroupName] = ["tune", "test"] if users == "all" else [users]
-        with local_workers() as pool:
+        with local_threads() as pool:
             found = [
                 measure(self.store, factors, [WeightSet(blend.weights)], g, pool, self.progress)[0]
                 for g in groups
@@ -127,14 +103,11 @@ class Study(Workspace):
         path = self.output(path, ".json", ".csv")
         if top is not None and top < 1:
             raise InputError(f"--top is {top}. Give 1 or more.")
-        chosen = (
-            self.standings.top(self._combination(combination), top or 1)
-            if combination
-            else self.standings.ranked()[:top]
-        )
+        combination = self._combination(combination)
+        chosen = self.standings.top(combination, top or 1) if combination else self.standings.ranked()[:top]
         if not chosen and self.standings.ranked():
             raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
-        with local_workers() as pool:
+        with local_threads() as pool:
             results, _ = Assembler(self, pool).results(chosen)
         export = export_json(self.file, self.store, self.factors, results)
         write_export(path, export, results)
@@ -158,6 +131,7 @@ class Study(Workspace):
         inputs = [Path(given) for given in (weights, users_file) if isinstance(given, str | os.PathLike)]
         inputs += [self.data / name for name in files_of(blend.factors.values())]
         path = self.output(path, *(() if submission else (".csv", ".parquet")), other_inputs=inputs)
+        users = None if users is None else _listed(users)
         users = [*(users or ()), *read_ids(Path(users_file))] if users_file else users
         form = {"held_out": held_out, "shares": shares, "submission": submission}
         if held_out:
@@ -168,7 +142,7 @@ class Study(Workspace):
 
     def write_split(self, folder: PathLike) -> None:
         """Writes train.csv, tune.csv and test.csv, for training outside models."""
-        self._say_what_was_read()
+        self.progress.say("\n".join(self.summary.lines()))
         for name in SPLIT_FILES:
             self.output(Path(folder) / name)
         write_split(self.log, Path(folder))
@@ -183,32 +157,26 @@ class Study(Workspace):
     def objective(self, combination: Sequence[str] = ()) -> Objective:
         """For an Optuna study that maximises. It searches all factors unless some are named."""
         factors = {name: self.factors[name] for name in self._combination(combination or list(self.factors))}
-        with local_workers() as pool:
+        with local_threads() as pool:
             build(self.store, factors, pool, self.progress, verify=False)
         return Objective(
             self.store, {n: factor.from_store() for n, factor in factors.items()}, self.file.tuned_metric
         )
 
-    def _run(self, pool: Workers) -> Report:
-        dispatcher = Dispatcher(self.store, self.standings)
-        if not dispatcher.is_finished or pool.remote:
-            build(self.store, self.factors, pool, self.progress, verify=False)
-        if not dispatcher.is_finished:
-            create_schema(self.database)
-            dispatcher.search(pool, self.progress)
-        report = Assembler(self, pool).report()
-        ids = {combination: searched.study_id for combination, searched in self.standings.searched().items()}
-        self.standings.ledger.set_notes({ids[r.factors]: note_for(report, r) for r in report.combinations})
-        return report
-
     def _combination(self, names: Sequence[str]) -> Combination:
+        names = _listed(names)
         for name in names:
             require_factor(name, self.file.factors, "--combination")
         return tuple(sorted(set(names)))
 
-    def _workers(
-        self, count: int | None, scheduler: str | None, runs: int = 1
-    ) -> AbstractContextManager[Workers]:
-        if scheduler:
-            return cluster_workers(scheduler, self.progress.say)
-        return local_workers(count, runs, {SECRETS_VARIABLE: json.dumps(self.database.address.secrets)})
+    def _warn_of_another_split(self, blend: Blend) -> None:
+        if blend.tuned_on not in (None, self.split.fingerprint):
+            self.progress.say(
+                "These weights were tuned on other data or another split, so some of this split's test users "
+                "may have helped to choose them."
+            )
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    """A string is one name, and not its letters."""
+    return [names] if isinstance(names, str) else list(names)

@@ -9,8 +9,10 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 from importlib import import_module
+from queue import PriorityQueue
 from typing import Any, TypeVar
 
 import loky
@@ -27,36 +29,39 @@ stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", defa
 
 @dataclass(frozen=True)
 class Workers:
-    here: Executor  # threads of this process
-    scoring: Executor  # locally the same threads, which share the fitted models
-    searching: Executor  # locally processes, since samplers and SQL hold the interpreter's lock
-    cores: int  # for a run to borrow when others are idle; 0 on a cluster
+    here: Executor  # threads of this process, for what can't leave it
+    anywhere: Executor
+    cores: int  # 0 on a cluster
 
     @property
     def remote(self) -> bool:
         return self.cores == 0
 
 
-class _Inline(Executor):
-    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        future: Future[T] = Future()
-        future.set_result(function(*arguments, **keywords))
-        return future
+class _Place(IntEnum):
+    """Where a task can run, best first. Threads of one process queue for its interpreter's lock."""
+
+    THIS_PROCESS, OTHER_PROCESS, SPARE_THREAD = range(3)
 
 
 class _Crew(Executor):
     """This process and some more. It has the libraries loaded, so it would be a waste as a mere foreman."""
 
-    def __init__(self, size: int, environment: dict[str, str]) -> None:
+    _processes: Any = None
+
+    def __init__(self, cores: int, others: int, module: str, environment: dict[str, str]) -> None:
+        self._threads, self._stop = ThreadPoolExecutor(cores), threading.Event()
+        self._free: PriorityQueue[_Place] = PriorityQueue()
+        for place in [_Place.THIS_PROCESS] + [_Place.SPARE_THREAD] * (cores - others - 1):
+            self._free.put(place)
+        if not others:
+            return
         self._processes = loky.ProcessPoolExecutor(
-            size - 1, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD | environment
+            others, initializer=_follow, initargs=(os.getpid(), module), env=_ONE_THREAD | environment
         )
-        self._processes.submit(int)  # they start now, and load while this process reads the data
-        self._threads, self._busy_here, self._stop = (
-            ThreadPoolExecutor(size),
-            threading.Lock(),
-            threading.Event(),
-        )
+        # They load while this process reads the data, and no task waits for that.
+        for _ in range(others):
+            self._processes.submit(int).add_done_callback(lambda _: self._free.put(_Place.OTHER_PROCESS))
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         return self._threads.submit(self._carry_out, partial(function, *arguments, **keywords))
@@ -64,34 +69,42 @@ class _Crew(Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._stop.set()
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._processes.shutdown(kill_workers=True)
+        if self._processes:
+            self._processes.shutdown(kill_workers=True)
         self._threads.shutdown(wait)
 
     def _carry_out(self, task: Callable[[], T]) -> T:
-        if not self._busy_here.acquire(blocking=False):
-            result: T = self._processes.submit(task).result()
-            return result
+        place = self._free.get()
         try:
             stop_signal.set(self._stop)
-            return task()
+            return self._processes.submit(task).result() if place == _Place.OTHER_PROCESS else task()
         finally:
-            self._busy_here.release()
+            self._free.put(place)
 
 
 @contextmanager
-def local_workers(
-    count: int | None = None, runs: int = 1, environment: dict[str, str] | None = None
-) -> Iterator[Workers]:
-    """`count` cores, for up to `runs` searches at a time."""
+def local_threads(count: int | None = None) -> Iterator[Workers]:
+    """For jobs too short to wait for other processes."""
     count = loky.cpu_count() if count is None else count
     if count < 1:
         raise InputError(f"--workers is {count}. Give 1 or more.")
     threads = ThreadPoolExecutor(count)
     try:
-        with _Crew(min(count, runs), environment or {}) if min(count, runs) > 1 else _Inline() as searching:
-            yield Workers(threads, threads, searching, count)
+        yield Workers(threads, threads, count)
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def local_workers(
+    count: int | None, most_processes: int, module: str, environment: dict[str, str]
+) -> Iterator[Workers]:
+    """`count` cores. Each new process imports the module before it takes a task."""
+    with (
+        local_threads(count) as local,
+        _Crew(local.cores, min(local.cores, most_processes) - 1, module, environment) as crew,
+    ):
+        yield Workers(local.here, crew, local.cores)
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:
@@ -102,7 +115,7 @@ def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> li
     return [future.result() for future in futures]
 
 
-def _follow(parent: int) -> None:
+def _follow(parent: int, module: str) -> None:
     """A worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
@@ -113,4 +126,4 @@ def _follow(parent: int) -> None:
 
     threading.Thread(target=watch, daemon=True).start()
     import_module("tuner.search.run")
-    import_module("tuner.search.cma_es")
+    import_module(module)

@@ -14,8 +14,7 @@ from factors.fingerprint import fingerprint
 from factors.inputs.log import Log, read_log
 from factors.inputs.splitting import split_log
 from factors.inputs.summary import Summary
-from factors.kinds.scores import OutsideScores
-from tuner.blends import Blend, files_of, key_factors
+from tuner.blends import files_of, key_factors
 from tuner.progress import Progress
 from tuner.search.standings import Standings
 from tuner.store.keyed import KeyedFactors
@@ -94,21 +93,3 @@ class Workspace:
     @cached_property
     def _division(self) -> tuple[Split, Summary]:
         return split_log(self.log)
-
-    def _warn_of_another_split(self, blend: Blend) -> None:
-        if blend.tuned_on not in (None, self.split.fingerprint):
-            self.progress.say(
-                "These weights were tuned on other data or another split, so some of this split's test users "
-                "may have helped to choose them."
-            )
-
-    def _say_what_was_read(self) -> None:
-        for line in self.summary.lines():
-            self.progress.say(line)
-
-    def _introduce(self) -> None:
-        self._say_what_was_read()
-        for name, factor in self.factors.items():
-            if isinstance(factor.factor, OutsideScores):
-                for line in factor.factor.matches(self.split.train):
-                    self.progress.say(f"{name}: {line}")

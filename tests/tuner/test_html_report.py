@@ -12,7 +12,7 @@ from tuner import Study, WeightSet
 from tuner.measuring import measure
 from tuner.reports.intervals import Interval
 from tuner.weights import rounded
-from tuner.workers import local_workers
+from tuner.workers import local_threads
 
 ODD_NAME = "</title></script><img src=x onerror=alert(1)> & {{ 1 }}"
 ODD_FILE = "<b>mine.csv"
@@ -95,7 +95,7 @@ def test_a_range_of_weights_ends_before_the_tuning_score_clearly_falls(shop, tab
         others = {name: share for name, share in best.weight_set.weights.items() if name != "third"}
         weights = {name: share / sum(others.values()) * (1 - weight) for name, share in others.items()}
         weight_set = WeightSet(rounded(weights | {"third": weight}), best.weight_set.options)
-        with local_workers(1) as pool:
+        with local_threads(1) as pool:
             (ranks,) = measure(
                 shop.study.store, shop.study.factors, [weight_set], "tune", pool, shop.study.progress
             )

@@ -235,3 +235,16 @@ def test_a_grid_too_small_for_the_lists_still_tries_blends(tmp_path):
 
 def test_every_public_name_can_be_imported():
     assert [getattr(tuner, name).__name__ for name in tuner.__all__] == tuner.__all__
+
+
+def test_a_string_is_one_name_and_not_its_letters(finished, tmp_path):
+    study = Study(finished[0])
+    assert list(study.evaluate({"pop": 1}, metrics="hit@5").metrics) == ["hit@5"]
+    assert study.export(tmp_path / "w.json", combination="pop")["weight_sets"][0]["factors"] == ["pop"]
+    written = study.recommend({"pop": 1}, tmp_path / "lists.csv", users="u12")
+    assert (written.users, written.unknown_users) == (1, [])
+
+
+def test_an_unknown_group_of_users_is_refused(finished):
+    with pytest.raises(tuner.InputError, match="users is 'tuning'"):
+        Study(finished[0]).evaluate({"pop": 1}, users="tuning")

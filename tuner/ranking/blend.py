@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-from factors.data import Indices
-from tuner.ranking.scaling import LAST, Levels, Mask
+from factors.data import Indices, Mask
+from tuner.ranking.scaling import LAST, Levels
 
 Floats = NDArray[np.float64]
 

@@ -1,36 +1,48 @@
 """Prepares users for the kernel, once for each combination."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled_without_nan
+from factors.compiled import compiled
 from factors.data import Group, Indices, Training
+from tuner.ranking.blend import Floats
 from tuner.ranking.levels import Column, walk_levels
 from tuner.ranking.ordering import near_ones_together
 from tuner.ranking.rivals import find_rivals, mark_zeros, merge_variants
 from tuner.ranking.scaling import ZERO, Levels
-from tuner.ranking.spool import spools
-from tuner.ranking.tree import pack
+from tuner.ranking.spool import spool
+from tuner.ranking.tree import Words, pack
 
 
 class Forest(NamedTuple):
     """Users' trees end to end. Users whose held-out items can never reach the top k are left out."""
 
-    nodes: Indices
-    columns: NDArray[np.uint16]
-    values: Levels
-    items: Indices
+    words: Words
     held: Indices  # the held-out items that can reach the top k
     held_levels: Levels  # those items × columns
     merged: Indices  # users × columns: the column of the tree that stands for each
-    starts: NDArray[
-        np.int64
-    ]  # where each user's part of the first five arrays starts, and a last row of ends
+    branches: NDArray[np.int64]  # for each user, where in their tree the branches start
+    roots: NDArray[np.int64]  # and where the root does
     n_held: Indices  # all the user's held-out items, for the metric's divisor
-    highest_level: float  # in magnitude, zeros aside; it bounds the rounding of a float32 sum
+    highest_levels: Floats  # each user's, in magnitude and zeros aside; it bounds the rounding of a sum
+    word_starts: NDArray[np.int64]  # where each user's tree starts, and where the last one ends
+    held_starts: NDArray[np.int64]
+
+
+class _User(NamedTuple):
+    """One user's part of a forest, but for the tree."""
+
+    held: Indices
+    held_levels: Levels
+    merged: Indices
+    branches: int
+    root: int
+    n_held: int
+    highest_level: float
+    n_words: int
 
 
 Shard = tuple[Group, Sequence[Sequence[Column]]]  # some users, and each factor's columns for them
@@ -38,26 +50,29 @@ Shard = tuple[Group, Sequence[Sequence[Column]]]  # some users, and each factor'
 
 def plant(train: Training, shards: Iterable[Shard], k: int) -> Forest | None:
     """The forest for weight vectors that give one column of each factor a weight above 0."""
-    n_held, highest_level = [], 0.0
-    with spools(7) as arrays:
-        for shard in shards:
-            for count, parts in _trees(train, *shard, k):
-                n_held.append(count)
-                highest_level = max(highest_level, _magnitude(parts[2]), _magnitude(parts[5].ravel()))
-                for array, part in zip(arrays, parts, strict=True):
-                    array.append(part)
-        if not n_held:
-            return None
-        starts = np.column_stack([array.starts for array in arrays[:5]])
-        return Forest._make(
-            [*(array.joined() for array in arrays), starts, np.array(n_held, np.int32), highest_level]
-        )
+    users: list[_User] = []
+    words = spool(tree for shard in shards for tree in _trees(train, *shard, k, users))
+    if not users:
+        return None
+    held, held_levels, merged, branches, roots, n_held, highest_levels, n_words = zip(*users, strict=True)
+    return Forest(
+        words,
+        np.concatenate(held),
+        np.concatenate(held_levels),
+        np.array(merged),
+        np.array(branches),
+        np.array(roots),
+        np.array(n_held, np.int32),
+        np.array(highest_levels),
+        np.cumsum([0, *n_words]),
+        np.cumsum([0, *map(len, held)]),
+    )
 
 
 def _trees(
-    train: Training, group: Group, factors: Sequence[Sequence[Column]], k: int
-) -> Iterator[tuple[int, tuple[NDArray[Any], ...]]]:
-    """For each user with any hope: how many items are held out, and their part of a forest's arrays."""
+    train: Training, group: Group, factors: Sequence[Sequence[Column]], k: int, users: list[_User]
+) -> Iterator[Words]:
+    """The tree of each user who has any hope. The rest of their part joins `users`."""
     columns = [column for factor in factors for column in factor]
     all_owned = np.cumsum([0, *map(len, factors)], dtype=np.int32)
     strict = any(column.scaling.floor == 0 for column in columns)
@@ -69,13 +84,20 @@ def _trees(
         levels, held = all_levels[: owned[-1]], group.held(row)
         hopeful, rivals = find_rivals(held, levels, owned, candidates, zeroed, k)
         if len(hopeful):
-            tree = pack(near_ones_together(rivals, levels, owned), levels, owned, k)
-            yield len(held), (*tree, hopeful, levels.T[hopeful][:, merged], merged[None])
+            tree, branches, root = pack(near_ones_together(rivals, levels, owned), levels, owned, k)
+            held_levels = levels.T[hopeful].take(merged, axis=1)
+            users.append(
+                _User(hopeful, held_levels, merged, branches, root, len(held), _magnitude(levels), len(tree))
+            )
+            yield tree
 
 
-@compiled_without_nan
+@compiled
 def _magnitude(levels: Levels) -> float:
-    highest = np.float32(0)
-    for n in range(len(levels)):
-        highest = np.maximum(highest, abs(levels[n]) if levels[n] > ZERO else np.float32(0))
-    return float(highest)
+    """The bits of floats without their sign order as their magnitudes do, and integers vectorise."""
+    bits, highest = levels.ravel().view(np.int32), np.int32(0)
+    zero = np.float32(-ZERO).view(np.int32)
+    for n in range(len(bits)):
+        size = np.int32(bits[n] & 0x7FFFFFFF)
+        highest = max(highest, size if size < zero else np.int32(0))
+    return float(np.int32(highest).view(np.float32))

@@ -36,6 +36,13 @@ def _simple(emit: Callable[..., Any]) -> Any:
     return lambda _context, builder, _signature, arguments: emit(builder, *arguments)
 
 
+def _call(builder: Any, name: str, vectors: list[Any], **flags: Any) -> Any:
+    kind = vectors[0].type
+    signature, suffix = ir.FunctionType(kind, [kind] * len(vectors)), f"v{LANES}{kind.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, vectors, **flags)
+
+
 def _row_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = signature.args[0]
     data = context.make_array(array)(context, builder, arguments[0]).data
@@ -72,6 +79,16 @@ def _store(_typing: Any, array: Any, row: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, _LanesType(array.dtype)), emit
 
 
+def _store_whole(_typing: Any, array: Any, row: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(32), LANES)
+        address = builder.bitcast(_row_address(context, builder, signature, arguments), kind.as_pointer())
+        builder.store(builder.fptosi(arguments[2], kind), address, align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, _LanesType(types.float32)), emit
+
+
 def _splat(_typing: Any, number: Any) -> Any:
     kind = _LanesType(number)
 
@@ -93,11 +110,16 @@ def _add(_typing: Any, a: Any, b: Any) -> Any:
 
 def _add_product(_typing: Any, total: Any, a: Any, b: Any) -> Any:
     def emit(builder: Any, total: Any, a: Any, b: Any) -> Any:
-        name = f"llvm.fmuladd.v{LANES}{a.type.element.intrinsic_name}"
-        fused = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type] * 3), name)
-        return builder.call(fused, [a, b, total])
+        return _call(builder, "fmuladd", [a, b, total])
 
     return total(total, total, total), _simple(emit)
+
+
+def _larger(_typing: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return _call(builder, "maxnum", [a, b], fastmath=("nnan", "nsz"))
+
+    return a(a, a), _simple(emit)
 
 
 def _above(_typing: Any, a: Any, b: Any) -> Any:
@@ -120,11 +142,13 @@ def _count_lanes(_typing: Any, mask: Any) -> Any:
 
 load = intrinsic(_load)  # (array, row): a row of a C-ordered float array with LANES columns
 store = intrinsic(_store)  # (array, row, lanes)
+store_whole = intrinsic(_store_whole)  # (int32 array, row, lanes)
 prefetch = intrinsic(_prefetch)  # (array, flat index): a hint to the cache, harmless past the end
 splat = intrinsic(_splat)  # (float): the number in every lane
 roughly = intrinsic(_roughly)  # (lanes): float64 as float32
 add = intrinsic(_add)  # (a, b)
 add_product = intrinsic(_add_product)  # (total, a, b): total + a · b
+larger = intrinsic(_larger)  # (a, b)
 above = intrinsic(_above)  # (a, b): the mask of a > b
 where = intrinsic(_where)  # (mask, then, otherwise)
 count_lanes = intrinsic(_count_lanes)  # (mask)

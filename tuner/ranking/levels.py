@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factors.data import Indices, Training
+from factors.data import Indices, Mask, Training
 from tuner.ranking.rows import Rows
-from tuner.ranking.scaling import Levels, Mask, Scaling, scale_row
+from tuner.ranking.scaling import Levels, Scaling, scale_row
 
 
 class Column(NamedTuple):

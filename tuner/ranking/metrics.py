@@ -1,9 +1,11 @@
 """Metrics from the ranks of held-out items. Nothing else about a ranking matters to them."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled
+from factors.compiled import compiled, compiled_inner
 from factors.data import Indices
 from tuner.metric import Metric
 from tuner.ranking.blend import Floats
@@ -14,54 +16,72 @@ Points = NDArray[np.int64]
 POINTS = 1 << 40
 
 
-def user_points(metric: Metric, ranks: Indices, starts: NDArray[np.integer], n_held: Indices) -> Points:
-    """Each user's score (times POINTS) under each weight vector.
+class Worth(NamedTuple):
+    """A metric as a sum over a user's hits."""
 
-    `ranks` is held-out items × vectors, from 0, and user n has rows `starts[n]:starts[n + 1]`. Items that
-    can't reach the top k may be left out of it; `n_held` counts them too.
-    """
-    places = np.arange(1, min(metric.k, ranks.max() + 1) + 1)
-    reachable, one = np.minimum(n_held, metric.k), np.ones(len(n_held))
-    # What the user's n-th hit is worth, what its place is worth, and the divisor.
-    each = np.ones(reachable.max() + 1)
-    nth = np.arange(len(each), dtype=np.float64)
-    match metric.kind:
-        case "map":
-            worth = nth, 1 / places, reachable if metric.ap_divisor == "min" else n_held
-        case "ndcg":
-            worth = each, 1 / np.log2(places + 1), np.cumsum(1 / np.log2(nth + 2))[reachable - 1]
-        case "recall":
-            worth = each, places**0.0, n_held
-        case "hit":
-            worth = 1.0 * (nth == 1), places**0.0, one
-        case _:
-            worth = 1.0 * (nth == 1), 1 / places, one
-    of_hit, of_place, divisors = worth
-    ranks, starts = np.array(ranks, np.int32, order="C"), starts.astype(np.int64)
-    return _sum_hits(ranks, starts, of_hit, np.append(of_place, 0), POINTS / divisors)
+    of_hit: Floats  # of the n-th one
+    of_place: Floats  # the last is 0, for all ranks past the top k
+    scales: Floats  # POINTS over each user's divisor
+
+    @classmethod
+    def of(cls, metric: Metric, n_held: Indices, n_places: int) -> "Worth":
+        """For users with so many held-out items each, whose ranks stay below `n_places`."""
+        places = np.arange(1, min(metric.k, n_places) + 1)
+        reachable, one = np.minimum(n_held, metric.k), np.ones(len(n_held))
+        each = np.ones(reachable.max() + 1)
+        nth = np.arange(len(each), dtype=np.float64)
+        worth: tuple[NDArray[Any], ...]
+        match metric.kind:
+            case "map":
+                worth = nth, 1 / places, reachable if metric.ap_divisor == "min" else n_held
+            case "ndcg":
+                worth = each, 1 / np.log2(places + 1), np.cumsum(1 / np.log2(nth + 2))[reachable - 1]
+            case "recall":
+                worth = each, places**0.0, n_held
+            case "hit":
+                worth = 1.0 * (nth == 1), places**0.0, one
+            case _:
+                worth = 1.0 * (nth == 1), 1 / places, one
+        of_hit, of_place, divisors = worth
+        return cls(of_hit, np.append(of_place, 0), POINTS / divisors)
+
+
+def user_points(metric: Metric, ranks: Indices, starts: Indices) -> Points:
+    """Each user's score, times POINTS. Ranks are from 0, and user n has `starts[n]:starts[n + 1]`."""
+    worth = Worth.of(metric, np.diff(starts), ranks.max() + 1)
+    return _each_user(np.array(ranks, np.int32).reshape(-1, 1), starts.astype(np.int64), worth)
 
 
 @compiled
-def _sum_hits(ranks: Indices, starts: Points, of_hit: Floats, of_place: Floats, scales: Floats) -> Points:
-    """The last of `of_place` is 0, for all ranks past the top k."""
-    n_vectors = ranks.shape[1]
-    points = np.empty((len(scales), n_vectors), np.int64)
-    nth, totals = np.empty(n_vectors, np.int32), np.zeros(n_vectors)
-    for user in range(len(scales)):
-        for item in range(starts[user], starts[user + 1]):
-            own = ranks[item]
-            for vector in range(n_vectors):
-                nth[vector] = 0
-            for other in range(starts[user], starts[user + 1]):
-                theirs = ranks[other]
-                for vector in range(n_vectors):
-                    nth[vector] += theirs[vector] <= own[vector]
-            for vector in range(n_vectors):
-                hit, place = min(nth[vector], len(of_hit) - 1), min(own[vector], len(of_place) - 1)
-                totals[vector] += of_hit[np.uint64(hit)] * of_place[np.uint64(place)]
-        for vector in range(n_vectors):
-            points[user, vector], totals[vector] = np.rint(totals[vector] * scales[user]), 0
-    return points
+def _each_user(ranks: Indices, starts: Points, worth: Worth) -> Points:
+    points, nth, totals = np.zeros((len(starts) - 1, 1), np.int64), np.empty(1, np.int32), np.empty(1)
+    for user in range(len(points)):
+        add_points(points[user], ranks[starts[user] : starts[user + 1]], worth, user, nth, totals)
+    return points.ravel()
+
+
+@compiled_inner
+def add_points(points: Points, ranks: Indices, worth: Worth, user: int, nth: Indices, totals: Floats) -> None:
+    """Adds one user's score under each weight vector. `nth` and `totals` are room to work.
+
+    `ranks` is held-out items × vectors. Items that can't reach the top k may be left out of it.
+    """
+    of_hit, of_place, scales = worth
+    for vector in range(len(points)):
+        totals[vector] = 0
+    for item in range(len(ranks)):
+        own = ranks[item]
+        for vector in range(len(points)):
+            nth[vector] = 0
+        for other in range(len(ranks)):
+            theirs = ranks[other]
+            for vector in range(len(points)):
+                nth[vector] += theirs[vector] <= own[vector]
+        for vector in range(len(points)):
+            hit, place = min(nth[vector], len(of_hit) - 1), min(own[vector], len(of_place) - 1)
+            totals[vector] += of_hit[np.uint64(hit)] * of_place[np.uint64(place)]
+    for vector in range(len(points)):
+        points[vector] += np.int64(np.rint(totals[vector] * scales[user]))
 
 
 def mean_score(total_points: int, n_users: int) -> float:

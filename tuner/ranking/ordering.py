@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled_without_nan
-from factors.data import Indices
-from tuner.ranking.scaling import UNITS_PER_NAT, Levels, Mask
+from factors.data import Indices, Mask
+from tuner.ranking.scaling import UNITS_PER_NAT, Levels
 
 CELL_BITS = 7
 REACH = np.float32(5 * UNITS_PER_NAT)  # about the range of levels at the default floor

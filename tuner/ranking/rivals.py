@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-from factors.data import Indices
-from tuner.ranking.scaling import ZERO, Levels, Mask
+from factors.data import Indices, Mask
+from tuner.ranking.scaling import ZERO, Levels
 
 ABOVE, BELOW = np.uint8(1), np.uint8(2)
 

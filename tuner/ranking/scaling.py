@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_without_nan
-from factors.data import Indices
+from factors.data import Indices, Mask
 from factors.factor import Scale
 from tuner.ranking.rows import MISSING, Rows
 
 Levels = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 
 UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weights
 ZERO = np.float32(-(2.0**70))  # the level of d = 0: it outweighs everything else, even at the least weight

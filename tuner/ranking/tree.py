@@ -1,6 +1,17 @@
-"""Packs each user's rivals into a tree of boxes, which lets the kernel settle hundreds at a time."""
+"""Packs each user's rivals into a tree of boxes, which lets the kernel settle hundreds at a time.
 
-from typing import NamedTuple
+A tree is one array of 32-bit words, with leaves first and the root last. A node is one stretch of it, so that
+it can be fetched from memory in one go:
+
+    a leaf                                a branch
+    FANOUT items                          FANOUT × (a child's address, its number of rivals)
+    the number of entries                 the number of entries                      <- the node's address
+    columns × (column, FANOUT levels)     columns × (column, FANOUT × (a child's lowest level, its highest))
+    END                                   END
+
+Levels and numbers of rivals are float32. A column that is all 0 is left out, and a node with fewer entries
+repeats its last one.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,81 +21,64 @@ from factors.data import Indices
 from tuner.ranking.lanes import LANES, above, count_lanes, load, splat
 from tuner.ranking.scaling import ZERO, Levels
 
+Words = NDArray[np.uint32]
+
 FANOUT = 16
-
-# The fields of a node. A leaf's entries are rivals; a branch's are the boxes around its children.
-VALUES, COLUMNS, N_COLUMNS, FIRST, N_ENTRIES, N_RIVALS = range(6)
-
-
-class Tree(NamedTuple):
-    """Leaves come first in `nodes`, and the root last.
-
-    A node lists only its columns that are not all 0, from `columns[COLUMNS]`. For each, `values` has
-    FANOUT levels (a leaf), or FANOUT lowest and then FANOUT highest levels (a branch). Its entries start
-    at `FIRST`, in `items` or in `nodes`.
-    """
-
-    nodes: Indices
-    columns: NDArray[np.uint16]
-    values: Levels
-    items: Indices
+END = 0xFFFFFFFF
+LEAF_COLUMN, BRANCH_COLUMN = 1 + FANOUT, 1 + 2 * FANOUT  # in words
 
 
 @compiled
-def pack(
-    rivals: Indices, levels: Levels, owned: Indices, k: int
-) -> tuple[Indices, NDArray[np.uint16], Levels, Indices]:
-    """The arrays of a Tree, for rivals ordered strongest first and with near ones together."""
+def pack(rivals: Indices, levels: Levels, owned: Indices, k: int) -> tuple[Words, int, int]:
+    """A tree, and where its branches and its root start. Rivals come strongest first, near ones together."""
     low, high = _leaf_boxes(rivals, levels)
     kept = _leaves_in_reach(low, high, owned, k)
     n_columns, n_leaves = len(levels), len(kept)
     most_nodes = n_leaves + n_leaves // (FANOUT - 1) + 8
-    nodes = np.zeros((most_nodes, 6), np.int32)
-    columns = np.empty(most_nodes * n_columns, np.uint16)
-    values = np.empty((2 * most_nodes - n_leaves) * n_columns * FANOUT, np.float32)
-    items = np.zeros(n_leaves * FANOUT, np.int32)
+    words = np.empty((2 * most_nodes - n_leaves) * ((n_columns + 1) * LEAF_COLUMN + 1), np.uint32)
+    floats, at = words.view(np.float32), 0
+    addresses, sizes = np.empty(most_nodes, np.uint32), np.zeros(most_nodes, np.float32)
     lows = np.empty((most_nodes, n_columns), np.float32)
     highs = np.empty((most_nodes, n_columns), np.float32)
 
-    node = n_values = n_listed = child = 0
-    while node < n_leaves or child < node - 1 or node == n_leaves:
-        is_leaf = node < n_leaves
-        if is_leaf:
-            start, first = kept[node] * FANOUT, node * FANOUT
-            n_entries = n_rivals = min(FANOUT, len(rivals) - start)
-            for entry in range(n_entries):
-                items[first + entry] = rivals[start + entry]
-        else:
-            first, n_entries = child, min(FANOUT, (n_leaves if child < n_leaves else node) - child)
-            child += n_entries
-            n_rivals = 0
-            for entry in range(n_entries):
-                n_rivals += nodes[first + entry, N_RIVALS]
-        nodes[node, VALUES], nodes[node, COLUMNS], nodes[node, FIRST] = n_values, n_listed, first
-        nodes[node, N_ENTRIES], nodes[node, N_RIVALS] = n_entries, n_rivals
+    for node in range(n_leaves):
+        leaf, items = kept[node], words[at : at + FANOUT]
+        n_entries = min(FANOUT, len(rivals) - leaf * FANOUT)
+        for entry in range(FANOUT):
+            items[entry] = rivals[np.uint32(leaf * FANOUT + min(entry, n_entries - 1))]
+        addresses[node], words[at + FANOUT], sizes[node] = at + FANOUT, n_entries, n_entries
+        at += FANOUT + 1
         for column in range(n_columns):
-            if is_leaf:
-                lowest, highest = low[column, kept[node]], high[column, kept[node]]
-            else:
-                lowest, highest = np.float32(np.inf), np.float32(-np.inf)
-                for entry in range(n_entries):
-                    lowest = min(lowest, lows[first + entry, column])
-                    highest = max(highest, highs[first + entry, column])
-            lows[node, column], highs[node, column] = lowest, highest
-            if lowest == highest == 0:
-                continue
+            lows[node, column], highs[node, column] = low[column, leaf], high[column, leaf]
+            if low[column, leaf] != 0 or high[column, leaf] != 0:
+                words[at] = column
+                for entry in range(FANOUT):
+                    floats[np.uint64(at + 1 + entry)] = levels[column, items[entry]]
+                at += LEAF_COLUMN
+        words[at] = END
+        at += 1
+
+    node, first, branches = n_leaves, 0, at
+    while first < node - 1:
+        n_entries = min(FANOUT, (n_leaves if first < n_leaves else node) - first)
+        for entry in range(FANOUT):
+            child = first + min(entry, n_entries - 1)
+            words[at + 2 * entry], floats[at + 2 * entry + 1] = addresses[child], sizes[child]
+            sizes[node] += sizes[child] if entry < n_entries else 0
+        addresses[node], words[at + 2 * FANOUT] = at + 2 * FANOUT, n_entries
+        at += 2 * FANOUT + 1
+        for column in range(n_columns):
+            words[at], lowest, highest = column, np.float32(np.inf), np.float32(-np.inf)
             for entry in range(FANOUT):
-                at, source = np.uint32(n_values + entry), np.uint32(first + min(entry, n_entries - 1))
-                if is_leaf:
-                    values[at] = levels[column, np.uint32(items[source])]
-                else:
-                    values[at], values[at + FANOUT] = lows[source, column], highs[source, column]
-            n_values += FANOUT if is_leaf else 2 * FANOUT
-            columns[n_listed] = column
-            n_listed += 1
-        nodes[node, N_COLUMNS] = n_listed - nodes[node, COLUMNS]
-        node += 1
-    return nodes[:node], columns[:n_listed], values[:n_values], items
+                child = first + min(entry, n_entries - 1)
+                low_there, high_there = lows[child, column], highs[child, column]
+                floats[at + 1 + 2 * entry], floats[at + 2 + 2 * entry] = low_there, high_there
+                lowest, highest = min(lowest, low_there), max(highest, high_there)
+            lows[node, column], highs[node, column] = lowest, highest
+            at += BRANCH_COLUMN if lowest != 0 or highest != 0 else 0
+        words[at] = END
+        node, first, at = node + 1, first + n_entries, at + 1
+    return words[:at], branches, addresses[node - 1]
 
 
 @compiled_without_nan

@@ -9,7 +9,6 @@ from factors.factor import OptionValue
 from tuner.leaks import leak_warnings
 from tuner.measuring import Ranks, measure
 from tuner.reports.report import Report, Result
-from tuner.search.dispatch import Dispatcher
 from tuner.search.standings import Standing, Standings
 from tuner.weights import WeightSet
 from tuner.workers import Workers
@@ -37,7 +36,7 @@ class Assembler:
             combinations=results,
             production=production,
             curves=_size_curves(study.standings, chosen),
-            finished=Dispatcher(study.store, study.standings).is_finished,
+            finished=study.standings.is_finished(),
             warnings=leak_warnings(study.store, study.factors),
             data=study.summary.as_json(),
         )

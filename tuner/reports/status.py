@@ -10,12 +10,7 @@ from tuner.search.standings import Standings
 def status_of(standings: Standings) -> dict[str, Any]:
     file = standings.file
     ranked = {standing.combination: standing for standing in standings.ranked()}
-    # The search follows each combination's own trials, whereas its rank may rest on a subset's.
-    finished = {
-        combination: standings.own_best(standing.searched).score
-        for combination, standing in ranked.items()
-        if standing.searched.has_spent(file.search.trials)
-    }
+    finished = standings.finished(standings.own_bests())
     planned = plan(file, finished).combinations
     entries = []
     for combination in sorted({*planned, *ranked}, key=lambda c: (len(c), c)):

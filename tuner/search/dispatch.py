@@ -19,24 +19,20 @@ from tuner.workers import Workers
 class Dispatcher:
     def __init__(self, store: Store, standings: Standings) -> None:
         self.store, self.standings, self.file = store, standings, standings.file
-        self._known: dict[Combination, Standing] = {}
-        self._finished: dict[Combination, float] = {}
-        for searched in standings.searched().values():
-            if searched.n_trials:
-                self._record(standings.own_best(searched))
-
-    @property
-    def is_finished(self) -> bool:
-        return not plan(self.file, self._finished).ready(self._finished)
+        self._known = {standing.combination: standing for standing in standings.own_bests()}
+        self._finished = standings.finished(self._known.values())
 
     def search(self, workers: Workers, progress: Progress) -> None:
         running: dict[Future[None], Combination] = {}
         with progress.bar("Searching") as show, _every_second(lambda: show(*self._count())):
             while ready := plan(self.file, self._finished).ready(self._finished):
-                for combination in ready:
-                    if combination not in running.values():
-                        job = self.assignment(combination, threads=max(1, workers.cores // len(ready)))
-                        running[workers.searching.submit(carry_out, job)] = combination
+                waiting = sorted((c for c in ready if c not in running.values()), key=self._urgency)
+                while waiting and (workers.remote or len(running) < workers.cores):
+                    combination = waiting.pop()
+                    # The last run to start will outlast the others, and a second thread takes their place.
+                    threads = max(1 if waiting or workers.cores < 2 else 2, workers.cores // len(ready))
+                    job = self.assignment(combination, threads)
+                    running[workers.anywhere.submit(carry_out, job)] = combination
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
                     self._record(self.standings.own_best(self.standings.open(running.pop(future))))
@@ -67,13 +63,19 @@ class Dispatcher:
 
     def _record(self, standing: Standing) -> None:
         self._known[standing.combination] = standing
-        if standing.searched.has_spent(self.file.search.trials):
-            self._finished[standing.combination] = standing.score
+        self._finished = self.standings.finished(self._known.values())
+
+    def _urgency(self, combination: Combination) -> tuple[bool, int]:
+        """The baselines go first. Then costly runs do, so that cheap ones fill the gaps at the end."""
+        return len(combination) == 1, self._n_columns(combination)
+
+    def _n_columns(self, combination: Combination) -> int:
+        return sum(self.standings.factors[name].n_columns for name in combination)
 
     def _count(self) -> tuple[int, int]:
         """Trials stored, and about how many there will be."""
         budget, searched = self.file.search.trials, self.standings.searched()
-        planned = plan(self.file, dict(self._finished))
+        planned = plan(self.file, self._finished)
         done, total = 0, planned.to_come * budget
         for combination in planned.combinations:
             found = searched.get(combination)
@@ -81,7 +83,7 @@ class Dispatcher:
             if found and found.has_spent(budget):
                 total += found.n_trials
             else:
-                total += budget if combination[1:] else self.standings.factors[combination[0]].n_columns
+                total += budget if combination[1:] else self._n_columns(combination)
         return done, total
 
 

@@ -21,7 +21,12 @@ from tuner.trials.records import Run, Start, Trial
 from tuner.weights import WeightSet
 
 # Imported on use, because pycma and Optuna take a second each to load.
-SAMPLERS = {"cma": "cma_es", "tpe": "tpe", "grid": "grid", "random": "uniform"}
+SAMPLERS = {
+    "cma": "tuner.search.cma_es",
+    "tpe": "tuner.search.tpe",
+    "grid": "tuner.search.grid",
+    "random": "tuner.search.uniform",
+}
 
 BATCH_SECONDS = 1.0  # about the most work that an interruption loses
 BATCH_TRIALS = 2048
@@ -104,7 +109,7 @@ def _sampler(run: Run, space: Space, search: SearchOptions, before: list[Trial])
     start = max(before, key=lambda trial: trial.score).weight_set if before else space.even()
     tried = [trial.weight_set for trial in before]
     # One factor has no weights to search, only its lists.
-    module = import_module(f"tuner.search.{SAMPLERS['grid' if len(space.factors) == 1 else search.sampler]}")
+    module = import_module(SAMPLERS["grid" if len(space.factors) == 1 else search.sampler])
     sampler: Sampler = module.sample(
         Brief(space, start, np.random.default_rng(seed), run.until - len(before), tried)
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from factors.data import Split
 from factors.fingerprint import fingerprint
+from tuner.search.plan import plan
 from tuner.search.space import Space
 from tuner.store.keyed import KeyedFactors
 from tuner.studyfile import StudyFile
@@ -56,10 +57,20 @@ class Standings:
         trials = self.ledger.trials(searched.study_id, only_best=True)
         return self.best_of(Standing(searched, trial.weight_set, trial.score) for trial in trials)
 
+    def own_bests(self) -> list[Standing]:
+        return [self.own_best(searched) for searched in self.searched().values() if searched.n_trials]
+
+    def finished(self, own_bests: Iterable[Standing]) -> dict[Combination, float]:
+        """The scores that steer the plan. They are each combination's own, whatever its subsets reached."""
+        return {s.combination: s.score for s in own_bests if s.searched.has_spent(self.file.search.trials)}
+
+    def is_finished(self) -> bool:
+        finished = self.finished(self.own_bests())
+        return not plan(self.file, finished).ready(finished)
+
     def ranked(self) -> list[Standing]:
         """Best first. A combination can set weights to 0, so it stands at least as high as its subsets."""
-        own = [self.own_best(searched) for searched in self.searched().values() if searched.n_trials]
-        standings = []
+        own, standings = self.own_bests(), []
         for standing in own:
             best = self.best_of([standing, *subsets_of(standing.combination, own)])
             widened = self.widened(best.weight_set, standing.combination, own)

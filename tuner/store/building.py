@@ -1,9 +1,10 @@
 """Fills the store. A shard is published by a rename, so an interrupted build leaves only whole ones."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -33,6 +34,11 @@ def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
     return [(group, shard) for group in groups for shard in store.shards(group)]
 
 
+def needed_files(store: Store, factors: KeyedFactors) -> set[Path]:
+    shards = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
+    return {path for factor, shard in shards for path, _ in store.shard_files(factor, *shard)}
+
+
 def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[Shard]:
     return [
         shard
@@ -44,9 +50,18 @@ def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[S
 
 
 def build(
-    store: Store, factors: KeyedFactors, workers: Workers, progress: Progress, *, verify: bool
+    store: Store,
+    factors: KeyedFactors,
+    workers: Workers,
+    progress: Progress,
+    *,
+    verify: bool,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Built:
-    """With `verify`, reads every stored file and replaces the damaged ones."""
+    """With `verify`, reads every stored file and replaces the damaged ones.
+
+    `meanwhile` is called once the workers have their tasks, so that they needn't wait for it.
+    """
     missing = {name: missing_shards(store, factor, verify=verify) for name, factor in factors.items()}
     missing = {name: shards for name, shards in missing.items() if shards}
     if missing:
@@ -57,14 +72,16 @@ def build(
     futures = []
     for name, shards in missing.items():
         factor = factors[name]
-        executor = workers.here if factor.is_external else workers.scoring
+        # On one machine a slow model is fitted here, where its linear algebra has every core.
+        stays = factor.is_external if workers.remote else factor.fitted_once
+        executor = workers.here if stays else workers.anywhere
         tasks = [shards] if factor.fitted_once else [[shard] for shard in shards]
         futures += [executor.submit(_write_shards, store, factor, task) for task in tasks]
+    meanwhile()
     if futures:
         with progress.bar("Building") as show:
             gather(futures, show)
-    shards_of = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
-    paths = {path for factor, shard in shards_of for path, _ in store.shard_files(factor, *shard)}
+    paths = needed_files(store, factors)
     if lost := sorted(path for path in paths if not path.exists()):
         raise TunerError(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from factors.files import DRAFT_SUFFIX
-from tuner.store.building import needed_shards
+from tuner.store.building import needed_files
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 
@@ -20,8 +20,7 @@ class Stale:
 
 
 def find_stale(store: Store, factors: KeyedFactors) -> list[Stale]:
-    shards = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
-    used = {path for factor, shard in shards for path, _ in store.shard_files(factor, *shard)}
+    used = needed_files(store, factors)
     used |= {path for path in store.split_folder.glob("*") if path.suffix != DRAFT_SUFFIX}
     stale = []
     for folder in sorted(store.folder.glob("*")):

@@ -3,10 +3,13 @@
 import math
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any, cast
+
+from numpy.typing import NDArray
 
 from factors.data import Group, GroupName, Indices, Split, Training
 from factors.errors import InputError, TunerError
@@ -15,7 +18,7 @@ from factors.fingerprint import fingerprint
 from tuner.ranking.levels import Column, candidates_of
 from tuner.ranking.rows import Rows, as_rows
 from tuner.ranking.scaling import Scaling, span_of_row
-from tuner.store.arrayfile import is_sound, read_arrays
+from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor
 from tuner.store.splitfile import read_split_file, split_fingerprint, write_split_file
 from tuner.weights import Choices
@@ -63,6 +66,15 @@ class Store:
     def share_split(self) -> None:
         if not is_sound(self.split_folder / "split", self.key):
             write_split_file(self.split_folder / "split", self.key, self.split)
+
+    def recall(self, name: str) -> NDArray[Any] | None:
+        """What `remember` kept, so that a finished study reports again at once."""
+        path = self.split_folder / name
+        return read_arrays(path, name)[0]["array"] if is_sound(path, name) else None
+
+    def remember(self, name: str, array: NDArray[Any]) -> None:
+        with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
+            write_arrays(self.split_folder / name, name, {"array": array})
 
     def shards(self, group: GroupName) -> range:
         return range(-(-len(self.split.group(group).users) // block_size(self.split.train)))

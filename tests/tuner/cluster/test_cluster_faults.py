@@ -16,11 +16,12 @@ def test_three_workers_agree_with_one_and_outlive_a_killed_run(tmp_path, postgre
         first = rig.start("--scheduler", cluster.address)
         rig.wait_at_gate(writers=2)
         first.kill()
-        # Its tasks are still on the workers, so the second run repeats them at the same time.
-        second = rig.start("--scheduler", cluster.address)
-        wait_until(rig.a_writer_waits_for_a_study, "the second run reaches a locked study")
+        # Its tasks are still on the workers. Dask may queue a new run's behind them, but a local run
+        # is sure to repeat them at the same time.
+        again = [rig.start("--scheduler", cluster.address), rig.start("--workers", 1)]
+        wait_until(rig.a_writer_waits_for_a_study, "a new run reaches a locked study")
         rig.open_gate()
-        assert rig.finish(second) == undisturbed
+        assert [rig.finish(run) for run in again] == [undisturbed] * 2
 
 
 def test_workers_join_leave_and_are_killed(on_postgres, cluster, undisturbed):

@@ -21,7 +21,7 @@ from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling, scale_row
 from tuner.search.space import Space
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import Store
-from tuner.workers import local_workers
+from tuner.workers import local_threads
 
 
 class Noise(Factor):
@@ -124,7 +124,7 @@ def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
     case = random_case(seed, tmp_path)
     group = case.store.split.tune
     lists = [list(case.lists(weight_set)) for weight_set in case.weight_sets]
-    with local_workers(1) as pool:
+    with local_threads(1) as pool:
         streamed = measure(case.store, case.factors, case.weight_sets, "tune", pool, Progress(shown=False))
     for n, k in enumerate([1, 10, 100, 1000, 10**6]):
         metric = Metric(METRICS[(seed + n) % 5], k, ["min", "relevant"][seed // 5 % 2])
@@ -153,14 +153,6 @@ def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
     ]
     evaluator = Evaluator(case.store, case.factors, Metric("map", 300))
     assert evaluator.scores(points) == [evaluator.scores([point])[0] for point in points]
-
-
-def test_forests_past_the_memory_budget_give_the_same_scores(tmp_path, monkeypatch):
-    case, metric = random_case(3, tmp_path), Metric("map", 1000)
-    in_memory = Evaluator(case.store, case.factors, metric).scores(case.weight_sets)
-    monkeypatch.setattr("tuner.ranking.spool.PRIVATE_BYTES", 1)
-    assert Evaluator(case.store, case.factors, metric).scores(case.weight_sets) == in_memory
-    assert max(in_memory) > 0
 
 
 @pytest.mark.parametrize("seed", range(10))

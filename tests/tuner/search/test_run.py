@@ -60,7 +60,7 @@ def test_a_resumed_run_ends_the_same_and_evaluates_nothing_twice(sampler, tmp_pa
 def test_a_replay_that_diverges_keeps_its_trials_and_spends_the_rest(tmp_path, monkeypatch):
     path = write_study(tmp_path, trials=150, search=PAIR)
     kept = interrupt(path, monkeypatch, after=40)
-    monkeypatch.setitem(runs.SAMPLERS, "cma", "uniform")  # as another version of the sampler would
+    monkeypatch.setitem(runs.SAMPLERS, "cma", runs.SAMPLERS["random"])  # as another version of it would
     Study(path).run(workers=1)
     trials = trials_of_pair(tmp_path)
     assert trials[: len(kept)] == kept

@@ -21,7 +21,7 @@ each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 def search(sampler, score, budget, *, space=SPACE, start=None, seed=0, tried=()):
     """The points that the sampler proposes within the budget."""
     brief = Brief(space, start or space.even(), np.random.default_rng(seed), budget, tried)
-    generations = import_module(f"tuner.search.{SAMPLERS[sampler]}").sample(brief)
+    generations = import_module(SAMPLERS[sampler]).sample(brief)
     points, scores = [], None
     while len(points) < budget:
         try:

@@ -1,0 +1,89 @@
+"""Builds and runs a study on this machine's workers or a cluster's."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from factors.errors import InputError, TunerError
+from factors.kinds.scores import OutsideScores
+from tuner.cluster import cluster_workers
+from tuner.reports.assembling import Assembler
+from tuner.reports.notes import note_for
+from tuner.reports.report import Report
+from tuner.search.dispatch import Dispatcher
+from tuner.search.plan import most_at_once
+from tuner.search.run import SAMPLERS
+from tuner.store.building import Built, build
+from tuner.trials.connecting import SECRETS_VARIABLE
+from tuner.trials.schema import create_schema, has_schema
+from tuner.workers import Workers, local_workers
+from tuner.workspace import Workspace
+
+T = TypeVar("T")
+
+LOCAL_ATTEMPTS = 3
+
+
+def build_store(study: Workspace, count: int | None, scheduler: str | None) -> Built:
+    def job(workers: Workers) -> Built:
+        return build(study.store, study.factors, workers, study.progress, verify=True)
+
+    return _launch(job, study, count, scheduler)
+
+
+def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
+    if scheduler and study.database.address.file:
+        raise InputError(
+            "A cluster can't share SQLite: its locks are unsafe on a network file system. "
+            "Add --storage postgresql://USER@HOST/DATABASE."
+        )
+    has_schema(study.database)  # a wrong address should fail before the heavy work
+
+    def job(workers: Workers) -> Report:
+        standings = study.standings
+        if standings.is_finished() and not workers.remote:
+            workers = replace(workers, anywhere=workers.here)  # only this process can do without the store
+        else:
+            create_tables = partial(create_schema, study.database)
+            build(study.store, study.factors, workers, study.progress, verify=False, meanwhile=create_tables)
+            Dispatcher(study.store, standings).search(workers, study.progress)
+        report = Assembler(study, workers).report()
+        ids = {combination: searched.study_id for combination, searched in standings.searched().items()}
+        standings.ledger.set_notes({ids[r.factors]: note_for(report, r) for r in report.combinations})
+        return report
+
+    return _launch(job, study, count, scheduler)
+
+
+def _launch(job: Callable[[Workers], T], study: Workspace, count: int | None, scheduler: str | None) -> T:
+    """The store and the database say what is done, so after a worker's death the job just starts again."""
+    for attempt in range(LOCAL_ATTEMPTS):
+        try:
+            with _workers(study, count, scheduler) as workers:
+                if attempt == 0:  # while the workers load
+                    _introduce(study)
+                return job(workers)
+        except BrokenExecutor:
+            study.progress.say("A worker died. Going on from what is stored.")
+    raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer --workers.")
+
+
+def _workers(study: Workspace, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
+    if scheduler:
+        if count is not None:
+            study.progress.say("--workers counts local workers only. The cluster's own will be used.")
+        return cluster_workers(scheduler, study.progress.say)
+    secrets = {SECRETS_VARIABLE: json.dumps(study.database.address.secrets)}
+    return local_workers(count, most_at_once(study.file), SAMPLERS[study.file.search.sampler], secrets)
+
+
+def _introduce(study: Workspace) -> None:
+    study.progress.say("\n".join(study.summary.lines()))
+    for name, factor in study.factors.items():
+        if isinstance(factor.factor, OutsideScores):
+            for line in factor.factor.matches(study.split.train):
+                study.progress.say(f"{name}: {line}")
