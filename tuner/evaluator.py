@@ -71,16 +71,15 @@ class Evaluator:
 
     def _lanes(self, weight_sets: Sequence[WeightSet]) -> Floats:
         """Columns × lanes. Spare lanes repeat the last weight set, so they open no further boxes."""
-        blocks = []
+        lanes, blocks = np.arange(LANES), []
+        source = np.minimum(lanes, len(weight_sets) - 1)
         for name in self._support:
             factor = self.factors[name]
+            columns = np.array([factor.column_of(w.options.get(name, {})) for w in weight_sets])
             block = np.zeros((factor.n_columns, LANES))
-            for lane in range(LANES):
-                weight_set = weight_sets[min(lane, len(weight_sets) - 1)]
-                column = factor.column_of(weight_set.options.get(name, {}))
-                block[column, lane] = weight_set.weights[name] * WEIGHT_STEPS
+            block[columns[source], lanes] = np.array([w.weights[name] for w in weight_sets])[source]
             blocks.append(block)
-        return np.concatenate(blocks)
+        return np.concatenate(blocks) * WEIGHT_STEPS
 
     def _map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """The first item is this thread's."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 from factors.data import Training
@@ -37,7 +38,7 @@ class KeyedFactor:
     def fingerprint(self) -> str:
         return fingerprint(self.keys, self.lists, self.options["floor"], self.options["scale"])
 
-    @property
+    @cached_property
     def lists(self) -> dict[str, tuple[OptionValue, ...]]:
         return {name: values for name, values in self.options.items() if len(values) > 1}
 
