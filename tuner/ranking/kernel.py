@@ -38,7 +38,9 @@ from tuner.weights import WEIGHT_STEPS
 # Without fetching ahead, the kernel would spend much of its time waiting for memory.
 LINE = 16  # words in a cache line
 NODES_AHEAD = 5
-LEAF_LINES, BRANCH_LINES, TOP_LINES = 13, 24, 48  # enough for about twelve columns
+LEAF_LINES, BRANCH_LINES = 13, 24  # enough for about twelve columns
+TOP_LINES = 32  # at the end of the next user's tree, which has its root
+NEXT_LINES = 4  # of the next user's strongest branches, for each leaf of this one's
 
 
 class Generation(NamedTuple):
@@ -55,6 +57,13 @@ class Generation(NamedTuple):
     # For one held-out item at a time:
     queue: NDArray[uint32]  # the nodes to open
     in_doubt: NDArray[uint32]  # for each of those, the lanes that need it
+
+
+class Tree(NamedTuple):
+    words: Words
+    root: int
+    branches: int  # where they start
+    next_branches: int  # the following user's
 
 
 class Bar(NamedTuple):
@@ -89,90 +98,100 @@ def total_points(forest: Forest, weights: Floats, worth: Worth) -> Points:
 
 @compiled_inner
 def _count_forest(forest: Forest, generation: Generation, worth: Worth, points: Points) -> None:
-    starts, n_users, k = forest.word_starts, len(forest.roots), float32(len(worth.of_place) - 1)
-    for user in range(n_users):
-        _fetch(forest.words, starts[min(user + 2, n_users)], -TOP_LINES, 0)  # the next user's root
+    starts, last, k = forest.word_starts, len(forest.roots) - 1, float32(len(worth.of_place) - 1)
+    for user in range(last + 1):
+        following = min(user + 1, last)
+        _fetch(forest.words, starts[following + 1], -TOP_LINES, 0)
+        next_branches = starts[following] + forest.branches[following] - starts[user]
+        tree = Tree(forest.words[starts[user] :], forest.roots[user], forest.branches[user], next_branches)
         _merge_weights(generation, forest.merged[user])
-        tree, root, branches = forest.words[starts[user] :], forest.roots[user], forest.branches[user]
         margin = generation.rounding * forest.highest_levels[user] + 1
         first = forest.held_starts[user]
         ranks = generation.ranks[: forest.held_starts[user + 1] - first]
         for n in range(len(ranks)):
             bar = _bar(generation, forest.held[first + n], forest.held_levels[first + n], margin)
-            store_whole(ranks, n, _count_tree(tree, root, branches, generation, bar, k))
+            store_whole(ranks, n, _count_tree(tree, generation, bar, k))
         add_points(points, ranks, worth, user, generation.nth, generation.totals)
 
 
 @compiled_inner
-def _count_tree(tree: Words, root: int, branches: int, generation: Generation, bar: Bar, k: float32) -> Lanes:
-    """The rank from 0, or k or more. Breadth first and strongest first, which puts lanes past k early."""
-    queue, in_doubt, ahead = generation.queue, generation.in_doubt, splat(float32(0))
-    queue[0], in_doubt[0], head, fetched, tail = root, (1 << LANES) - 1, 0, 1, 1
-    while head < tail:
+def _count_tree(tree: Tree, generation: Generation, bar: Bar, k: float32) -> Lanes:
+    """The rank from 0, or k or more.
+
+    Breadth first and strongest first, which puts lanes past k early. Leaves are all equally deep, so they
+    come after every branch in the queue.
+    """
+    words, queue, in_doubt, ahead = tree.words, generation.queue, generation.in_doubt, splat(float32(0))
+    queue[0], in_doubt[0], head, fetched, tail = tree.root, (1 << LANES) - 1, 0, 1, 1
+    while head < tail and _word(queue, head) >= tree.branches:
+        while fetched < min(head + NODES_AHEAD, tail):
+            _fetch(words, _word(queue, fetched), -2, BRANCH_LINES)
+            fetched += 1
+        lanes = in_doubt[uint32(head)] & above(splat(k), ahead)
+        if lanes:
+            count, tail = _count_branch(words, _word(queue, head), generation, bar, lanes, tail)
+            ahead = where(lanes, add(ahead, count), ahead)
+        head += 1
+
+    for n in range(fetched, min(head + NODES_AHEAD, tail)):
+        _fetch(words, _word(queue, n), 0, LEAF_LINES)
+    for n in range(head, tail):
         counting = above(splat(k), ahead)
         if not counting:
             break
-        while fetched < min(head + NODES_AHEAD, tail):
-            coming, fetched = _word(queue, fetched), fetched + 1
-            if coming < branches:
-                _fetch(tree, coming, 0, LEAF_LINES)
-            else:
-                _fetch(tree, coming, -2, BRANCH_LINES)
-        node, lanes, head = _word(queue, head), in_doubt[uint32(head)] & counting, head + 1
-        if not lanes:
-            continue
-        if node < branches:
-            count = _count_leaf(tree, node, generation, bar, lanes)
-        else:
-            count, tail = _count_branch(tree, node, generation, bar, lanes, tail)
-        ahead = where(lanes, add(ahead, count), ahead)
+        _fetch(words, _word(queue, min(n + NODES_AHEAD, tail - 1)), 0, LEAF_LINES)
+        _fetch(words, tree.next_branches + (n - head) * NEXT_LINES * LINE, 0, NEXT_LINES)
+        lanes = in_doubt[uint32(n)] & counting
+        if lanes:
+            count = _count_leaf(words, _word(queue, n), generation, bar, lanes)
+            ahead = where(lanes, add(ahead, count), ahead)
     return ahead
 
 
 @compiled_inner
 def _count_branch(
-    tree: Words, node: int, generation: Generation, bar: Bar, lanes: int, tail: int
+    words: Words, node: int, generation: Generation, bar: Bar, lanes: int, tail: int
 ) -> tuple[Lanes, int]:
     """Counts the children that win whole, and queues those in doubt."""
-    count, n_entries = splat(float32(0)), _word(tree, node)
+    count, n_entries = splat(float32(0)), _word(words, node)
     children = node - 2 * FANOUT
     for start in range(0, n_entries, 4):
-        a, b, c, d, e, f, g, h = _eight_scores(tree, node, generation, 2 * start, BRANCH_COLUMN)
+        a, b, c, d, e, f, g, h = _eight_scores(words, node, generation, 2 * start, BRANCH_COLUMN)
         for n, (lowest, highest) in enumerate(((a, b), (c, d), (e, f), (g, h))):
             if start + n < n_entries:
                 child, wins = children + 2 * (start + n), above(lowest, bar.surely_above)
-                count = where(wins, add(count, splat(_float(tree, child + 1))), count)
+                count = where(wins, add(count, splat(_float(words, child + 1))), count)
                 doubt = uint32(lanes & above(highest, bar.maybe_above) & ~wins)
-                generation.queue[uint32(tail)], generation.in_doubt[uint32(tail)] = _word(tree, child), doubt
+                generation.queue[uint32(tail)], generation.in_doubt[uint32(tail)] = _word(words, child), doubt
                 tail += int(doubt != 0)
     return count, tail
 
 
 @compiled_inner
-def _count_leaf(tree: Words, node: int, generation: Generation, bar: Bar, lanes: int) -> Lanes:
+def _count_leaf(words: Words, node: int, generation: Generation, bar: Bar, lanes: int) -> Lanes:
     count, best_loser = splat(float32(FANOUT)), splat(float32(-np.inf))
-    for start in range(0, FANOUT, 8):
-        for score in _eight_scores(tree, node, generation, start, LEAF_COLUMN):
+    for start in range(0, _word(words, node), 8):
+        for score in _eight_scores(words, node, generation, start, LEAF_COLUMN):
             loses = above(bar.surely_above, score)
             count = where(loses, add(count, splat(float32(-1))), count)
             best_loser = where(loses, larger(best_loser, score), best_loser)
     # The last leaf may repeat an entry.
-    unsure = lanes & above(best_loser, bar.maybe_above) if _word(tree, node) == FANOUT else lanes
+    unsure = lanes & above(best_loser, bar.maybe_above) if _word(words, node) == FANOUT else lanes
     if unsure:
-        return where(unsure, _count_leaf_exactly(tree, node, generation, bar), count)
+        return where(unsure, _count_leaf_exactly(words, node, generation, bar), count)
     return count
 
 
 @compiled_inner
-def _count_leaf_exactly(tree: Words, node: int, generation: Generation, bar: Bar) -> Lanes:
+def _count_leaf_exactly(words: Words, node: int, generation: Generation, bar: Bar) -> Lanes:
     count = splat(float32(0))
-    for entry in range(_word(tree, node)):
+    for entry in range(_word(words, node)):
         score, column = splat(0.0), node + 1
-        while _word(tree, column) != END:
-            weight = load(generation.weights, _word(tree, column))
-            score = add_product(score, weight, splat(float64(_float(tree, column + 1 + entry))))
+        while _word(words, column) != END:
+            weight = load(generation.weights, _word(words, column))
+            score = add_product(score, weight, splat(float64(_float(words, column + 1 + entry))))
             column += LEAF_COLUMN
-        wins_ties = _word(tree, node - FANOUT + entry) < bar.item
+        wins_ties = _word(words, node - FANOUT + entry) < bar.item
         least = add(bar.score, splat(-float64(wins_ties)))  # scores are whole numbers
         count = where(above(larger(score, splat(LAST)), least), add(count, splat(float32(1))), count)
     return count
@@ -180,21 +199,21 @@ def _count_leaf_exactly(tree: Words, node: int, generation: Generation, bar: Bar
 
 @compiled_inner
 def _eight_scores(
-    tree: Words, node: int, generation: Generation, start: int, stride: int
+    words: Words, node: int, generation: Generation, start: int, stride: int
 ) -> tuple[Lanes, ...]:
     """As many sums as fit in registers. A loop up to END isn't unrolled, which would be slower."""
     a = b = c = d = e = f = g = h = splat(float32(0))
     column = node + 1
-    while _word(tree, column) != END:
-        weight, at = load(generation.rough_weights, _word(tree, column)), column + 1 + start
-        a = add_product(a, weight, splat(_float(tree, at)))
-        b = add_product(b, weight, splat(_float(tree, at + 1)))
-        c = add_product(c, weight, splat(_float(tree, at + 2)))
-        d = add_product(d, weight, splat(_float(tree, at + 3)))
-        e = add_product(e, weight, splat(_float(tree, at + 4)))
-        f = add_product(f, weight, splat(_float(tree, at + 5)))
-        g = add_product(g, weight, splat(_float(tree, at + 6)))
-        h = add_product(h, weight, splat(_float(tree, at + 7)))
+    while _word(words, column) != END:
+        weight, at = load(generation.rough_weights, _word(words, column)), column + 1 + start
+        a = add_product(a, weight, splat(_float(words, at)))
+        b = add_product(b, weight, splat(_float(words, at + 1)))
+        c = add_product(c, weight, splat(_float(words, at + 2)))
+        d = add_product(d, weight, splat(_float(words, at + 3)))
+        e = add_product(e, weight, splat(_float(words, at + 4)))
+        f = add_product(f, weight, splat(_float(words, at + 5)))
+        g = add_product(g, weight, splat(_float(words, at + 6)))
+        h = add_product(h, weight, splat(_float(words, at + 7)))
         column += stride
     return a, b, c, d, e, f, g, h
 
@@ -206,14 +225,14 @@ def _fetch(words: Words, at: int, first_line: int, end_line: int) -> None:
 
 
 @compiled_inner
-def _word(tree: Words, at: int) -> Any:
+def _word(words: Words, at: int) -> Any:
     """An unsigned index spares Numba its test for a negative one."""
-    return int64(tree[uint64(at)])
+    return int64(words[uint64(at)])
 
 
 @compiled_inner
-def _float(tree: Words, at: int) -> float32:
-    return uint32(tree[uint64(at)]).view(float32)
+def _float(words: Words, at: int) -> float32:
+    return uint32(words[uint64(at)]).view(float32)
 
 
 @compiled_inner

@@ -1,7 +1,7 @@
 """Packs each user's rivals into a tree of boxes, which lets the kernel settle hundreds at a time.
 
-A tree is one array of 32-bit words, with leaves first and the root last. A node is one stretch of it, so that
-it can be fetched from memory in one go:
+A tree is one array of 32-bit words, a level at a time from the leaves to the root. A node is one stretch of
+it, so that it can be fetched from memory in one go:
 
     a leaf                                a branch
     FANOUT items                          FANOUT × (a child's address, its number of rivals)
@@ -58,9 +58,11 @@ def pack(rivals: Indices, levels: Levels, owned: Indices, k: int) -> tuple[Words
         words[at] = END
         at += 1
 
-    node, first, branches = n_leaves, 0, at
+    node, first, level_end, branches = n_leaves, 0, n_leaves, at
     while first < node - 1:
-        n_entries = min(FANOUT, (n_leaves if first < n_leaves else node) - first)
+        if first == level_end:
+            level_end = node
+        n_entries = min(FANOUT, level_end - first)
         for entry in range(FANOUT):
             child = first + min(entry, n_entries - 1)
             words[at + 2 * entry], floats[at + 2 * entry + 1] = addresses[child], sizes[child]

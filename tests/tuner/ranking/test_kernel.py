@@ -1,0 +1,65 @@
+"""The kernel on trees of awkward sizes, and on scores that float32 can't tell apart."""
+
+import errno
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from factors.data import Group, Training
+from factors.errors import TunerError
+from tuner.metric import Metric
+from tuner.ranking.blend import ranks_of
+from tuner.ranking.forest import plant
+from tuner.ranking.kernel import total_points
+from tuner.ranking.lanes import LANES
+from tuner.ranking.levels import Column, walk_levels
+from tuner.ranking.metrics import Worth, user_points
+from tuner.ranking.rows import as_rows
+from tuner.ranking.scaling import Scaling
+from tuner.ranking.spool import spool
+from tuner.weights import WEIGHT_STEPS
+
+
+def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
+    """One user and two factors, under MAP over all items, which every rank changes."""
+    n_items = raw.shape[1]
+    nothing_seen = csr_array((1, n_items), dtype=np.float32)
+    train = Training(["u"], list(map(str, range(n_items))), nothing_seen, None, np.ones(n_items, bool))
+    group = Group(*(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
+    columns = [Column(as_rows(row[None].astype(np.float32)), Scaling("max", 0.01)) for row in raw]
+    weights = np.array([first_weights, WEIGHT_STEPS - first_weights], np.float64)
+    metric = Metric("map", n_items)
+
+    ((candidates, levels, _),) = walk_levels(train, group.users, columns)
+    ranks = ranks_of(group.held(0), levels, np.ascontiguousarray(weights.T), candidates)
+    forest = plant(train, [(group, [[column] for column in columns])], n_items)
+    found = total_points(forest, weights, Worth.of(metric, forest.n_held, n_items))
+    assert found.tolist() == [user_points(metric, lane, group.starts)[0] for lane in ranks.T]
+
+
+@pytest.mark.parametrize("n_items", [2, 8, 9, 16, 17, 256, 257, 272, 4096, 4097, 4353, 65_537])
+def test_full_and_barely_begun_nodes_at_every_depth(n_items):
+    random = np.random.default_rng(n_items)
+    rising = random.permutation(n_items) + 1
+    opposed = np.array([rising, n_items + 1 - rising])  # no item beats another on both, so all are rivals
+    held = np.unique([rising.argmin(), rising.argmax(), *random.integers(n_items, size=3)])
+    assert_kernel_counts_as_the_plain_loop_does(opposed, held, random.integers(1, WEIGHT_STEPS, LANES))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scores_that_differ_by_less_than_float32_rounding(seed):
+    random = np.random.default_rng(seed)
+    raw = 1 + random.integers(40, size=(2, 1000)) * 2.0**-23
+    raw[:, 0] = 2
+    weights = random.integers(1, WEIGHT_STEPS, LANES)
+    assert_kernel_counts_as_the_plain_loop_does(raw, [3, 500, 999], weights)
+
+
+def test_a_full_temporary_folder_is_named():
+    def parts():
+        yield np.zeros(4, np.uint32)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(TunerError, match=r"No space left on device.*TMPDIR"):
+        spool(parts())
