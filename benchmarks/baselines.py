@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 from tuner import Study, WeightSet
 from tuner.ranking.levels import walk_levels
 from tuner.ranking.scaling import UNITS_PER_NAT
-from tuner.search.space import Space
 
 NOT_A_CANDIDATE = -1e30
 
@@ -21,7 +20,7 @@ class DenseScript:
 
     def __init__(self, study: Study) -> None:
         store, self.k = study.store, study.file.tuned_metric.k
-        space = Space.of({name: factor.lists for name, factor in study.factors.items()})
+        space = study.standings.space(tuple(study.factors))
         self.names = space.factors
         self.example: WeightSet = space.point(range(2, len(self.names) + 2), [-1] * len(space.axes))
         self.group = study.split.tune

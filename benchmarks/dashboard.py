@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.tables import markdown
 from factors.simulate import write_demo
 from tests.browser import page
-from tests.servers import free_port, is_listening, started, wait_until
+from tests.processes import free_port, is_listening, started, wait_until
 from tests.studies import TUNER
 from tuner import Study
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
+from benchmarks import STUDIES
 from benchmarks.baselines import counting_seconds
 from benchmarks.commands import watch
-from benchmarks.searches import STUDIES, time_search, variant_of
+from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
 from tuner import Study
 

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import numba
 import numpy as np
 
-from benchmarks.commands import watch
-from benchmarks.searches import STUDIES, time_search, variant_of
+from benchmarks import STUDIES
+from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
 from tuner.ranking import kernel
 from tuner.ranking.lanes import LANES, add, add_product, load, store
@@ -43,13 +43,8 @@ def run(data: Path, work: Path) -> str:
     fresh = _compiled_anew(count.py_func)
     fresh.compile(count.signatures[0])
     registers = re.findall(r"vfmadd\d+ps\s.*%([xyz]mm)", fresh.inspect_asm(fresh.signatures[0]))
-    cache = {"NUMBA_CACHE_DIR": str(work / "compiled")}
-    cold, warm = (
-        watch(work, "demo", work / name, "--workers", 1, **cache).seconds for name in ("cold", "warm")
-    )
     rows = [
-        ["Compiling, once for each installation", f"{cold - warm:.0f} s"],
-        ["The kernel's share of a reference trial", f"{seconds / (timing.trial * 600):.0%}"],
+        ["The kernel's share of a reference trial", f"{seconds / (timing.trial * timing.n_trials):.0%}"],
         [
             "Its multiply-adds",
             f"{levels * LANES / seconds / 1e9:.0f} G/s, of the core's {peak / 1e9:.0f} G/s",

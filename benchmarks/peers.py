@@ -11,8 +11,9 @@ from irspack import Evaluator
 from irspack.recommenders.base import BaseRecommender
 from scipy.sparse import csr_matrix
 
+from benchmarks import STUDIES
 from benchmarks.baselines import DenseScript, own_score
-from benchmarks.searches import STUDIES, time_search, variant_of
+from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
 
 K = 100

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.searches import STUDIES
+from benchmarks import STUDIES
 from benchmarks.tables import markdown
 from tuner import Study
 from tuner.studyfile import parse_factor

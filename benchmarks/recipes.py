@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.searches import STUDIES
+from benchmarks import STUDIES
 from tuner import init
 from tuner.metric import Metric
 from tuner.study import Study

@@ -12,7 +12,7 @@ from tuner.measuring import measure
 from tuner.ranking.blend import Floats
 from tuner.reports.intervals import Interval
 from tuner.search import cma_es
-from tuner.search.space import Brief, Space
+from tuner.search.space import Brief
 from tuner.store.store import Store
 from tuner.study import Study
 from tuner.weights import WeightSet
@@ -76,7 +76,7 @@ def cross_validated(study: Study) -> Floats:
 
 
 def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:
-    space, budget = Space.of({name: f.lists for name, f in study.factors.items()}), study.file.search.trials
+    space, budget = study.standings.space(tuple(study.factors)), study.file.search.trials
     sampler = cma_es.sample(Brief(space, space.even(), np.random.default_rng(seed), budget, []))
     trials: list[tuple[WeightSet, float]] = []
     points = next(sampler)

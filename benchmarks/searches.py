@@ -11,13 +11,12 @@ from tuner.search.dispatch import Dispatcher
 from tuner.search.run import carry_out
 from tuner.trials.schema import create_schema
 
-STUDIES = Path(__file__).parents[1] / "studies"
-
 
 @dataclass(frozen=True)
 class Timing:
     preparation: float
     trial: float  # with sampling and SQL
+    n_trials: int
     forest_bytes: int
 
 
@@ -47,4 +46,4 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
     ended = time.perf_counter()
     trials = study.standings.open(names).n_trials
     size = sum(getattr(array, "nbytes", 0) for forest in evaluator.forests for array in forest)
-    return Timing(prepared - began, (ended - prepared) / trials, size)
+    return Timing(prepared - began, (ended - prepared) / trials, trials, size)

@@ -7,9 +7,10 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchmarks import STUDIES
 from benchmarks.baselines import counting_seconds
 from benchmarks.commands import Usage, watch
-from benchmarks.searches import STUDIES, variant_of
+from benchmarks.searches import variant_of
 from benchmarks.tables import markdown
 from factors.simulate import write_nameling
 from tests.servers import Postgres
@@ -22,6 +23,7 @@ from tuner.trials.schema import create_schema
 
 
 def run(data: Path, work: Path) -> str:
+    server = Postgres()  # if it is missing, say so before all the measuring
     sports = (STUDIES / "amazon-sports.toml", "--data", data / "amazon-sports")
     counting = counting_seconds(variant_of(sports[0], sports[2], work))
     write_nameling(work / "nameling", users=60_000, names=17_000, rows=516_000, seed=0)
@@ -41,7 +43,7 @@ def run(data: Path, work: Path) -> str:
         two = study("Reference, two workers", "run", *sports, "--workers", 2)
         one = study("Reference, one worker", "run", *sports, "--workers", 1)
     again = watch(work, "report", *sports, "--dir", work / "state")
-    with Postgres() as server:
+    with server:
         for _ in range(3):
             storage = ("--storage", server.url(server.new_database()))
             postgres = study("Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, *storage)

@@ -1,5 +1,6 @@
 """Tiny studies, and the command as a user runs it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,11 @@ neighbors = [3, 10, "all"]
 [factors.next]
 kind = "transitions"
 """
+
+
+def blocks(page, language):
+    """The code blocks of a page of the docs."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
 
 
 def made_up_events(users=300, items=150, seed=0):

@@ -9,14 +9,10 @@ import tomllib
 import pytest
 import typer
 
-from tests.studies import ROOT, call_command, made_up_events, write_events
+from tests.studies import ROOT, blocks, call_command, made_up_events, write_events
 from tuner.cli import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
 """Scores weight sets on the tuning users, a generation at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from threading import Event
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -13,10 +12,10 @@ from tuner.ranking.forest import Forest, Shard, plant
 from tuner.ranking.kernel import total_points
 from tuner.ranking.lanes import LANES
 from tuner.ranking.metrics import Points, Worth, mean_score
+from tuner.stopping import give_way, stop_signal
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 from tuner.weights import WEIGHT_STEPS, Combination, WeightSet
-from tuner.workers import stop_signal
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,7 +48,7 @@ class Evaluator:
 
         def shards(thread: int) -> Iterator[Shard]:
             for shard in store.shards("tune")[thread :: self.threads]:
-                _give_way(stop)
+                give_way(stop)
                 columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
                 yield store.shard("tune", shard), columns
 
@@ -60,7 +59,7 @@ class Evaluator:
         self._support = support
 
     def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:
-        _give_way(stop_signal.get())
+        give_way(stop_signal.get())
         weights = self._lanes(weight_sets)
 
         def points(forest: Forest) -> Points:
@@ -86,8 +85,3 @@ class Evaluator:
         with ThreadPoolExecutor(self.threads) as pool:
             others = pool.map(function, items[1:])
             return [*map(function, items[:1]), *others]
-
-
-def _give_way(stop: Event | None) -> None:
-    if stop and stop.is_set():
-        raise CancelledError

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -18,13 +17,14 @@ from typing import Any, TypeVar
 import loky
 
 from factors.errors import InputError
+from tuner.stopping import stop_signal
 
 T = TypeVar("T")
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-
-# Ctrl-C reaches only the main thread, so a run in another one watches this.
-stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes fitted models for a leak, and restarts the worker
+}
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class _Crew(Executor):
         if not others:
             return
         self._processes = loky.ProcessPoolExecutor(
-            others, initializer=_follow, initargs=(os.getpid(), module), env=_ONE_THREAD | environment
+            others, initializer=_follow, initargs=(os.getpid(), module), env=_ENVIRONMENT | environment
         )
-        # They load while this process reads the data, and no task waits for that.
+        # They load while this process reads the data, and get no task until one has loaded.
         for _ in range(others):
             self._processes.submit(int).add_done_callback(lambda _: self._free.put(_Place.OTHER_PROCESS))
 
@@ -104,7 +104,7 @@ def local_workers(
         local_threads(count) as local,
         _Crew(local.cores, min(local.cores, most_processes) - 1, module, environment) as crew,
     ):
-        yield Workers(local.here, crew, local.cores)
+        yield Workers(local.here if local.cores > 1 else crew, crew, local.cores)
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:

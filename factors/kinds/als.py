@@ -13,6 +13,7 @@ from factors.data import Training
 from factors.errors import InputError, missing_extra
 from factors.factor import Factor, Scorer
 from factors.kinds.common.alike import first_alike
+from factors.kinds.common.blas import one_blas_thread
 from factors.kinds.common.embeddings import for_exact_products
 from factors.options import OneOrMore
 
@@ -45,12 +46,10 @@ class Als(Factor):
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         from implicit.cpu.als import AlternatingLeastSquares
         from implicit.recommender_base import ModelFitError
-        from threadpoolctl import threadpool_limits
 
         # Empty rows and columns stay out, or they would shift the random start of the others.
         users, items = (np.unique(side) for side in train.matrix.nonzero())
-        # More threads would change the order of BLAS's sums, and so the model.
-        with threadpool_limits(1):
+        with one_blas_thread():
             model = AlternatingLeastSquares(
                 factors=dimensions,
                 regularization=l2,

@@ -11,6 +11,7 @@ from factors.data import Training
 from factors.errors import InputError
 from factors.factor import Factor, Scorer
 from factors.kinds.common.alike import first_alike
+from factors.kinds.common.blas import one_blas_thread
 from factors.options import OneOrMore
 
 STRIP = 256  # rows handled at a time, so that the items × items matrix is never copied
@@ -47,7 +48,6 @@ class Ease(Factor):
 def _weights(matrix: csr_array, l2: float) -> NDArray[np.float32]:
     """Steck's equation 8: with P = (XᵀX + l2 · I)⁻¹, B[j, i] = −P[j, i] / P[i, i], and 0 on the diagonal."""
     from scipy.linalg.lapack import spotrf, spotri
-    from threadpoolctl import threadpool_limits
 
     by_item = matrix.T.tocsr()
     size = matrix.shape[1]
@@ -58,7 +58,7 @@ def _weights(matrix: csr_array, l2: float) -> NDArray[np.float32]:
     square[np.diag_indices(size)] += l2
 
     # LAPACK inverts the transpose, which is in its memory order, in place. It fills our lower triangle.
-    with threadpool_limits(1):  # more threads would change the order of its sums
+    with one_blas_thread():
         cholesky, failed = spotrf(square.T, overwrite_a=True)
         if failed:
             raise InputError(f"ease can't be fitted with l2 = {l2:g}: items are too alike. Raise l2.")

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.servers import wait_until
+from tests.processes import wait_until
 from tests.studies import FACTORS, ROOT, TUNER, call_command, run_command, stored_trials, write_study
 from tuner import Study
 

@@ -14,7 +14,7 @@ import optuna
 import pytest
 
 from tests.browser import page
-from tests.servers import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
+from tests.processes import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
 from tests.studies import FACTORS, TUNER, call_command, stored_trials, write_study
 from tuner import InputError, Study
 from tuner.dashboard.app import App

@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 import runpy
 import shlex
 import sys
@@ -11,11 +10,10 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from tests.studies import ROOT, call_command, made_up_events, tastes, write_events, write_study
+from tests.studies import blocks, call_command, made_up_events, tastes, write_events, write_study
 from tuner import InputError, OutsideScores, Study
 
-EXAMPLE = (ROOT / "docs/own-models.md").read_text("utf-8").split("\n## ")[1]
-BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", EXAMPLE, re.S))
+BLOCKS = {language: blocks("docs/own-models.md", language)[0] for language in ("python", "sh", "toml")}
 
 
 def read_pairs(path):

@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 from collections import Counter, defaultdict
 
 import duckdb
@@ -9,7 +8,7 @@ import pytest
 import pytrec_eval
 
 from factors.data import tie_key
-from tests.studies import FACTORS, ROOT, call_command, made_up_events, write_study
+from tests.studies import FACTORS, blocks, call_command, made_up_events, write_study
 from tuner import InputError, OutsideScores, Study
 
 WEIGHTS = {"pop": 0.3, "next": 0.7}
@@ -100,7 +99,7 @@ def test_the_numpy_lines_in_the_docs_give_the_same_scores(tmp_path, scale, floor
     )
 
     docs = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text("utf-8"), re.S)[1], docs)
+    exec(blocks("docs/deploying.md", "python")[0], docs)
     expected = {}
     for n, user in enumerate(users):
         raw = {"pop": owned.sum(axis=0)[~owned[n]], "mine": mine[n, ~owned[n]]}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 
+from threadpoolctl import threadpool_limits
+
 from factors.errors import TunerError
 from tuner.progress import Progress
 from tuner.search.plan import plan
@@ -24,7 +26,12 @@ class Dispatcher:
 
     def search(self, workers: Workers, progress: Progress) -> None:
         running: dict[Future[None], Combination] = {}
-        with progress.bar("Searching") as show, _every_second(lambda: show(*self._count())):
+        # Runs in this process set the same limit, and the first to end would lift it for the others.
+        with (
+            threadpool_limits(1),
+            progress.bar("Searching") as show,
+            _every_second(lambda: show(*self._count())),
+        ):
             while ready := plan(self.file, self._finished).ready(self._finished):
                 waiting = sorted((c for c in ready if c not in running.values()), key=self._urgency)
                 while waiting and (workers.remote or len(running) < workers.cores):

@@ -1,4 +1,4 @@
-"""Fills the store. A shard is published by a rename, so an interrupted build leaves only whole ones."""
+"""Fills the store. A shard is published by a rename, so no reader ever sees a part of one."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -72,7 +72,7 @@ def build(
     futures = []
     for name, shards in missing.items():
         factor = factors[name]
-        # On one machine a slow model is fitted here, where its linear algebra has every core.
+        # On one machine a slow model is fitted here, so that no two processes fit it or hold it.
         stays = factor.is_external if workers.remote else factor.fitted_once
         executor = workers.here if stays else workers.anywhere
         tasks = [shards] if factor.fitted_once else [[shard] for shard in shards]

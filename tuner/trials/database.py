@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Engine, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from factors.errors import InputError, TunerError, missing_extra
+from tuner.stopping import give_way, stop_signal
 from tuner.trials.address import Address
 from tuner.trials.connecting import connect
 
@@ -57,6 +58,7 @@ class Database:
             patience = RETRY_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
             if not may_pass or time.monotonic() - first_failure > patience:
                 raise failure  # outside the handler, as the driver's error may hold the password
+            give_way(stop_signal.get())
             time.sleep(0.5)
 
     def _may_pass(self, error: DBAPIError) -> bool:

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from tests.servers import Cluster
-from tests.tuner.cluster.rig import BUDGET, TOTAL, PostgresRig, Rig
+from tests.tuner.cluster.rig import BUDGET, TOTAL, PostgresRig, Rig, SqliteRig
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,7 @@ def undisturbed(tmp_path_factory):
 
 @pytest.fixture
 def on_sqlite(tmp_path):
-    with Rig(tmp_path) as rig:
+    with SqliteRig(tmp_path) as rig:
         yield rig
 
 

@@ -11,7 +11,7 @@ import psutil
 import psycopg
 from sqlalchemy import text
 
-from tests.servers import DEADLINE, started, wait_until
+from tests.processes import DEADLINE, started, wait_until
 from tests.studies import TUNER, write_study
 from tuner import Study
 from tuner.search.run import BATCH_TRIALS
@@ -30,7 +30,7 @@ class Outcome:
 
 
 class Rig:
-    """The study in a folder of its own, on SQLite. Use it in a `with` block, which ends its processes."""
+    """The study in a folder of its own. Use it in a `with` block, which ends its processes."""
 
     storage = None
 
@@ -71,10 +71,15 @@ class Rig:
             LEFT JOIN trial_values USING (trial_id) LEFT JOIN trial_system_attributes USING (trial_id)"""
         return sorted(map(tuple, self.study.database.transact(lambda c: c.execute(text(query)).all())))
 
+    def open_gate(self):
+        self._gate.close()
+
     def is_in_mid_search(self):
         counts = Counter(name for name, *_ in self.trials() if "+" in name)
         return any(0 < count < BUDGET for count in counts.values())
 
+
+class SqliteRig(Rig):
     def close_gate(self):
         """Lets `wait_at_gate` take SQLite's write lock as soon as there are trials."""
         create_schema(self.study.database)
@@ -93,9 +98,6 @@ class Rig:
             return 0
 
         assert wait_until(lock_if_begun, "trials are stored") < TOTAL
-
-    def open_gate(self):
-        self._gate.close()
 
 
 class PostgresRig(Rig):

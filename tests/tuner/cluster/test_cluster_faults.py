@@ -2,7 +2,8 @@
 
 import signal
 
-from tests.servers import DEADLINE, Cluster, wait_until
+from tests.processes import DEADLINE, wait_until
+from tests.servers import Cluster
 from tests.tuner.cluster.rig import PostgresRig
 
 

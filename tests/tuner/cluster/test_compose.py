@@ -12,7 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
-from tests.servers import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
+from tests.processes import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
 from tests.studies import ROOT, write_study
 from tuner import Study
 

@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.servers import has_ended, wait_until
+from tests.processes import has_ended, wait_until
 from tests.tuner.cluster.rig import local_workers_of
 
 STOPS_BEFORE_BUILDING = """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import LOOPBACK, free_port
+from tests.processes import LOOPBACK, free_port
 from tests.studies import call_command, write_study
 from tuner import InputError, Study, TunerError
 

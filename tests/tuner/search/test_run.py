@@ -5,7 +5,7 @@ from concurrent.futures import wait
 
 import pytest
 
-from tests.servers import wait_until
+from tests.processes import wait_until
 from tests.studies import stored_trials, write_study
 from tuner import Study
 from tuner.evaluator import Evaluator

@@ -11,7 +11,7 @@ import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 from sqlalchemy import text
 
-from tests.servers import wait_until
+from tests.processes import wait_until
 from tuner import InputError, TunerError
 from tuner.search.space import Space
 from tuner.trials import database as databases

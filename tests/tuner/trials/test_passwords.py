@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.servers import LOOPBACK, free_port
+from tests.processes import LOOPBACK, free_port
 from tests.studies import call_command, write_study
 from tuner import InputError, Study, TunerError
 from tuner.search.dispatch import Dispatcher
