@@ -6,6 +6,7 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks import STUDIES
 from benchmarks.baselines import counting_seconds
@@ -21,6 +22,8 @@ from tuner.trials.ledger import Ledger
 from tuner.trials.records import Trial
 from tuner.trials.schema import create_schema
 
+ROUNDS = 5
+
 
 def run(data: Path, work: Path) -> str:
     server = Postgres()  # if it is missing, say so before all the measuring
@@ -30,24 +33,31 @@ def run(data: Path, work: Path) -> str:
     usages: dict[str, Usage] = {}
 
     def study(name: str, *arguments: object, **environment: str) -> Usage:
-        """Under a name that was used before, the fastest run counts."""
+        """Under a name that was used before, the table shows the fastest run."""
         shutil.rmtree(work / "state", ignore_errors=True)
         usage = watch(work, *arguments, "--dir", work / "state", **environment)
         usages[name] = min(usage, usages.get(name, usage), key=lambda run: run.seconds)
-        return usages[name]
+        return usage
 
     study("Demo, compiling everything first", "demo", work / "demo", NUMBA_CACHE_DIR=str(work / "compiled"))
     watch(work, "demo", work / "warming")
     study("Demo", "demo", work / "demo")
-    for _ in range(3):
-        two = study("Reference, two workers", "run", *sports, "--workers", 2)
-        one = study("Reference, one worker", "run", *sports, "--workers", 1)
-    again = watch(work, "report", *sports, "--dir", work / "state")
+    # The ways take turns and their totals are compared, so that a change in the host's speed meets them all.
     with server:
-        for _ in range(3):
-            storage = ("--storage", server.url(server.new_database()))
-            postgres = study("Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, *storage)
+        urls = [server.url(server.new_database()) for _ in range(ROUNDS)]
+        rounds = [
+            [
+                study("Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, "--storage", url),
+                study("Reference, two workers", "run", *sports, "--workers", 2),
+                study("Reference, one worker", "run", *sports, "--workers", 1),
+            ]
+            for url in urls
+        ]
         rates = [_write_rate(url) for url in (f"sqlite:///{work}/rate.db", server.url())]
+    again = watch(work, "report", *sports, "--dir", work / "state")
+    postgres, two, one = (fmean(usage.seconds for usage in way) for way in zip(*rounds, strict=True))
+    speed_ups = ", ".join(f"{alone.seconds / pair.seconds:.2f}" for _, pair, alone in rounds)
+    added = max(pair.private_bytes - alone.private_bytes for _, pair, alone in rounds)
     # The demo's study is the paper's with genders from a column: gender.c doesn't know invented names.
     paper = work / "nameling" / "study.toml"
     paper.write_text(
@@ -59,15 +69,14 @@ def run(data: Path, work: Path) -> str:
     ).result
     gain = beauty["gain"]
     helping = min(_seconds([sys.executable, "-m", "tuner", "--help"]) for _ in range(3))
-    added = two.private_bytes - one.private_bytes
 
     rows = [[name, f"{usage.result['trials']:,}", *usage.cells()] for name, usage in usages.items()]
     figures = {
-        "Reference, in counting evaluations": f"{two.seconds / counting:,.0f} (of {counting * 1e3:.0f} ms)",
-        "Two workers against one": f"{one.seconds / two.seconds:.2f}× as fast",
+        "Reference, in counting evaluations": f"{two / counting:,.0f} (of {counting * 1e3:.0f} ms)",
+        "Two workers against one": f"{one / two:.2f}× as fast (rounds: {speed_ups})",
         "Private memory that the second worker adds": f"{added / 1e6:,.0f} MB",
-        "PostgreSQL against SQLite": f"{postgres.seconds / two.seconds - 1:+.0%} time",
-        "Simulated Nameling against the reference": f"{nameling.seconds / two.seconds:.2f}× the time",
+        "PostgreSQL against SQLite": f"{postgres / two - 1:+.0%} time",
+        "Simulated Nameling against the reference": f"{nameling.seconds / two:.2f}× the time",
         "Reporting the finished reference study again": f"{again.seconds:.1f} s",
         "`tuner --help`": f"{helping:.2f} s",
         "Trials written a second by one writer": f"{rates[0]:,.0f} (SQLite), {rates[1]:,.0f} (PostgreSQL)",
