@@ -36,8 +36,9 @@ class Dispatcher:
                 waiting = sorted((c for c in ready if c not in running.values()), key=self._urgency)
                 while waiting and (workers.remote or len(running) < workers.cores):
                     combination = waiting.pop()
-                    # The last run to start will outlast the others, and a second thread takes their place.
-                    threads = max(1 if waiting or workers.cores < 2 else 2, workers.cores // len(ready))
+                    # The last two runs to start will outlast the others. A second thread takes their place.
+                    least = 2 if len(waiting) < 2 <= workers.cores else 1
+                    threads = max(least, workers.cores // len(ready))
                     job = self.assignment(combination, threads)
                     running[workers.anywhere.submit(carry_out, job)] = combination
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
