@@ -16,7 +16,7 @@ from tuner.reports.notes import note_for
 from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
 from tuner.search.plan import most_at_once
-from tuner.search.run import SAMPLERS
+from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
 from tuner.trials.connecting import SECRETS_VARIABLE
 from tuner.trials.schema import create_schema, has_schema
@@ -32,7 +32,7 @@ def build_store(study: Workspace, count: int | None, scheduler: str | None) -> B
     def job(workers: Workers) -> Built:
         return build(study.store, study.factors, workers, study.progress, verify=True)
 
-    return _launch(job, study, count, scheduler)
+    return _launch(job, study, count, scheduler, [build.__module__])
 
 
 def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
@@ -45,7 +45,7 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
 
     def job(workers: Workers) -> Report:
         standings = study.standings
-        if standings.is_finished() and not workers.remote:
+        if not workers.remote and standings.is_finished():
             workers = replace(workers, anywhere=workers.here)  # only this process can do without the store
         else:
             create_tables = partial(create_schema, study.database)
@@ -56,14 +56,20 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
         standings.ledger.set_notes({ids[r.factors]: note_for(report, r) for r in report.combinations})
         return report
 
-    return _launch(job, study, count, scheduler)
+    return _launch(job, study, count, scheduler, [carry_out.__module__, SAMPLERS[study.file.search.sampler]])
 
 
-def _launch(job: Callable[[Workers], T], study: Workspace, count: int | None, scheduler: str | None) -> T:
+def _launch(
+    job: Callable[[Workers], T],
+    study: Workspace,
+    count: int | None,
+    scheduler: str | None,
+    modules: list[str],
+) -> T:
     """The store and the database say what is done, so after a worker's death the job just starts again."""
     for attempt in range(LOCAL_ATTEMPTS):
         try:
-            with _workers(study, count, scheduler) as workers:
+            with _workers(study, count, scheduler, modules) as workers:
                 if attempt == 0:  # while the workers load
                     _introduce(study)
                 return job(workers)
@@ -72,13 +78,15 @@ def _launch(job: Callable[[Workers], T], study: Workspace, count: int | None, sc
     raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer --workers.")
 
 
-def _workers(study: Workspace, count: int | None, scheduler: str | None) -> AbstractContextManager[Workers]:
+def _workers(
+    study: Workspace, count: int | None, scheduler: str | None, modules: list[str]
+) -> AbstractContextManager[Workers]:
     if scheduler:
         if count is not None:
             study.progress.say("--workers counts local workers only. The cluster's own will be used.")
         return cluster_workers(scheduler, study.progress.say)
     secrets = {SECRETS_VARIABLE: json.dumps(study.database.address.secrets)}
-    return local_workers(count, most_at_once(study.file), SAMPLERS[study.file.search.sampler], secrets)
+    return local_workers(count, most_at_once(study.file), modules, secrets)
 
 
 def _introduce(study: Workspace) -> None:

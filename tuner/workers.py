@@ -49,7 +49,7 @@ class _Crew(Executor):
 
     _processes: Any = None
 
-    def __init__(self, cores: int, others: int, module: str, environment: dict[str, str]) -> None:
+    def __init__(self, cores: int, others: int, modules: Sequence[str], environment: dict[str, str]) -> None:
         self._threads, self._stop = ThreadPoolExecutor(cores), threading.Event()
         self._free: PriorityQueue[_Place] = PriorityQueue()
         for place in [_Place.THIS_PROCESS] + [_Place.SPARE_THREAD] * (cores - others - 1):
@@ -57,7 +57,7 @@ class _Crew(Executor):
         if not others:
             return
         self._processes = loky.ProcessPoolExecutor(
-            others, initializer=_follow, initargs=(os.getpid(), module), env=_ENVIRONMENT | environment
+            others, initializer=_follow, initargs=(os.getpid(), modules), env=_ENVIRONMENT | environment
         )
         # They load while this process reads the data, and get no task until one has loaded.
         for _ in range(others):
@@ -97,12 +97,12 @@ def local_threads(count: int | None = None) -> Iterator[Workers]:
 
 @contextmanager
 def local_workers(
-    count: int | None, most_processes: int, module: str, environment: dict[str, str]
+    count: int | None, most_processes: int, modules: Sequence[str], environment: dict[str, str]
 ) -> Iterator[Workers]:
-    """`count` cores. Each new process imports the module before it takes a task."""
+    """`count` cores. Each new process imports the modules before it takes a task."""
     with (
         local_threads(count) as local,
-        _Crew(local.cores, min(local.cores, most_processes) - 1, module, environment) as crew,
+        _Crew(local.cores, min(local.cores, most_processes) - 1, modules, environment) as crew,
     ):
         yield Workers(local.here if local.cores > 1 else crew, crew, local.cores)
 
@@ -115,7 +115,7 @@ def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> li
     return [future.result() for future in futures]
 
 
-def _follow(parent: int, module: str) -> None:
+def _follow(parent: int, modules: Sequence[str]) -> None:
     """A worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
@@ -125,5 +125,5 @@ def _follow(parent: int, module: str) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    import_module("tuner.search.run")
-    import_module(module)
+    for module in modules:
+        import_module(module)

@@ -23,7 +23,7 @@ def test_tasks_reach_every_core_but_no_more_processes_than_allowed(tmp_path):
         wait_until(lambda: len(list(tmp_path.iterdir())) == 3, "all three tasks run")
         return os.getpid()
 
-    with local_workers(3, 2, "json", {}) as workers:
+    with local_workers(3, 2, [], {}) as workers:
         processes = list(workers.anywhere.map(meet, range(3)))
     assert processes.count(os.getpid()) == 2
 
@@ -32,7 +32,7 @@ def test_no_task_waits_for_a_process_that_is_still_loading(tmp_path, monkeypatch
     loading = tmp_path / "loading"
     (tmp_path / "endless.py").write_text(f"import time\nopen({str(loading)!r}, 'w')\ntime.sleep(3600)")
     monkeypatch.syspath_prepend(tmp_path)
-    with local_workers(2, 2, "endless", {}) as workers:
+    with local_workers(2, 2, ["endless"], {}) as workers:
         wait_until(loading.exists, "the other process is loading")
         tasks = [workers.anywhere.submit(lambda: time.sleep(0.05) or os.getpid()) for _ in range(4)]
         assert {task.result(DEADLINE) for task in tasks} == {os.getpid()}
@@ -52,7 +52,7 @@ def test_another_process_builds_and_tests_as_this_one_does(tmp_path):
         return measure(study.store, study.factors, [blend], "test", workers, study.progress)[0].ranks
 
     busy, done = Event(), Event()
-    with local_workers(2, 2, "json", {}) as workers:
+    with local_workers(2, 2, [], {}) as workers:
         workers.anywhere.submit(lambda: busy.set() or done.wait(DEADLINE))  # takes this process's place
         try:
             assert busy.wait(DEADLINE) and workers.anywhere.submit(os.getpid).result() != os.getpid()
@@ -83,7 +83,7 @@ def numpy_threads():
 
 def test_stopping_ends_the_wait_for_a_database():
     database, waiting = Database(Address.parse(f"postgresql://me@{LOOPBACK}:{free_port()}/trials")), Event()
-    with local_workers(1, 1, "json", {}) as workers:
+    with local_workers(1, 1, [], {}) as workers:
         task = workers.anywhere.submit(lambda: waiting.set() or database.transact(print))
         assert waiting.wait(DEADLINE)
     assert isinstance(task.exception(), CancelledError)
