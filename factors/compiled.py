@@ -25,3 +25,8 @@ def compiled_without_nan(function: Function) -> Function:
 def compiled_inner(function: Function) -> Function:
     """For hot functions that allocate nothing: inlined into their callers, with no reference counting."""
     return cast(Function, _compiler(_nrt=False, forceinline=True)(function))
+
+
+@compiled
+def warm_up() -> None:
+    """Numba loads most of itself at a process's first compiled call, which may as well come early."""

@@ -1,6 +1,5 @@
 """Builds and runs a study on this machine's workers or a cluster's."""
 
-import json
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager
@@ -12,13 +11,13 @@ from factors.errors import InputError, TunerError
 from factors.kinds.scores import OutsideScores
 from tuner.cluster import cluster_workers
 from tuner.reports.assembling import Assembler
-from tuner.reports.notes import note_for
+from tuner.reports.notes import notes_for
 from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
 from tuner.search.plan import most_at_once
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
-from tuner.trials.connecting import SECRETS_VARIABLE
+from tuner.trials.connecting import worker_environment
 from tuner.trials.schema import create_schema, has_schema
 from tuner.workers import Workers, local_workers
 from tuner.workspace import Workspace
@@ -45,15 +44,15 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
 
     def job(workers: Workers) -> Report:
         standings = study.standings
-        if not workers.remote and standings.is_finished():
+        if not workers.remote and standings.is_finished(standings.own_bests()):
             workers = replace(workers, anywhere=workers.here)  # only this process can do without the store
         else:
             create_tables = partial(create_schema, study.database)
             build(study.store, study.factors, workers, study.progress, verify=False, meanwhile=create_tables)
             Dispatcher(study.store, standings).search(workers, study.progress)
         report = Assembler(study, workers).report()
-        ids = {combination: searched.study_id for combination, searched in standings.searched().items()}
-        standings.ledger.set_notes({ids[r.factors]: note_for(report, r) for r in report.combinations})
+        searched = standings.searched()
+        standings.ledger.set_notes({searched[c].study_id: note for c, note in notes_for(report).items()})
         return report
 
     return _launch(job, study, count, scheduler, [carry_out.__module__, SAMPLERS[study.file.search.sampler]])
@@ -85,8 +84,7 @@ def _workers(
         if count is not None:
             study.progress.say("--workers counts local workers only. The cluster's own will be used.")
         return cluster_workers(scheduler, study.progress.say)
-    secrets = {SECRETS_VARIABLE: json.dumps(study.database.address.secrets)}
-    return local_workers(count, most_at_once(study.file), modules, secrets)
+    return local_workers(count, most_at_once(study.file), modules, worker_environment(study.database.address))
 
 
 def _introduce(study: Workspace) -> None:

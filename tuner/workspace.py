@@ -44,10 +44,7 @@ class Workspace:
         self.file = read_study_file(self.path, factors or {})
         self.data = Path(data or self.path.parent)
         self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.path.parent / ".tuner").absolute()
-        storage = storage or os.environ.get("TUNER_STORAGE")
-        self.database = Database(
-            Address.parse(storage) if storage else Address.of_file(self.dir / "trials.db")
-        )
+        self.database = Database(Address.chosen(storage) or Address.of_file(self.dir / "trials.db"))
         self.progress = Progress(shown=progress)
 
     def output(self, path: PathLike, *endings: str, other_inputs: Sequence[Path] = ()) -> Path:

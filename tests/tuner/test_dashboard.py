@@ -21,7 +21,7 @@ from tuner.dashboard.app import App
 from tuner.dashboard.guard import Guard
 from tuner.dashboard.listing import Listing
 from tuner.dashboard.server import Server
-from tuner.reports.notes import note_for
+from tuner.reports.notes import notes_for
 
 TINY = {"users": 80, "items": 60}
 MARKUP = (
@@ -68,7 +68,7 @@ def test_a_browser_lists_the_studies_draws_a_history_and_cannot_delete(finished,
     study, report = finished
     full = next(result for result in report.combinations if len(result.factors) == 3)
     study_id = study.standings.open(full.factors).study_id
-    study.standings.ledger.set_notes({study_id: note_for(replace(report, warnings=[MARKUP]), full)})
+    study.standings.ledger.set_notes({study_id: notes_for(replace(report, warnings=[MARKUP]))[full.factors]})
     before, port = stored_trials(study.database.address.file), free_port()
     command = [*TUNER, "dashboard", study.path, "--port", port]
 

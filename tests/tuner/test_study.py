@@ -160,6 +160,24 @@ def test_raising_trials_extends_a_study_and_lowering_them_changes_nothing(tmp_pa
     assert trials_in(tmp_path) == after
 
 
+@pytest.mark.parametrize(
+    "read", [Study.status, lambda study: study.report().as_json()], ids=["status", "report"]
+)
+def test_a_search_that_ends_during_a_reading_does_not_make_it_final(read, tmp_path, monkeypatch):
+    run(write_study(tmp_path, trials=10))
+    study = Study(write_study(tmp_path, trials=40))
+    own_bests = study.standings.own_bests
+
+    def overtaken():
+        found = own_bests()
+        run(study.path)
+        return found
+
+    monkeypatch.setattr(study.standings, "own_bests", overtaken)
+    seen = read(study)
+    assert (seen["trials"], seen["finished"]) == (5 + 4 * 10, False)
+
+
 def test_adding_a_factor_builds_and_searches_only_what_is_new(tmp_path):
     run(write_study(tmp_path, trials=20))
     before = trials_in(tmp_path)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from factors.errors import InputError
 from factors.files import same_file
+from tuner.loading import lasting_objects
 
 if TYPE_CHECKING:
     from factors.factor import OptionValue
@@ -39,7 +40,8 @@ OptionTexts = Annotated[
 
 
 def open_study(path: Path, data: Path | None, folder: Path | None, storage: str | None) -> "Study":
-    from tuner.study import Study
+    with lasting_objects():
+        from tuner.study import Study
 
     return Study(path, data=data, dir=folder, storage=storage, progress=True)
 

@@ -1,5 +1,6 @@
 """The commands that fill the store and the database, and look after them."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -17,6 +18,7 @@ from tuner.cli.common import (
     show,
 )
 from tuner.cli.results import show_report
+from tuner.loading import lasting_objects
 
 
 def build(
@@ -31,7 +33,8 @@ def build(
     """Precompute the factors' scores, and mend damaged ones."""
     from tuner.progress import in_bytes
 
-    built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)
+    with _head_start("tuner.store.building", workers, scheduler, storage):
+        built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)
     done = f"Built {', '.join(built.built)}." if built.built else "Every factor was already built."
     show(json, vars(built), f"{done} The store holds {in_bytes(built.size)}.")
 
@@ -46,7 +49,9 @@ def run(
     json: Json = False,
 ) -> None:
     """Build, search and report. Run again, it resumes."""
-    show_report(open_study(study, data, dir, storage).run(workers=workers, scheduler=scheduler), json)
+    with _head_start("tuner.search.run", workers, scheduler, storage):
+        report = open_study(study, data, dir, storage).run(workers=workers, scheduler=scheduler)
+    show_report(report, json)
 
 
 def status(
@@ -82,3 +87,18 @@ def clean(
         {"stale": listed, "removed": not dry_run},
         "\n".join([*lines, total if stale else "Nothing is stale."]),
     )
+
+
+def _head_start(
+    module: str, workers: int | None, scheduler: str | None, storage: str | None
+) -> AbstractContextManager[None]:
+    """A second worker loads its libraries while this process loads its own."""
+    with lasting_objects():
+        from tuner.processes import head_start
+        from tuner.trials.address import Address
+        from tuner.trials.connecting import worker_environment
+        from tuner.workers import count_cores
+
+    if scheduler or count_cores(workers) == 1:
+        return nullcontext()
+    return head_start([module], worker_environment(Address.chosen(storage)))

@@ -28,7 +28,9 @@ class Assembler:
         )
 
     def report(self) -> Report:
-        study, chosen = self.study, self.study.standings.ranked()
+        # One reading, or a search that ends meanwhile would make older standings pass for final.
+        study, own_bests = self.study, self.study.standings.own_bests()
+        chosen = study.standings.ranked(own_bests)
         results, production = self.results(chosen)
         return Report(
             study=study.file.name,
@@ -36,7 +38,7 @@ class Assembler:
             combinations=results,
             production=production,
             curves=_size_curves(study.standings, chosen),
-            finished=study.standings.is_finished(),
+            finished=study.standings.is_finished(own_bests),
             warnings=leak_warnings(study.store, study.factors),
             data=study.summary.as_json(),
         )

@@ -8,9 +8,9 @@ from tuner.search.standings import Standings
 
 
 def status_of(standings: Standings) -> dict[str, Any]:
-    file = standings.file
-    ranked = {standing.combination: standing for standing in standings.ranked()}
-    finished = standings.finished(standings.own_bests())
+    file, own_bests = standings.file, standings.own_bests()
+    ranked = {standing.combination: standing for standing in standings.ranked(own_bests)}
+    finished = standings.finished(own_bests)
     planned = plan(file, finished).combinations
     entries = []
     for combination in sorted({*planned, *ranked}, key=lambda c: (len(c), c)):

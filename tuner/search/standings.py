@@ -64,13 +64,13 @@ class Standings:
         """The scores that steer the plan. They are each combination's own, whatever its subsets reached."""
         return {s.combination: s.score for s in own_bests if s.searched.has_spent(self.file.search.trials)}
 
-    def is_finished(self) -> bool:
-        finished = self.finished(self.own_bests())
+    def is_finished(self, own_bests: Iterable[Standing]) -> bool:
+        finished = self.finished(own_bests)
         return not plan(self.file, finished).ready(finished)
 
-    def ranked(self) -> list[Standing]:
+    def ranked(self, own_bests: list[Standing] | None = None) -> list[Standing]:
         """Best first. A combination can set weights to 0, so it stands at least as high as its subsets."""
-        own, standings = self.own_bests(), []
+        own, standings = self.own_bests() if own_bests is None else own_bests, []
         for standing in own:
             best = self.best_of([standing, *subsets_of(standing.combination, own)])
             widened = self.widened(best.weight_set, standing.combination, own)

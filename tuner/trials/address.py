@@ -1,5 +1,6 @@
 """Where the database is. The password is split off at once, and never shown or sent."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,12 @@ class Address:
     @classmethod
     def of_file(cls, path: Path) -> "Address":
         return cls(URL.create("sqlite", database=str(path.absolute())))
+
+    @classmethod
+    def chosen(cls, storage: str | None) -> "Address | None":
+        """The database that the user names, in an option or else in the environment."""
+        storage = storage or os.environ.get("TUNER_STORAGE")
+        return cls.parse(storage) if storage else None
 
     @classmethod
     def parse(cls, text: str) -> "Address":

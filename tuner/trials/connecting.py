@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.trials.address import Address
 
-SECRETS_VARIABLE = "TUNER_STORAGE_SECRETS"  # how local workers inherit a password that came in the URL
+_SECRETS_VARIABLE = "TUNER_STORAGE_SECRETS"  # how local workers inherit a password that came in the URL
 
 # A frozen writer is thrown out, and so lets go of its lock, before those who wait for it give up.
 FROZEN_SECONDS = 10
@@ -34,6 +34,10 @@ def connect(address: Address, *, read_only: bool) -> Any:
     return _sqlite(address.file, read_only) if address.file else _postgresql(address, read_only)
 
 
+def worker_environment(address: Address | None) -> dict[str, str]:
+    return {_SECRETS_VARIABLE: json.dumps(address.secrets if address else {})}
+
+
 def _sqlite(file: Path, read_only: bool) -> sqlite3.Connection:
     uri = f"{file.as_uri()}?mode={'ro' if read_only else 'rwc'}"
     connection = sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, check_same_thread=False)
@@ -47,7 +51,7 @@ def _postgresql(address: Address, read_only: bool) -> Any:
     url = address.url
     settings: dict[str, Any] = _DEFAULTS | url.translate_connect_args(username="user", database="dbname")
     settings |= {key: ",".join(values) for key, values in url.normalized_query.items()}
-    settings |= address.secrets or json.loads(os.environ.get(SECRETS_VARIABLE, "{}"))
+    settings |= address.secrets or json.loads(os.environ.get(_SECRETS_VARIABLE, "{}"))
     # Client-side binding makes a statement one message, so the idle timeout catches a writer frozen anywhere.
     connection = psycopg.connect(
         psycopg.conninfo.make_conninfo(**settings), cursor_factory=psycopg.ClientCursor
