@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -29,6 +30,7 @@ class Evaluator:
         self._k = min(metric.k, len(store.split.train.allowed))
         self._support: Combination = ()
         self.forests: list[Forest] = []
+        self._worths: list[Worth] = []
 
     def scores(self, weight_sets: Sequence[WeightSet]) -> list[float]:
         scores: dict[int, float] = {}
@@ -45,9 +47,11 @@ class Evaluator:
             return
         self._support, self.forests = (), []
         store, stop, factors = self.store, stop_signal.get(), [self.factors[name] for name in support]
+        every = store.shards("tune")
+        shared = iter(every[self.threads :])  # whoever is free takes the next, so the threads end together
 
         def shards(thread: int) -> Iterator[Shard]:
-            for shard in store.shards("tune")[thread :: self.threads]:
+            for shard in chain(every[thread : thread + 1], shared):
                 give_way(stop)
                 columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
                 yield store.shard("tune", shard), columns
@@ -56,17 +60,18 @@ class Evaluator:
             lambda thread: plant(store.split.train, shards(thread), self._k), range(self.threads)
         )
         self.forests = [forest for forest in forests if forest]
+        self._worths = [Worth.of(self.metric, forest.n_held, self._k) for forest in self.forests]
         self._support = support
 
     def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:
         give_way(stop_signal.get())
         weights = self._lanes(weight_sets)
 
-        def points(forest: Forest) -> Points:
-            return total_points(forest, weights, Worth.of(self.metric, forest.n_held, self._k))
+        def points(part: int) -> Points:
+            return total_points(self.forests[part], weights, self._worths[part])
 
-        totals = sum(self._map(points, self.forests), np.zeros(LANES, np.int64))[: len(weight_sets)]
-        return [mean_score(total, len(self.store.split.tune.users)) for total in totals]
+        totals = sum(self._map(points, range(len(self.forests))), np.zeros(LANES, np.int64))
+        return [mean_score(total, len(self.store.split.tune.users)) for total in totals[: len(weight_sets)]]
 
     def _lanes(self, weight_sets: Sequence[WeightSet]) -> Floats:
         """Columns × lanes. Spare lanes repeat the last weight set, so they open no further boxes."""
