@@ -16,6 +16,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 benchmark: $(VENV)/has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

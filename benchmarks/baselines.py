@@ -9,7 +9,7 @@ import optuna
 from threadpoolctl import threadpool_limits
 
 from tuner import Study, WeightSet
-from tuner.ranking.levels import walk_levels
+from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 
 NOT_A_CANDIDATE = -1e30
@@ -23,18 +23,18 @@ class DenseScript:
         space = study.standings.space(tuple(study.factors))
         self.names = space.factors
         self.example: WeightSet = space.point(range(2, len(self.names) + 2), [-1] * len(space.axes))
-        self.group = study.split.tune
+        self.holdout = study.split.tune
         train = study.split.train
-        self.logs = np.empty((len(self.group.users), len(self.names), len(train.allowed)), np.float32)
+        self.logs = np.empty((len(self.holdout.users), len(self.names), len(train.allowed)), np.float32)
         rows = iter(self.logs)
         for shard in store.shards("tune"):
             columns = [
                 store.columns(study.factors[name], [self.example.options.get(name, {})], "tune", shard)[0]
                 for name in self.names
             ]
-            for user in walk_levels(train, store.shard("tune", shard).users, columns):
-                next(rows)[:] = np.where(user.candidates, user.levels / UNITS_PER_NAT, NOT_A_CANDIDATE)
-        self.held = [self.group.held(n).tolist() for n in range(len(self.logs))]
+            for user in walk_log_scores(train, store.shard("tune", shard).users, columns):
+                next(rows)[:] = np.where(user.candidates, user.log_scores / UNITS_PER_NAT, NOT_A_CANDIDATE)
+        self.held = [self.holdout.held(n).tolist() for n in range(len(self.logs))]
 
     def counting(self, weights: np.ndarray) -> float:
         """The counting baseline: blend eight users at a time, and count what beats each held-out item."""

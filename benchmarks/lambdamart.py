@@ -7,10 +7,10 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Group, GroupName
-from tuner.measuring import Ranks
+from factors.data import Holdout, HoldoutName
+from tuner.evaluation.measuring import Ranks
 from tuner.ranking.blend import top_items
-from tuner.ranking.levels import walk_levels
+from tuner.ranking.log_scores import walk_log_scores
 from tuner.store.keyed import KeyedFactor
 from tuner.study import Study
 
@@ -43,7 +43,7 @@ VALIDATE_EVERY = 4
 class Pools:
     """The POOL candidates of each user that the model reorders."""
 
-    group: Group
+    holdout: Holdout
     items: NDArray[np.intp]  # users × POOL
     features: NDArray[np.float32]  # users × POOL × features
     labels: NDArray[np.bool_]
@@ -54,21 +54,21 @@ class Pools:
 
     def ranks(self, scores: NDArray[np.floating]) -> Ranks:
         ordered = np.take_along_axis(self.items, np.argsort(-scores, axis=1, kind="stable"), axis=1)
-        return ranks_in_lists(self.group, list(ordered))
+        return ranks_in_lists(self.holdout, list(ordered))
 
 
-def ranks_in_lists(group: Group, lists: list[NDArray[np.intp]]) -> Ranks:
+def ranks_in_lists(holdout: Holdout, lists: list[NDArray[np.intp]]) -> Ranks:
     """An item that a list lacks ranks right after its end."""
     ranks = []
     for n, items in enumerate(lists):
         places = {item: place for place, item in enumerate(items.tolist())}
-        ranks += [places.get(item, len(items)) for item in group.held(n).tolist()]
-    return Ranks(group, np.array(ranks, np.int32))
+        ranks += [places.get(item, len(items)) for item in holdout.held(n).tolist()]
+    return Ranks(holdout, np.array(ranks, np.int32))
 
 
-def pools_of(study: Study, name: GroupName) -> Pools:
+def pools_of(study: Study, name: HoldoutName) -> Pools:
     """Three views of every variant of every factor; their fusion and its rank; the length of the history."""
-    store, train, group = study.store, study.split.train, study.split.group(name)
+    store, train, holdout = study.store, study.split.train, study.split.holdout(name)
     factors = [KeyedFactor.of(factor.with_options(VIEWS), train) for factor in study.file.factors.values()]
     shares = np.concatenate([np.full(f.n_columns, 1 / f.n_columns, np.float32) for f in factors])
     lengths = np.diff(train.matrix.indptr)
@@ -76,14 +76,16 @@ def pools_of(study: Study, name: GroupName) -> Pools:
     for shard in store.shards(name):
         users = store.shard(name, shard).users
         columns = [column for f in factors for column in store.columns(f, f.all_choices(), name, shard)]
-        for user, (candidates, levels, _) in zip(users, walk_levels(train, users, columns), strict=True):
-            fused = np.where(candidates, shares @ levels, -np.inf)
+        for user, (candidates, log_scores, _) in zip(
+            users, walk_log_scores(train, users, columns), strict=True
+        ):
+            fused = np.where(candidates, shares @ log_scores, -np.inf)
             pool = top_items(fused, POOL)
             more = [fused[pool], np.arange(POOL), np.full(POOL, lengths[user])]
             items.append(pool)
-            features.append(np.vstack([levels[:, pool], *more], dtype=np.float32).T)
-    labels = [np.isin(pool, group.held(n)) for n, pool in enumerate(items)]
-    return Pools(group, np.array(items), np.array(features), np.array(labels))
+            features.append(np.vstack([log_scores[:, pool], *more], dtype=np.float32).T)
+    labels = [np.isin(pool, holdout.held(n)) for n, pool in enumerate(items)]
+    return Pools(holdout, np.array(items), np.array(features), np.array(labels))
 
 
 def fit(pools: Pools, k: int) -> lightgbm.Booster:

@@ -14,10 +14,10 @@ import numpy as np
 from benchmarks import STUDIES
 from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
-from tuner.ranking import kernel
-from tuner.ranking.lanes import LANES, add, add_product, load, store
-from tuner.ranking.tree import END, Words
-from tuner.weights import WEIGHT_STEPS
+from tuner.ranking.kernel import counting as kernel
+from tuner.ranking.kernel.lanes import LANES, add, add_product, load, store
+from tuner.ranking.kernel.tree import END, Words
+from tuner.spec.weights import WEIGHT_STEPS
 
 _compiled_anew = numba.njit(error_model="numpy", _nrt=False)
 
@@ -27,17 +27,17 @@ def run(data: Path, work: Path) -> str:
     bandwidth = memory.nbytes / _best(memory.max)
     peak = 8 * LANES * 10**7 / _best(lambda: _multiply_and_add(lanes, 10**7))
 
-    count, calls = kernel._count_forest, []
+    count, calls = kernel._count_index, []
 
-    def timed(forest: kernel.Forest, generation: kernel.Generation, *rest: Any) -> None:
+    def timed(index: kernel.RankIndex, generation: kernel.Generation, *rest: Any) -> None:
         began = time.perf_counter()
-        count(forest, generation, *rest)
+        count(index, generation, *rest)
         if generation.all_weights.max() < WEIGHT_STEPS:  # not a single factor
-            calls.append((time.perf_counter() - began, (forest, generation, *rest)))
+            calls.append((time.perf_counter() - began, (index, generation, *rest)))
 
-    with patch.object(kernel, "_count_forest", timed):
+    with patch.object(kernel, "_count_index", timed):
         timing = time_search(variant_of(STUDIES / "amazon-sports.toml", data / "amazon-sports", work))
-    seconds, levels = sum(call[0] for call in calls), _levels_read([call[1] for call in calls])
+    seconds, log_scores = sum(call[0] for call in calls), _log_scores_read([call[1] for call in calls])
 
     # Code that Numba loads from its cache can't be inspected.
     fresh = _compiled_anew(count.py_func)
@@ -47,11 +47,11 @@ def run(data: Path, work: Path) -> str:
         ["The kernel's share of a reference trial", f"{seconds / (timing.trial * timing.n_trials):.0%}"],
         [
             "Its multiply-adds",
-            f"{levels * LANES / seconds / 1e9:.0f} G/s, of the core's {peak / 1e9:.0f} G/s",
+            f"{log_scores * LANES / seconds / 1e9:.0f} G/s, of the core's {peak / 1e9:.0f} G/s",
         ],
         [
-            "Its reading of levels",
-            f"{4 * levels / seconds / 1e9:.1f} GB/s, of the core's {bandwidth / 1e9:.0f} GB/s",
+            "Its reading of log scores",
+            f"{4 * log_scores / seconds / 1e9:.1f} GB/s, of the core's {bandwidth / 1e9:.0f} GB/s",
         ],
         [
             "Packed multiply-adds in its assembly",
@@ -61,7 +61,7 @@ def run(data: Path, work: Path) -> str:
     return markdown(["Figure", "Measured"], rows)
 
 
-def _levels_read(calls: list[tuple[Any, ...]]) -> int:
+def _log_scores_read(calls: list[tuple[Any, ...]]) -> int:
     """Repeats the calls in a copy of the kernel that keeps a tally, in the last place of its queue."""
     eight_scores = kernel._eight_scores
 
@@ -72,13 +72,13 @@ def _levels_read(calls: list[tuple[Any, ...]]) -> int:
             column += stride
         return eight_scores(tree, node, generation, start, stride)
 
-    callers = ("_count_leaf", "_count_branch", "_count_tree", "_count_forest")
+    callers = ("_count_leaf", "_count_branch", "_count_tree", "_count_index")
     copies = {name: _compiled_anew(getattr(kernel, name).py_func) for name in callers}
     total = 0
     with patch.multiple(kernel, _eight_scores=_compiled_anew(tallied), **copies):
-        for forest, generation, *rest in calls:
+        for index, generation, *rest in calls:
             queue = np.zeros(len(generation.queue) + 1, np.uint32)
-            kernel._count_forest(forest, generation._replace(queue=queue), *rest)
+            kernel._count_index(index, generation._replace(queue=queue), *rest)
             total += int(queue[-1])
     return total
 

@@ -37,9 +37,9 @@ class Blended(BaseRecommender, register_class=False):
 def run(data: Path, work: Path) -> str:
     study = variant_of(STUDIES / "amazon-sports.toml", data / "amazon-sports", work, f"map@{K}")
     ours, script = time_search(study).trial, DenseScript(study)
-    group = script.group
+    holdout = script.holdout
     truth = csr_matrix(
-        (np.ones(len(group.items)), group.items, group.starts), (len(script.logs), script.logs.shape[2])
+        (np.ones(len(holdout.items)), holdout.items, holdout.starts), (len(script.logs), script.logs.shape[2])
     )
     evaluator = Evaluator(truth, cutoff=K, target_metric="map", n_threads=1, mb_size=32)
     irspack = script.seconds(

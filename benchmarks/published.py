@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks import STUDIES
 from benchmarks.tables import markdown
 from tuner import Study
-from tuner.studyfile import parse_factor
+from tuner.spec.study_file import parse_factor
 
 METRICS = ["recall@50", "recall@100", "recall@300"]
 PUBLISHED = [

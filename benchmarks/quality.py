@@ -8,17 +8,17 @@ import numpy as np
 from benchmarks import lambdamart
 from benchmarks.recipes import DATA_SETS, METRIC, Recipe, open_study, proposed_recipe
 from benchmarks.tables import markdown
-from tuner.measuring import Ranks, measure
+from tuner.evaluation.measuring import Ranks, measure
+from tuner.execution.workers import local_threads
 from tuner.ranking.blend import Floats, top_items
-from tuner.ranking.levels import walk_levels
+from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 from tuner.reports.intervals import Interval
 from tuner.search.dispatch import Dispatcher
+from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactor
 from tuner.study import Study
 from tuner.trials.schema import create_schema
-from tuner.weights import WeightSet, rounded
-from tuner.workers import local_threads
 
 RIVAL, OURS = "LambdaMART", "Ours, as `init` proposes"
 FUSION_CONSTANT = 60  # the usual k of reciprocal rank fusion
@@ -107,8 +107,8 @@ def _rank_fusion(study: Study, choices: WeightSet) -> Ranks:
     ]
     for shard in store.shards("test"):
         columns = [store.columns(factor, [{}], "test", shard)[0] for factor in factors]
-        for candidates, levels, _ in walk_levels(train, store.shard("test", shard).users, columns):
-            inverse_ranks = np.exp(levels / UNITS_PER_NAT)
+        for candidates, log_scores, _ in walk_log_scores(train, store.shard("test", shard).users, columns):
+            inverse_ranks = np.exp(log_scores / UNITS_PER_NAT)
             fused = (inverse_ranks / (FUSION_CONSTANT * inverse_ranks + 1)).sum(axis=0)
             lists.append(top_items(np.where(candidates, fused, -np.inf), METRIC.k))
     return lambdamart.ranks_in_lists(study.split.test, lists)

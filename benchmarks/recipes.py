@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import STUDIES
-from tuner import init
-from tuner.metric import Metric
+from tuner.proposal import proposing as init
+from tuner.spec.metric import Metric
 from tuner.study import Study
 
 DATA_SETS = ["amazon-beauty", "amazon-sports", "online-retail", "movietweetings"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.recipes import METRIC, open_study
 from benchmarks.tables import markdown
-from tuner.evaluator import Evaluator
+from tuner.evaluation.evaluator import Evaluator
 from tuner.search.dispatch import Dispatcher
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.search.standings import Standings

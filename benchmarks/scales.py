@@ -6,17 +6,17 @@ import numpy as np
 
 from benchmarks.recipes import DATA_SETS, EVERY_KIND, METRIC, Recipe, open_study
 from benchmarks.tables import markdown
-from factors.data import GroupName
-from tuner.evaluator import Evaluator
-from tuner.measuring import measure
+from factors.data import HoldoutName
+from tuner.evaluation.evaluator import Evaluator
+from tuner.evaluation.measuring import measure
+from tuner.execution.workers import local_threads
 from tuner.ranking.blend import Floats
 from tuner.reports.intervals import Interval
-from tuner.search import cma_es
-from tuner.search.space import Brief
+from tuner.search.samplers import cma_es
+from tuner.spec.space import SamplerContext
+from tuner.spec.weights import WeightSet
 from tuner.store.store import Store
 from tuner.study import Study
-from tuner.weights import WeightSet
-from tuner.workers import local_threads
 
 FOLDS = 4
 
@@ -59,8 +59,8 @@ class Fold(Store):
         self.split, self.number = whole.split, number
         self.typical_span = whole.typical_span  # it sees no held-out item
 
-    def shards(self, group: GroupName) -> range:
-        return super().shards(group)[self.number :: FOLDS]
+    def shards(self, holdout: HoldoutName) -> range:
+        return super().shards(holdout)[self.number :: FOLDS]
 
 
 def cross_validated(study: Study) -> Floats:
@@ -77,7 +77,7 @@ def cross_validated(study: Study) -> Floats:
 
 def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:
     space, budget = study.standings.space(tuple(study.factors)), study.file.search.trials
-    sampler = cma_es.sample(Brief(space, space.even(), np.random.default_rng(seed), budget, []))
+    sampler = cma_es.sample(SamplerContext(space, space.even(), np.random.default_rng(seed), budget, []))
     trials: list[tuple[WeightSet, float]] = []
     points = next(sampler)
     while len(trials) < budget:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner import Study
-from tuner.evaluator import Evaluator
+from tuner.evaluation.evaluator import Evaluator
 from tuner.search.dispatch import Dispatcher
 from tuner.search.run import carry_out
 from tuner.trials.schema import create_schema
@@ -17,7 +17,7 @@ class Timing:
     preparation: float
     trial: float  # with sampling and SQL
     n_trials: int
-    forest_bytes: int
+    index_bytes: int
 
 
 def variant_of(path: Path, data: Path, work: Path, metric: str | None = None, **search: object) -> Study:
@@ -37,7 +37,7 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
         carry_out(Dispatcher(study.store, study.standings).assignment((name,)))
     job = Dispatcher(study.store, study.standings).assignment(names)
     evaluator = Evaluator(job.store, job.factors, job.metric)
-    import tuner.search.cma_es  # noqa: F401 - a worker imports it once for all its runs
+    import tuner.search.samplers.cma_es  # noqa: F401 - a worker imports it once for all its runs
 
     began = time.perf_counter()
     evaluator.prepare(names)
@@ -45,5 +45,5 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
     carry_out(job, evaluator)
     ended = time.perf_counter()
     trials = study.standings.open(names).n_trials
-    size = sum(getattr(array, "nbytes", 0) for forest in evaluator.forests for array in forest)
+    size = sum(getattr(array, "nbytes", 0) for index in evaluator.indexes for array in index)
     return Timing(prepared - began, (ended - prepared) / trials, trials, size)

@@ -15,7 +15,7 @@ from benchmarks.searches import variant_of
 from benchmarks.tables import markdown
 from factors.simulate import write_nameling
 from tests.servers import Postgres
-from tuner.search.space import Axis, Space
+from tuner.spec.space import Axis, Space
 from tuner.trials.address import Address
 from tuner.trials.database import Database
 from tuner.trials.ledger import Ledger

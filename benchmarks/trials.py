@@ -66,9 +66,11 @@ def _held_out_memory(data: Path, work: Path) -> str:
         csv.writer(target).writerows([header, *dict(rows).items()])
     table = []
     for name, folder in (("About 29", data), ("1", one)):
-        forest = time_search(variant_of(STUDIES / "citeulike-a.toml", folder, work, "map@100")).forest_bytes
+        index_bytes = time_search(
+            variant_of(STUDIES / "citeulike-a.toml", folder, work, "map@100")
+        ).index_bytes
         usage = watch(
             work, "run", STUDIES / "citeulike-a.toml", "--data", folder, "--dir", one / name, "--workers", 1
         )
-        table.append([name, f"{forest / 1e6:,.0f} MB", f"{usage.private_bytes / 1e6:,.0f} MB"])
+        table.append([name, f"{index_bytes / 1e6:,.0f} MB", f"{usage.private_bytes / 1e6:,.0f} MB"])
     return markdown(["Held-out items a user (citeulike-a)", "Prepared rivals", "Peak private memory"], table)

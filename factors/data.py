@@ -14,7 +14,7 @@ from factors.fingerprint import fingerprint
 
 Indices = NDArray[np.int32]
 Mask = NDArray[np.bool_]
-GroupName = Literal["tune", "test"]
+HoldoutName = Literal["tune", "test"]
 Side = Literal["user", "item"]
 
 
@@ -57,7 +57,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Group:
+class Holdout:
     """Users to evaluate. The held-out items of `users[n]` are `items[starts[n]:starts[n + 1]]`, ascending."""
 
     users: Indices  # ascending
@@ -67,9 +67,9 @@ class Group:
     def held(self, n: int) -> Indices:
         return self.items[self.starts[n] : self.starts[n + 1]]
 
-    def part(self, start: int, stop: int) -> "Group":
+    def part(self, start: int, stop: int) -> "Holdout":
         starts = self.starts[start : stop + 1]
-        return Group(
+        return Holdout(
             self.users[start:stop].copy(), starts - starts[0], self.items[starts[0] : starts[-1]].copy()
         )
 
@@ -79,13 +79,13 @@ class Split:
     """Training events, and the held-out items of the tuning and test users."""
 
     train: Training
-    tune: Group
-    test: Group
+    tune: Holdout
+    test: Holdout
 
     @cached_property
     def fingerprint(self) -> str:
         groups = [array for group in (self.tune, self.test) for array in vars(group).values()]
         return fingerprint(self.train.fingerprint, *groups)
 
-    def group(self, name: GroupName) -> Group:
+    def holdout(self, name: HoldoutName) -> Holdout:
         return self.tune if name == "tune" else self.test

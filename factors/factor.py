@@ -59,7 +59,7 @@ class Factor(Options):
         lists = [getattr(self, name) for name in self.searched]
         return [dict(zip(self.searched, values, strict=True)) for values in product(*lists)]
 
-    def lists(self) -> dict[str, tuple[OptionValue, ...]]:
+    def search_space(self) -> dict[str, tuple[OptionValue, ...]]:
         """The options that list several values, floor and scale included."""
         options = {name: getattr(self, name) for name in (*self.searched, "floor", "scale")}
         return {name: values for name, values in options.items() if len(values) > 1}

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from factors.errors import InputError, TunerError
     from factors.kinds.scores import OutsideScores
-    from tuner.objective import Objective
-    from tuner.recommending import Recommended
     from tuner.reports.report import Report, Result
+    from tuner.search.objective import Objective
+    from tuner.serving.recommending import Recommended
+    from tuner.spec.weights import WeightSet
     from tuner.study import Evaluation, Study
-    from tuner.weights import WeightSet
 
 __all__ = [
     "Evaluation",
@@ -27,14 +27,14 @@ __all__ = [
 _HOMES = {
     "Evaluation": "tuner.study",
     "InputError": "factors.errors",
-    "Objective": "tuner.objective",
+    "Objective": "tuner.search.objective",
     "OutsideScores": "factors.kinds.scores",
-    "Recommended": "tuner.recommending",
+    "Recommended": "tuner.serving.recommending",
     "Report": "tuner.reports.report",
     "Result": "tuner.reports.report",
     "Study": "tuner.study",
     "TunerError": "factors.errors",
-    "WeightSet": "tuner.weights",
+    "WeightSet": "tuner.spec.weights",
 }
 
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from factors.errors import InputError, TunerError
 from factors.kinds.scores import OutsideScores
-from tuner.cluster import cluster_workers
+from tuner.execution.cluster import cluster_workers
+from tuner.execution.workers import Workers, local_workers
 from tuner.reports.assembling import Assembler
 from tuner.reports.notes import notes_for
 from tuner.reports.report import Report
@@ -19,7 +20,6 @@ from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
 from tuner.trials.connecting import worker_environment
 from tuner.trials.schema import create_schema, has_schema
-from tuner.workers import Workers, local_workers
 from tuner.workspace import Workspace
 
 T = TypeVar("T")

@@ -6,28 +6,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from factors.data import GroupName
+from factors.data import HoldoutName
 from factors.errors import InputError
+from factors.events.writing import SPLIT_FILES, write_split
 from factors.files import same_file, write_text
-from factors.inputs.tables import read_ids
-from factors.inputs.writing import SPLIT_FILES, write_split
-from tuner.blends import Blend, Overrides, Weights, files_of, settle
-from tuner.exports import export_json, write_export
+from factors.tables.table import read_ids
+from tuner.evaluation.measuring import measure
+from tuner.execution.workers import local_threads
 from tuner.launching import build_store, run_study
-from tuner.measuring import measure
-from tuner.metric import Metric
-from tuner.objective import Objective
 from tuner.ranking.metrics import mean_score
-from tuner.recommending import Recommended, recommend
 from tuner.reports.assembling import Assembler
+from tuner.reports.exporting import export_json, write_export
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
+from tuner.search.objective import Objective
+from tuner.serving.recommending import Recommended, recommend
+from tuner.spec.blend import Blend, Overrides, Weights, files_of, resolve_blend
+from tuner.spec.metric import Metric
+from tuner.spec.study_file import require_factor
+from tuner.spec.weights import Combination, WeightSet
 from tuner.store.building import Built, build
 from tuner.store.cleaning import Stale, find_stale, remove
-from tuner.studyfile import require_factor
-from tuner.weights import Combination, WeightSet
-from tuner.workers import local_threads
+from tuner.store.keyed import key_factors
 from tuner.workspace import PathLike, Workspace
 
 
@@ -64,7 +65,7 @@ class Study(Workspace):
             assembler = Assembler(self, pool)
             report = assembler.report()
             if html:
-                from tuner.reports.html import report_html
+                from tuner.reports.html.page import report_html
 
                 write_text(html, report_html(report, self.store, self.standings, assembler.measure))
         if csv:
@@ -83,16 +84,16 @@ class Study(Workspace):
         if users not in ("tune", "test", "all"):
             raise InputError(f'users is {users!r}. Give "tune", "test" or "all".')
         wanted = [Metric.parse(text, self.file.ap_divisor) for text in _listed(metrics) or [self.file.metric]]
-        blend = settle(self.file.factors, weights, options or {})
-        factors = blend.keyed(self.split.train)
+        blend = resolve_blend(self.file.factors, weights, options or {})
+        factors = key_factors(blend.factors, self.split.train, blend.typical_spans)
         self._warn_of_another_split(blend)
-        groups: list[GroupName] = ["tune", "test"] if users == "all" else [users]
+        groups: list[HoldoutName] = ["tune", "test"] if users == "all" else [users]
         with local_threads() as pool:
             found = [
                 measure(self.store, factors, [WeightSet(blend.weights)], g, pool, self.progress)[0]
                 for g in groups
             ]
-        n_users = sum(len(ranks.group.users) for ranks in found)
+        n_users = sum(len(ranks.holdout.users) for ranks in found)
         totals = {str(metric): sum(ranks.points(metric).sum() for ranks in found) for metric in wanted}
         return Evaluation(n_users, {name: mean_score(total, n_users) for name, total in totals.items()})
 
@@ -127,7 +128,7 @@ class Study(Workspace):
         submission: bool = False,
     ) -> Recommended:
         """Writes the best k items of the given users, or of all. Refits on all events unless `held_out`."""
-        blend = settle(self.file.factors, weights, options or {})
+        blend = resolve_blend(self.file.factors, weights, options or {})
         inputs = [Path(given) for given in (weights, users_file) if isinstance(given, str | os.PathLike)]
         inputs += [self.data / name for name in files_of(blend.factors.values())]
         path = self.output(path, *(() if submission else (".csv", ".parquet")), other_inputs=inputs)

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from factors.data import Split
 from factors.errors import InputError
+from factors.events.log import Log, read_log
+from factors.events.splitting import split_log
+from factors.events.summary import Summary
 from factors.factor import Factor
 from factors.files import same_file, seen_from
 from factors.fingerprint import fingerprint
-from factors.inputs.log import Log, read_log
-from factors.inputs.splitting import split_log
-from factors.inputs.summary import Summary
-from tuner.blends import files_of, key_factors
-from tuner.progress import Progress
+from tuner.execution.progress import Progress
 from tuner.search.standings import Standings
-from tuner.store.keyed import KeyedFactors
+from tuner.spec.blend import files_of
+from tuner.spec.study_file import read_study_file
+from tuner.store.keyed import KeyedFactors, key_factors
 from tuner.store.store import Store
-from tuner.studyfile import read_study_file
 from tuner.trials.address import Address
 from tuner.trials.database import Database
 from tuner.trials.ledger import Ledger

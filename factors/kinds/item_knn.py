@@ -28,14 +28,14 @@ class ItemKnn(Knn):
     def fit(self, train: Training) -> Scorer:
         from factors.kinds.common.item_links import LinkScorer
         from factors.kinds.common.neighbors import Neighbors
-        from factors.kinds.common.sums import Row
+        from factors.kinds.common.sums import SparseRow
 
         neighbors = Neighbors(train.matrix.T.tocsr(), self.similarity)
         farthest = {shrink: self._farthest(neighbors, shrink) for shrink in self.shrink}
 
-        def links(item: int) -> list[Row]:
+        def links(item: int) -> list[SparseRow]:
             """The items that keep this one as a neighbour, for each shrink and size."""
-            rows: list[Row] = []
+            rows: list[SparseRow] = []
             for shrink in self.shrink:
                 keys = neighbors.of(item, shrink)
                 others, similarities = neighbors.indices(keys), neighbors.similarities(keys) * neighbors.unit

@@ -35,7 +35,7 @@ class Queues(Factor):
         return (find_attribute(train, "items", self.attribute).codes,)
 
     def fit(self, train: Training) -> Scorer:
-        from factors.kinds.common.sums import Row, stack
+        from factors.kinds.common.sums import SparseRow, stack
 
         starts, items = train.matrix.indptr, train.matrix.indices
         queue_of = find_attribute(train, "items", self.attribute).codes + 1  # unknown is a queue too
@@ -44,7 +44,7 @@ class Queues(Factor):
         popular = np.argsort(-counts, kind="stable")[: min(MOST_POPULAR, np.count_nonzero(counts))]
         falling = np.arange(LIST_LENGTH, 0, -1, dtype=np.float32)
 
-        def score_user(user: int, min_history: int, significance: float) -> Row:
+        def score_user(user: int, min_history: int, significance: float) -> SparseRow:
             own = items[starts[user] : starts[user + 1]]
             ranking = popular[~np.isin(popular, own, kind="table")] if train.exclude_seen else popular
             owned = np.bincount(queue_of[own], minlength=len(shares))

@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 from factors.data import Training
 from factors.factor import Factor, OptionValue, Scorer
 from factors.fingerprint import fingerprint
-from factors.inputs.options import FileForm, Text
 from factors.kinds.outside.function import ScoreFunction, call_function
 from factors.kinds.outside.matching import Model
 from factors.options import OneOrMore
+from factors.tables.options import FileForm, Text
 
 # Each file's latest reading, with a stamp of all that went into it, so that a big file is read once.
 _readings: dict[Path, tuple[str, Model]] = {}

@@ -25,11 +25,11 @@ class Transitions(Factor):
     def fit(self, train: Training) -> Scorer:
         from factors.kinds.common.followers import Followers
         from factors.kinds.common.item_links import LinkScorer
-        from factors.kinds.common.sums import Row
+        from factors.kinds.common.sums import SparseRow
 
         followers = Followers(train.matrix, ages(train, "a transitions factor"))
 
-        def links(item: int) -> list[Row]:
+        def links(item: int) -> list[SparseRow]:
             return [followers.of(item, window) for window in self.window]
 
         return LinkScorer(train, links, len(self.window), self.decay)

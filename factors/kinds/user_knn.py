@@ -23,7 +23,7 @@ class UserKnn(Knn):
 
     def fit(self, train: Training) -> Scorer:
         from factors.kinds.common.neighbors import Keys, Neighbors
-        from factors.kinds.common.sums import Row, RowSum, stack
+        from factors.kinds.common.sums import RowSum, SparseRow, stack
 
         neighbors = Neighbors(train.matrix, self.similarity)
         width = len(train.item_ids)
@@ -45,7 +45,7 @@ class UserKnn(Knn):
 
         def score_sizes(users: Indices, shrink: float) -> list[csr_array]:
             total = RowSum(width, np.int64)
-            blocks: list[list[Row]] = [[] for _ in rings]
+            blocks: list[list[SparseRow]] = [[] for _ in rings]
             for user in users.tolist():
                 keys = neighbors.of(user, shrink, in_order)
                 for (start, end), block in zip(rings, blocks, strict=True):

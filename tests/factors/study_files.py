@@ -3,9 +3,9 @@
 import tomllib
 from pathlib import Path
 
-from factors.inputs.log import read_log
-from factors.inputs.options import DataOptions
-from factors.inputs.splitting import split_log
+from factors.events.log import read_log
+from factors.events.options import DataOptions
+from factors.events.splitting import split_log
 from factors.kinds import KINDS
 
 STUDIES = Path(__file__).parents[2] / "studies"

@@ -10,7 +10,7 @@ import pytest
 import tuner
 from tests.studies import FACTORS, ROOT, made_up_events, stored_trials, write_events, write_study
 from tuner import OutsideScores, Study, WeightSet
-from tuner.weights import WEIGHT_STEPS
+from tuner.spec.weights import WEIGHT_STEPS
 
 
 def run(path, **options):

@@ -59,7 +59,7 @@ def main() -> None:
         atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes half a second
         app(prog_name="tuner")
     except TunerError as error:
-        from tuner.progress import Progress
+        from tuner.execution.progress import Progress
 
         Progress(shown=True).say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

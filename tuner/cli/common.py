@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from factors.errors import InputError
 from factors.files import same_file
-from tuner.loading import lasting_objects
+from tuner.execution.loading import lasting_objects
 
 if TYPE_CHECKING:
     from factors.factor import OptionValue
@@ -54,7 +54,7 @@ def show(as_json: bool, result: Any, text: str) -> None:
     if as_json:
         print_json(result)
     else:
-        from tuner.progress import plain_text
+        from tuner.execution.progress import plain_text
 
         print(plain_text(text))
 
@@ -77,7 +77,7 @@ def parse_weights(text: str) -> dict[str, float] | Path:
 
 
 def parse_options(texts: Sequence[str] | None, study: "Study") -> dict[str, dict[str, "OptionValue"]]:
-    from tuner.exports import typed_value
+    from tuner.spec.export import typed_value
 
     options: dict[str, dict[str, OptionValue]] = {}
     for text in texts or ():

@@ -18,7 +18,7 @@ from tuner.cli.common import (
     show,
 )
 from tuner.cli.results import show_report
-from tuner.loading import lasting_objects
+from tuner.execution.loading import lasting_objects
 
 
 def build(
@@ -31,7 +31,7 @@ def build(
     json: Json = False,
 ) -> None:
     """Precompute the factors' scores, and mend damaged ones."""
-    from tuner.progress import in_bytes
+    from tuner.execution.progress import in_bytes
 
     with _head_start("tuner.store.building", workers, scheduler, storage):
         built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)
@@ -76,7 +76,7 @@ def clean(
     json: Json = False,
 ) -> None:
     """Remove stored scores that the study no longer uses. Trials stay."""
-    from tuner.progress import in_bytes
+    from tuner.execution.progress import in_bytes
 
     stale = open_study(study, data, dir, storage).clean(dry_run=dry_run)
     lines = [f"{in_bytes(part.size):>10}  {part.folder}" for part in stale]
@@ -94,10 +94,10 @@ def _head_start(
 ) -> AbstractContextManager[None]:
     """A second worker loads its libraries while this process loads its own."""
     with lasting_objects():
-        from tuner.processes import head_start
+        from tuner.execution.processes import head_start
+        from tuner.execution.workers import count_cores
         from tuner.trials.address import Address
         from tuner.trials.connecting import worker_environment
-        from tuner.workers import count_cores
 
     if scheduler or count_cores(workers) == 1:
         return nullcontext()

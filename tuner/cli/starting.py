@@ -26,7 +26,7 @@ def demo(
 ) -> None:
     """Write a small simulated log with its study file, and run it."""
     from factors.simulate import write_demo
-    from tuner.progress import Progress
+    from tuner.execution.progress import Progress
 
     study = write_demo(folder)
     Progress(shown=True).say(
@@ -53,7 +53,7 @@ def init(
 ) -> None:
     """Write a commented study file for an event log."""
     from factors.files import write_text
-    from tuner.init import propose
+    from tuner.proposal.proposing import propose
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or name another file with -o.")

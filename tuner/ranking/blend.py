@@ -1,21 +1,21 @@
-"""The blend of one user's levels over all items, and the order that it gives."""
+"""The blend of one user's log scores over all items, and the order that it gives."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
 from factors.data import Indices, Mask
-from tuner.ranking.scaling import LAST, Levels
+from tuner.ranking.scaling import LAST, LogScores
 
 Floats = NDArray[np.float64]
 
 
 @compiled
-def blend(levels: Levels, weights: Floats, candidates: Mask) -> Floats:
-    """Each item's score in log space, from columns × items of levels. Non-candidates get −∞."""
-    scores = np.zeros(levels.shape[1])
+def blend(log_scores: LogScores, weights: Floats, candidates: Mask) -> Floats:
+    """Each item's score in log space, from columns × items of log scores. Non-candidates get −∞."""
+    scores = np.zeros(log_scores.shape[1])
     for column in range(len(weights)):
-        weight, row = weights[column], levels[column]
+        weight, row = weights[column], log_scores[column]
         if weight:
             for item in range(len(scores)):
                 scores[item] += weight * row[item]
@@ -26,11 +26,11 @@ def blend(levels: Levels, weights: Floats, candidates: Mask) -> Floats:
 
 
 @compiled
-def ranks_of(held: Indices, levels: Levels, weights: Floats, candidates: Mask) -> Indices:
+def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask) -> Indices:
     """For each held-out item and each row of weights, how many items come before it."""
     ranks = np.empty((len(held), len(weights)), np.int32)
     for vector in range(len(weights)):
-        scores = blend(levels, weights[vector], candidates)
+        scores = blend(log_scores, weights[vector], candidates)
         for n, item in enumerate(held):
             # An earlier item wins a tie.
             own, earlier, later = scores[item], scores[:item], scores[item:]

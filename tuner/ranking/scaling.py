@@ -1,4 +1,4 @@
-"""Raw scores to levels. A level is log d, counted from the floor, as a whole number of tiny units.
+"""Raw scores to log scores. A log score is log d, counted from the floor, as a whole number of tiny units.
 
 Weights are whole numbers too, so a blend is a sum of integers below 2⁵³. Float64 adds those without
 rounding, in any order, which is why every code path and every machine ranks alike.
@@ -14,10 +14,12 @@ from factors.data import Indices, Mask
 from factors.factor import Scale
 from tuner.ranking.rows import MISSING, Rows
 
-Levels = NDArray[np.float32]
+LogScores = NDArray[np.float32]
 
 UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weights
-ZERO = np.float32(-(2.0**70))  # the level of d = 0: it outweighs everything else, even at the least weight
+ZERO = np.float32(
+    -(2.0**70)
+)  # the log score of d = 0: it outweighs everything else, even at the least weight
 LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for last place
 RANKS = 1000
 _FAR = np.float32(np.inf)
@@ -29,18 +31,18 @@ class Scaling(NamedTuple):
     typical_span: float = 0.0  # the mean of hi − lo over the tuning users, for the global scale
 
 
-def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, levels: Levels) -> float:
-    """Writes one user's level for each item, and returns the level at which d = 1."""
+def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, log_scores: LogScores) -> float:
+    """Writes one user's log score for each item, and returns the log score at which d = 1."""
     raw, items = _row(rows, row)
     scale, floor, typical_span = scaling
     if scale in ("max", "global"):
         return _scale_by_span(
-            raw, items, candidates, floor, typical_span if scale == "global" else 0.0, levels
+            raw, items, candidates, floor, typical_span if scale == "global" else 0.0, log_scores
         )
     values = np.empty_like(raw)
     low, span = _keep_candidates(raw, items, candidates, values)
-    return _write_levels(
-        _by_rank(values, low, scaling) if span else values, items, 0.0, float(span > 0), floor, levels
+    return _write_log_scores(
+        _by_rank(values, low, scaling) if span else values, items, 0.0, float(span > 0), floor, log_scores
     )
 
 
@@ -49,19 +51,21 @@ def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
     return _keep_candidates(raw, items, candidates, np.empty_like(raw))[1]
 
 
-def _row(rows: Rows, row: int) -> tuple[Levels, Indices]:
+def _row(rows: Rows, row: int) -> tuple[LogScores, Indices]:
     part = slice(rows.starts[row], rows.stops[row])
     return rows.values[part], rows.items[part]
 
 
 @compiled
 def _scale_by_span(
-    raw: Levels, items: Indices, candidates: Mask, floor: float, typical_span: float, levels: Levels
+    raw: LogScores, items: Indices, candidates: Mask, floor: float, typical_span: float, log_scores: LogScores
 ) -> float:
     """One compiled call, since threads queue for the interpreter's lock between calls."""
     values = np.empty(len(raw), np.float32)
     low, span = _keep_candidates(raw, items, candidates, values)
-    return _write_levels(values, items, low, typical_span if typical_span and span else span, floor, levels)
+    return _write_log_scores(
+        values, items, low, typical_span if typical_span and span else span, floor, log_scores
+    )
 
 
 def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArray[np.float32]:
@@ -79,7 +83,9 @@ def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArr
 
 
 @compiled_without_nan
-def _keep_candidates(raw: Levels, items: Indices, candidates: Mask, values: Levels) -> tuple[float, float]:
+def _keep_candidates(
+    raw: LogScores, items: Indices, candidates: Mask, values: LogScores
+) -> tuple[float, float]:
     """Copies the row with non-candidates missing. Returns lo, and hi − lo or 0 for no opinion."""
     if len(items):
         for n in range(len(raw)):
@@ -105,36 +111,36 @@ def _keep_candidates(raw: Levels, items: Indices, candidates: Mask, values: Leve
 
 
 @compiled
-def _write_levels(
-    values: Levels, items: Indices, low: float, span: float, floor: float, levels: Levels
+def _write_log_scores(
+    values: LogScores, items: Indices, low: float, span: float, floor: float, log_scores: LogScores
 ) -> float:
     """Overwrites `values`. With no span, every d is 1."""
     if span == 0:
-        for n in range(len(levels)):
-            levels[n] = 0
+        for n in range(len(log_scores)):
+            log_scores[n] = 0
         return 0.0
     gain = min((1 - floor) / floor, 1e200)
     if floor > 0:
         for n in range(len(values)):
-            values[n] = _level(1 + max(values[n] - low, 0.0) * (gain / span))
+            values[n] = _log_score(1 + max(values[n] - low, 0.0) * (gain / span))
     else:
         for n in range(len(values)):
-            level = _level(max(values[n] - low, 1e-200) * (1 / span))
-            values[n] = level if values[n] > low else ZERO
+            log_score = _log_score(max(values[n] - low, 1e-200) * (1 / span))
+            values[n] = log_score if values[n] > low else ZERO
     if len(items):
         bottom = np.float32(0) if floor > 0 else ZERO
-        for n in range(len(levels)):
-            levels[n] = bottom
+        for n in range(len(log_scores)):
+            log_scores[n] = bottom
         for n in range(len(items)):
-            levels[np.uint32(items[n])] = values[n]
+            log_scores[np.uint32(items[n])] = values[n]
     else:
         for n in range(len(values)):
-            levels[n] = values[n]
-    return float(_level(1 + gain)) if floor > 0 else 0.0
+            log_scores[n] = values[n]
+    return float(_log_score(1 + gain)) if floor > 0 else 0.0
 
 
 @compiled
-def _level(ratio: float) -> np.float32:
+def _log_score(ratio: float) -> np.float32:
     """log(ratio) in units, by the atanh series. Unlike libm's, it vectorises and is the same everywhere."""
     bits = np.float64(ratio).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from factors.data import GroupName
+from factors.data import HoldoutName
 from factors.errors import InputError
 from factors.factor import OptionValue
-from tuner.leaks import leak_warnings
-from tuner.measuring import Ranks, measure
+from tuner.evaluation.measuring import Ranks, measure
+from tuner.execution.workers import Workers
+from tuner.reports.leaks import leak_warnings
 from tuner.reports.report import Report, Result
 from tuner.search.standings import Standing, Standings
-from tuner.weights import WeightSet
-from tuner.workers import Workers
+from tuner.spec.weights import WeightSet
 from tuner.workspace import Workspace
 
-Measure = Callable[[Sequence[WeightSet], GroupName], list[Ranks]]
+Measure = Callable[[Sequence[WeightSet], HoldoutName], list[Ranks]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Assembler:
     study: Workspace
     workers: Workers
 
-    def measure(self, weight_sets: Sequence[WeightSet], group: GroupName) -> list[Ranks]:
+    def measure(self, weight_sets: Sequence[WeightSet], group: HoldoutName) -> list[Ranks]:
         return measure(
             self.study.store, self.study.factors, weight_sets, group, self.workers, self.study.progress
         )
@@ -72,9 +72,9 @@ def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, 
     for standing in sorted(chosen, key=lambda standing: standing.combination):
         name, *others = standing.combination
         factor = standings.factors[name]
-        if others or "neighbors" not in factor.lists:
+        if others or "neighbors" not in factor.search_space:
             continue
         trials = sorted(standings.ledger.trials(standing.searched.study_id), key=lambda trial: trial.score)
         best = {trial.weight_set.options[name]["neighbors"]: trial.score for trial in trials}
-        curves[name] = {size: best[size] for size in factor.lists["neighbors"] if size in best}
+        curves[name] = {size: best[size] for size in factor.search_space["neighbors"] if size in best}
     return curves

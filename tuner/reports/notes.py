@@ -4,7 +4,7 @@ import re
 
 from tuner.reports.report import Report, Result
 from tuner.reports.terminal import choices_in_words
-from tuner.weights import Combination
+from tuner.spec.weights import Combination
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&$~|#!]|^[-+]")
 # Addresses become links even when escaped, so an invisible character goes here.

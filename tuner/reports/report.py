@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from factors.factor import OptionValue
-from tuner.measuring import Ranks
-from tuner.metric import Metric
+from tuner.evaluation.measuring import Ranks
 from tuner.reports.intervals import NO_GAIN, Interval
-from tuner.weights import Combination, WeightSet
+from tuner.spec.metric import Metric
+from tuner.spec.weights import Combination, WeightSet
 
 REPORT_FORMAT = 1
 
@@ -141,6 +141,6 @@ class Report:
         gain = self.test_difference(self.best, other)
         share = f" ({gain.mean / other.test:+.1%})" if other.test else ""
         return (
-            f"{gain.mean:+.5f} {self.metric}{share} on {len(other.test_ranks.group.users):,} test users, "
+            f"{gain.mean:+.5f} {self.metric}{share} on {len(other.test_ranks.holdout.users):,} test users, "
             f"95% interval {gain.low:+.5f} to {gain.high:+.5f}"
         )

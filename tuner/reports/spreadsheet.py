@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from tuner.reports.report import Result
+from tuner.spec.export import EXPORT_FORMAT, OPTION_PREFIX, SPAN_PREFIX, WEIGHT_PREFIX
 
-EXPORT_FORMAT = 1  # of JSON exports too. A report's CSV can be read back like an export
-WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 

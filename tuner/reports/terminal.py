@@ -7,9 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tuner.progress import plain_text
+from tuner.execution.progress import plain_text
 from tuner.reports.report import Report
-from tuner.weights import WeightSet
+from tuner.spec.weights import WeightSet
 
 
 def print_report(report: Report) -> None:

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from threadpoolctl import threadpool_limits
 
 from factors.errors import TunerError
-from tuner.progress import Progress
+from tuner.execution.progress import Progress
+from tuner.execution.workers import Workers
 from tuner.search.plan import plan
 from tuner.search.run import Assignment, carry_out
 from tuner.search.standings import Standing, Standings, subsets_of
+from tuner.spec.weights import Combination
 from tuner.store.store import Store
 from tuner.trials.records import Start
-from tuner.weights import Combination
-from tuner.workers import Workers
 
 
 class Dispatcher:

@@ -5,8 +5,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from tuner.studyfile import StudyFile
-from tuner.weights import Combination
+from tuner.spec.study_file import StudyFile
+from tuner.spec.weights import Combination
 
 MOST_FOR_EVERY_SUBSET = 5
 

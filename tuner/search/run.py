@@ -10,22 +10,22 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from factors.fingerprint import fingerprint
-from tuner.evaluator import Evaluator
-from tuner.metric import Metric
-from tuner.search.space import Brief, Sampler, Space
+from tuner.evaluation.evaluator import Evaluator
+from tuner.spec.metric import Metric
+from tuner.spec.space import Sampler, SamplerContext, Space
+from tuner.spec.study_file import SearchOptions
+from tuner.spec.weights import WeightSet
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
-from tuner.studyfile import SearchOptions
 from tuner.trials.ledger import Ledger
 from tuner.trials.records import Run, Start, Trial
-from tuner.weights import WeightSet
 
 # Imported on use, because pycma and Optuna take a second each to load.
 SAMPLERS = {
-    "cma": "tuner.search.cma_es",
-    "tpe": "tuner.search.tpe",
-    "grid": "tuner.search.grid",
-    "random": "tuner.search.uniform",
+    "cma": "tuner.search.samplers.cma_es",
+    "tpe": "tuner.search.samplers.tpe",
+    "grid": "tuner.search.samplers.grid",
+    "random": "tuner.search.samplers.uniform",
 }
 
 BATCH_SECONDS = 1.0  # about the most work that an interruption loses
@@ -50,7 +50,7 @@ class Assignment:
 
 def carry_out(job: Assignment, evaluator: Evaluator | None = None) -> None:
     evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads)
-    space = Space.of({name: factor.lists for name, factor in job.factors.items()})
+    space = Space.of({name: factor.search_space for name, factor in job.factors.items()})
     ledger, study_id = job.ledger, job.study_id
     # The samplers' small matrices gain nothing from threads, and must not depend on how many there are.
     with threadpool_limits(1):
@@ -111,6 +111,6 @@ def _sampler(run: Run, space: Space, search: SearchOptions, before: list[Trial])
     # One factor has no weights to search, only its lists.
     module = import_module(SAMPLERS["grid" if len(space.factors) == 1 else search.sampler])
     sampler: Sampler = module.sample(
-        Brief(space, start, np.random.default_rng(seed), run.until - len(before), tried)
+        SamplerContext(space, start, np.random.default_rng(seed), run.until - len(before), tried)
     )
     return sampler

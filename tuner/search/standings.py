@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from factors.data import Split
 from factors.fingerprint import fingerprint
 from tuner.search.plan import plan
-from tuner.search.space import Space
+from tuner.spec.space import Space
+from tuner.spec.study_file import StudyFile
+from tuner.spec.weights import Combination, WeightSet
 from tuner.store.keyed import KeyedFactors
-from tuner.studyfile import StudyFile
 from tuner.trials.ledger import Ledger
-from tuner.trials.records import Searched
-from tuner.weights import Combination, WeightSet
+from tuner.trials.records import CombinationRecord
 
 
 @dataclass(frozen=True)
 class Standing:
-    searched: Searched
+    searched: CombinationRecord
     weight_set: WeightSet
     score: float
 
@@ -40,7 +40,7 @@ class Standings:
         )
         self._fingerprints = {name: factor.fingerprint for name, factor in factors.items()}
 
-    def searched(self) -> dict[Combination, Searched]:
+    def searched(self) -> dict[Combination, CombinationRecord]:
         return {
             found.combination: found
             for found in self.ledger.combinations()
@@ -48,12 +48,12 @@ class Standings:
             and found.factors.items() <= self._fingerprints.items()
         }
 
-    def open(self, combination: Combination) -> Searched:
+    def open(self, combination: Combination) -> CombinationRecord:
         factors = {name: self._fingerprints[name] for name in combination}
         metric = str(self.file.tuned_metric)
         return self.ledger.open(self.file.name, metric, self._context_of(combination), factors)
 
-    def own_best(self, searched: Searched) -> Standing:
+    def own_best(self, searched: CombinationRecord) -> Standing:
         trials = self.ledger.trials(searched.study_id, only_best=True)
         return self.best_of(Standing(searched, trial.weight_set, trial.score) for trial in trials)
 
@@ -104,7 +104,7 @@ class Standings:
         return WeightSet(weights, options | weight_set.options)
 
     def space(self, combination: Combination) -> Space:
-        return Space.of({name: self.factors[name].lists for name in combination})
+        return Space.of({name: self.factors[name].search_space for name in combination})
 
     def _order(self, standing: Standing) -> tuple[float, int, list[float]]:
         weight_set, sizes = standing.weight_set, []

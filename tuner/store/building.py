@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from factors.data import GroupName
+from factors.data import HoldoutName
 from factors.errors import InputError, TunerError
-from tuner.progress import Progress, in_bytes
+from tuner.execution.progress import Progress, in_bytes
+from tuner.execution.workers import Workers, gather
 from tuner.store.arrayfile import is_sound, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store
-from tuner.workers import Workers, gather
 
 SAMPLE_USERS = 64
 DISK_MARGIN = 1.15  # for the error of an estimate from a sample
 
-Shard = tuple[GroupName, int]
+Shard = tuple[HoldoutName, int]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Built:
 
 def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
     """Test users are scored only for the winners, so most factors compute theirs on demand."""
-    groups: list[GroupName] = ["tune", "test"] if factor.fitted_once else ["tune"]
+    groups: list[HoldoutName] = ["tune", "test"] if factor.fitted_once else ["tune"]
     return [(group, shard) for group in groups for shard in store.shards(group)]
 
 

@@ -1,6 +1,7 @@
 """A factor together with the fingerprints under which the store keeps its raw scores."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -8,7 +9,8 @@ from itertools import product
 from factors.data import Training
 from factors.factor import Factor, OptionValue
 from factors.fingerprint import fingerprint
-from tuner.weights import Choices
+from tuner.spec.blend import check_factors
+from tuner.spec.weights import Choices
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,10 @@ class KeyedFactor:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.keys, self.lists, self.options["floor"], self.options["scale"])
+        return fingerprint(self.keys, self.search_space, self.options["floor"], self.options["scale"])
 
     @cached_property
-    def lists(self) -> dict[str, tuple[OptionValue, ...]]:
+    def search_space(self) -> dict[str, tuple[OptionValue, ...]]:
         return {name: values for name, values in self.options.items() if len(values) > 1}
 
     @property
@@ -57,11 +59,14 @@ class KeyedFactor:
 
     def all_choices(self) -> list[Choices]:
         """One for each column, in order."""
-        return [dict(zip(self.lists, values, strict=True)) for values in product(*self.lists.values())]
+        return [
+            dict(zip(self.search_space, values, strict=True))
+            for values in product(*self.search_space.values())
+        ]
 
     def column_of(self, choices: Choices) -> int:
         column = 0
-        for name, values in self.lists.items():
+        for name, values in self.search_space.items():
             column = column * len(values) + values.index(choices[name])
         return column
 
@@ -76,3 +81,14 @@ class KeyedFactor:
 
 
 KeyedFactors = dict[str, KeyedFactor]
+
+
+def key_factors(
+    factors: Mapping[str, Factor], train: Training, typical_spans: Mapping[str, float] | None = None
+) -> KeyedFactors:
+    check_factors(factors, train)
+    spans = typical_spans or {}
+    return {
+        name: replace(KeyedFactor.of(factor, train), typical_span=spans.get(name))
+        for name, factor in factors.items()
+    }

@@ -11,17 +11,17 @@ from typing import Any, cast
 
 from numpy.typing import NDArray
 
-from factors.data import Group, GroupName, Indices, Split, Training
+from factors.data import Holdout, HoldoutName, Indices, Split, Training
 from factors.errors import InputError, TunerError
 from factors.factor import Factor, Scale, Scorer
 from factors.fingerprint import fingerprint
-from tuner.ranking.levels import Column, candidates_of
+from tuner.ranking.log_scores import Column, candidates_of
 from tuner.ranking.rows import Rows, as_rows
 from tuner.ranking.scaling import Scaling, span_of_row
+from tuner.spec.weights import Choices
 from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor
-from tuner.store.splitfile import read_split_file, split_fingerprint, write_split_file
-from tuner.weights import Choices
+from tuner.store.split_file import read_split_file, split_fingerprint, write_split_file
 
 
 def block_size(train: Training) -> int:
@@ -76,26 +76,26 @@ class Store:
         with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
             write_arrays(self.split_folder / name, name, {"array": array})
 
-    def shards(self, group: GroupName) -> range:
-        return range(-(-len(self.split.group(group).users) // block_size(self.split.train)))
+    def shards(self, holdout: HoldoutName) -> range:
+        return range(-(-len(self.split.holdout(holdout).users) // block_size(self.split.train)))
 
-    def shard(self, group: GroupName, shard: int) -> Group:
+    def shard(self, holdout: HoldoutName, shard: int) -> Holdout:
         size = block_size(self.split.train)
-        return self.split.group(group).part(shard * size, (shard + 1) * size)
+        return self.split.holdout(holdout).part(shard * size, (shard + 1) * size)
 
-    def shard_files(self, factor: KeyedFactor, group: GroupName, shard: int) -> list[tuple[Path, str]]:
+    def shard_files(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[tuple[Path, str]]:
         """The path and key of each variant's file. The key covers the very users in it."""
-        users = fingerprint(self.shard(group, shard).users)
-        return [(self.folder / key / f"{group}-{shard}-{users}", f"{key}/{users}") for key in factor.keys]
+        users = fingerprint(self.shard(holdout, shard).users)
+        return [(self.folder / key / f"{holdout}-{shard}-{users}", f"{key}/{users}") for key in factor.keys]
 
-    def rows(self, factor: KeyedFactor, group: GroupName, shard: int) -> list[Rows]:
+    def rows(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[Rows]:
         """Each variant's raw scores: mapped from the store, or else computed."""
         try:
-            return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, group, shard)]
+            return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, holdout, shard)]
         except FileNotFoundError as error:
             if factor.factor is None:
                 raise self._not_here(Path(error.filename)) from None
-        return self.compute(factor, self.shard(group, shard).users)
+        return self.compute(factor, self.shard(holdout, shard).users)
 
     def compute(self, factor: KeyedFactor, users: Indices) -> list[Rows]:
         assert factor.factor is not None
@@ -111,9 +111,9 @@ class Store:
         self._scorers.pop(factor.keys, None)
 
     def columns(
-        self, factor: KeyedFactor, choices: Sequence[Choices], group: GroupName, shard: int
+        self, factor: KeyedFactor, choices: Sequence[Choices], holdout: HoldoutName, shard: int
     ) -> list[Column]:
-        rows, columns = self.rows(factor, group, shard), []
+        rows, columns = self.rows(factor, holdout, shard), []
         for choice in choices:
             scale, floor = cast(Scale, factor.value_of("scale", choice)), factor.value_of("floor", choice)
             scaling = Scaling(scale, float(floor), self.typical_span(factor, choice) or 0.0)

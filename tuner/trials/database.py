@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from factors.errors import InputError, TunerError, missing_extra
-from tuner.stopping import give_way, stop_signal
+from tuner.execution.stopping import give_way, stop_signal
 from tuner.trials.address import Address
 from tuner.trials.connecting import connect
 

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 
 from factors.errors import TunerError
 from factors.fingerprint import fingerprint
-from tuner.search.space import Space
+from tuner.spec.space import Space
 from tuner.trials import optuna_tables as tables
 from tuner.trials.database import Database
-from tuner.trials.records import Run, Searched, Start, Trial
+from tuner.trials.records import CombinationRecord, Run, Start, Trial
 from tuner.trials.schema import has_schema
 
 _COMBINATION, _RUN = "tuner:combination", "tuner:run:"
@@ -21,14 +21,14 @@ _COMBINATION, _RUN = "tuner:combination", "tuner:run:"
 class Ledger:
     database: Database
 
-    def combinations(self) -> list[Searched]:
+    def combinations(self) -> list[CombinationRecord]:
         return self.database.transact(_searched) if has_schema(self.database) else []
 
-    def open(self, study: str, metric: str, context: str, factors: dict[str, str]) -> Searched:
+    def open(self, study: str, metric: str, context: str, factors: dict[str, str]) -> CombinationRecord:
         """The combination's Optuna study. Changed data or options give another name, and so a new one."""
         name = f"{study}: {' + '.join(sorted(factors))}"[:480] + f" [{fingerprint(context, factors)[:12]}]"
 
-        def create(connection: Connection) -> Searched:
+        def create(connection: Connection) -> CombinationRecord:
             about = {_COMBINATION: {"context": context, "factors": factors}}
             return _searched(connection, tables.create_study(connection, name, metric, about))[0]
 
@@ -76,7 +76,7 @@ class Ledger:
 
         self.database.transact(write, writes=True)
 
-    def _locked(self, connection: Connection, study_id: int) -> Searched:
+    def _locked(self, connection: Connection, study_id: int) -> CombinationRecord:
         tables.lock_study(connection, study_id)
         for searched in _searched(connection, study_id):
             return searched
@@ -85,10 +85,10 @@ class Ledger:
         )
 
 
-def _searched(connection: Connection, study_id: int | None = None) -> list[Searched]:
+def _searched(connection: Connection, study_id: int | None = None) -> list[CombinationRecord]:
     studies = tables.attributes(connection, "tuner:", study_id).items()
     return [
-        Searched(*study, **found[_COMBINATION], latest=_latest(found))
+        CombinationRecord(*study, **found[_COMBINATION], latest=_latest(found))
         for study, found in studies
         if _COMBINATION in found
     ]

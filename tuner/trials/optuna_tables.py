@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
-from tuner.search.space import Space
+from tuner.spec.space import Space
+from tuner.spec.weights import WeightSet
 from tuner.trials.records import Trial
-from tuner.weights import WeightSet
 
 TRIAL_KEY = "tuner:trial"
 _NOTE_PART = 2045  # the dashboard stores a note in parts of this length

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from tuner.weights import Combination, WeightSet
+from tuner.spec.weights import Combination, WeightSet
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Searched:
+class CombinationRecord:
     """A combination's Optuna study."""
 
     study_id: int

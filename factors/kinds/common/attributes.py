@@ -4,8 +4,8 @@ from typing import Literal
 
 from factors.data import Attribute, Training
 from factors.errors import InputError
-from factors.inputs.names import places_of
 from factors.options import nearest
+from factors.tables.names import places_of
 
 
 def find_attribute(train: Training, table: Literal["users", "items"], name: str) -> Attribute:

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from factors.compiled import compiled
 from factors.data import Indices
-from factors.kinds.common.sums import Pattern, Row, pattern
+from factors.kinds.common.sums import Pattern, SparseRow, pattern
 
 
 class Followers:
@@ -14,14 +14,16 @@ class Followers:
         self._by_user = (pattern(matrix), age.astype(np.int32))
         self._by_item = (pattern(by_item), by_item.data.astype(np.int32))
 
-    def of(self, item: int, window: int) -> Row:
+    def of(self, item: int, window: int) -> SparseRow:
         """Each follower's share. One that comes g time steps later counts 1/g."""
         followers, counts = _count(item, window, self._by_user, self._by_item)
         return followers.copy(), counts[followers] / counts[followers].sum()
 
 
 @compiled
-def _count(item: int, window: int, by_user: tuple[Pattern, Indices], by_item: tuple[Pattern, Indices]) -> Row:
+def _count(
+    item: int, window: int, by_user: tuple[Pattern, Indices], by_item: tuple[Pattern, Indices]
+) -> SparseRow:
     (user_starts, items), ages = by_user
     (item_starts, users), item_ages = by_item
     counts = np.zeros(len(item_starts))

@@ -11,7 +11,7 @@ from factors.compiled import compiled
 from factors.data import Indices
 
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
-Row = tuple[Indices, NDArray[Any]]  # columns, and their values
+SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
 
 
 def pattern(matrix: csr_array) -> Pattern:
@@ -19,7 +19,7 @@ def pattern(matrix: csr_array) -> Pattern:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
 
 
-def stack(rows: Sequence[Row], width: int) -> csr_array:
+def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
     if not rows:
         return csr_array(np.empty((0, width), np.float32))
     columns, values = zip(*rows, strict=True)
@@ -35,14 +35,14 @@ class RowSum:
         self._columns = np.empty(width, np.int32)
         self._count = 0
 
-    def add(self, row: Row, weight: float) -> None:
+    def add(self, row: SparseRow, weight: float) -> None:
         self._count = _add(self._totals, self._columns, self._count, *row, weight)
 
     def add_patterns(self, matrix: Pattern, rows: Indices, weights: NDArray[np.int64]) -> None:
         """Adds rows of a 0/1 matrix, each times its weight."""
         self._count = _add_patterns(self._totals, self._columns, self._count, matrix, rows, weights)
 
-    def read(self, unit: float = 1.0) -> Row:
+    def read(self, unit: float = 1.0) -> SparseRow:
         columns = self._columns[: self._count].copy()
         return columns, (self._totals.take(columns) * unit).astype(np.float32)
 

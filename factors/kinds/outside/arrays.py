@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
-from factors.inputs.tables import read_ids
 from factors.kinds.common.embeddings import for_exact_products
 from factors.kinds.outside.finite import finite_float32
 from factors.kinds.outside.matching import Model, match
+from factors.tables.table import read_ids
 
 Arrays = dict[str, NDArray[Any]]
 RowScores = Callable[[Indices], NDArray[np.float32]]  # from rows of the file to all its columns
@@ -25,7 +25,7 @@ STRIP = 256  # rows checked at a time, so that a memory-mapped matrix is never c
 
 
 @dataclass(frozen=True)
-class Axis:
+class MatchedIds:
     ids: list[str]
     position: Indices  # in the file, for each of the log's users or items; -1 where it has none
     summary: str
@@ -34,7 +34,7 @@ class Axis:
 def read_score_arrays(name: str, id_files: Mapping[Side, str | None], train: Training) -> Model:
     path = train.folder / name
     arrays = _load(path)
-    users, items = (_axis(arrays, side, id_files[side], path, train) for side in ("user", "item"))
+    users, items = (_matched_ids(arrays, side, id_files[side], path, train) for side in ("user", "item"))
     if "scores" in arrays:
         content = _checked(arrays["scores"], str(path), users, len(items.ids))
         rows = _matrix_rows(arrays["scores"])
@@ -75,7 +75,7 @@ def _load(path: Path) -> Arrays:
         ) from None
 
 
-def _axis(arrays: Arrays, side: Side, id_file: str | None, path: Path, train: Training) -> Axis:
+def _matched_ids(arrays: Arrays, side: Side, id_file: str | None, path: Path, train: Training) -> MatchedIds:
     key = f"{side}_ids"
     if key in arrays:
         stored = arrays[key].ravel().tolist()
@@ -95,10 +95,10 @@ def _axis(arrays: Arrays, side: Side, id_file: str | None, path: Path, train: Tr
         raise InputError(f"{path}: {key} is empty. Save one ID for each {side}.")
     if len(repeated := matched[position[found.index[matched]] != matched]):
         raise InputError(f'{path}: the {side} "{ids[repeated[0]]}" is listed twice. List each ID once.')
-    return Axis(ids, position, found.summary)
+    return MatchedIds(ids, position, found.summary)
 
 
-def _checked(array: NDArray[Any], where: str, rows: Axis, width: int | None) -> list[str]:
+def _checked(array: NDArray[Any], where: str, rows: MatchedIds, width: int | None) -> list[str]:
     """Refuses a wrong shape or value, and fingerprints the array in the same pass."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"{where}: holds {array.dtype} values. Save real numbers.")
@@ -123,7 +123,7 @@ def _matrix_rows(matrix: NDArray[Any]) -> RowScores:
 
 
 def _embedding_rows(
-    of_user: NDArray[Any], of_item: NDArray[Any], path: Path, users: Axis, items: Axis
+    of_user: NDArray[Any], of_item: NDArray[Any], path: Path, users: MatchedIds, items: MatchedIds
 ) -> RowScores:
     # Through float32, which is what was fingerprinted.
     exact_items = for_exact_products(of_item.astype(np.float32))

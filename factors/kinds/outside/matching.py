@@ -9,8 +9,8 @@ import numpy as np
 from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.factor import Scores
-from factors.inputs.coding import positions
-from factors.inputs.names import fold
+from factors.tables.coding import positions
+from factors.tables.names import fold
 
 # Of the shorter list, since a file may well cover only the evaluated users, or a larger catalogue.
 LEAST_MATCHED = 0.1

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
-from factors.inputs.options import TableOptions
-from factors.inputs.tables import Table, read_table
 from factors.kinds.outside.finite import finite_float32
 from factors.kinds.outside.matching import Match, Model, match
+from factors.tables.options import TableOptions
+from factors.tables.table import Table, read_table
 
 
 def read_score_table(options: TableOptions, user: str, item: str, score: str, train: Training) -> Model:

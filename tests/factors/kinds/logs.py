@@ -5,8 +5,8 @@ from scipy.sparse import csr_array, issparse
 
 from factors.data import Training
 from factors.factor import SharedRows
-from factors.inputs.coding import coded
 from factors.kinds import KINDS
+from factors.tables.coding import coded
 
 # For each kind, options that suit `random_log` and list several values of all that can be searched.
 OPTIONS = {

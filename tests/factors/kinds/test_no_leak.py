@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from factors.inputs.log import read_log
-from factors.inputs.options import DataOptions
-from factors.inputs.splitting import split_log
+from factors.events.log import read_log
+from factors.events.options import DataOptions
+from factors.events.splitting import split_log
 from factors.kinds import KINDS
 from tests.factors.kinds.logs import OPTIONS, all_scores, factor, with_outside_models
 

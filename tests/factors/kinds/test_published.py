@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from factors.inputs.log import read_log
-from factors.inputs.options import DataOptions
-from factors.inputs.splitting import split_log
+from factors.events.log import read_log
+from factors.events.options import DataOptions
+from factors.events.splitting import split_log
 from tests.factors.kinds.logs import dense, factor
 
 

@@ -7,21 +7,21 @@ import pytest
 import pytrec_eval
 from scipy.sparse import csr_array
 
-from factors.data import Group, Split, Training
+from factors.data import Holdout, Split, Training
 from factors.factor import Factor, SharedRows
 from factors.options import OneOrMore
 from tests import oracle
-from tuner.evaluator import Evaluator
-from tuner.measuring import measure
-from tuner.metric import METRICS, Metric
-from tuner.progress import Progress
+from tuner.evaluation.evaluator import Evaluator
+from tuner.evaluation.measuring import measure
+from tuner.execution.progress import Progress
+from tuner.execution.workers import local_threads
 from tuner.ranking.blend import blend, top_items
 from tuner.ranking.rows import as_rows
 from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling, scale_row
-from tuner.search.space import Space
+from tuner.spec.metric import METRICS, Metric
+from tuner.spec.space import Space
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import Store
-from tuner.workers import local_threads
 
 
 class Noise(Factor):
@@ -63,7 +63,7 @@ class Case:
     weight_sets: list
 
     def lists(self, weight_set):
-        """Each user's whole ranking by the oracle, from the product's levels, whose own test is below."""
+        """Each user's whole ranking by the oracle, from the product's log scores, whose own test is below."""
         split = self.store.split
         seen = split.train.matrix.toarray() > 0
         for user in split.tune.users:
@@ -72,9 +72,11 @@ class Case:
             for name, keyed in self.factors.items():
                 choices = weight_set.options.get(name, {})
                 (column,) = self.store.columns(keyed, [choices], "tune", 0)
-                levels = np.empty(len(is_candidate), np.float32)
-                scale_row(column.rows, int(user), is_candidate, column.scaling, levels)
-                logs.append(np.where(levels == ZERO, -np.inf, levels.astype(np.float64))[is_candidate])
+                log_scores = np.empty(len(is_candidate), np.float32)
+                scale_row(column.rows, int(user), is_candidate, column.scaling, log_scores)
+                logs.append(
+                    np.where(log_scores == ZERO, -np.inf, log_scores.astype(np.float64))[is_candidate]
+                )
             yield oracle.ranking(logs, weight_set.weights.values(), np.flatnonzero(is_candidate).tolist())
 
 
@@ -92,7 +94,7 @@ def random_case(seed, folder, most_held=400):
         count = min(len(candidates), most_held, random.choice([1, 2, 30, 400]))
         held.append(np.sort(random.choice(candidates, count, replace=False)))
     starts = np.cumsum([0, *map(len, held)], dtype=np.int32)
-    group = Group(np.arange(n_users, dtype=np.int32), starts, np.concatenate(held).astype(np.int32))
+    holdout = Holdout(np.arange(n_users, dtype=np.int32), starts, np.concatenate(held).astype(np.int32))
 
     def some(*values):
         return random.choice(values, random.choice([1, 1, 2]), replace=False).tolist()
@@ -109,20 +111,20 @@ def random_case(seed, folder, most_held=400):
             scale=some("max", "max", "rank", "reciprocal-rank", "global"),
         )
         factors[name] = KeyedFactor.of(factor, train)
-    space = Space.of({name: factor.lists for name, factor in factors.items()})
+    space = Space.of({name: factor.search_space for name, factor in factors.items()})
     weight_sets = []
     for _ in range(6):
         weights = random.choice([0, 1e-5, 1, 1, random.random(), random.random()], len(factors))
         weights[random.integers(len(factors))] = 1
         indices = [random.integers(len(axis.values)) for axis in space.axes]
         weight_sets.append(space.point(weights.tolist(), indices, inside=False))
-    return Case(Store.of(folder, Split(train, group, group)), factors, weight_sets)
+    return Case(Store.of(folder, Split(train, holdout, holdout)), factors, weight_sets)
 
 
 @pytest.mark.parametrize("seed", range(80))
 def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
     case = random_case(seed, tmp_path)
-    group = case.store.split.tune
+    holdout = case.store.split.tune
     lists = [list(case.lists(weight_set)) for weight_set in case.weight_sets]
     with local_threads(1) as pool:
         streamed = measure(case.store, case.factors, case.weight_sets, "tune", pool, Progress(shown=False))
@@ -131,7 +133,7 @@ def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
         expected = [
             np.mean(
                 [
-                    oracle.score_of_list(r, group.held(u), metric.kind, k, metric.ap_divisor)
+                    oracle.score_of_list(r, holdout.held(u), metric.kind, k, metric.ap_divisor)
                     for u, r in enumerate(rs)
                 ]
             )
@@ -145,7 +147,7 @@ def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
     case = random_case(seed, tmp_path)
-    space = Space.of({name: factor.lists for name, factor in case.factors.items()})
+    space = Space.of({name: factor.search_space for name, factor in case.factors.items()})
     random = np.random.default_rng(seed)
     points = [
         space.point(random.random(len(space.factors)), [random.integers(len(a.values)) for a in space.axes])
@@ -158,8 +160,8 @@ def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(10))
 def test_metrics_agree_with_pytrec_eval(seed, tmp_path):
     case = random_case(seed, tmp_path)
-    group, weight_set = case.store.split.tune, case.weight_sets[0]
-    truth = {str(user): {str(item): 1 for item in group.held(user)} for user in group.users}
+    holdout, weight_set = case.store.split.tune, case.weight_sets[0]
+    truth = {str(user): {str(item): 1 for item in holdout.held(user)} for user in holdout.users}
     run = {str(u): {str(i): -float(n) for n, i in enumerate(r)} for u, r in enumerate(case.lists(weight_set))}
     for kind, name in (("map", "map_cut"), ("ndcg", "ndcg_cut"), ("recall", "recall")):
         for k in (5, 1000):
@@ -185,14 +187,14 @@ def test_levels_are_the_logarithms_of_the_documented_scales(scale, floor):
         candidates = random.random(1500) < 0.9
         span = 1.7 * float(np.abs(raw[where]).max(initial=1e-30))
         for scores in (raw, csr_array((raw[where], where), shape=raw.shape)):
-            levels = np.empty(1500, np.float32)
-            top = scale_row(as_rows(scores), 0, candidates, Scaling(scale, floor, span), levels)
-            d = np.exp((levels.astype(np.float64) - top) / UNITS_PER_NAT)[candidates]
+            log_scores = np.empty(1500, np.float32)
+            top = scale_row(as_rows(scores), 0, candidates, Scaling(scale, floor, span), log_scores)
+            d = np.exp((log_scores.astype(np.float64) - top) / UNITS_PER_NAT)[candidates]
             assert d == pytest.approx(oracle.scaled(raw[0, candidates], scale, floor, span), rel=5e-6, abs=0)
 
 
 def test_top_items_fill_the_list_with_zeros_in_tie_order():
-    levels = np.array([[ZERO, 5, ZERO, 9, 5, 7], [8, 0, 9, ZERO, 0, 0]], np.float32)
-    scores = blend(levels, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))
+    log_scores = np.array([[ZERO, 5, ZERO, 9, 5, 7], [8, 0, 9, ZERO, 0, 0]], np.float32)
+    scores = blend(log_scores, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))
     assert top_items(scores, 3).tolist() == [1, 4, 0]
     assert top_items(scores, 99).tolist() == [1, 4, 0, 2, 3]

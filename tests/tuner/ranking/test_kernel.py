@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from factors.data import Group, Training
+from factors.data import Holdout, Training
 from factors.errors import TunerError
-from tuner.metric import Metric
 from tuner.ranking.blend import ranks_of
-from tuner.ranking.forest import plant
-from tuner.ranking.kernel import total_points
-from tuner.ranking.lanes import LANES
-from tuner.ranking.levels import Column, walk_levels
-from tuner.ranking.metrics import Worth, user_points
+from tuner.ranking.kernel.counting import total_points
+from tuner.ranking.kernel.index import build_index
+from tuner.ranking.kernel.lanes import LANES
+from tuner.ranking.kernel.spool import spool
+from tuner.ranking.log_scores import Column, walk_log_scores
+from tuner.ranking.metrics import MetricTables, user_points
 from tuner.ranking.rows import as_rows
 from tuner.ranking.scaling import Scaling
-from tuner.ranking.spool import spool
-from tuner.weights import WEIGHT_STEPS
+from tuner.spec.metric import Metric
+from tuner.spec.weights import WEIGHT_STEPS
 
 
 def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
@@ -26,16 +26,16 @@ def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     n_items = raw.shape[1]
     nothing_seen = csr_array((1, n_items), dtype=np.float32)
     train = Training(["u"], list(map(str, range(n_items))), nothing_seen, None, np.ones(n_items, bool))
-    group = Group(*(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
+    holdout = Holdout(*(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
     columns = [Column(as_rows(row[None].astype(np.float32)), Scaling("max", 0.01)) for row in raw]
     weights = np.array([first_weights, WEIGHT_STEPS - first_weights], np.float64)
     metric = Metric("map", n_items)
 
-    ((candidates, levels, _),) = walk_levels(train, group.users, columns)
-    ranks = ranks_of(group.held(0), levels, np.ascontiguousarray(weights.T), candidates)
-    forest = plant(train, [(group, [[column] for column in columns])], n_items)
-    found = total_points(forest, weights, Worth.of(metric, forest.n_held, n_items))
-    assert found.tolist() == [user_points(metric, lane, group.starts)[0] for lane in ranks.T]
+    ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
+    ranks = ranks_of(holdout.held(0), log_scores, np.ascontiguousarray(weights.T), candidates)
+    index = build_index(train, [(holdout, [[column] for column in columns])], n_items)
+    found = total_points(index, weights, MetricTables.of(metric, index.n_held, n_items))
+    assert found.tolist() == [user_points(metric, lane, holdout.starts)[0] for lane in ranks.T]
 
 
 @pytest.mark.parametrize("n_items", [2, 8, 9, 16, 17, 256, 257, 272, 4096, 4097, 4353, 65_537])

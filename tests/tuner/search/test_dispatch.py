@@ -6,9 +6,9 @@ from threading import Event
 from tests.processes import DEADLINE
 from tests.studies import FACTORS, write_study
 from tuner import Study
+from tuner.execution.workers import Workers
 from tuner.search.dispatch import Dispatcher
 from tuner.trials.schema import create_schema
-from tuner.workers import Workers
 
 
 class OneAtATime(ThreadPoolExecutor):

@@ -8,7 +8,7 @@ import pytest
 from tests.processes import wait_until
 from tests.studies import stored_trials, write_study
 from tuner import Study
-from tuner.evaluator import Evaluator
+from tuner.evaluation.evaluator import Evaluator
 from tuner.search import run as runs
 from tuner.trials.ledger import Ledger
 

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tuner.search.grid import finest_steps, grid
 from tuner.search.run import SAMPLERS
-from tuner.search.space import Brief, Space
-from tuner.weights import WeightSet
+from tuner.search.samplers.grid import finest_steps, grid
+from tuner.spec.space import SamplerContext, Space
+from tuner.spec.weights import WeightSet
 
 SIZES = (20, 50, 200, 500, 2000, "all")
 SPACE = Space.of({"a": {}, "b": {"neighbors": SIZES}, "c": {}})
@@ -20,8 +20,8 @@ each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 
 def search(sampler, score, budget, *, space=SPACE, start=None, seed=0, tried=()):
     """The points that the sampler proposes within the budget."""
-    brief = Brief(space, start or space.even(), np.random.default_rng(seed), budget, tried)
-    generations = import_module(SAMPLERS[sampler]).sample(brief)
+    context = SamplerContext(space, start or space.even(), np.random.default_rng(seed), budget, tried)
+    generations = import_module(SAMPLERS[sampler]).sample(context)
     points, scores = [], None
     while len(points) < budget:
         try:

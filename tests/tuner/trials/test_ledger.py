@@ -13,7 +13,7 @@ from sqlalchemy import text
 
 from tests.processes import wait_until
 from tuner import InputError, TunerError
-from tuner.search.space import Space
+from tuner.spec.space import Space
 from tuner.trials import database as databases
 from tuner.trials.address import Address
 from tuner.trials.database import Database

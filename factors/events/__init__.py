@@ -1,0 +1,1 @@
+"""The event log and its split: `log.read_log`, then `splitting.split_log`."""

@@ -1,0 +1,89 @@
+"""Attributes of users and items: from a table of their own, from the events, or derived in SQL."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from factors.data import Attribute, Indices, Side
+from factors.errors import InputError
+from factors.events.options import AttributeOptions, DataOptions
+from factors.files import same_file
+from factors.tables.coding import coded, look_up, most_frequent, positions, respelled
+from factors.tables.expressions import evaluate
+from factors.tables.gender import add_gender_if_used
+from factors.tables.names import fold, plain
+from factors.tables.options import FileForm
+from factors.tables.overlap import count_matches
+from factors.tables.table import read_table, table_of
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """Where the attributes of users, or of items, come from."""
+
+    side: Side
+    options: AttributeOptions
+    form: FileForm
+    id_name: str
+    ids: Attribute | None = None  # each row's ID; None when the rows are the log's own
+    columns: dict[str, Attribute] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def of(self, ids: list[str], event_owners: Indices) -> dict[str, Attribute]:
+        """One value for each ID. `event_owners` has each event's index in `ids`, or -1 to ignore it."""
+        owners = (
+            event_owners if self.ids is None else look_up(positions(self.ids.values, ids), self.ids.codes)
+        )
+        found = {name: most_frequent(column, owners, len(ids)) for name, column in self.columns.items()}
+        for name, sql in self.options.derive.items():
+            derived = self._derive(f"{self.side}s.derive.{name}", sql, ids, found)
+            found = {other: c for other, c in found.items() if plain(other) != plain(name)} | {name: derived}
+        return found
+
+    def _derive(self, key: str, sql: str, ids: list[str], known: Mapping[str, Attribute]) -> Attribute:
+        taken = {plain(name) for name in known}
+        id_names = {plain(name): name for name in (self.side, self.id_name) if plain(name) not in taken}
+        columns = dict.fromkeys(id_names.values(), coded(ids)) | dict(known)
+        section = f"{self.side}s" if self.form is self.options else "events"
+        with table_of(columns, key, section, self.form, lambda row: f'{self.side} "{ids[row]}"') as table:
+            add_gender_if_used(table.connection, sql, key)
+            return coded(evaluate(table, sql, key, range(len(id_names)), as_text=True).tolist())
+
+
+def comes_from_events(options: AttributeOptions, data: DataOptions, folder: Path) -> bool:
+    return options.path is not None and same_file(folder / options.path, folder / data.events.path)
+
+
+def read_attributes(
+    side: Side, data: DataOptions, folder: Path, log_ids: list[str], event_columns: dict[str, Attribute]
+) -> Attributes:
+    options = data.users if side == "user" else data.items
+    in_events = data.events.user if side == "user" else data.events.item
+    if options.path is None:
+        return Attributes(side, options, options, in_events)
+    if comes_from_events(options, data, folder):
+        if plain(options.id or side) not in (side, plain(in_events)):
+            raise InputError(f'{side}s.id: in the events file the {side} is "{in_events}". Use that name.')
+        return Attributes(side, options, data.events, in_events, None, event_columns)
+    if data.split.test and same_file(folder / options.path, folder / data.split.test):
+        raise InputError(f"{side}s.path: attributes from the test file would leak it. Use the events file.")
+
+    names = [options.id] if options.id else [in_events, side]
+    with read_table(options.for_file(options.path), folder, f"{side}s", names) as table:
+        id_name = next((name for name in names if table.find(name) is not None), names[-1])
+        id_column = table.column(id_name, "id")
+        ids = table.codes(id_column)
+        others = [name for column, name in enumerate(table.names) if name and column != id_column]
+        columns = {name: table.codes(table.column(name, "columns")) for name in others}
+    if side == "item" and data.items.fold_case:
+        ids = respelled(ids, fold)
+    matched = count_matches(table.source, side, ids.values, log_ids)
+    name, no_id = Path(options.path).name, int(np.sum(ids.codes < 0))
+    notes = [*table.notes, f"{name} describes {matched:,} of the {len(log_ids):,} {side}s."]
+    if no_id:
+        notes.append(f"Rows of {name} left out: {no_id:,} with no {side}.")
+    if repeats := len(ids.codes) - no_id - len(ids.values):
+        notes.append(f"Rows of {name} that repeat an ID: {repeats:,}. The most frequent value counts.")
+    return Attributes(side, options, options, id_name, ids, columns, notes)

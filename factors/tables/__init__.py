@@ -1,0 +1,1 @@
+"""Files to typed columns, and users' SQL on them. Start with `table.read_table`."""

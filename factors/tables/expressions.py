@@ -1,0 +1,107 @@
+"""Users' SQL (`where`, `targets`, `derive`) on a table whose cells are text."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Mask
+from factors.errors import InputError
+from factors.tables.numbers import number_sql, whole_number_sql
+from factors.tables.sql import identifier, reason
+from factors.tables.table import Table
+from factors.tables.times import date_sql, is_dated, time_sql, unreadable_time
+
+# A string or a comment, which is skipped; a quoted name; or a bare name that is not a function's.
+TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""", re.DOTALL)
+ROW = '"row of the table"'
+
+
+def condition(table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None) -> Mask:
+    """Where the condition is true. NULL, as from an empty cell, is not true."""
+    result = evaluate(table, sql, key, ids, time)
+    if result.dtype != bool:
+        raise InputError(f'{key}: "{sql}" is not true or false. Write a condition, such as "Quantity > 0".')
+    return np.asarray(np.ma.filled(result, False))
+
+
+def evaluate(
+    table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None, as_text: bool = False
+) -> NDArray[Any]:
+    """An expression's value in each row, masked where NULL. The columns in `ids` stay text."""
+    named = _named_columns(table, sql)
+    cells = {n: table.text(n) if n in ids else _typed(table, n, n == time) for n in named.values()}
+    typed = [f"{cells[column]} AS {identifier(name)}" for name, column in named.items()]
+    try:
+        value = duckdb.SQLExpression(sql)
+        value = value.cast(duckdb.sqltype("VARCHAR")) if as_text else value
+        rows = table.connection.sql(f"SELECT {', '.join([f'rowid AS {ROW}', *typed])} FROM cells")
+        found = rows.select(duckdb.SQLExpression(ROW).alias("row"), value.alias("value")).fetchnumpy()
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error as error:
+        why = _explain(table, error, [column for column in named.values() if column not in ids])
+        raise InputError(f'{key}: can\'t evaluate "{sql}": {why}') from None
+    if len(found) != 2 or len(found["row"]) != len(table):
+        raise InputError(f'{key}: "{sql}" must give one value for each row.')
+    return np.ma.asarray(found["value"])[np.argsort(found["row"], kind="stable")]
+
+
+def _named_columns(table: Table, sql: str) -> dict[str, int]:
+    names = [quoted.replace('""', '"') or bare for quoted, bare in TOKEN.findall(sql)]
+    spellings = {name.lower(): name for name in names if name}  # DuckDB ignores letter case
+    return {name: column for name in spellings.values() if (column := table.find(name)) is not None}
+
+
+def _typed(table: Table, column: int, is_time: bool) -> str:
+    """A column is numbers, dates or booleans only if all of its cells are. Codes like 007 stay text."""
+    cell = f"c{column}"
+
+    def all_are(sql: str) -> bool:
+        return bool(table.row(f"count({sql}) = count({cell}) AND count({cell}) > 0")[0])
+
+    if is_time:
+        return _all_readable(table, column, time_sql(table, column)[0])
+    if table.types[column] != "VARCHAR" or table.row(f"bool_or(regexp_matches({cell}, '^0[0-9]+$'))")[0]:
+        return cell
+    if all_are(whole_number_sql(cell)):
+        return f"{cell}::BIGINT"
+    if all_are(number := number_sql(table, column)):
+        return f"nullif({number}, 'NaN'::DOUBLE)"  # DuckDB holds NaN to be above every number
+    if all_are(f"nullif(lower({cell}) IN ('true', 'false'), false)"):
+        return f"{cell}::BOOLEAN"
+    if is_dated(table, column):
+        dates = time_sql(table, column)[0] if table.form.time_format else date_sql(table, column)
+        if table.row(f"count({dates})")[0]:
+            return _all_readable(table, column, dates)  # as text they would compare in the wrong order
+    return cell
+
+
+def _all_readable(table: Table, column: int, times: str) -> str:
+    if unreadable := table.first(f"{times} IS NULL AND {table.text(column)} IS NOT NULL", column):
+        raise unreadable_time(table, unreadable)
+    return times
+
+
+def _explain(table: Table, error: duckdb.Error, columns: list[int]) -> str:
+    if isinstance(error, duckdb.PermissionException | duckdb.CatalogException):
+        mend = "Use DuckDB's built-in functions, on this table's columns only"
+    elif isinstance(error, duckdb.ParserException):
+        mend = "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes"
+    elif "Referenced column" in str(error):
+        mend = f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'"
+    elif cell := next(filter(None, (_stray_text(table, column) for column in columns)), None):
+        return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
+    else:
+        mend = "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT"
+    return f"{reason(error)}. {mend}."
+
+
+def _stray_text(table: Table, column: int) -> str | None:
+    """The first cell that is not a number, in a column that has numbers."""
+    number = number_sql(table, column)
+    has_numbers = table.row(f"count({number})")[0]
+    return table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column) if has_numbers else None

@@ -1,0 +1,187 @@
+"""The one way to read a table or a list of IDs.
+
+with read_table(options, folder, "factors.mine", expected=["user", "score"]) as table:
+    users = table.codes(table.column("user", key="user"))
+    scores = table.numbers(table.column("score", key="score"))
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Attribute
+from factors.errors import InputError
+from factors.tables.decoding import decode
+from factors.tables.delimited import load_delimited
+from factors.tables.names import places_of, plain
+from factors.tables.numbers import number_sql
+from factors.tables.options import FileForm, TableOptions
+from factors.tables.parquet import is_parquet, load_parquet
+from factors.tables.sql import connect, raise_as_builtin, seal
+
+
+@dataclass
+class Table:
+    """A file's rows, in order, as the DuckDB table `cells`. Columns are addressed by their number."""
+
+    connection: duckdb.DuckDBPyConnection
+    source: str  # the file, as messages name it
+    section: str  # its table in the study file, such as "events"
+    form: FileForm
+    names: list[str]
+    place: Callable[[int], str]  # the file and line of a row, counted from 0; slow
+    delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)  # what was assumed in reading it
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self.connection.close()
+        raise_as_builtin(error)
+
+    def __len__(self) -> int:
+        return int(self.row("count(*)")[0])
+
+    def find(self, name: str) -> int | None:
+        """The column of that name, whatever its letter case and spaces."""
+        found = places_of(name, self.names)
+        if len(found) > 1:
+            raise InputError(f'{self.source}: {len(found)} columns are named "{name}". Rename all but one.')
+        return found[0] if found else None
+
+    def column(self, name: str, key: str) -> int:
+        """As `find`, but a missing column is an error that says to set the section's `key`."""
+        if (column := self.find(name)) is not None:
+            return column
+        mend = f"Set {self.section}.{key}"
+        if self.delimiter and len(self.names) == 1:
+            mend = f"Set {self.section}.delimiter"
+        if self.delimiter and not self.form.columns and any(name[:1].isdigit() for name in self.names):
+            mend += f"; if the file has no header, name its columns in {self.section}.columns"
+        raise InputError(f'{self.source}: no column "{name}". Found {", ".join(self.names)[:500]}. {mend}.')
+
+    def codes(self, column: int) -> Attribute:
+        """A column as text: its distinct values, and each row's place among them, or -1 where it is empty."""
+        text = self.text(column)
+        self.connection.execute(
+            f"""CREATE OR REPLACE TABLE labels AS
+                SELECT DISTINCT {text} AS label FROM cells WHERE {text} IS NOT NULL ORDER BY label"""
+        )
+        values = self.connection.sql("FROM labels").fetchnumpy()["label"].tolist()
+        found = self.connection.sql(
+            f"SELECT cells.rowid AS row, labels.rowid AS code FROM cells JOIN labels ON {text} = label"
+        ).fetchnumpy()
+        codes = np.full(len(self), -1, dtype=np.int32)
+        codes[np.asarray(found["row"])] = found["code"]
+        return Attribute(codes, values)
+
+    def numbers(self, column: int) -> NDArray[np.float64]:
+        """NaN where a cell is empty. Any other cell that is not a number is an error."""
+        number = number_sql(self, column)
+        if unreadable := self.first(f"{number} IS NULL AND {self.text(column)} IS NOT NULL", column):
+            raise InputError(f"{unreadable} is not a number. Mend it, or set {self.section}.decimal.")
+        return self.array(f"coalesce({number}, 'NaN'::DOUBLE)")
+
+    @cached_property
+    def types(self) -> list[str]:
+        return [str(sql_type) for sql_type in self.connection.table("cells").types]
+
+    def text(self, column: int) -> str:
+        """SQL for a column as text. Parquet's 17850.0 is the number that a text file writes as 17850."""
+        if self.types[column].endswith("[]"):
+            return f"nullif(array_to_string(c{column}, '|'), '')"
+        if self.types[column].startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+            return rf"regexp_replace(c{column}::VARCHAR, '\.0+$', '')"
+        return f"c{column}::VARCHAR"
+
+    def array(self, sql: str) -> NDArray[Any]:
+        """The value of our own SQL, which must not be NULL, for each row."""
+        return np.asarray(self.connection.sql(f"SELECT {sql} AS value FROM cells").fetchnumpy()["value"])
+
+    def row(self, aggregates: str) -> tuple[Any, ...]:
+        return self.connection.sql(f"SELECT {aggregates} FROM cells").fetchall()[0]
+
+    def first(self, condition: str, column: int) -> str | None:
+        """The start of a message about the first row that meets the condition, if one does."""
+        (row,) = self.row(f"min(rowid) FILTER ({condition})")
+        return None if row is None else self.cell(row, column)
+
+    def cell(self, row: int, column: int) -> str:
+        """The start of a message about a cell: `events.csv, line 7: "soon" in column time`."""
+        (value,) = self.row(f"any_value({self.text(column)}) FILTER (rowid = {row})")
+        return f'{self.place(row)}: "{(value or "")[:80]}" in column {self.names[column]}'
+
+
+def read_table(options: TableOptions, folder: Path, section: str, expected: Sequence[str] = ()) -> Table:
+    """Reads delimited text or Parquet. The `expected` column names tell the header from a title above it."""
+    try:
+        table = _load(connect(), folder / options.path, options, section, expected)
+    except (RuntimeError, duckdb.OutOfMemoryException) as error:
+        raise_as_builtin(error)
+        raise
+    seal(table.connection)
+    return table
+
+
+def _load(
+    connection: duckdb.DuckDBPyConnection,
+    path: Path,
+    options: FileForm,
+    section: str,
+    expected: Sequence[str],
+) -> Table:
+    if is_parquet(path):
+        names = load_parquet(connection, path)
+        if options.columns and len(options.columns) == len(names):
+            names = names if {*map(plain, names)} == {*map(plain, options.columns)} else list(options.columns)
+        table = Table(connection, str(path), section, options, names, lambda row: f"{path}, row {row + 1}")
+    else:
+        layout = load_delimited(connection, path, options, section, expected)
+        header, delimiter = layout.header, layout.dialect.delimiter
+        table = Table(connection, str(path), section, options, header.cells, layout.place, delimiter)
+        if header.first_line > 1:
+            table.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
+        if layout.encoding == "cp1252" and not options.encoding:
+            table.notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {section}.encoding.")
+    return table
+
+
+def table_of(
+    columns: Mapping[str, Attribute], source: str, section: str, form: FileForm, place: Callable[[int], str]
+) -> Table:
+    """A table of text columns that are already in memory."""
+    connection = connect()
+    arrays = {
+        f"c{n}": np.array([*c.values, ""], dtype=object)[c.codes] for n, c in enumerate(columns.values())
+    }
+    connection.register("arrays", arrays)
+    connection.execute("CREATE TABLE cells AS SELECT nullif(COLUMNS(*)::VARCHAR, '') AS '\\0' FROM arrays")
+    connection.unregister("arrays")
+    seal(connection)
+    return Table(connection, source, section, form, list(columns), place)
+
+
+def read_ids(path: Path, encoding: str | None = None, key: str | None = None) -> list[str]:
+    """One ID a line, in order and with any repeats. `key` is as for `decode`."""
+    if is_parquet(path):
+        with read_table(TableOptions(path=path.name), path.parent, "") as table:
+            if len(table.names) > 1:
+                raise InputError(f"{path}: found the columns {', '.join(table.names)}. Keep only the IDs.")
+            lines = table.array(f"coalesce({table.text(0)}, '')").tolist()
+    else:
+        lines = [_unquoted(line.strip()) for line in decode(path, encoding, key).split("\n")]
+    if not any(lines):
+        raise InputError(f"{path}: the file is empty. Write one ID a line.")
+    return [line for line in lines if line]
+
+
+def _unquoted(line: str) -> str:
+    quoted = len(line) > 1 and line[0] == line[-1] == '"'
+    return line[1:-1].replace('""', '"').strip() if quoted else line

@@ -1,0 +1,247 @@
+import csv
+import random
+from collections import Counter, namedtuple
+from datetime import date
+
+import pytest
+
+from factors.data import tie_key
+from factors.events.splitting import split_log, whole_log
+from factors.events.writing import write_split
+
+Event = namedtuple("Event", "user item time action")
+ONLY = [f"i{n}" for n in range(10)]
+AT = 5
+
+
+def simulate(seed, times=range(9), rows=260):
+    """Few items and few times, so repeats and ties abound."""
+    rng = random.Random(seed)
+    return [
+        Event(
+            f"u{int(40 * rng.random() ** 2)}", f"i{rng.randrange(12)}", rng.choice(times), rng.choice("bbv")
+        )
+        for _ in range(rows)
+    ]
+
+
+def table(events):
+    return [Event._fields, *events]
+
+
+def slow_cut(events, later, kind, n, exclude_seen, drawn_items):
+    """One user's training events and held-out items, sentence by sentence."""
+
+    def holdable(event, among):
+        is_first = event.time == min(other.time for other in among if other.item == event.item)
+        return event.action == "b" and event.item in ONLY and (is_first or not exclude_seen)
+
+    if kind == "given":
+        seen = {event.item for event in events} if exclude_seen else set()
+        return events, {event.item for event in later if holdable(event, later)} - seen
+    times = {
+        event.item: event.time for event in sorted(events, key=lambda e: e.time) if holdable(event, events)
+    }
+    if kind == "random":
+        items = drawn_items or set(list(times)[:n])
+        assert items <= set(times) and len(items) == min(n, len(times))
+        return [event for event in events if event.item not in items], items
+    start = AT if kind == "time" else min(sorted(times.values())[-n:], default=99)
+    return [event for event in events if event.time < start], {
+        i for i, time in times.items() if time >= start
+    }
+
+
+def slow_ages(events):
+    latest = {(event.user, event.item): event.time for event in sorted(events, key=lambda e: e.time)}
+    return {
+        (user, item): len({other for (owner, _), other in latest.items() if owner == user and other > time})
+        for (user, item), time in latest.items()
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("exclude_seen", [True, False])
+@pytest.mark.parametrize("kind", ["last", "random", "time", "given"])
+def test_splits_equal_the_slow_reading(read, ages, held_out, kind, exclude_seen, seed):
+    events, later = simulate(seed), simulate(seed + 100, rows=90) if kind == "given" else []
+    n, min_items = seed + 1, 4 - seed
+    options = {"kind": kind, "n": n, "min_items": min_items, "exclude_seen": exclude_seen, "seed": seed}
+    options |= {"targets": "action = 'b'", "tune_users": 5, "test_users": 6}
+    options |= {"time": {"at": AT}, "given": {"test": "test.csv"}}.get(kind, {})
+    files = {"only.txt": "\n".join(ONLY), "test.csv": table(later)}
+    log = read(table(events), files, items={"only": "only.txt"}, split=options)
+    split, summary = split_log(log)
+    found = held_out(split)
+
+    training, eligible, cuts_everyone = [], {}, kind in ("time", "given")
+    for user in {event.user for event in events + later}:
+        own, own_later = ([event for event in file if event.user == user] for file in (events, later))
+        kept, items = slow_cut(own, own_later, kind, n, exclude_seen, found.get(user))
+        if kept and items and (cuts_everyone or len({event.item for event in own}) >= min_items):
+            eligible[user] = items
+        training += kept if cuts_everyone or user in found else own
+
+    assert (len(split.tune.users), len(split.test.users), len(found)) == (5, 6, 11)
+    assert found == {user: eligible[user] for user in found}
+    assert ages(split.train) == slow_ages(training)
+    assert ages(whole_log(log)) == slow_ages(events + later)
+    assert summary.users_left_out["not_drawn"] == len(eligible) - 11
+    assert sum(summary.users_left_out.values()) + 11 == summary.users
+    assert summary.training_rows == len(training)
+    assert split.train.item_ids == sorted({event.item for event in events + later}, key=tie_key)
+    assert split.train.user_ids == sorted({event.user for event in events + later}, key=tie_key)
+    assert split.train.allowed.tolist() == [item in ONLY for item in split.train.item_ids]
+    assert split.train.matrix.has_canonical_format and split.train.exclude_seen == exclude_seen
+
+
+@pytest.mark.parametrize(
+    "header", ["", "user\tactivity\tname\ttime\n", "userId\tActivity\tname\tPOSIX_time\n"]
+)
+def test_the_organisers_example(read, ages, held_out, header):
+    history = [("ADD_FAVORITE", "max")]
+    history += [
+        ("ENTER_SEARCH", name) for name in ["carsten", "jan", "Carsten", "stephan", "andreas", "alromano"]
+    ]
+    history += [
+        ("LINK_SEARCH", "carsten"),
+        *(("ENTER_SEARCH", name) for name in ["andreas", "ROBERT", "max"]),
+    ]
+    history += [("LINK_SEARCH", "oscar"), ("NAME_DETAILS", "oscar")]
+    rows = [
+        f"{u}\t{did}\t{name}\t{1361099013 + n}0\n" for u in (23, 24) for n, (did, name) in enumerate(history)
+    ]
+    log = read(
+        header + "".join(rows),
+        {"names.txt": "Max\r\nCarsten\r\nJan\r\nStephan\r\nAndreas\r\nRobert\r\nOscar\r\n".encode("utf-16")},
+        options={"columns": ["user", "activity", "name", "time"], "item": "name"},
+        items={"only": "names.txt", "fold_case": True},
+        split={"targets": "activity = 'ENTER_SEARCH'"},
+    )
+    split, summary = split_log(log)
+    assert held_out(split) == {"23": {"andreas", "robert"}, "24": {"andreas", "robert"}}
+    assert (summary.rows, summary.training_rows) == (26, 10)
+    own = {item: age for (user, item), age in ages(split.train).items() if user == "23"}
+    assert own == {"stephan": 0, "carsten": 1, "jan": 2, "max": 3}
+    assert {"Robert", "Carsten", "alromano"} < set(log.item_labels())
+
+
+@pytest.mark.parametrize("columns, kind", [(3, "last"), (3, "random"), (2, None)])
+def test_row_order_changes_nothing(read, held_out, columns, kind):
+    events, results = simulate(0), []
+    for _ in range(2):
+        random.Random(1).shuffle(events)
+        split, summary = split_log(read([row[:columns] for row in table(events)], split={"kind": kind}))
+        results.append(
+            (split.train.fingerprint, held_out(split, ["tune"]), held_out(split, ["test"]), summary)
+        )
+    assert results[0] == results[1]
+    assert summary.kind == (kind or "random") and (split.train.age is None) == (columns == 2)
+
+
+def test_rows_with_no_user_or_item_are_counted(read):
+    events = "user,item,time\n,x,1\n ,,\na,,\n,,3\n" + "a,x,1\na,y,2\nb,x,1\nb,y,2\nc,x,1\n"
+    _, summary = split_log(read(events, split={"n": 1, "min_items": 2}))
+    assert summary.lines() == [
+        "Read 8 rows: 3 users and 2 items.",
+        "Rows left out: 2 with no user, 1 with no item.",
+        "Users not evaluated: 1 with fewer items than split.min_items.",
+        'Split "last": 3 training rows; 1 tuning users and 1 test users, with 2 held-out items.',
+    ]
+    assert summary.as_json()["rows_left_out"] == {"no_user": 2, "no_item": 1, "after_cut": 0}
+
+
+def test_ordered_takes_the_rows_order_as_time(read, ages, held_out):
+    log = read(
+        "user,item\na,z\nb,x\na,y\na,x\nb,y\n", options={"ordered": True}, split={"n": 1, "min_items": 2}
+    )
+    split, _ = split_log(log)
+    assert held_out(split) == {"a": {"x"}, "b": {"y"}}
+    assert ages(split.train) == {("a", "z"): 1, ("a", "y"): 0, ("b", "x"): 0}
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_test_file_with_no_times_comes_last(read, ages, ordered):
+    events = "user,item\na,x\na,y\n" if ordered else "user,item,time\na,x,2024-01-01\na,y,2024-01-02\n"
+    split = {"kind": "given", "test": "test.csv"}
+    log = read(events, {"test.csv": "item;user\nz;a\n"}, options={"ordered": ordered}, split=split)
+    assert ages(whole_log(log)) == {("a", "x"): 2, ("a", "y"): 1, ("a", "z"): 0}
+
+
+@pytest.mark.parametrize("kind", ["last", "random"])
+def test_the_test_users_items_do_not_reach_the_tuning_users(read, held_out, kind):
+    events = simulate(0)
+    split, _ = split_log(read(table(events), split={"kind": kind}))
+    secret = held_out(split, ["test"])
+    swapped = [e._replace(item=f"new {e.item}") if e.item in secret.get(e.user, ()) else e for e in events]
+    other, _ = split_log(read(table(swapped), split={"kind": kind}))
+    assert held_out(other, ["test"]) != secret
+    assert held_out(other, ["tune"]) == held_out(split, ["tune"])
+
+
+def test_the_seed_draws_users_and_items_evenly(read, held_out):
+    events = [("user", "item"), *((user, item) for user in range(1000) for item in "abcde")]
+    first, second = (split_log(read(events, split={"seed": seed, "n": 1}))[0] for seed in (0, 1))
+    assert 200 < len(held_out(first, ["tune"]).keys() & held_out(second, ["tune"]).keys()) < 300
+    pairs, other_pairs = ({(u, item) for u, (item,) in held_out(one).items()} for one in (first, second))
+    assert 150 < len(pairs & other_pairs) < 250
+    assert all(150 < count < 250 for count in Counter(item for _, item in pairs).values())
+
+
+@pytest.mark.parametrize(
+    "users, given, expected",
+    [
+        (7, {}, (3, 4)),
+        (7, {"tune_users": 1}, (1, 6)),
+        (7, {"test_users": 5}, (2, 5)),
+        (26_000, {}, (5000, 20_000)),
+    ],
+)
+def test_default_group_sizes(read, users, given, expected):
+    events = [("user", "item"), *((user, item) for user in range(users) for item in "ab")]
+    split, _ = split_log(read(events, split={"n": 1, "min_items": 2} | given))
+    assert (len(split.tune.users), len(split.test.users)) == expected
+
+
+@pytest.mark.parametrize("at", [date(2024, 1, 2), "2024-01-02T01:00+01:00", 1704153600, "1704153600000"])
+@pytest.mark.parametrize(
+    "times",
+    [("2024-01-01 23:59:59", "2024-01-02"), (17041535990, 17041536000), (1704153599999, 1704153600000)],
+)
+def test_at_may_be_a_date_or_an_epoch_value(read, held_out, at, times):
+    events = [("user", "item", "time"), *((user, n, time) for user in "ab" for n, time in enumerate(times))]
+    split, _ = split_log(read(events, split={"kind": "time", "at": at}))
+    assert held_out(split) == {"a": {"1"}, "b": {"1"}}
+
+
+def test_extra_users_get_attributes_and_change_no_draw(read, ages, held_out, named):
+    log = read(table(simulate(0)), {"users.csv": "user,land\nu0,DE\nnew,FR\n"}, users={"path": "users.csv"})
+    (plain, summary), (extended, same) = split_log(log), split_log(log, ["new", "u0", "other", "new"])
+    assert held_out(extended, ["tune"]) == held_out(plain, ["tune"]) and summary == same
+    assert ages(extended.train) == ages(plain.train)
+    for train in (extended.train, whole_log(log, ["new", "other"])):
+        assert train.user_ids == sorted([*plain.train.user_ids, "new", "other"], key=tie_key)
+        assert named(train.user_ids, train.user_attributes["land"]) == {"u0": "DE", "new": "FR"}
+
+
+def test_the_written_split_is_the_split(read, ages, held_out, tmp_path):
+    odd = {"i0": "007", "i1": "=1+1", "i2": '"a,""b"""', "i3": "NA"}
+    events = [e._replace(item=odd.get(e.item, e.item), time=f"2024-01-0{e.time + 1}") for e in simulate(0)]
+    log = read(table(events))
+    split, _ = split_log(log)
+    write_split(log, tmp_path / "out")
+    for group in ("tune", "test"):
+        header, *rows = csv.reader((tmp_path / "out" / f"{group}.csv").read_text().splitlines())
+        assert header == ["user", "item"]
+        assert sorted(rows) == sorted([u, i] for u, items in held_out(split, [group]).items() for i in items)
+    again = whole_log(read(None, options={"path": "out/train.csv"}))
+    assert ages(again) == ages(split.train)
+    assert {"007", "=1+1", 'a,"b"', "NA"} < set(again.item_ids)
+
+
+def test_citeulike_has_its_published_test_users(read, shared_data):
+    folder = shared_data / "citeulike-a"
+    given = {"kind": "given", "test": str(folder / "test.csv.gz")}
+    split, _ = split_log(read(None, options={"path": str(folder / "train.csv.gz")}, split=given))
+    assert split.train.matrix.shape == (5551, 16980)
+    assert len(split.tune.users) + len(split.test.users) == 5139

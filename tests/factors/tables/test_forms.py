@@ -1,0 +1,232 @@
+import csv
+import gzip
+import io
+import random
+from datetime import UTC, datetime, timedelta, timezone
+
+import duckdb
+import numpy as np
+import pytest
+
+from factors.errors import InputError
+from factors.events.splitting import split_log, whole_log
+from factors.tables.decoding import decode
+from factors.tables.options import TableOptions
+from factors.tables.table import read_ids, read_table
+
+ITEMS = ["007", "7", "NA", "null", "nan", "Zoë", "Müller", "#1", "'x'", 'a "b", c;d|e', "17850.0"]
+TIMES = [
+    lambda t: t.strftime("%Y-%m-%d %H:%M:%S"),
+    lambda t: t.strftime("%Y-%m-%dT%H:%M:%SZ"),
+    lambda t: t.astimezone(timezone(timedelta(hours=t.day - 12, minutes=30))).isoformat(),
+    lambda t: t.astimezone(timezone(timedelta(hours=t.day - 12))).strftime("%Y-%m-%d %H:%M:%S %z"),
+    lambda t: t.strftime("%d.%m.%Y %H:%M"),
+    lambda t: t.strftime("%d/%m/%Y %H:%M:%S"),
+    lambda t: f"{t.month}/{t.day}/{t:%Y %I:%M %p}",
+    lambda t: t.strftime("%Y/%m/%d %H:%M"),
+    lambda t: t.strftime("%d %b %Y %H:%M"),
+    lambda t: int(t.timestamp()),
+    lambda t: int(t.timestamp()) * 1000,
+    lambda t: t.timestamp(),
+]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "utf-16-be"]
+STUDY = {
+    "options": {"where": "unit_price > 2.5"},
+    "items": {"path": "items.csv", "only": "only.txt", "derive": {"heavy": "weight >= 10"}},
+    "split": {"kind": "time", "at": "2024-02-10"},
+}
+
+
+def simulate(rng):
+    start = datetime(2024, 1, 1, tzinfo=UTC)
+    return [
+        (
+            f"0{rng.randrange(15)}",
+            rng.choice(ITEMS),
+            start + timedelta(minutes=rng.randrange(90_000)),
+            rng.choice([-3.0, 2.25, 2.75, 10.5, 100.0]),
+        )
+        for _ in range(150)
+    ]
+
+
+def clean(header, rows):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *rows])
+    return text.getvalue()
+
+
+def encoded(rng, text):
+    data = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(rng.choice(ENCODINGS))
+    return gzip.compress(data) if rng.random() < 0.3 else data
+
+
+def as_people_save(rng, header, rows):
+    mark, spelling = rng.choice(".,"), rng.choice([str, str.upper, lambda name: f" {name.title()} "])
+    rows = [
+        [str(cell).replace(".", mark) if isinstance(cell, float) else cell for cell in row] for row in rows
+    ]
+    rng.shuffle(rows)
+    for empty in rng.sample([[], [""] * len(header), ["  "]], 2):
+        rows.insert(rng.randrange(len(rows)), empty)
+    title = rng.choice([[], [["Export, March; final"], []], [["Export"] + [""] * (len(header) - 1)]])
+    text = io.StringIO()
+    quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+    writer = csv.writer(text, delimiter=rng.choice(",\t;|"), quoting=quoting, lineterminator="\n")
+    writer.writerows([*title, map(spelling, header), *rows])
+    return encoded(rng, text.getvalue())
+
+
+@pytest.fixture
+def outcome(read, held_out, named):
+    def outcome(events, items, only):
+        split, summary = split_log(read(events, {"items.csv": items, "only.txt": only}, **STUDY))
+        heavy = named(split.train.item_ids, split.train.item_attributes["heavy"])
+        return split.train.fingerprint, held_out(split), heavy, summary.rows, summary.rows_left_out
+
+    return outcome
+
+
+@pytest.mark.parametrize("seed", range(len(TIMES)))
+def test_every_form_gives_one_result(outcome, seed):
+    rng = random.Random(seed)
+    header, events = ["user", "item", "time", "unit price"], simulate(rng)
+    items, only = [(item, 1.5 * n) for n, item in enumerate(ITEMS)], "\n".join(ITEMS[1:])
+    expected = outcome(clean(header, events), clean(["item", "weight"], items), only)
+    assert expected[2] == {item: str(weight >= 10).lower() for item, weight in items}
+    assert expected[4]["where"] == sum(price <= 2.5 for *_, price in events)
+
+    events = [(user, item, TIMES[seed % len(TIMES)](time), price) for user, item, time, price in events]
+    files = as_people_save(rng, header, events), as_people_save(rng, ["item", "weight"], items)
+    assert outcome(*files, encoded(rng, f"\n{only} \n\n")) == expected
+
+
+@pytest.mark.parametrize("time_type", ["TIMESTAMPTZ", "TIMESTAMP_NS", "VARCHAR"])
+def test_parquet_gives_the_same_result(outcome, tmp_path, time_type):
+    def parquet(name, columns):
+        rows = duckdb.read_csv(str(tmp_path / name), all_varchar=True, quotechar='"', escapechar='"')
+        rows.project(columns).write_parquet(str(tmp_path / "copy"))
+        return (tmp_path / "copy").read_bytes()
+
+    events = clean(["user", "item", "time", "unit_price"], simulate(random.Random(0)))
+    expected = outcome(
+        events, clean(["item", "weight"], zip(ITEMS, range(99), strict=False)), "\n".join(ITEMS)
+    )
+    events = parquet("events.csv", f"user, item, time::{time_type} AS time, unit_price::FLOAT AS unit_price")
+    assert (
+        outcome(events, parquet("items.csv", "item, weight::INT AS weight"), parquet("items.csv", "item"))
+        == expected
+    )
+
+
+@pytest.mark.parametrize("name", ["e[1].csv", "e*.csv", "e?.csv", 'it\'s "e".csv', "user=9/é 1.csv"])
+@pytest.mark.parametrize("is_parquet", [False, True])
+def test_file_names_are_taken_literally(read, tmp_path, name, is_parquet):
+    (tmp_path / "user=9").mkdir()
+    content = "user,item\n17850,x\n"
+    if is_parquet:
+        duckdb.sql("SELECT 17850::DOUBLE AS user, 'x' AS item").write_parquet(str(tmp_path / "copy"))
+        content = (tmp_path / "copy").read_bytes()
+    assert read(content, {"e1.csv": "user,item\nother,y\n"}, options={"path": name}).user_ids == ["17850"]
+
+
+@pytest.mark.parametrize(
+    "cell, expected",
+    [
+        ("17850::DECIMAL(9, 2)", "17850"),
+        ("100::DECIMAL(9, 0)", "100"),
+        ("encode(' Zoë')", "Zoë"),
+        ("unhex('ff41')", "\\xFFA"),
+    ],
+)
+def test_parquet_ids_read_as_in_a_text_file(read, tmp_path, cell, expected):
+    duckdb.sql(f"SELECT {cell} AS user, 'x' AS item").write_parquet(str(tmp_path / "events.parquet"))
+    assert read(None, options={"path": "events.parquet"}).user_ids == [expected]
+
+
+@pytest.mark.parametrize("sql_type", ["FLOAT", "DOUBLE"])
+def test_nan_in_parquet_is_an_empty_cell(read, tmp_path, sql_type):
+    rows = "VALUES ('1', 'a', '2'), ('1', 'b', 'NaN'), ('NaN', 'c', '2')"
+    duckdb.sql(
+        f"SELECT u::{sql_type} AS user, item, p::{sql_type} AS price FROM ({rows}) AS t(u, item, p)"
+    ).write_parquet(str(tmp_path / "events.parquet"))
+    assert read(None, options={"path": "events.parquet", "where": "price > 0"}).item_ids == ["a"]
+
+
+def test_two_attribute_columns_of_one_name_are_refused_in_the_events_too(read):
+    with pytest.raises(InputError, match='2 columns are named "city"'):
+        read("user,item,city,city\nu,a,Bonn,Ulm\n", users={"path": "events.csv"})
+
+
+@pytest.mark.parametrize(
+    "cells, decimal, expected",
+    [
+        (["1,5", "−2", "", "1e-3"], None, [1.5, -2, np.nan, 0.001]),
+        (["1.234,5", "1.000", "2 000,5"], None, [1234.5, 1000, 2000.5]),
+        (["1,234.5", "1,000"], None, [1234.5, 1000]),
+        (["0,125", "1,250"], None, [0.125, 1.25]),
+        (["1,250"], ",", [1.25]),
+        (["1,250"], ".", [1250]),
+    ],
+)
+def test_numbers(tmp_path, cells, decimal, expected):
+    (tmp_path / "t.csv").write_text("id;score\n" + "".join(f"a;{cell}\n" for cell in cells), "utf-8")
+    table = read_table(TableOptions(path="t.csv", decimal=decimal), tmp_path, "scores", ["id", "score"])
+    np.testing.assert_array_equal(table.numbers(1), expected)
+
+
+@pytest.mark.parametrize(
+    "times, time_format",
+    [
+        (["02/01/24", "01/02/24"], "%d/%m/%y"),
+        (["01/02/2024", "02/01/2024"], "%m/%d/%Y"),
+        (["02.01.2024", "01.02.2024"], None),
+        (["1704153600000000001", "1704153600000000002"], None),
+        (["9", "10"], None),
+        (["-0.5", "0.25"], None),
+    ],
+)
+def test_times_keep_their_order(read, ages, times, time_format):
+    log = read(f"user,item,time\na,new,{times[1]}\na,old,{times[0]}\n", options={"time_format": time_format})
+    assert ages(whole_log(log)) == {("a", "new"): 0, ("a", "old"): 1}
+
+
+def test_a_late_accent_decides_the_encoding(read):
+    log = read(("user,item\n" + f"{'u' * 100},plain\n" * 12_000 + "a,Zoë\n").encode("cp1252"))
+    assert set(log.item_ids) == {"plain", "Zoë"}
+    assert "events.csv was read as Windows-1252" in log.notes[0]
+
+
+@pytest.mark.parametrize("item", ["Александр", "山田", "🙂🙂🙂", "×÷§¶", "−2", "a\x1bb", "Ã©", "ÀÉÎÕÜàéîõü"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(read, item):
+    assert read(f"user,item\na,{item}\n").item_ids == [item]
+
+
+def test_a_stated_encoding_and_delimiter(read):
+    options = {"encoding": "cp1251", "delimiter": "::", "columns": ["user", "item"]}
+    assert read("1::Александр: a,b\n".encode("cp1251"), options=options).item_ids == ["Александр: a,b"]
+
+
+def test_quotes_can_be_plain_characters(read):
+    log = read('user\titem\na\t"x\nb\t"y" z\n', options={"quoted": False})
+    assert set(log.item_ids) == {'"x', '"y" z'}
+
+
+def test_a_title_that_is_a_column_name(read):
+    log = read("User\nuser;item\na;x\nb;X\n")
+    assert log.notes == [
+        "events.csv was read from its header on line 2.",
+        "Item IDs that differ from another only in case or accent coding: 1. items.fold_case joins them.",
+    ]
+
+
+def test_a_first_row_that_resembles_the_column_names_is_kept(read):
+    log = read("user1,item1\nuser2,item2\n", options={"columns": ["user", "item"]})
+    assert set(log.user_ids) == {"user1", "user2"}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_small_text_files(tmp_path, encoding):
+    (tmp_path / "ids").write_bytes('007\r\n\r\n "Zoë, B" \r\nNA\r\n007'.encode(encoding))
+    assert decode(tmp_path / "ids") == '007\n\n "Zoë, B" \nNA\n007'
+    assert read_ids(tmp_path / "ids") == ["007", "Zoë, B", "NA", "007"]

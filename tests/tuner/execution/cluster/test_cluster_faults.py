@@ -1,0 +1,90 @@
+"""On a Dask cluster, no fault changes a trial or the winner."""
+
+import signal
+
+from tests.processes import DEADLINE, wait_until
+from tests.servers import Cluster
+from tests.tuner.execution.cluster.rig import PostgresRig
+
+
+def test_three_workers_agree_with_one_and_outlive_a_killed_run(tmp_path, postgres, cluster, undisturbed):
+    cluster.add_workers(3)
+    with PostgresRig(tmp_path / "calm", postgres) as rig:
+        assert rig.run_here(scheduler=cluster.address) == undisturbed
+
+    with PostgresRig(tmp_path / "killed", postgres) as rig:
+        rig.close_gate()
+        first = rig.start("--scheduler", cluster.address)
+        rig.wait_at_gate(writers=2)
+        first.kill()
+        # Its tasks are still on the workers. Dask may queue a new run's behind them, but a local run
+        # is sure to repeat them at the same time.
+        again = [rig.start("--scheduler", cluster.address), rig.start("--workers", 1)]
+        wait_until(rig.a_writer_waits_for_a_study, "a new run reaches a locked study")
+        rig.open_gate()
+        assert [rig.finish(run) for run in again] == [undisturbed] * 2
+
+
+def test_workers_join_leave_and_are_killed(on_postgres, cluster, undisturbed):
+    on_postgres.close_gate()
+    run = on_postgres.start("--scheduler", cluster.address)
+    wait_until(lambda: "Waiting for a worker" in on_postgres.log, "the run finds the cluster empty")
+    for how in (signal.SIGKILL, signal.SIGTERM):
+        (worker,) = cluster.add_workers(1)
+        on_postgres.writer_among([worker])
+        gone = cluster.log("scheduler").count("Remove worker")
+        worker.send_signal(how)
+        wait_until(lambda gone=gone: cluster.log("scheduler").count("Remove worker") > gone, "it has left")
+        worker.kill()
+        worker.wait()
+        on_postgres.forget_writers()
+    assert run.poll() is None and on_postgres.is_in_mid_search()
+    on_postgres.open_gate()
+    cluster.add_workers(1)
+    assert on_postgres.finish(run) == undisturbed
+
+
+def test_a_restart_of_postgresql(on_postgres, postgres, cluster, undisturbed):
+    on_postgres.close_gate()
+    run = on_postgres.start("--scheduler", cluster.address)
+    cluster.add_workers(2)
+    on_postgres.wait_at_gate()
+    postgres.crash()
+    recoveries = postgres.log.count("automatic recovery")
+    postgres.start()
+    assert postgres.log.count("automatic recovery") == recoveries + 1
+    assert on_postgres.finish(run) == undisturbed
+
+
+def test_a_worker_frozen_while_it_holds_the_write_lock(tmp_path, on_postgres, postgres, undisturbed):
+    env = {"PGPASSWORD": postgres.password, "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "20s"}
+    with Cluster(tmp_path / "dask", env) as cluster:
+        on_postgres.close_gate()
+        run = on_postgres.start("--scheduler", cluster.address)
+        frozen, port = on_postgres.writer_among(cluster.add_workers(1))
+        frozen.suspend()
+        wait_until(lambda: frozen.status() == "stopped", "it is frozen")
+        on_postgres.open_gate()
+        wait_until(lambda: on_postgres.state_of(port) == "idle in transaction", "the server waits for it")
+        assert on_postgres.a_study_is_locked()
+
+        cluster.add_workers(1)
+        assert on_postgres.finish(run) == undisturbed
+        assert frozen.status() == "stopped" and on_postgres.state_of(port) == "gone"
+
+        frozen.resume()
+        cluster.workers["worker-0"].wait(DEADLINE)
+        assert on_postgres.trials() == undisturbed.trials
+
+
+def test_a_lost_scheduler_is_reported_and_the_study_resumes(on_postgres, cluster, undisturbed):
+    on_postgres.close_gate()
+    run = on_postgres.start("--scheduler", cluster.address)
+    cluster.add_workers(1)
+    on_postgres.wait_at_gate()
+    cluster.scheduler.kill()
+    assert run.wait(DEADLINE) == 1
+    assert f"Error: Lost the scheduler at {cluster.address}" in on_postgres.log
+    assert "Traceback" not in on_postgres.log
+    on_postgres.open_gate()
+    assert on_postgres.run_here(workers=1) == undisturbed

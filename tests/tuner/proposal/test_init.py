@@ -1,0 +1,106 @@
+import tomllib
+
+import pytest
+
+from factors.errors import InputError
+from factors.events.log import read_log
+from factors.events.options import DataOptions
+from factors.events.splitting import split_log
+from tuner.proposal.proposing import propose
+
+
+@pytest.fixture
+def log(tmp_path):
+    def log(header, row, name="log.csv", items=6):
+        rows = [
+            row.format(u=user, i=user + n, n=n + 1, epoch=1361099013 + n) + "\n"
+            for user in range(30)
+            for n in range(items)
+        ]
+        (tmp_path / name).write_text(header + "".join(rows), "utf-8")
+        return tmp_path / name
+
+    return log
+
+
+def study_for(events, folder, **flags):
+    """The proposed study, after checking that its data splits as the findings said."""
+    proposal = propose(events, **flags)
+    study = tomllib.loads(proposal.study_text(folder / "study.toml"))
+    _, summary = split_log(read_log(DataOptions(events=study["events"], split=study["split"]), folder))
+    assert proposal.findings[-len(summary.lines()) :] == summary.lines()
+    return study
+
+
+def roles(study):
+    return tuple(study["events"].get(role) for role in ("user", "item", "time"))
+
+
+@pytest.mark.parametrize(
+    "header, row, expected",
+    [
+        ("userId,movieId,rating,timestamp\n", "{u},{i},5,{epoch}", ("userId", "movieId", "timestamp")),
+        (
+            "Orders, 2024\n\nProduct Name;Product ID;Session ID;Customer;Paid\n",
+            "p{i};{i};{n};{u};0{n}.03.2024",
+            ("Customer", "Product ID", "Paid"),
+        ),
+        ("user,item,Time,Date\n", "{u},{i},08:30,2024-03-0{n}", ("user", "item", "Date")),
+        ("item,user\n", "{i},{u}", ("user", "item", None)),
+        ("", "{u}::00{i}::{n}::{epoch}", ("column1", "column2", "column4")),
+        ("", "{u}\tENTER_SEARCH\tname{i}\t{epoch}0", ("column1", "column3", "column4")),
+    ],
+)
+def test_columns_are_found(log, tmp_path, header, row, expected):
+    study = study_for(log(header, row), tmp_path)
+    assert roles(study) == expected
+    assert study["split"]["kind"] == ("last" if expected[2] else "random")
+    assert ("transitions" in {factor["kind"] for factor in study["factors"].values()}) == bool(expected[2])
+
+
+@pytest.mark.parametrize(
+    "header, row, flags, parts",
+    [
+        ("a,b\n", "{u},x{i}", {}, ["the user or the item", "  b: x0", "--user COLUMN --item COLUMN"]),
+        ("user,movie_id,book_id\n", "{u},{i},{i}", {}, ["Add --item COLUMN."]),
+        ("user,item,order_date,ship_date\n", "{u},{i},{n},{n}", {}, ["Add --time COLUMN."]),
+        ("user,item,date\n", "{u},{i},0{n}/02/2024", {}, ["line 2", "Set --time-format"]),
+        ("user,item\n", "{u},{i}", {"user": "who"}, ['no column "who"', "Set --user"]),
+        ("user,item\n", "{u},{i}", {"encoding": "klingon"}, ["--encoding: unknown encoding"]),
+        ("user item\n", "{u} {i}", {}, ["Set --delimiter"]),
+        ("user,item\n", "{u},1", {}, ["nothing to evaluate"]),
+    ],
+)
+def test_what_is_unclear_is_asked_for(log, header, row, flags, parts):
+    with pytest.raises(InputError) as error:
+        propose(log(header, row), **flags)
+    assert all(part in str(error.value) for part in parts), str(error.value)
+
+
+def test_flags_beat_guesses_and_text_stays_text(log, tmp_path):
+    events = log('user,"a ""b"" \\ 🙂\n[x]",item,at\n', "1,{u},{i},0{n}/02/2024", name='it\'s "a" [log].csv')
+    (tmp_path / "studies").mkdir()
+    study = study_for(
+        events, tmp_path / "studies", user='a "b" \\ 🙂\n[x]', time="AT", time_format="%d/%m/%Y"
+    )
+    assert roles(study) == ('a "b" \\ 🙂\n[x]', "item", "at")
+    assert study["events"]["path"] == f"../{events.name}"
+
+
+def test_the_split_suits_the_log(log, tmp_path):
+    short = study_for(log("user,item\n", "{u},{i}", items=3), tmp_path, ordered=True)
+    assert short["split"] == {"kind": "last", "n": 1, "min_items": 2}
+    one_basket_each = study_for(log("user,item,time\n", "{u},{i},{u}"), tmp_path)
+    assert one_basket_each["split"] == {"kind": "random", "n": 2, "min_items": 5}
+
+
+@pytest.mark.parametrize(
+    "path, expected",
+    [
+        ("online-retail/online_retail.csv.gz", ("CustomerID", "StockCode", "InvoiceDate")),
+        ("amazon-beauty/events.csv.gz", ("user", "item", "position")),
+        ("movietweetings/ratings.dat", ("column1", "column2", "column4")),
+    ],
+)
+def test_public_logs(shared_data, tmp_path, path, expected):
+    assert roles(tomllib.loads(propose(shared_data / path).study_text(tmp_path / "study.toml"))) == expected

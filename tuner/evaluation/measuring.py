@@ -1,0 +1,96 @@
+"""Measures a few weight sets on a group of users, a shard at a time and with no preparation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from factors.data import Holdout, HoldoutName, Indices
+from factors.fingerprint import fingerprint
+from tuner.execution.progress import Progress
+from tuner.execution.workers import Workers, gather
+from tuner.ranking.blend import Floats, ranks_of
+from tuner.ranking.log_scores import Column, walk_log_scores
+from tuner.ranking.metrics import POINTS, Points, mean_score, user_points
+from tuner.spec.metric import Metric
+from tuner.spec.weights import WEIGHT_STEPS, WeightSet
+from tuner.store.building import missing_shards
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Where one weight set puts each held-out item of a group, from 0. Every metric follows from this."""
+
+    holdout: Holdout
+    ranks: Indices
+
+    def points(self, metric: Metric) -> Points:
+        return user_points(metric, self.ranks, self.holdout.starts)
+
+    def user_scores(self, metric: Metric) -> Floats:
+        return self.points(metric) / POINTS
+
+    def mean(self, metric: Metric) -> float:
+        return mean_score(self.points(metric).sum(), len(self.holdout.users))
+
+
+def measure(
+    store: Store,
+    factors: KeyedFactors,
+    weight_sets: Sequence[WeightSet],
+    holdout: HoldoutName,
+    workers: Workers,
+    progress: Progress,
+) -> list[Ranks]:
+    keys = [_key(factors, weight_set, holdout) for weight_set in weight_sets]
+    ranks = {key: kept for key in keys if (kept := store.recall(key)) is not None}
+    missing = {key: weight_set for key, weight_set in zip(keys, weight_sets, strict=True) if key not in ranks}
+    if missing:
+        used = {name: factors[name] for weight_set in missing.values() for name in weight_set.support}
+        for name, factor in used.items():
+            if factor.fitted_once and not missing_shards(store, factor, verify=False):
+                used[name] = factor.from_store()
+        tasks = [(store, used, list(missing.values()), holdout, shard) for shard in store.shards(holdout)]
+        with progress.bar("Testing" if holdout == "test" else "Comparing") as show:
+            found = np.concatenate(
+                gather([workers.anywhere.submit(_rank_shard, *task) for task in tasks], show)
+            )
+        for key, column in zip(missing, found.T, strict=True):
+            ranks[key] = column
+            store.remember(key, column)
+    return [Ranks(store.split.holdout(holdout), ranks[key]) for key in keys]
+
+
+def shard_columns(
+    store: Store, factors: KeyedFactors, weight_sets: Sequence[WeightSet], holdout: HoldoutName, shard: int
+) -> tuple[list[Column], Floats]:
+    """The columns that the weight sets use, and the weight sets × those columns, in whole steps."""
+    columns, weights = [], []
+    for name, factor in factors.items():
+        chosen = [(n, w.options.get(name, {})) for n, w in enumerate(weight_sets) if name in w.support]
+        distinct = {factor.column_of(choices): choices for _, choices in chosen}
+        block = np.zeros((len(weight_sets), len(distinct)))
+        for n, choices in chosen:
+            block[n, list(distinct).index(factor.column_of(choices))] = weight_sets[n].weights[name]
+        columns += store.columns(factor, list(distinct.values()), holdout, shard) if distinct else []
+        weights.append(block * WEIGHT_STEPS)
+    return columns, np.hstack(weights)
+
+
+def _rank_shard(
+    store: Store, factors: KeyedFactors, weight_sets: Sequence[WeightSet], holdout: HoldoutName, shard: int
+) -> Indices:
+    columns, weights = shard_columns(store, factors, weight_sets, holdout, shard)
+    part = store.shard(holdout, shard)
+    users = enumerate(walk_log_scores(store.split.train, part.users, columns))
+    return np.concatenate(
+        [ranks_of(part.held(n), user.log_scores, weights, user.candidates) for n, user in users]
+    )
+
+
+def _key(factors: KeyedFactors, weight_set: WeightSet, holdout: HoldoutName) -> str:
+    blend = weight_set.reduced()
+    used = [(factors[name].fingerprint, factors[name].typical_span) for name in blend.support]
+    return f"ranks-{fingerprint(holdout, blend.as_json(), used)}"

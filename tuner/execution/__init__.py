@@ -1,0 +1,1 @@
+"""Where tasks run, how they show progress, and how they stop."""

@@ -1,0 +1,1 @@
+"""`tuner init`: from a log to a study that suits it."""

@@ -1,0 +1,71 @@
+"""Orders a user's rivals so that each stretch of them spans a small box. Only speed depends on this."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.compiled import compiled_without_nan
+from factors.data import Indices, Mask
+from tuner.ranking.scaling import UNITS_PER_NAT, LogScores
+
+CELL_BITS = 7
+REACH = np.float32(5 * UNITS_PER_NAT)  # about the range of log scores at the default floor
+
+
+def near_ones_together(is_rival: Mask, log_scores: LogScores, column_offsets: Indices) -> Indices:
+    """Strongest first: by which factors score them at all, and then along a Z-curve."""
+    item_bits = log_scores.shape[1].bit_length()
+    keys = _keys(is_rival, log_scores, column_offsets, _key_parts(len(column_offsets) - 1, item_bits))
+    keys.sort()
+    rivals: Indices = keys.astype(np.int32) & ((1 << item_bits) - 1)
+    return rivals
+
+
+@cache
+def _key_parts(n_factors: int, item_bits: int) -> NDArray[np.int64]:
+    """What each cell of each factor adds to a sort key, above the bits that hold the item."""
+    n_factors = min(n_factors, (63 - item_bits) // 2)
+    bits = min(CELL_BITS, (63 - item_bits) // n_factors - 1)
+    cells = np.arange(1 << CELL_BITS)
+    spread = sum((cells >> (CELL_BITS - bits + bit) & 1) << bit * n_factors for bit in range(bits))
+    parts: NDArray[np.int64] = -(spread | (cells > 0) << bits * n_factors)
+    return parts << item_bits + np.arange(n_factors)[:, None]
+
+
+@compiled_without_nan
+def _keys(
+    is_rival: Mask, log_scores: LogScores, column_offsets: Indices, parts: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    n_items, n_rivals = len(is_rival), np.uint64(0)
+    rivals = np.empty(n_items, np.uint32)
+    for item in range(n_items):
+        rivals[n_rivals] = item
+        n_rivals += np.uint64(is_rival[item])
+    keys = np.empty(n_rivals, np.int64)
+    for n in range(len(keys)):
+        keys[n] = rivals[n]
+
+    nothing, last = np.float32(0), np.float32((1 << CELL_BITS) - 1)
+    strength, cells = np.zeros(n_items, np.float32), np.empty(n_items, np.uint8)
+    for factor in range(len(parts)):
+        # Items that the same variants score belong together: their leaves store fewer columns.
+        for_scoring = np.float32(
+            0.2 * REACH if column_offsets[factor + 1] - column_offsets[factor] > 1 else 0
+        )
+        for column in range(column_offsets[factor], column_offsets[factor + 1]):
+            row = log_scores[column]
+            for item in range(n_items):
+                log_score = row[item] + (
+                    REACH if row[item] < 0 else nothing
+                )  # with no floor, log scores fall from 0
+                strength[item] += log_score + for_scoring if log_score > 0 else nothing
+        to_cells = last / REACH / np.float32(column_offsets[factor + 1] - column_offsets[factor])
+        for item in range(n_items):
+            cell = strength[item] * to_cells + np.float32(0.999)
+            cells[item] = np.int32(cell if cell < last else last)
+            strength[item] = 0
+        part = parts[factor]
+        for n in range(len(keys)):
+            keys[n] += part[cells[rivals[n]]]
+    return keys

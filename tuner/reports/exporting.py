@@ -1,0 +1,49 @@
+"""Writes exported files: all that is needed to compute a blend elsewhere."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from factors.files import write_text
+from tuner.reports.report import Result
+from tuner.reports.spreadsheet import results_csv
+from tuner.spec.export import EXPORT_FORMAT
+from tuner.spec.study_file import StudyFile
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+
+
+def export_json(
+    file: StudyFile, store: Store, factors: KeyedFactors, results: Sequence[Result]
+) -> dict[str, Any]:
+    def typical_spans(result: Result) -> dict[str, float]:
+        options = result.weight_set.options
+        spans = {name: store.typical_span(factors[name], options.get(name, {})) for name in result.factors}
+        return {name: span for name, span in spans.items() if span is not None}
+
+    return {
+        "format": EXPORT_FORMAT,
+        "study": file.name,
+        "metric": str(file.tuned_metric),
+        "ap_divisor": file.ap_divisor,
+        "exclude_seen": file.split.exclude_seen,
+        "fingerprint": store.split.fingerprint,
+        "factors": {
+            name: {
+                key: value
+                for key, value in factor.model_dump(mode="json", exclude_none=True).items()
+                if value != []
+            }
+            for name, factor in file.factors.items()
+        },
+        "weight_sets": [result.as_json() | {"typical_spans": typical_spans(result)} for result in results],
+    }
+
+
+def write_export(path: Path, export: Mapping[str, Any], results: Sequence[Result]) -> None:
+    if path.suffix.lower() == ".csv":
+        spans = [weight_set["typical_spans"] for weight_set in export["weight_sets"]]
+        write_text(path, results_csv(results, export["metric"], spans))
+    else:
+        write_text(path, json.dumps(export, indent=2) + "\n")

@@ -1,0 +1,127 @@
+"""What the HTML report measures beyond the verdict. Whatever guides a choice uses tuning users only."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from factors.data import Training
+from tuner.evaluation.measuring import shard_columns
+from tuner.ranking.blend import blend, top_items
+from tuner.ranking.log_scores import walk_log_scores
+from tuner.reports.assembling import Measure
+from tuner.reports.intervals import Interval
+from tuner.reports.report import Report
+from tuner.spec.weights import WeightSet, rounded
+from tuner.store.keyed import KeyedFactors
+from tuner.store.store import Store
+
+SWEEP_STEPS = 20
+HISTORY_GROUPS = 5
+# The best weights sit on a peak of noise, so a paired test alone finds even their neighbours worse.
+TOLERATED_LOSS = 0.02
+
+
+@dataclass(frozen=True)
+class Omission:
+    """The best weight set's loss without one factor."""
+
+    factor: str
+    searched: bool  # whether the other factors were searched together, or only kept their weights
+    tune: Interval
+    test: Interval
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One factor's weight moved from 0 to 1, while the others keep their ratios."""
+
+    factor: str
+    weight: float
+    scores: dict[float, float]
+    low: float  # the unbroken range around the weight that is about as good
+    high: float
+
+
+@dataclass(frozen=True)
+class HistoryGroup:
+    lengths: str
+    users: int
+    baseline: float
+    best: float
+    gain: Interval
+
+
+def omissions(report: Report, measure: Measure) -> list[Omission]:
+    """The dearest first."""
+    best, searched = report.best.weight_set, {r.factors: r.weight_set for r in report.combinations}
+    if len(best.support) < 2:
+        return []
+    found = [searched.get(tuple(n for n in best.support if n != name)) for name in best.support]
+    without = [known or _moved(best, name, 0) for name, known in zip(best.support, found, strict=True)]
+    tune = [report.difference(report.best.tune_ranks, ranks) for ranks in measure(without, "tune")]
+    test = [report.difference(report.best.test_ranks, ranks) for ranks in measure(without, "test")]
+    rows = map(Omission, best.support, map(bool, found), tune, test)
+    return sorted(rows, key=lambda row: -row.tune.mean)
+
+
+def sweeps(report: Report, measure: Measure) -> list[Sweep]:
+    best = report.best.weight_set
+    if len(best.support) < 2:
+        return []
+    steps = [step / SWEEP_STEPS for step in range(SWEEP_STEPS + 1)]
+    points = [(name, weight) for name in best.support for weight in steps]
+    measured = dict(zip(points, measure([_moved(best, *point) for point in points], "tune"), strict=True))
+    found = []
+    for name in best.support:
+        chosen = best.weights[name]
+        ranks = {weight: measured[name, weight] for weight in steps} | {chosen: report.best.tune_ranks}
+        losses = {weight: report.difference(ranks[chosen], ranks[weight]) for weight in steps}
+        worse = [
+            w for w, loss in losses.items() if loss.low > 0 and loss.mean > TOLERATED_LOSS * report.best.tune
+        ]
+        below = max((weight for weight in worse if weight < chosen), default=-1)
+        above = min((weight for weight in worse if weight > chosen), default=2)
+        alike = [weight for weight in ranks if below < weight < above]
+        scores = {weight: ranks[weight].mean(report.metric) for weight in sorted(ranks)}
+        found.append(Sweep(name, chosen, scores, min(alike), max(alike)))
+    return found
+
+
+def history_groups(report: Report, train: Training) -> list[HistoryGroup]:
+    """The test users in groups of about one size, by their number of training items."""
+    lengths = np.diff(train.matrix.indptr)[report.best.test_ranks.holdout.users]
+    best, baseline = (r.test_ranks.user_scores(report.metric) for r in (report.best, report.baseline))
+    starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")
+    groups = []
+    for start, stop in pairwise([*np.unique(starts), np.inf]):
+        members = (start <= lengths) & (lengths < stop)
+        longest = lengths[members].max()
+        groups.append(
+            HistoryGroup(
+                f"{start:,}" if start == longest else f"{start:,}–{longest:,}",
+                int(members.sum()),
+                float(baseline[members].mean()),
+                float(best[members].mean()),
+                Interval.of((best - baseline)[members]),
+            )
+        )
+    return groups
+
+
+def coverage(store: Store, factors: KeyedFactors, weight_sets: list[WeightSet], k: int) -> list[float]:
+    """For each weight set, the share of the allowed items that are in some test user's best k."""
+    train = store.split.train
+    listed = np.zeros((len(weight_sets), len(train.allowed)), dtype=bool)
+    for shard in store.shards("test"):
+        columns, weights = shard_columns(store, factors, weight_sets, "test", shard)
+        for user in walk_log_scores(train, store.shard("test", shard).users, columns):
+            for seen, steps in zip(listed, weights, strict=True):
+                seen[top_items(blend(user.log_scores, steps, user.candidates), k)] = True
+    return [float(seen.sum() / train.allowed.sum()) for seen in listed]
+
+
+def _moved(weight_set: WeightSet, name: str, weight: float) -> WeightSet:
+    scale = (1 - weight) / (1 - weight_set.weights[name])
+    weights = {other: share * scale for other, share in weight_set.weights.items()} | {name: weight}
+    return WeightSet(rounded(weights), weight_set.options)

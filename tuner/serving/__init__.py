@@ -1,0 +1,1 @@
+"""Fitted blends, and the lists that they give."""

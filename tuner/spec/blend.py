@@ -1,0 +1,91 @@
+"""One weight set with every option settled, from what a user typed or exported."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from factors.data import Training
+from factors.errors import InputError
+from factors.factor import Factor, OptionValue
+from factors.kinds.outside.function import ScoreFunction
+from factors.kinds.scores import OutsideScores
+from tuner.spec.export import Export, ExportedWeights, read_export
+from tuner.spec.study_file import explained, parse_factor, require_factor
+from tuner.spec.weights import WeightSet, rounded
+
+Weights = Mapping[str, float] | WeightSet | Path | str  # a path names an exported file
+Overrides = Mapping[str, Mapping[str, OptionValue | ScoreFunction]]
+
+_SOURCES = {"path", "function"}  # the options that give an outside model's scores
+_KEEP_THE_SPAN = {*_SOURCES, "user_ids", "item_ids", "floor"}
+
+
+@dataclass(frozen=True)
+class Blend:
+    weights: dict[str, float]  # all above 0
+    factors: dict[str, Factor]  # with no lists left
+    typical_spans: dict[str, float]  # where an exported file gave them
+    supplied: set[str]  # the outside models whose scores were given anew
+    tuned_on: str | None  # the split's fingerprint, where an exported file gave it
+
+
+def files_of(factors: Iterable[Factor]) -> list[str]:
+    """The files that outside models are read from."""
+    outside = [factor for factor in factors if isinstance(factor, OutsideScores)]
+    return [name for factor in outside for name in (*factor.path, factor.user_ids, factor.item_ids) if name]
+
+
+def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
+    for name, factor in factors.items():
+        with explained(f"factors.{name}"):
+            factor.check(train)
+
+
+def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrides: Overrides) -> Blend:
+    """An exported file's definitions come before the study's, and `overrides` before both."""
+    export = _as_export(weights)
+    first, known = export.weight_sets[0], {**study_factors, **export.factors}
+    for name in (*first.weights, *overrides):
+        require_factor(name, known, "--weights" if name in first.weights else "--option")
+    kept = WeightSet(rounded(first.weights)).reduced().weights
+
+    factors = {}
+    for name in {**kept, **overrides}:  # a mistaken option is an error even where its factor weighs 0
+        options = {**first.options.get(name, {}), **overrides.get(name, {})}
+        with explained(f"factors.{name}"):
+            factor = _defined(study_factors.get(name), export.factors.get(name, {}), options)
+        if name in kept:
+            _require_no_list(name, factor)
+            factors[name] = factor
+    # A span belongs to the exported options, but outlives a retrained model.
+    spans = {
+        n: span for n, span in first.typical_spans.items() if set(overrides.get(n, ())) <= _KEEP_THE_SPAN
+    }
+    supplied = {name for name in overrides if _SOURCES & set(overrides[name])}
+    return Blend(kept, factors, spans, supplied, export.fingerprint)
+
+
+def _as_export(weights: Weights) -> Export:
+    if isinstance(weights, Path | str):
+        return read_export(Path(weights))
+    given = weights.as_json() if isinstance(weights, WeightSet) else {"weights": weights}
+    return Export(weight_sets=[ExportedWeights.model_construct(**given)])
+
+
+def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any]) -> Factor:
+    if in_study and not exported:
+        return in_study.with_options(options)
+    if isinstance(in_study, OutsideScores) and exported.get("kind") == "scores" and "path" not in exported:
+        # A file can't hold a function, so the scores are the study's, scaled as they were when tuned.
+        scaling = {key: exported[key] for key in ("floor", "scale") if key in exported}
+        return in_study.with_options(scaling | options)
+    return parse_factor(exported | options)
+
+
+def _require_no_list(name: str, factor: Factor) -> None:
+    for option, values in factor.search_space().items():
+        raise InputError(
+            f"{name}.{option} is searched, so choose a value: --option {name}.{option}={values[0]} "
+            f"(the study has {', '.join(map(str, values))})."
+        )

@@ -1,0 +1,93 @@
+"""What an exported file holds, and how it is read back."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from factors.errors import InputError
+from factors.factor import OptionValue
+from factors.tables.decoding import decode
+from factors.tables.options import TableOptions
+from tuner.spec.study_file import explained
+
+EXPORT_FORMAT = 1  # of JSON exports too. A report's CSV can be read back like an export
+WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
+
+
+class ExportedWeights(BaseModel):
+    weights: dict[str, float]
+    options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
+    typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
+
+
+class Export(BaseModel):
+    """What we read back. A CSV export has no definitions, so the study's own apply."""
+
+    fingerprint: str | None = None
+    factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    weight_sets: list[ExportedWeights] = Field(min_length=1)
+
+
+def read_export(path: Path) -> Export:
+    content = _read_csv(path) if path.suffix.lower() == ".csv" else _read_json(path)
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int | float):
+        raise InputError(f"{path}: this has no format number. Give a file that `tuner export` wrote.")
+    if version > EXPORT_FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this dyadic-tuner reads up to {EXPORT_FORMAT}. Upgrade it."
+        )
+    with explained(str(path)):
+        return Export.model_validate(content)
+
+
+def typed_value(text: str) -> OptionValue:
+    """An option's value as typed: a number where it reads as one."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    return value if isinstance(value, int | float | str) else text
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(decode(path))
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON: {error}. Give a file that `tuner export` wrote.") from None
+
+
+def _read_csv(path: Path) -> Mapping[str, Any]:
+    from factors.tables.table import read_table
+
+    with read_table(TableOptions(path=path.name), path.parent, "", ["combination", "format"]) as table:
+        cells = table.row(
+            ", ".join(f"any_value({table.text(n)}) FILTER (rowid = 0)" for n in range(len(table.names)))
+        )
+        first = dict(zip(table.names, cells, strict=True))
+
+    def values(prefix: str) -> dict[str, OptionValue]:
+        return {
+            name[len(prefix) :]: _cell_value(cell, f"{path}, column {name}")
+            for name, cell in first.items()
+            if cell and name.lower().startswith(prefix)
+        }
+
+    options: dict[str, dict[str, OptionValue]] = {}
+    for label, value in values(OPTION_PREFIX).items():
+        name, _, option = label.partition(".")
+        options.setdefault(name, {})[option] = value
+    weight_set = {"weights": values(WEIGHT_PREFIX), "options": options, "typical_spans": values(SPAN_PREFIX)}
+    return {"format": values("format").get(""), "weight_sets": [weight_set]}
+
+
+def _cell_value(cell: str, where: str) -> OptionValue:
+    """A spreadsheet may have saved decimal commas, or grouped thousands."""
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3}|\.\d\d0)", cell):
+        raise InputError(f'{where}: "{cell}" may have decimals or thousands. Write it as 2000 or 2.5.')
+    number = typed_value(cell.replace(",", "."))
+    return cell.removeprefix("'") if isinstance(number, str) else number

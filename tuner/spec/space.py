@@ -1,0 +1,67 @@
+"""The search space of one combination, and what a sampler is."""
+
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from factors.factor import OptionValue
+from tuner.spec.weights import Choices, Combination, WeightSet, rounded
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One searched list."""
+
+    factor: str
+    option: str
+    values: tuple[OptionValue, ...]
+
+    @property
+    def label(self) -> str:
+        """Its name as an Optuna parameter."""
+        return f"{self.factor}.{self.option}"
+
+    def index_in(self, weight_set: WeightSet) -> int:
+        return self.values.index(weight_set.options[self.factor][self.option])
+
+
+@dataclass(frozen=True)
+class Space:
+    factors: Combination
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def of(cls, lists: Mapping[str, Mapping[str, tuple[OptionValue, ...]]]) -> "Space":
+        names = tuple(sorted(lists))
+        return cls(names, tuple(Axis(name, *entry) for name in names for entry in lists[name].items()))
+
+    @property
+    def weight_labels(self) -> dict[str, str]:
+        """Each factor's weight as an Optuna parameter."""
+        return {name: f"{name}.weight" for name in self.factors}
+
+    def point(self, weights: Sequence[float], indices: Sequence[int], *, inside: bool = True) -> WeightSet:
+        """`inside` keeps every weight above 0, which lets a whole run share one preparation."""
+        options: dict[str, Choices] = {}
+        for axis, index in zip(self.axes, indices, strict=True):
+            options.setdefault(axis.factor, {})[axis.option] = axis.values[index]
+        return WeightSet(rounded(dict(zip(self.factors, weights, strict=True)), int(inside)), options)
+
+    def even(self) -> WeightSet:
+        return self.point([1] * len(self.factors), [0] * len(self.axes))
+
+
+@dataclass(frozen=True)
+class SamplerContext:
+    """All that a sampler's proposals may depend on, besides the scores that it is sent."""
+
+    space: Space
+    start: WeightSet
+    random: np.random.Generator
+    budget: int
+    tried: Sequence[WeightSet]  # by the combination before the sampler began
+
+
+# Yields a generation of weight sets, is sent their scores, and ends if it runs out of points.
+Sampler = Generator[list[WeightSet], list[float], None]

@@ -1,0 +1,177 @@
+"""The study file: its keys, its limits, and messages for its mistakes."""
+
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+
+from factors.errors import InputError
+from factors.events.options import DataOptions
+from factors.factor import Factor, OptionValue
+from factors.kinds import KINDS
+from factors.options import Options, nearest
+from factors.tables.decoding import decode
+from tuner.spec.metric import Divisor, Metric
+from tuner.spec.weights import WeightSet, rounded
+
+MAX_FACTORS = 32
+MAX_COMBINATIONS = 1023
+MAX_TRIALS = 1_000_000
+MAX_CHOICES = 256  # for one factor: the product of the lengths of its lists
+
+SamplerName = Literal["cma", "tpe", "grid", "random"]
+
+
+def parse_factor(table: Any) -> Factor:
+    if isinstance(table, Factor):
+        return table
+    if not isinstance(table, dict) or not isinstance(table.get("kind"), str):
+        raise ValueError(f"a factor is a table with a kind. Choose from {', '.join(KINDS)}.")
+    if table["kind"] not in KINDS:
+        raise ValueError(f'unknown kind "{table["kind"]}". {nearest(table["kind"], list(KINDS))}')
+    return KINDS[table["kind"]].model_validate(table)
+
+
+AnyFactor = Annotated[Factor, BeforeValidator(parse_factor)]
+
+
+class SearchOptions(Options):
+    sampler: SamplerName = "cma"
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS, strict=True)] = 600
+    combinations: Literal["auto", "all"] | tuple[tuple[str, ...], ...] = "auto"
+    seed: Annotated[int, Field(strict=True)] = 0
+
+    @field_validator("combinations", mode="before")
+    @classmethod
+    def _check_combinations(cls, value: Any) -> Any:
+        listed = isinstance(value, list | tuple) and all(isinstance(c, list | tuple) and c for c in value)
+        if not listed and value not in ("auto", "all"):
+            raise ValueError('use "auto", "all", or lists of factors such as [["a", "b"], ["a", "c"]].')
+        return value
+
+
+class Production(Options):
+    """The blend now in use."""
+
+    weights: dict[str, float]
+    options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
+
+
+class StudyFile(DataOptions):
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    metric: str = "map@1000"
+    ap_divisor: Divisor = "min"
+    factors: dict[str, AnyFactor]
+    search: SearchOptions = Field(default_factory=SearchOptions)
+    production: Production | None = None
+
+    @field_validator("factors")
+    @classmethod
+    def _check_factors(cls, factors: dict[str, Factor]) -> dict[str, Factor]:
+        if not 1 <= len(factors) <= MAX_FACTORS:
+            raise ValueError(f"there are {len(factors)}. A study takes 1 to {MAX_FACTORS} factors.")
+        for name, factor in factors.items():
+            if not re.fullmatch(r"[\w-]{1,100}", name):
+                raise ValueError(f'"{name}" is not a factor name. Use up to 100 letters, digits, _ and -.')
+            choices = math.prod(map(len, factor.search_space().values()))
+            if choices > MAX_CHOICES:
+                raise ValueError(
+                    f'the lists of "{name}" make {choices:,} choices, and the limit is {MAX_CHOICES}. '
+                    f"Shorten {' or '.join(factor.search_space())}."
+                )
+        return dict(sorted(factors.items()))
+
+    @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        listed = self.search.combinations
+        if isinstance(listed, str):
+            count = 2 ** len(self.factors) - 1 if listed == "all" else 0
+        else:
+            count = len(listed)
+            for name in chain.from_iterable(listed):
+                require_factor(name, self.factors, "search.combinations")
+        if count > MAX_COMBINATIONS:
+            raise ValueError(
+                f"search.combinations asks for {count:,}, and the limit is {MAX_COMBINATIONS:,}. "
+                'Use "auto", or fewer factors.'
+            )
+        Metric.parse(self.metric)
+        self.production_weights()
+        return self
+
+    @property
+    def tuned_metric(self) -> Metric:
+        return Metric.parse(self.metric, self.ap_divisor)
+
+    def production_weights(self) -> WeightSet | None:
+        if self.production is None:
+            return None
+        weights, options = self.production.weights, self.production.options
+        for name in (*weights, *options):
+            require_factor(name, self.factors, "production")
+        blend = WeightSet(rounded(weights)).reduced()
+        for name in blend.support:
+            lists = self.factors[name].search_space()
+            for option in options.get(name, {}).keys() - lists:
+                raise InputError(f"production.options: {name}.{option} is not a searched list. Remove it.")
+            for option, values in lists.items():
+                value = options.get(name, {}).get(option)
+                if value not in values:
+                    raise InputError(
+                        f"production.options.{name}.{option} must say which of {list(values)} is in use. "
+                        "If it is another value, add that to the factor's list."
+                    )
+                blend.options.setdefault(name, {})[option] = values[values.index(value)]
+        return blend
+
+
+def require_factor(name: str, factors: Mapping[str, object], where: str) -> None:
+    if name not in factors:
+        raise InputError(f'{where}: there is no factor "{name}". {nearest(name, list(factors))}')
+
+
+def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile:
+    text = decode(path)
+    with explained(str(path)):
+        try:
+            table = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
+        if isinstance(table.setdefault("factors", {}), dict):
+            table["factors"] |= more_factors
+        return StudyFile.model_validate({"name": path.stem} | table)
+
+
+def _toml_hint(text: str, problem: str) -> str:
+    place = re.search(r"\(at line (\d+), column \d+\)$", problem)
+    line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+    if "\\" in line:
+        return f" Write a path with / or in 'single quotes': {line}"
+    return f' Text goes in "straight quotes", and numbers take a decimal point: {line}' if line else ""
+
+
+@contextmanager
+def explained(where: str) -> Iterator[None]:
+    """Turns what pydantic finds into one message that starts with the place."""
+    try:
+        yield
+    except InputError as error:
+        # A factor doesn't know its own name.
+        raise InputError(f"{where}: {str(error).replace('factors.NAME', where)}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        keys = [key for key in problem["loc"] if isinstance(key, str) and re.fullmatch(r"[\w-]+", key)]
+        key = ".".join(key for key in keys if not re.fullmatch("(constrained-)?(int|float|str)", key))
+        if problem["type"] == "missing":
+            message = "this key is required."
+        elif problem["type"] == "value_error":
+            message = str(problem["ctx"]["error"])
+        else:
+            message = f"{problem['msg'].replace('Input should', 'this should')}, not {problem['input']!r}."
+        raise InputError(": ".join(filter(None, [where, key, message]))) from None
