@@ -53,7 +53,7 @@ class Attributes:
 
 
 def comes_from_events(options: AttributeOptions, data: DataOptions, folder: Path) -> bool:
-    return options.path is not None and same_file(folder / options.path, folder / data.events.path)
+    return options.has_same_rows(data.events, folder)
 
 
 def read_attributes(
@@ -61,17 +61,18 @@ def read_attributes(
 ) -> Attributes:
     options = data.users if side == "user" else data.items
     in_events = data.events.user if side == "user" else data.events.item
-    if options.path is None:
+    if not options.is_given:
         return Attributes(side, options, options, in_events)
     if comes_from_events(options, data, folder):
         if plain(options.id or side) not in (side, plain(in_events)):
             raise InputError(f'{side}s.id: in the events file the {side} is "{in_events}". Use that name.')
         return Attributes(side, options, data.events, in_events, None, event_columns)
-    if data.split.test and same_file(folder / options.path, folder / data.split.test):
+    test_files = options.for_file(data.split.test).files(folder) if data.split.test else []
+    if any(same_file(file, test) for file in options.files(folder) for test in test_files):
         raise InputError(f"{side}s.path: attributes from the test file would leak it. Use the events file.")
 
     names = [options.id] if options.id else [in_events, side]
-    with read_table(options.for_file(options.path), folder, f"{side}s", names) as table:
+    with read_table(options, folder, f"{side}s", names) as table:
         id_name = next((name for name in names if table.find(name) is not None), names[-1])
         id_column = table.column(id_name, "id")
         ids = table.codes(id_column)
@@ -80,7 +81,7 @@ def read_attributes(
     if side == "item" and data.items.fold_case:
         ids = respelled(ids, fold)
     matched = count_matches(table.source, side, ids.values, log_ids)
-    name, no_id = Path(options.path).name, int(np.sum(ids.codes < 0))
+    name, no_id = Path(options.label).name, int(np.sum(ids.codes < 0))
     notes = [*table.notes, f"{name} describes {matched:,} of the {len(log_ids):,} {side}s."]
     if no_id:
         notes.append(f"Rows of {name} left out: {no_id:,} with no {side}.")

@@ -30,7 +30,7 @@ def kind_of_split(log: Log) -> SplitKind:
     kind = log.options.split.kind or ("last" if log.times else "random")
     if kind in ("last", "time") and log.times is None:
         raise InputError(
-            f'split.kind = "{kind}" needs a time order, and {log.options.events.path} has no column "time". '
+            f'split.kind = "{kind}" needs a time order, and {log.options.events.label} has no column "time". '
             'Set events.time, or events.ordered = true if the rows are in time order, or use kind = "random".'
         )
     return kind

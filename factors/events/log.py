@@ -45,8 +45,9 @@ class Log:
 
     def input_files(self) -> list[Path]:
         events, users, items = self.options.events, self.options.users, self.options.items
-        paths = (events.path, users.path, items.path, items.only, self.options.split.test)
-        return [self.folder / path for path in paths if path]
+        test = [events.for_file(self.options.split.test)] if self.options.split.test else []
+        files = [file for table in (events, users, items, *test) for file in table.files(self.folder)]
+        return [*files, self.folder / items.only] if items.only else files
 
 
 def read_log(options: DataOptions, folder: Path) -> Log:

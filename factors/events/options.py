@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from factors.options import Options
-from factors.tables.options import Encoding, FileForm, TableOptions, Text
+from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 SplitKind = Literal["last", "random", "time", "given"]
@@ -35,10 +35,9 @@ class EventsOptions(TableOptions):
         return self
 
 
-class AttributeOptions(FileForm):
+class AttributeOptions(OptionalTable):
     """A table with one column of IDs. Every other column is an attribute."""
 
-    path: Text | None = None
     id: Text | None = None  # by default named as in the events, or "user" or "item"
     derive: dict[str, Text] = Field(default_factory=dict)
 

@@ -36,7 +36,7 @@ def read_rows(options: DataOptions, folder: Path, with_other_columns: bool) -> E
         rows = _rows(table, options, with_other_columns, is_test=False)
     if options.split.test is None:
         return rows
-    with _open(events.model_copy(update={"path": options.split.test}), folder) as table:
+    with _open(events.model_copy(update={"path": (options.split.test,), "data": None}), folder) as table:
         test = _rows(table, options, with_other_columns, is_test=True)
     if events.ordered and rows.times and test.times:
         test = replace(test, times=Times(test.times.values + rows.times.values.max(), are_dates=False))

@@ -14,15 +14,21 @@ from factors.tables.decoding import CHUNK, detect_encoding, open_text
 from factors.tables.layout import Dialect, Layout, delimiter_between, find_header
 from factors.tables.names import plain
 from factors.tables.options import FileForm
+from factors.tables.parts import Part
 from factors.tables.sql import literal, reason
 
 HEAD_LINES = 200  # the header is looked for in these
 
 
 def load_delimited(
-    connection: duckdb.DuckDBPyConnection, path: Path, form: FileForm, section: str, expected: Sequence[str]
-) -> Layout:
-    """Fills the table `cells` with text columns c0, c1, ... Empty cells are NULL; empty rows are left out."""
+    connection: duckdb.DuckDBPyConnection,
+    path: Path,
+    name: str,
+    form: FileForm,
+    section: str,
+    expected: Sequence[str],
+) -> Part:
+    """Fills the table `name` with text columns c0, c1, ... Empty cells are NULL; empty rows are left out."""
     key = f"{section}.encoding"
     encoding = form.encoding or detect_encoding(path, key)
     wanted = {plain(name) for name in form.columns or expected}
@@ -39,13 +45,18 @@ def load_delimited(
             with copy.open("w", encoding="utf-8", newline="\n") as rows:
                 rows.writelines(head[layout.header.last_line :])
                 shutil.copyfileobj(text, rows, CHUNK)
-            _parse(connection, copy, layout)
+            _parse(connection, copy, layout, name)
             _refuse_malformed_rows(connection, copy, layout, section, named=form.columns is not None)
     except OSError as error:
         raise TunerError(f"{path}: can't make a working copy: {error}. Free space, or set TMPDIR.") from None
     except duckdb.InvalidInputException as error:
         raise InputError(f"{path}: {reason(error)}. Check its quotes, and {section}.delimiter.") from None
-    return layout
+    header, notes = layout.header, []
+    if header.first_line > 1:
+        notes.append(f"{path.name} was read from its header on line {header.first_line}.")
+    if encoding == "cp1252" and not form.encoding:
+        notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {key}.")
+    return Part(f"FROM {name}", header.cells, layout.place, delimiter, notes)
 
 
 def _sniff(connection: duckdb.DuckDBPyConnection, head: list[str], sample: Path) -> str:
@@ -65,11 +76,11 @@ def _settings(quoted: bool) -> str:
     return f"quote = {quote}, escape = {quote}, comment = '', header = false, hive_partitioning = false"
 
 
-def _parse(connection: duckdb.DuckDBPyConnection, copy: Path, layout: Layout) -> None:
+def _parse(connection: duckdb.DuckDBPyConnection, copy: Path, layout: Layout, name: str) -> None:
     columns = [f"c{n}" for n in range(len(layout.header.cells))]
     connection.execute(
         f"""
-        CREATE TABLE cells AS FROM (
+        CREATE TABLE {name} AS FROM (
             SELECT {", ".join(f"nullif(trim({column}), '') AS {column}" for column in columns)}
             FROM read_csv(
                 {literal(str(copy))}, {_settings(layout.dialect.quoted)}, new_line = '\\n',

@@ -1,10 +1,13 @@
 """The keys that say how to read a table."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from factors.options import Options
+from factors.files import same_file
+from factors.options import OneOrMore, Options
+from factors.tables.paths import files_at
 
 
 def _known_encoding(encoding: str) -> str:
@@ -15,6 +18,20 @@ def _known_encoding(encoding: str) -> str:
     return encoding
 
 
+def is_frame(data: object) -> bool:
+    """Whether it is a pandas, Polars or Arrow table, without importing any of them."""
+    return hasattr(data, "shape") and hasattr(data, "columns")
+
+
+def _checked_frame(data: Any) -> Any:
+    if data is not None and not is_frame(data):
+        raise ValueError(
+            f"give a pandas, Polars or Arrow table, not a {type(data).__name__}. A file goes in path."
+        )
+    return data
+
+
+Frame = Annotated[Any, AfterValidator(_checked_frame), Field(exclude=True, repr=False)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -41,10 +58,49 @@ class FileForm(Options):
         return delimiter
 
     def for_file(self, path: str) -> "TableOptions":
-        return TableOptions(path=path, **self.model_dump(include=set(FileForm.model_fields)))
+        return TableOptions(path=(path,), **self.model_dump(include=set(FileForm.model_fields)))
+
+    def for_frame(self, data: Any) -> "TableOptions":
+        return TableOptions(data=data, **self.model_dump(include=set(FileForm.model_fields)))
 
 
-class TableOptions(FileForm):
-    """Delimited text (also gzipped) or Parquet."""
+class OptionalTable(FileForm):
+    """Where a table's rows are, if anywhere: in files, folders and patterns, or in a frame."""
 
-    path: Text
+    path: OneOrMore[Text] = ()
+    data: Frame = None
+
+    @model_validator(mode="after")
+    def _refuse_two_sources(self) -> Self:
+        if self.path and self.data is not None:
+            raise ValueError("path and data are both set. Remove one.")
+        return self
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.path) or self.data is not None
+
+    @property
+    def label(self) -> str:
+        """The table, as messages name it."""
+        return ", ".join(self.path) or "the frame"
+
+    def files(self, folder: Path) -> list[Path]:
+        """The files that are read, in order; none for a frame. A missing one is listed too."""
+        return list(dict.fromkeys(file for path in self.path for file in files_at(path, folder)))
+
+    def has_same_rows(self, other: "OptionalTable", folder: Path) -> bool:
+        """Whether both name the same files, or hold the same frame."""
+        ours, theirs = self.files(folder), other.files(folder)
+        same_files = len(ours) == len(theirs) and all(map(same_file, sorted(ours), sorted(theirs)))
+        return self.is_given and self.data is other.data and same_files
+
+
+class TableOptions(OptionalTable):
+    """A table that must be there."""
+
+    @model_validator(mode="after")
+    def _require_source(self) -> Self:
+        if not self.is_given:
+            raise ValueError('path is missing. Name the file, as in path = "events.csv".')
+        return self

@@ -40,6 +40,15 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def as_text(cell: str, sql_type: str) -> str:
+    """SQL for a cell as text. Parquet's 17850.0 is the number that a text file writes as 17850."""
+    if sql_type.endswith("[]"):
+        return f"nullif(array_to_string({cell}, '|'), '')"
+    if sql_type.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+        return rf"regexp_replace({cell}::VARCHAR, '\.0+$', '')"
+    return f"{cell}::VARCHAR"
+
+
 def reason(error: duckdb.Error) -> str:
     """The first line of DuckDB's message, without the name of its class."""
     return re.sub(r"^[\w ]+ Error: ", "", str(error).partition("\n")[0]).rstrip(".! ")

@@ -19,16 +19,17 @@ from factors.data import Attribute
 from factors.errors import InputError
 from factors.tables.decoding import decode
 from factors.tables.delimited import load_delimited
-from factors.tables.names import places_of, plain
+from factors.tables.names import places_of
 from factors.tables.numbers import number_sql
-from factors.tables.options import FileForm, TableOptions
-from factors.tables.parquet import is_parquet, load_parquet
-from factors.tables.sql import connect, raise_as_builtin, seal
+from factors.tables.options import FileForm, OptionalTable, TableOptions
+from factors.tables.parts import stack, store
+from factors.tables.sql import as_text, connect, raise_as_builtin, seal
+from factors.tables.typed import is_parquet, load_frame, load_parquet
 
 
 @dataclass
 class Table:
-    """A file's rows, in order, as the DuckDB table `cells`. Columns are addressed by their number."""
+    """Rows, in order, as `cells` in DuckDB, numbered by `rowid`. Columns are addressed by their number."""
 
     connection: duckdb.DuckDBPyConnection
     source: str  # the file, as messages name it
@@ -91,15 +92,11 @@ class Table:
 
     @cached_property
     def types(self) -> list[str]:
-        return [str(sql_type) for sql_type in self.connection.table("cells").types]
+        return [str(sql_type) for sql_type in self.connection.sql("FROM cells").types]
 
     def text(self, column: int) -> str:
-        """SQL for a column as text. Parquet's 17850.0 is the number that a text file writes as 17850."""
-        if self.types[column].endswith("[]"):
-            return f"nullif(array_to_string(c{column}, '|'), '')"
-        if self.types[column].startswith(("FLOAT", "DOUBLE", "DECIMAL")):
-            return rf"regexp_replace(c{column}::VARCHAR, '\.0+$', '')"
-        return f"c{column}::VARCHAR"
+        """SQL for a column as text."""
+        return as_text(f"c{column}", self.types[column])
 
     def array(self, sql: str) -> NDArray[Any]:
         """The value of our own SQL, which must not be NULL, for each row."""
@@ -119,38 +116,32 @@ class Table:
         return f'{self.place(row)}: "{(value or "")[:80]}" in column {self.names[column]}'
 
 
-def read_table(options: TableOptions, folder: Path, section: str, expected: Sequence[str] = ()) -> Table:
-    """Reads delimited text or Parquet. The `expected` column names tell the header from a title above it."""
+def read_table(options: OptionalTable, folder: Path, section: str, expected: Sequence[str] = ()) -> Table:
+    """Reads files or a frame. The `expected` column names tell the header from a title above it."""
+    connection = connect()
     try:
-        table = _load(connect(), folder / options.path, options, section, expected)
+        if options.data is not None:
+            source = f"{section}.data"
+            part = load_frame(connection, options.data, source, options)
+            connection.execute(
+                f"CREATE VIEW cells AS SELECT *, row_number() OVER () - 1 AS rowid {part.rows}"
+            )
+        else:
+            source = ", ".join(str(folder / path) for path in options.path)
+            files = options.files(folder)
+            parts = {
+                file: load_parquet(connection, file, options)
+                if is_parquet(file)
+                else load_delimited(connection, file, f"part{n}", options, section, expected)
+                for n, file in enumerate(files)
+            }
+            part = parts[files[0]] if files == [folder / options.path[0]] else stack(connection, parts)
+            store(connection, part, source)
     except (RuntimeError, duckdb.OutOfMemoryException) as error:
         raise_as_builtin(error)
         raise
-    seal(table.connection)
-    return table
-
-
-def _load(
-    connection: duckdb.DuckDBPyConnection,
-    path: Path,
-    options: FileForm,
-    section: str,
-    expected: Sequence[str],
-) -> Table:
-    if is_parquet(path):
-        names = load_parquet(connection, path)
-        if options.columns and len(options.columns) == len(names):
-            names = names if {*map(plain, names)} == {*map(plain, options.columns)} else list(options.columns)
-        table = Table(connection, str(path), section, options, names, lambda row: f"{path}, row {row + 1}")
-    else:
-        layout = load_delimited(connection, path, options, section, expected)
-        header, delimiter = layout.header, layout.dialect.delimiter
-        table = Table(connection, str(path), section, options, header.cells, layout.place, delimiter)
-        if header.first_line > 1:
-            table.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
-        if layout.encoding == "cp1252" and not options.encoding:
-            table.notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {section}.encoding.")
-    return table
+    seal(connection)
+    return Table(connection, source, section, options, part.names, part.place, part.delimiter, part.notes)
 
 
 def table_of(
@@ -171,7 +162,7 @@ def table_of(
 def read_ids(path: Path, encoding: str | None = None, key: str | None = None) -> list[str]:
     """One ID a line, in order and with any repeats. `key` is as for `decode`."""
     if is_parquet(path):
-        with read_table(TableOptions(path=path.name), path.parent, "") as table:
+        with read_table(TableOptions(path=(path.name,)), path.parent, "") as table:
             if len(table.names) > 1:
                 raise InputError(f"{path}: found the columns {', '.join(table.names)}. Keep only the IDs.")
             lines = table.array(f"coalesce({table.text(0)}, '')").tolist()

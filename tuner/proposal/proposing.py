@@ -60,7 +60,7 @@ class Proposal:
     findings: list[str]
 
     def study_text(self, study_path: Path) -> str:
-        path = Path(self.events.path).parent.resolve() / Path(self.events.path).name
+        path = Path(self.events.path[0]).parent.resolve() / Path(self.events.path[0]).name
         path = seen_from(study_path.parent, path)
         events = {"path": path.as_posix(), "user": self.events.user, "item": self.events.item}
         events |= self.events.model_dump(exclude_defaults=True, exclude={"path"})
@@ -133,7 +133,7 @@ def _find_split(log: Log) -> tuple[SplitOptions, Summary]:
             return max(usable, key=lambda found: found[0])[1:]
     events = log.options.events
     raise InputError(
-        f'{events.path}: fewer than two users ("{events.user}") have two or more items ("{events.item}"), '
+        f'{events.label}: fewer than two users ("{events.user}") have two or more items ("{events.item}"), '
         "so there is nothing to evaluate. Use a longer log, or check events.user and events.item."
     )
 

@@ -64,7 +64,7 @@ def _read_json(path: Path) -> Any:
 def _read_csv(path: Path) -> Mapping[str, Any]:
     from factors.tables.table import read_table
 
-    with read_table(TableOptions(path=path.name), path.parent, "", ["combination", "format"]) as table:
+    with read_table(TableOptions(path=(path.name,)), path.parent, "", ["combination", "format"]) as table:
         cells = table.row(
             ", ".join(f"any_value({table.text(n)}) FILTER (rowid = 0)" for n in range(len(table.names)))
         )

@@ -34,7 +34,7 @@ def read_score_table(options: TableOptions, user: str, item: str, score: str, tr
     starts = np.searchsorted(pairs[firsts], np.arange(height + 1) * width)
     scores = csr_array((highest, pairs[firsts] % width, starts), shape=(height, width))
 
-    summary = f"{options.path}: matched {users.summary} and {items.summary}."
+    summary = f"{options.label}: matched {users.summary} and {items.summary}."
     if repeats := len(pairs) - len(firsts):
         summary += f" Repeated pairs keep their highest score (rows left out: {repeats:,})."
 

@@ -1,0 +1,85 @@
+"""Several files as one table."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from urllib.parse import unquote
+
+import duckdb
+
+from factors.errors import InputError
+from factors.tables.names import places_of
+from factors.tables.sql import as_text, literal, reason
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows of a file, a frame, or several files."""
+
+    rows: str  # "FROM ...", with the columns c0, c1, ...
+    names: list[str]
+    place: Callable[[int], str]  # the file and line of a row, counted from 0; slow
+    delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)  # what was assumed in reading it
+
+
+def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part]) -> Part:
+    """Columns are matched by name. One that a file lacks is empty there."""
+    top = os.path.commonpath([file.absolute().parent for file in parts])
+    names: list[str] = []
+    files: list[dict[int, tuple[str, str]]] = []  # each file's SQL and type, for each of `names` that it has
+    for file, part in parts.items():
+        types = connection.sql(part.rows).types
+        own = [(name, f"c{n}", str(types[n])) for n, name in enumerate(part.names) if name]
+        told = _told_by_path(file.absolute().relative_to(top))
+        own += [(name, cell, "VARCHAR") for name, cell in told.items() if not places_of(name, part.names)]
+        files.append({})
+        for name, cell, sql_type in own:
+            column = next((n for n in places_of(name, names) if n not in files[-1]), len(names))
+            names += [name] if column == len(names) else []
+            files[-1][column] = cell, sql_type
+
+    mixed = [len({cells[n][1] for cells in files if n in cells}) > 1 for n in range(len(names))]
+    selects = []
+    for cells, part in zip(files, parts.values(), strict=True):
+        sql = {n: as_text(*cell) if mixed[n] else cell[0] for n, cell in cells.items()}
+        columns = ", ".join(f"{sql.get(n, 'NULL')} AS c{n}" for n in range(len(names)))
+        selects.append(f"SELECT {columns} {part.rows}")
+    each = list(parts.values())
+    starts = [0, *accumulate(len(connection.sql(part.rows)) for part in each)]
+
+    def place(row: int) -> str:
+        n = bisect_right(starts, row) - 1
+        return each[n].place(row - starts[n])
+
+    notes = [note for part in each for note in part.notes]
+    return Part(f"FROM ({' UNION ALL '.join(selects)})", names, place, each[0].delimiter, notes)
+
+
+def _told_by_path(path: Path) -> dict[str, str]:
+    """The file's name, and the columns that Spark moves into folder names such as country=DE."""
+    pairs = (unquote(folder).split("=", 1) for folder in path.parent.parts if "=" in folder)
+    told = {
+        name: "NULL::VARCHAR" if text == "__HIVE_DEFAULT_PARTITION__" else literal(text)
+        for name, text in pairs
+    }
+    return told | {"filename": literal(path.as_posix())}
+
+
+def store(connection: duckdb.DuckDBPyConnection, part: Part, source: str) -> None:
+    """Makes the rows the table `cells`, and drops the tables that they came from."""
+    tables = [name for (name,) in connection.sql("SHOW TABLES").fetchall() if name.startswith("part")]
+    if part.rows == "FROM part0":
+        connection.execute("ALTER TABLE part0 RENAME TO cells")
+        return
+    try:
+        connection.execute(f"CREATE TABLE cells AS {part.rows}")
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error as error:
+        raise InputError(f"{source}: not a readable Parquet file: {reason(error)}. Write it again.") from None
+    for name in tables:
+        connection.execute(f"DROP TABLE {name}")

@@ -1,0 +1,28 @@
+"""The files that a table's `path` stands for."""
+
+import glob
+import os
+from pathlib import Path
+
+
+def files_at(path: str, folder: Path) -> list[Path]:
+    """A file, the files in and below a folder, or a pattern's matches. What finds nothing stays as it is."""
+    if os.path.exists(folder / path):  # noqa: PTH110 - Path.exists fails on a long name
+        found = [folder / path]  # a real name wins, even with [ or * in it
+    else:
+        found = [folder / name for name in sorted(glob.glob(path, root_dir=folder, recursive=True))]  # noqa: PTH207
+        found = [match for match in found if not _is_marker(match)]
+    files = [file for match in found for file in _inside(match)]
+    return list(dict.fromkeys(files)) or [folder / path]
+
+
+def _inside(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [file for entry in sorted(path.glob("*")) if not _is_marker(entry) for file in _inside(entry)]
+
+
+def _is_marker(path: Path) -> bool:
+    """Spark and others leave _SUCCESS, checksums and empty parts beside the data."""
+    hidden = path.name.startswith((".", "_")) and "=" not in path.name
+    return hidden or (path.is_file() and path.stat().st_size == 0)
