@@ -4,7 +4,6 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from factors.errors import InputError, TunerError
@@ -47,8 +46,8 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
         if not workers.remote and standings.is_finished(standings.own_bests()):
             workers = replace(workers, anywhere=workers.here)  # only this process can do without the store
         else:
-            create_tables = partial(create_schema, study.database)
-            build(study.store, study.factors, workers, study.progress, verify=False, meanwhile=create_tables)
+            build(study.store, study.factors, workers, study.progress, verify=False)
+            create_schema(study.database)
             Dispatcher(study.store, standings).search(workers, study.progress)
         report = Assembler(study, workers).report()
         searched = standings.searched()
@@ -69,7 +68,7 @@ def _launch(
     for attempt in range(LOCAL_ATTEMPTS):
         try:
             with _workers(study, count, scheduler, modules) as workers:
-                if attempt == 0:  # while the workers load
+                if attempt == 0:
                     _introduce(study)
                 return job(workers)
         except BrokenExecutor:

@@ -10,7 +10,6 @@ from typer import Argument, Option
 
 from factors.errors import InputError
 from factors.files import same_file
-from tuner.execution.loading import lasting_objects
 
 if TYPE_CHECKING:
     from factors.factor import OptionValue
@@ -40,8 +39,7 @@ OptionTexts = Annotated[
 
 
 def open_study(path: Path, data: Path | None, folder: Path | None, storage: str | None) -> "Study":
-    with lasting_objects():
-        from tuner.study import Study
+    from tuner.study import Study
 
     return Study(path, data=data, dir=folder, storage=storage, progress=True)
 

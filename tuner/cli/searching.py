@@ -1,6 +1,5 @@
 """The commands that fill the store and the database, and look after them."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 from typer import Option
@@ -18,7 +17,6 @@ from tuner.cli.common import (
     show,
 )
 from tuner.cli.results import show_report
-from tuner.execution.loading import lasting_objects
 
 
 def build(
@@ -33,8 +31,7 @@ def build(
     """Precompute the factors' scores, and mend damaged ones."""
     from tuner.execution.progress import in_bytes
 
-    with _head_start("tuner.store.building", workers, scheduler, storage):
-        built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)
+    built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)
     done = f"Built {', '.join(built.built)}." if built.built else "Every factor was already built."
     show(json, vars(built), f"{done} The store holds {in_bytes(built.size)}.")
 
@@ -49,8 +46,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Build, search and report. Run again, it resumes."""
-    with _head_start("tuner.search.run", workers, scheduler, storage):
-        report = open_study(study, data, dir, storage).run(workers=workers, scheduler=scheduler)
+    report = open_study(study, data, dir, storage).run(workers=workers, scheduler=scheduler)
     show_report(report, json)
 
 
@@ -87,18 +83,3 @@ def clean(
         {"stale": listed, "removed": not dry_run},
         "\n".join([*lines, total if stale else "Nothing is stale."]),
     )
-
-
-def _head_start(
-    module: str, workers: int | None, scheduler: str | None, storage: str | None
-) -> AbstractContextManager[None]:
-    """A second worker loads its libraries while this process loads its own."""
-    with lasting_objects():
-        from tuner.execution.processes import head_start
-        from tuner.execution.workers import count_cores
-        from tuner.trials.address import Address
-        from tuner.trials.connecting import worker_environment
-
-    if scheduler or count_cores(workers) == 1:
-        return nullcontext()
-    return head_start([module], worker_environment(Address.chosen(storage)))

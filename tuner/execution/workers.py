@@ -1,21 +1,27 @@
 """Where tasks run: on this machine, unless a cluster's workers take its place. Nothing else differs."""
 
+import os
+import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from queue import PriorityQueue
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TypeVar
 
 import loky
 
 from factors.errors import InputError
-from tuner.execution.processes import next_process
 from tuner.execution.stopping import stop_signal
 
 T = TypeVar("T")
+
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes fitted models for a leak, and restarts the worker
+}
 
 
 @dataclass(frozen=True)
@@ -29,57 +35,18 @@ class Workers:
         return self.cores == 0
 
 
-class _Crew(Executor):
-    """This process and some more. It has the libraries loaded, so it would be a waste as a mere foreman."""
-
-    def __init__(self, cores: int, others: int, modules: Sequence[str], environment: dict[str, str]) -> None:
-        self._threads, self._stop = ThreadPoolExecutor(cores), threading.Event()
-        self._processes = {place: next_process(environment) for place in range(1, others + 1)}
-        # Low places go first. The last are spare threads of this process, which queue for its interpreter.
-        self._free: PriorityQueue[int] = PriorityQueue()
-        for place in range(cores):
-            if place in self._processes:  # it loads while this process reads the data
-                self._processes[place].load(modules).add_done_callback(partial(self._release, place))
-            else:
-                self._release(place)
-
-    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        return self._threads.submit(self._carry_out, partial(function, *arguments, **keywords))
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._stop.set()
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for process in self._processes.values():
-            process.end()
-        self._threads.shutdown(wait)
-
-    def _carry_out(self, task: Callable[[], T]) -> T:
-        place = self._free.get()
-        try:
-            stop_signal.set(self._stop)
-            return self._processes[place].submit(task).result() if place in self._processes else task()
-        finally:
-            self._release(place)
-
-    def _release(self, place: int, _loaded: object = None) -> None:
-        self._free.put(place)
-
-
-def count_cores(asked: int | None) -> int:
-    count: int = loky.cpu_count() if asked is None else asked
-    if count < 1:
-        raise InputError(f"--workers is {count}. Give 1 or more.")
-    return count
-
-
 @contextmanager
 def local_threads(count: int | None = None) -> Iterator[Workers]:
     """For jobs too short to wait for other processes."""
-    count = count_cores(count)
-    threads = ThreadPoolExecutor(count)
+    cores = loky.cpu_count() if count is None else count
+    if cores < 1:
+        raise InputError(f"--workers is {cores}. Give 1 or more.")
+    stop = threading.Event()
+    threads = ThreadPoolExecutor(cores, initializer=stop_signal.set, initargs=(stop,))
     try:
-        yield Workers(threads, threads, count)
+        yield Workers(threads, threads, cores)
     finally:
+        stop.set()
         threads.shutdown(cancel_futures=True)
 
 
@@ -87,12 +54,35 @@ def local_threads(count: int | None = None) -> Iterator[Workers]:
 def local_workers(
     count: int | None, most_processes: int, modules: Sequence[str], environment: dict[str, str]
 ) -> Iterator[Workers]:
-    """`count` cores. Each new process imports the modules before it takes a task."""
-    with (
-        local_threads(count) as local,
-        _Crew(local.cores, min(local.cores, most_processes) - 1, modules, environment) as crew,
-    ):
-        yield Workers(local.here if local.cores > 1 else crew, crew, local.cores)
+    """`count` cores, as a pool of processes that import the modules. One process would be no gain."""
+    with local_threads(count) as local:
+        size = min(local.cores, most_processes)
+        if size == 1:
+            yield local
+            return
+        # Unlike multiprocessing, loky doesn't import the user's script again, so that needs no main guard.
+        pool = loky.ProcessPoolExecutor(
+            size, initializer=_set_up, initargs=(os.getpid(), modules), env=_ENVIRONMENT | environment
+        )
+        try:
+            pool.submit(os.getpid)  # the first task starts the processes
+            yield replace(local, anywhere=pool)
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+def _set_up(parent: int, modules: Sequence[str]) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    for module in modules:
+        import_module(module)
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:

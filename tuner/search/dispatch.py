@@ -32,16 +32,9 @@ class Dispatcher:
             progress.bar("Searching") as show,
             _every_second(lambda: show(*self._count())),
         ):
-            while ready := (planned := plan(self.file, self._finished)).ready(self._finished):
-                waiting = sorted((c for c in ready if c not in running.values()), key=self._urgency)
-                # One run more than there are cores, so that no worker waits for this loop.
-                while waiting and (workers.remote or len(running) <= workers.cores):
-                    combination = waiting.pop()
-                    # The last two runs to start will outlast the others. A second thread takes their place.
-                    later = planned.beside(combination, {*self._finished, *running.values()})
-                    least = 2 if len(later) < 2 <= workers.cores else 1
-                    threads = max(least, workers.cores // len(ready))
-                    job = self.assignment(combination, threads)
+            while ready := plan(self.file, self._finished).ready(self._finished):
+                for combination in sorted(set(ready) - set(running.values()), key=self._costliest_first):
+                    job = self.assignment(combination, threads=max(1, workers.cores // len(ready)))
                     running[workers.anywhere.submit(carry_out, job)] = combination
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
@@ -75,9 +68,8 @@ class Dispatcher:
         self._known[standing.combination] = standing
         self._finished = self.standings.finished(self._known.values())
 
-    def _urgency(self, combination: Combination) -> tuple[int, int]:
-        """Small combinations go first, since more wait for them. Cheap runs then fill the gaps."""
-        return -len(combination), self._n_columns(combination)
+    def _costliest_first(self, combination: Combination) -> tuple[int, Combination]:
+        return -self._n_columns(combination), combination
 
     def _n_columns(self, combination: Combination) -> int:
         return sum(self.standings.factors[name].n_columns for name in combination)

@@ -1,7 +1,7 @@
 """Which combinations to search, and which of them can start."""
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -19,16 +19,9 @@ class Plan:
 
     def ready(self, finished: Mapping[Combination, float]) -> list[Combination]:
         """A combination starts from its subsets' best, so it waits for them all."""
-        waiting = self._in_sight(finished)
+        # Larger ones may yet gain subsets from the greedy path.
+        waiting = [c for c in self.combinations if len(c) <= self.complete_up_to + 1 and c not in finished]
         return [c for c in waiting if not any(set(other) < set(c) for other in waiting)]
-
-    def beside(self, combination: Combination, begun: Container[Combination]) -> list[Combination]:
-        """Those that have yet to begin, and needn't wait for this one."""
-        return [other for other in self._in_sight(begun) if not set(combination) <= set(other)]
-
-    def _in_sight(self, without: Container[Combination]) -> list[Combination]:
-        """Larger ones may yet gain subsets from the greedy path."""
-        return [c for c in self.combinations if len(c) <= self.complete_up_to + 1 and c not in without]
 
 
 def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:

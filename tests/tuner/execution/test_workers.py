@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 from concurrent.futures import CancelledError
 from threading import Event, Lock
@@ -6,7 +8,7 @@ from threading import Event, Lock
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from tests.processes import DEADLINE, LOOPBACK, free_port, wait_until
+from tests.processes import DEADLINE, LOOPBACK, free_port
 from tests.studies import tastes, write_study
 from tuner import OutsideScores, Study, WeightSet
 from tuner.evaluation.evaluator import Evaluator
@@ -17,25 +19,24 @@ from tuner.trials.address import Address
 from tuner.trials.database import Database
 
 
-def test_tasks_reach_every_core_but_no_more_processes_than_allowed(tmp_path):
-    def meet(number):
-        (tmp_path / str(number)).touch()
-        wait_until(lambda: len(list(tmp_path.iterdir())) == 3, "all three tasks run")
+def test_tasks_reach_as_many_processes_as_allowed(tmp_path):
+    def meet(_):
+        (tmp_path / str(os.getpid())).touch()
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
         return os.getpid()
 
     with local_workers(3, 2, [], {}) as workers:
-        processes = list(workers.anywhere.map(meet, range(3)))
-    assert processes.count(os.getpid()) == 2
+        processes = set(workers.anywhere.map(meet, range(3), timeout=DEADLINE))
+    assert len(processes - {os.getpid()}) == len(processes) == 2
 
 
-def test_no_task_waits_for_a_process_that_is_still_loading(tmp_path, monkeypatch):
-    loading = tmp_path / "loading"
-    (tmp_path / "endless.py").write_text(f"import time\nopen({str(loading)!r}, 'w')\ntime.sleep(3600)")
-    monkeypatch.syspath_prepend(tmp_path)
-    with local_workers(2, 2, ["endless"], {}) as workers:
-        wait_until(loading.exists, "the other process is loading")
-        tasks = [workers.anywhere.submit(lambda: time.sleep(0.05) or os.getpid()) for _ in range(4)]
-        assert {task.result(DEADLINE) for task in tasks} == {os.getpid()}
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    study = write_study(tmp_path, trials=5, users=80, items=60)
+    script.write_text(f"import tuner\nprint(len(tuner.Study({str(study)!r}).run(workers=2).combinations))")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=DEADLINE)
+    assert (done.stdout, done.stderr) == ("7\n", "")
 
 
 def test_another_process_builds_and_tests_as_this_one_does(tmp_path):
@@ -51,14 +52,8 @@ def test_another_process_builds_and_tests_as_this_one_does(tmp_path):
         blend = WeightSet(dict.fromkeys(study.factors, 0.25), {"ucf": {"neighbors": 10}})
         return measure(study.store, study.factors, [blend], "test", workers, study.progress)[0].ranks
 
-    busy, done = Event(), Event()
     with local_workers(2, 2, [], {}) as workers:
-        workers.anywhere.submit(lambda: busy.set() or done.wait(DEADLINE))  # takes this process's place
-        try:
-            assert busy.wait(DEADLINE) and workers.anywhere.submit(os.getpid).result() != os.getpid()
-            elsewhere = ranks(tmp_path / "elsewhere", workers)
-        finally:
-            done.set()
+        elsewhere = ranks(tmp_path / "elsewhere", workers)
     with local_threads(1) as workers:
         assert np.array_equal(elsewhere, ranks(tmp_path / "here", workers))
 

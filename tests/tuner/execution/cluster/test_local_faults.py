@@ -26,7 +26,7 @@ def test_two_workers_agree_with_one(on_sqlite, undisturbed):
 def test_a_killed_worker(on_postgres, undisturbed):
     on_postgres.close_gate()
     run = on_postgres.start("--workers", 2)
-    on_postgres.wait_at_gate(writers=2)  # one of them is the command itself
+    on_postgres.wait_at_gate(writers=2)
     writer, _ = on_postgres.writer_among(local_workers_of(run))
     writer.kill()
     on_postgres.open_gate()
@@ -38,7 +38,7 @@ def test_a_killed_run_leaves_no_process_behind_and_resumes(on_sqlite, undisturbe
     on_sqlite.close_gate()
     run = on_sqlite.start("--workers", 3)
     on_sqlite.wait_at_gate()
-    assert len(local_workers_of(run)) == 2
+    assert len(local_workers_of(run)) == 3
     children = psutil.Process(run.pid).children(recursive=True)
     run.kill()
     wait_until(lambda: all(map(has_ended, children)), "the workers follow their parent")
