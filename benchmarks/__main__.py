@@ -16,6 +16,7 @@ PARTS = [
     "samplers",
     "scales",
     "quality",
+    "verdicts",
 ]
 
 

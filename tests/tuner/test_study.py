@@ -116,7 +116,7 @@ def test_ties_go_to_fewer_factors_and_smaller_sizes_and_claim_no_gain(tmp_path):
     assert len({result.tune for result in report.combinations}) == 1
     assert report.best.weight_set == WeightSet({"b": 1.0}, {"b": {"neighbors": 5000}})
     assert report.as_json()["gain"] == {"mean": 0, "low": 0, "high": 0}
-    assert report.verdict()[0].startswith("No gain was measurable, so b will do alone.")
+    assert report.outcome != "gain" and report.recommended is report.best
 
 
 def test_test_users_held_out_items_influence_no_choice(tmp_path):

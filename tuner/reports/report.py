@@ -1,11 +1,15 @@
 """The best weight set of each combination, and whether blending gained anything."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from factors.factor import OptionValue
 from tuner.evaluation.measuring import Ranks
+from tuner.ranking.blend import Floats
 from tuner.reports.intervals import NO_GAIN, Interval
+from tuner.reports.sentences import findings_in_words
+from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
 
@@ -62,7 +66,28 @@ class Report:
     @property
     def baseline(self) -> Result:
         """The best single factor."""
-        return next(result for result in self.combinations if len(result.factors) == 1)
+        return self.singles[0]
+
+    @property
+    def singles(self) -> list[Result]:
+        """Each factor alone, with its own best options."""
+        return [result for result in self.combinations if len(result.factors) == 1]
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        baseline, *others = map(self._test_scores, self.singles)
+        if self.best is self.baseline:
+            return judge_single(self.baseline.tune_ranks.user_scores(self.metric), baseline)
+        return judge_blend(self._test_scores(self.best), baseline, others)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.judgement.outcome
+
+    @property
+    def recommended(self) -> Result:
+        """What to ship: the best single factor if that will do, and otherwise the best on tuning."""
+        return self.baseline if self.outcome == "no-gain" else self.best
 
     @property
     def gain(self) -> Interval:
@@ -81,40 +106,17 @@ class Report:
     def test_difference(self, result: Result, other: Result) -> Interval:
         return NO_GAIN if result is other else self.difference(result.test_ranks, other.test_ranks)
 
+    def beats(self, result: Result, other: Result) -> bool:
+        """On the test users, by the verdict's rule."""
+        return beats(self._test_scores(result), self._test_scores(other))
+
     def verdict(self) -> list[str]:
         """Plain sentences. The first is the verdict itself."""
-        best, baseline, gain = self.best, self.baseline, self.gain
-        if best is baseline:
-            lines = [
-                f"No gain was measurable, so {baseline.label} will do alone. "
-                "Nothing that was tried beat it on the tuning users."
-            ]
-        elif gain.low > 0:
-            lines = [
-                f"{best.label} beats the best single factor, {baseline.label}: {self._against(baseline)}."
-            ]
-        else:
-            lines = [
-                f"No gain was measurable, so {baseline.label} will do alone. "
-                f"The best blend, {best.label}, against it: {self._against(baseline)}."
-            ]
-        if gain.low > 0 and (simplest := self.simplest) is not best:
-            lines.append(f"The tuning users can't tell it from {simplest.label}, which has fewer factors.")
-        if self.production:
-            difference = self.test_difference(best, self.production)
-            outcome = (
-                "beats" if difference.low > 0 else "loses to" if difference.high < 0 else "can't be told from"
-            )
-            lines.append(
-                f"The best weight set {outcome} the one in production: {self._against(self.production)}."
-            )
-        if not self.finished:
-            lines.append("The search is not finished, so this may change. `tuner run` continues it.")
-        return lines + self.warnings
+        return [*findings_in_words(self), *self.warnings]
 
     def as_json(self) -> dict[str, Any]:
         production = self.production and self.production.as_json() | {
-            "gain": asdict(self.test_difference(self.best, self.production))
+            "gain": asdict(self.test_difference(self.recommended, self.production))
         }
         return {
             "format": REPORT_FORMAT,
@@ -122,6 +124,9 @@ class Report:
             "metric": str(self.metric),
             "trials": sum(result.trials for result in self.combinations),
             "finished": self.finished,
+            "outcome": self.outcome,
+            "users_needed": self.judgement.users_needed,
+            "recommended": self.recommended.as_json(),
             "combinations": [result.as_json() for result in self.combinations],
             "best": self.best.as_json(),
             "baseline": self.baseline.as_json(),
@@ -137,10 +142,5 @@ class Report:
             "data": self.data,
         }
 
-    def _against(self, other: Result) -> str:
-        gain = self.test_difference(self.best, other)
-        share = f" ({gain.mean / other.test:+.1%})" if other.test else ""
-        return (
-            f"{gain.mean:+.5f} {self.metric}{share} on {len(other.test_ranks.holdout.users):,} test users, "
-            f"95% interval {gain.low:+.5f} to {gain.high:+.5f}"
-        )
+    def _test_scores(self, result: Result) -> Floats:
+        return result.test_ranks.user_scores(self.metric)

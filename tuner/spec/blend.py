@@ -45,7 +45,7 @@ def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
 def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrides: Overrides) -> Blend:
     """An exported file's definitions come before the study's, and `overrides` before both."""
     export = _as_export(weights)
-    first, known = export.weight_sets[0], {**study_factors, **export.factors}
+    first, known = export.chosen, {**study_factors, **export.factors}
     for name in (*first.weights, *overrides):
         require_factor(name, known, "--weights" if name in first.weights else "--option")
     kept = WeightSet(rounded(first.weights)).reduced().weights

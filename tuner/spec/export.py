@@ -12,10 +12,12 @@ from factors.errors import InputError
 from factors.factor import OptionValue
 from factors.tables.decoding import decode
 from factors.tables.options import TableOptions
+from tuner.spec.metric import Divisor
 from tuner.spec.study_file import explained
 
 EXPORT_FORMAT = 1  # of JSON exports too. A report's CSV can be read back like an export
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
+RECOMMENDED = "recommended"  # the column that marks a row
 
 
 class ExportedWeights(BaseModel):
@@ -28,8 +30,16 @@ class Export(BaseModel):
     """What we read back. A CSV export has no definitions, so the study's own apply."""
 
     fingerprint: str | None = None
+    exclude_seen: bool | str | None = None
+    ap_divisor: Divisor | None = None
     factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
     weight_sets: list[ExportedWeights] = Field(min_length=1)
+    recommended: ExportedWeights | None = None
+
+    @property
+    def chosen(self) -> ExportedWeights:
+        """The weight set that commands use."""
+        return self.recommended or self.weight_sets[0]
 
 
 def read_export(path: Path) -> Export:
@@ -49,7 +59,7 @@ def typed_value(text: str) -> OptionValue:
     """An option's value as typed: a number where it reads as one."""
     try:
         value = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
     return value if isinstance(value, int | float | str) else text
 
@@ -59,21 +69,33 @@ def _read_json(path: Path) -> Any:
         return json.loads(decode(path))
     except ValueError as error:
         raise InputError(f"{path}: not valid JSON: {error}. Give a file that `tuner export` wrote.") from None
+    except RecursionError:
+        raise InputError(
+            f"{path}: the JSON is nested too deeply. Give a file that `tuner export` wrote."
+        ) from None
 
 
 def _read_csv(path: Path) -> Mapping[str, Any]:
     from factors.tables.table import read_table
 
     with read_table(TableOptions(path=(path.name,)), path.parent, "", ["combination", "format"]) as table:
+        columns = {name: table.text(n) for n, name in enumerate(table.names)}
+        mark = next((cell for name, cell in columns.items() if name.lower() == RECOMMENDED), "''")
+        is_marked = f"lower(trim({mark})) NOT IN ('', 'no')"
+        marked, row = table.row(f"count(*) FILTER ({is_marked}), min(rowid) FILTER ({is_marked})")
+        if marked > 1:
+            raise InputError(
+                f'{path}: {marked} rows are marked in the column "{RECOMMENDED}". Mark only one.'
+            )
         cells = table.row(
-            ", ".join(f"any_value({table.text(n)}) FILTER (rowid = 0)" for n in range(len(table.names)))
+            ", ".join(f"any_value({cell}) FILTER (rowid = {row or 0})" for cell in columns.values())
         )
-        first = dict(zip(table.names, cells, strict=True))
+        chosen = dict(zip(columns, cells, strict=True))
 
     def values(prefix: str) -> dict[str, OptionValue]:
         return {
             name[len(prefix) :]: _cell_value(cell, f"{path}, column {name}")
-            for name, cell in first.items()
+            for name, cell in chosen.items()
             if cell and name.lower().startswith(prefix)
         }
 

@@ -57,7 +57,7 @@ def test_noise_seldom_passes_for_a_gain(tmp_path):
         factors = {name: noise(seed, n) for n, name in enumerate("abcd")}
         reports.append(Study(path, factors=factors).run(workers=1))
     assert sum(report.best.tune > report.baseline.tune for report in reports) >= 15  # the search is fooled
-    assert sum("beats" in report.verdict()[0] for report in reports) <= 2
+    assert sum(report.outcome == "gain" for report in reports) <= 2
     assert not any(report.warnings for report in reports)
 
 
