@@ -29,6 +29,16 @@ def seen_from(folder: Path, path: Path) -> Path:
         return path
 
 
+def refuse_links(*paths: Path) -> None:
+    """For the program's own files. In a folder that was copied from elsewhere, a link may lead anywhere."""
+    for path in paths:
+        if os.path.islink(path):  # noqa: PTH114 - Path.is_symlink fails in an unreadable folder
+            raise InputError(
+                f"{path} is a symbolic link, and what it points to could be overwritten or deleted. "
+                "Remove the link, or put a copy in its place. To work on another disk, use --dir."
+            )
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Makes the path's folder, and turns a bad place or a full disk into a message."""

@@ -17,6 +17,7 @@ from tuner.search.dispatch import Dispatcher
 from tuner.search.plan import most_at_once
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
+from tuner.store.locking import sharing
 from tuner.trials.connecting import worker_environment
 from tuner.trials.schema import create_schema, has_schema
 from tuner.workspace import Workspace
@@ -70,7 +71,8 @@ def _launch(
             with _workers(study, count, scheduler, modules) as workers:
                 if attempt == 0:
                     _introduce(study)
-                return job(workers)
+                with sharing(study.store.folder):
+                    return job(workers)
         except BrokenExecutor:
             study.progress.say("A worker died. Going on from what is stored.")
     raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer --workers.")

@@ -12,13 +12,14 @@ from factors.events.log import Log, read_log
 from factors.events.splitting import split_log
 from factors.events.summary import Summary
 from factors.factor import Factor
-from factors.files import same_file, seen_from
+from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
 from tuner.execution.progress import Progress
 from tuner.search.standings import Standings
 from tuner.spec.blend import files_of
 from tuner.spec.study_file import read_study_file
 from tuner.store.keyed import KeyedFactors, key_factors
+from tuner.store.locking import require_no_links
 from tuner.store.store import Store
 from tuner.trials.address import Address
 from tuner.trials.database import Database
@@ -45,6 +46,8 @@ class Workspace:
         self.data = Path(data or self.path.parent)
         self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.path.parent / ".tuner").absolute()
         self.database = Database(Address.chosen(storage) or Address.of_file(self.dir / "trials.db"))
+        if self.database.address.file == self.dir / "trials.db":
+            refuse_links(*(self.dir / f"trials.db{end}" for end in ("", ".lock", "-wal", "-shm", "-journal")))
         self.progress = Progress(shown=progress)
 
     def output(self, path: PathLike, *endings: str, other_inputs: Sequence[Path] = ()) -> Path:
@@ -77,7 +80,8 @@ class Workspace:
         # A name may hold anything, and studies that share --dir may share their name too.
         identity = fingerprint(self.file.name, str(seen_from(self.dir, self.path.parent.resolve())))
         name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{identity[:6]}"
-        return Store.of(self.dir / "stores" / name, self.split)
+        require_no_links(folder := self.dir / "stores" / name)
+        return Store.of(folder, self.split)
 
     @cached_property
     def standings(self) -> Standings:

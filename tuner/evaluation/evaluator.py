@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tuner.execution.scratch import worker_scratch
 from tuner.execution.stopping import give_way, stop_signal
 from tuner.ranking.blend import Floats
 from tuner.ranking.kernel.counting import total_points
@@ -56,8 +57,10 @@ class Evaluator:
                 columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
                 yield store.shard("tune", shard), columns
 
+        scratch = worker_scratch.get() or store.folder
         indexes = self._map(
-            lambda thread: build_index(store.split.train, shards(thread), self._k), range(self.threads)
+            lambda thread: build_index(store.split.train, shards(thread), self._k, scratch),
+            range(self.threads),
         )
         self.indexes = [index for index in indexes if index]
         self._tables = [MetricTables.of(self.metric, index.n_held, self._k) for index in self.indexes]

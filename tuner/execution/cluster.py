@@ -7,9 +7,11 @@ from concurrent.futures import CancelledError, Executor, Future
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from factors.errors import InputError, TunerError, missing_extra
+from tuner.execution.scratch import worker_scratch
 from tuner.execution.workers import Workers, local_threads
 
 if TYPE_CHECKING:
@@ -85,6 +87,7 @@ def tuner_task(sealed: bytes, expected_version: str) -> Any:
     try:
         if (installed := version("dyadic-tuner")) != expected_version:
             raise TunerError(f"It has dyadic-tuner {installed}. Install {expected_version} on every machine.")
+        worker_scratch.set(Path(get_worker().local_directory))
         return pickle.loads(sealed)()
     except TunerError as error:
         kind = InputError if isinstance(error, InputError) else TunerError

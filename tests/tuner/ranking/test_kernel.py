@@ -1,6 +1,8 @@
 """The kernel on trees of awkward sizes, and on scores that float32 can't tell apart."""
 
 import errno
+from pathlib import Path
+from tempfile import gettempdir
 
 import numpy as np
 import pytest
@@ -33,7 +35,7 @@ def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
 
     ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
     ranks = ranks_of(holdout.held(0), log_scores, np.ascontiguousarray(weights.T), candidates)
-    index = build_index(train, [(holdout, [[column] for column in columns])], n_items)
+    index = build_index(train, [(holdout, [[column] for column in columns])], n_items, Path(gettempdir()))
     found = total_points(index, weights, MetricTables.of(metric, index.n_held, n_items))
     assert found.tolist() == [user_points(metric, lane, holdout.starts)[0] for lane in ranks.T]
 
@@ -56,10 +58,10 @@ def test_scores_that_differ_by_less_than_float32_rounding(seed):
     assert_kernel_counts_as_the_plain_loop_does(raw, [3, 500, 999], weights)
 
 
-def test_a_full_temporary_folder_is_named():
+def test_a_full_temporary_folder_is_named(tmp_path):
     def parts():
         yield np.zeros(4, np.uint32)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(TunerError, match=r"No space left on device.*TMPDIR"):
-        spool(parts())
+    with pytest.raises(TunerError, match=f"{tmp_path}: No space left on device.*--dir"):
+        spool(parts(), tmp_path)

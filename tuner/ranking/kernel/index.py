@@ -1,6 +1,7 @@
 """Prepares users for the kernel, once for each combination."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +49,10 @@ class _User(NamedTuple):
 ShardColumns = tuple[Holdout, Sequence[Sequence[Column]]]  # some users, and each factor's columns for them
 
 
-def build_index(train: Training, shards: Iterable[ShardColumns], k: int) -> RankIndex | None:
+def build_index(train: Training, shards: Iterable[ShardColumns], k: int, scratch: Path) -> RankIndex | None:
     """The index for weight vectors that give one column of each factor a weight above 0."""
     users: list[_User] = []
-    words = spool(tree for shard in shards for tree in _trees(train, *shard, k, users))
+    words = spool((tree for shard in shards for tree in _trees(train, *shard, k, users)), scratch)
     if not users:
         return None
     held, held_log_scores, merged, branches, roots, n_held, highest_log_scores, n_words = zip(

@@ -4,6 +4,7 @@ import errno
 import mmap
 import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from tuner.ranking.kernel.tree import Words
 BUFFER_BYTES = 1 << 20
 
 
-def spool(parts: Iterable[Words]) -> Words:
-    """The parts end to end."""
+def spool(parts: Iterable[Words], folder: Path) -> Words:
+    """The parts end to end. The folder should be on a disk, which TMPDIR often isn't."""
     try:
-        with tempfile.TemporaryFile(buffering=BUFFER_BYTES) as file:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(buffering=BUFFER_BYTES, dir=folder) as file:
             file.writelines(part.data for part in parts)
             file.flush()
             if not file.tell():
@@ -26,6 +28,6 @@ def spool(parts: Iterable[Words]) -> Words:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise TunerError(
-            f"Can't write to {tempfile.gettempdir()}: {error.strerror}. "
-            "Free some space there, or set TMPDIR to a larger disk."
+            f"Can't write a temporary file in {folder}: {error.strerror}. Free some space there, or choose a "
+            "larger disk with --dir (on a cluster, with `dask worker --local-directory`)."
         ) from None

@@ -1,0 +1,53 @@
+"""Guards a store: runs may share it, `clean` must have it alone, and no link may lead out of it."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from factors.errors import TunerError
+from factors.files import refuse_links, writing_to
+
+
+def require_no_links(store_folder: Path) -> None:
+    refuse_links(store_folder.parent, store_folder)
+    for folder, subfolders, files in os.walk(store_folder):
+        refuse_links(*(Path(folder, name) for name in subfolders + files))
+
+
+@contextmanager
+def sharing(store_folder: Path) -> Iterator[None]:
+    """Waits for a `clean` that is under way, and keeps the next one out for as long as this process lives."""
+    with ExitStack() as held:
+        with _gate(store_folder) as locks:
+            own = locks / f"run-{secrets.token_hex(6)}"
+            held.callback(own.unlink, missing_ok=True)
+            held.enter_context(FileLock(own))
+        yield
+
+
+@contextmanager
+def alone_in(store_folder: Path) -> Iterator[None]:
+    with _gate(store_folder) as locks:
+        for path in locks.glob("run-*"):
+            try:
+                FileLock(path).acquire(blocking=False).lock.release()
+            except Timeout:
+                raise TunerError(
+                    f"A build or run is using the store {store_folder}. Clean it when that has ended."
+                ) from None
+            path.unlink(missing_ok=True)  # its process was killed
+        yield
+
+
+@contextmanager
+def _gate(store_folder: Path) -> Iterator[Path]:
+    require_no_links(store_folder)
+    gate = store_folder / "locks" / "gate"
+    with writing_to(gate):
+        lock = FileLock(gate).acquire()
+    with lock:
+        yield gate.parent
