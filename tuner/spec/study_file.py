@@ -138,14 +138,18 @@ def require_factor(name: str, factors: Mapping[str, object], where: str) -> None
 
 def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile:
     text = decode(path)
-    with explained(str(path)):
-        try:
+    try:
+        with explained(str(path)):
             table = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
-        if isinstance(table.setdefault("factors", {}), dict):
-            table["factors"] |= more_factors
-        return StudyFile.model_validate({"name": path.stem} | table)
+            if isinstance(table.setdefault("factors", {}), dict):
+                table["factors"] |= more_factors
+            return StudyFile.model_validate({"name": path.stem} | table)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
+    except RecursionError:
+        raise InputError(
+            f"{path}: its lists or tables are nested too deeply. A study needs a few levels."
+        ) from None
 
 
 def _toml_hint(text: str, problem: str) -> str:

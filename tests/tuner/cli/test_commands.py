@@ -47,6 +47,8 @@ BAD_STUDIES = [
     ({"more": '[items]\npath = "lost.csv"'}, "lost.csv: no such file"),
     ({"more": '[items]\npath = "C:\\Users\\items.csv"'}, "Write a path with / or in 'single quotes'"),
     ({"more": '["line 999"]\n["line 999"]'}, "not valid TOML: Cannot declare"),
+    ({"search": f"seed = {'[' * 2000}{']' * 2000}"}, "nested too deeply"),
+    ({"search": f"seed{'.a' * 2000} = 1"}, "nested too deeply"),
     ({"more": "[split]\nmin_items = 500"}, "split.min_items"),
     ({"metric": "map@0"}, '"map@0" is not a metric'),
     ({"trials": 0}, "search.trials: this should be greater than or equal to 1, not 0."),
