@@ -1,7 +1,11 @@
-"""The store's one file format: a JSON header and plain arrays, with a checksum and no pickle."""
+"""The file format of stores and saved models: a JSON header and plain arrays, with a checksum and no pickle.
+
+NumPy's own formats won't do: .npy holds one array and no checksum, and .npz can't be mapped.
+"""
 
 import json
 import mmap
+import os
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,7 +22,7 @@ ALIGNMENT = 64
 
 Arrays = dict[str, NDArray[Any]]
 
-_verified: set[tuple[Path, int, int]] = set()
+_verified: set[tuple[Path, int, int, int]] = set()
 
 
 class DamagedStoreError(TunerError):
@@ -32,7 +36,7 @@ class DamagedStoreError(TunerError):
 
 def write_arrays(path: Path, key: str, arrays: Mapping[str, NDArray[Any]], about: Any = None) -> None:
     """`key` says what the file holds; a reader that expects another refuses it."""
-    layout = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
+    layout = [[name, _plain(array.dtype).str, array.shape] for name, array in arrays.items()]
     header = json.dumps({"format": STORE_FORMAT, "key": key, "arrays": layout, "about": about})
     parts: Iterable[Any] = (f"{header}\n".encode(), *map(np.ascontiguousarray, arrays.values()))
     checksum = 0
@@ -50,27 +54,33 @@ def read_arrays(path: Path, key: str) -> tuple[Arrays, Any]:
     try:
         with path.open("rb") as file:
             header, offset = json.loads(file.readline()), file.tell()
-            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        version = int(header["format"])
-    except (ValueError, KeyError, TypeError):
+            memory, stat = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), os.fstat(file.fileno())
+        if header["format"] > STORE_FORMAT:
+            raise InputError(
+                f"{path} has store format {header['format']}, and this dyadic-tuner reads up to "
+                f"{STORE_FORMAT}. Upgrade it."
+            )
+        state = (path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        if state not in _verified and zlib.crc32(memoryview(memory)[:-4]).to_bytes(4) != memory[-4:]:
+            raise DamagedStoreError(path)
+        if header["key"] != key:
+            raise DamagedStoreError(path)
+        _verified.add(state)
+        arrays: Arrays = {}
+        for name, dtype, shape in header["arrays"]:
+            offset += -offset % ALIGNMENT
+            arrays[name] = np.ndarray(shape, _plain(np.dtype(dtype)), memory, offset)
+            offset += arrays[name].nbytes
+        return arrays, header["about"]
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedStoreError(path) from None
-    if version > STORE_FORMAT:
-        raise InputError(
-            f"{path} has store format {version}, and this dyadic-tuner reads up to {STORE_FORMAT}. "
-            "Upgrade it, or use another --dir."
-        )
-    state = (path, len(memory), path.stat().st_mtime_ns)
-    if state not in _verified and zlib.crc32(memoryview(memory)[:-4]).to_bytes(4) != memory[-4:]:
-        raise DamagedStoreError(path)
-    if header["key"] != key:
-        raise DamagedStoreError(path)
-    _verified.add(state)
-    arrays = {}
-    for name, dtype, shape in header["arrays"]:
-        offset += -offset % ALIGNMENT
-        arrays[name] = np.ndarray(shape, dtype, memory, offset)
-        offset += arrays[name].nbytes
-    return arrays, header["about"]
+
+
+def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """An array of objects holds addresses, which would crash another process."""
+    if dtype.kind not in "biufSU":
+        raise TypeError(f"An array file holds numbers and text, not {dtype}.")
+    return dtype
 
 
 def is_sound(path: Path, key: str) -> bool:
