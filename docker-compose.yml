@@ -46,6 +46,7 @@ services:
     environment: *database
     volumes:
       - store:/store
+      - compiled:/compiled
     depends_on: [scheduler]
 
   study:
@@ -54,6 +55,7 @@ services:
     environment: *database
     volumes:
       - store:/store
+      - compiled:/compiled
       - ${DATA:-./studies}:/data:ro
     depends_on:
       postgres: { condition: service_healthy }
@@ -77,3 +79,4 @@ services:
 volumes:
   trials:
   store:
+  compiled: # what the image lacks, or has for another processor, is compiled once

@@ -16,6 +16,7 @@ from tests.processes import DEADLINE, LOOPBACK, free_port, is_listening, started
 from tests.studies import ROOT, write_study
 from tuner import Study
 
+EXTRAS = {"gender-guesser": "gender(", "implicit": '"als"'}
 PASSWORDS = {"POSTGRES_PASSWORD": "for-the-database", "TUNER_DASHBOARD_PASSWORD": "for-the-dashboard"}
 
 
@@ -50,7 +51,7 @@ def test_only_the_dashboard_is_published_and_nothing_runs_as_root():
     assert all("build" in service and "user" not in service for service in found.values())
     assert re.findall(r"^USER (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["1000"]
     assert "container_name" not in found["worker"]  # which would forbid --scale
-    assert found["worker"]["volumes"][0] == found["study"]["volumes"][0]
+    assert all(volume in found["study"]["volumes"] for volume in found["worker"]["volumes"])
     assert not any(word in str(s["command"]) for s in found.values() for word in PASSWORDS.values())
 
 
@@ -60,6 +61,18 @@ def test_the_default_study_is_the_demo_that_the_image_holds(tmp_path):
     for name in ("study", "dashboard"):
         path = services()[name]["command"][2]
         assert Study(tmp_path / path.lstrip("/")).file.name == "simulated-nameling"
+
+
+def test_the_image_has_the_extras_of_the_shipped_studies():
+    studies = "".join(path.read_text() for path in (ROOT / "studies").glob("*.toml"))
+    needed = {extra for extra, use in EXTRAS.items() if use in studies}
+    (installed,) = re.findall(r"/source\[(.*)\]", (ROOT / "Dockerfile").read_text())
+    assert needed and needed <= set(installed.split(","))
+
+
+def test_compiled_code_outlasts_a_container():
+    (cache,) = re.findall(r"NUMBA_CACHE_DIR=(\S+)", (ROOT / "Dockerfile").read_text())
+    assert ("volume", cache) in [(kept["type"], kept["target"]) for kept in services()["worker"]["volumes"]]
 
 
 def test_the_service_commands_run_a_study_as_local_processes(tmp_path, postgres):
