@@ -69,7 +69,7 @@ class Study(Workspace):
 
                 write_text(html, report_html(report, self.store, self.standings, assembler.measure))
         if csv:
-            write_text(csv, results_csv(report.combinations, str(report.metric)))
+            write_text(csv, results_csv(report.combinations, report.recommended, str(report.metric)))
         return report
 
     def evaluate(
@@ -80,7 +80,7 @@ class Study(Workspace):
         users: Literal["tune", "test", "all"] = "tune",
         metrics: Sequence[str] = (),
     ) -> Evaluation:
-        """Scores one weight set, or the first of an exported file. Factors left out weigh 0."""
+        """Scores one weight set, or what an exported file recommends. Factors left out weigh 0."""
         if users not in ("tune", "test", "all"):
             raise InputError(f'users is {users!r}. Give "tune", "test" or "all".')
         wanted = [Metric.parse(text, self.file.ap_divisor) for text in _listed(metrics) or [self.file.metric]]
@@ -104,14 +104,10 @@ class Study(Workspace):
         path = self.output(path, ".json", ".csv")
         if top is not None and top < 1:
             raise InputError(f"--top is {top}. Give 1 or more.")
-        combination = self._combination(combination)
-        chosen = self.standings.top(combination, top or 1) if combination else self.standings.ranked()[:top]
-        if not chosen and self.standings.ranked():
-            raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
         with local_threads() as pool:
-            results, _ = Assembler(self, pool).results(chosen)
-        export = export_json(self.file, self.store, self.factors, results)
-        write_export(path, export, results)
+            results, recommended = Assembler(self, pool).to_export(self._combination(combination), top)
+        export = export_json(self.file, self.store, self.factors, results, recommended)
+        write_export(path, export, results, recommended)
         return export
 
     def recommend(

@@ -86,7 +86,8 @@ def export(
     names = [name.strip() for name in combination.split("+")] if combination else []
     written = open_study(study, data, dir, storage).export(output, top=top, combination=names)
     count = len(written["weight_sets"])
-    show(json, written, f"Wrote {count} weight set{'s' * (count > 1)} to {output}.")
+    wrote = f"Wrote {count} weight set{'s' * (count > 1)} to {output}."
+    show(json, written, f"{wrote} It recommends {' + '.join(written['recommended']['factors'])}.")
 
 
 def recommend(

@@ -11,7 +11,7 @@ from tuner.execution.workers import Workers
 from tuner.reports.leaks import leak_warnings
 from tuner.reports.report import Report, Result
 from tuner.search.standings import Standing, Standings
-from tuner.spec.weights import WeightSet
+from tuner.spec.weights import Combination, WeightSet
 from tuner.workspace import Workspace
 
 Measure = Callable[[Sequence[WeightSet], HoldoutName], list[Ranks]]
@@ -42,6 +42,17 @@ class Assembler:
             warnings=leak_warnings(study.store, study.factors),
             data=study.summary.as_json(),
         )
+
+    def to_export(self, combination: Combination, top: int | None) -> tuple[list[Result], Result]:
+        """The weight sets of an export, and the one that it recommends. Naming a combination chooses it."""
+        if not combination:
+            report = self.report()
+            return report.combinations[:top], report.recommended
+        chosen = self.study.standings.top(combination, top or 1)
+        if not chosen and self.study.standings.ranked():
+            raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
+        results, _ = self.results(chosen)
+        return results, results[0]
 
     def results(self, chosen: Sequence[Standing]) -> tuple[list[Result], Result | None]:
         """A result for each standing, and one for the weights in production."""

@@ -15,12 +15,14 @@ from tuner.store.store import Store
 
 
 def export_json(
-    file: StudyFile, store: Store, factors: KeyedFactors, results: Sequence[Result]
+    file: StudyFile, store: Store, factors: KeyedFactors, results: Sequence[Result], recommended: Result
 ) -> dict[str, Any]:
-    def typical_spans(result: Result) -> dict[str, float]:
+    def exported(result: Result) -> dict[str, Any]:
         options = result.weight_set.options
         spans = {name: store.typical_span(factors[name], options.get(name, {})) for name in result.factors}
-        return {name: span for name, span in spans.items() if span is not None}
+        return result.as_json() | {
+            "typical_spans": {n: span for n, span in spans.items() if span is not None}
+        }
 
     return {
         "format": EXPORT_FORMAT,
@@ -37,13 +39,17 @@ def export_json(
             }
             for name, factor in file.factors.items()
         },
-        "weight_sets": [result.as_json() | {"typical_spans": typical_spans(result)} for result in results],
+        "recommended": exported(recommended),
+        "weight_sets": [exported(result) for result in results],
     }
 
 
-def write_export(path: Path, export: Mapping[str, Any], results: Sequence[Result]) -> None:
+def write_export(
+    path: Path, export: Mapping[str, Any], results: Sequence[Result], recommended: Result
+) -> None:
     if path.suffix.lower() == ".csv":
-        spans = [weight_set["typical_spans"] for weight_set in export["weight_sets"]]
-        write_text(path, results_csv(results, export["metric"], spans))
+        rows = results if recommended in results else [*results, recommended]
+        spans = [entry["typical_spans"] for entry in (*export["weight_sets"], export["recommended"])]
+        write_text(path, results_csv(rows, recommended, export["metric"], spans[: len(rows)]))
     else:
         write_text(path, json.dumps(export, indent=2) + "\n")

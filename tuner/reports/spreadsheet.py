@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from tuner.reports.report import Result
-from tuner.spec.export import EXPORT_FORMAT, OPTION_PREFIX, SPAN_PREFIX, WEIGHT_PREFIX
+from tuner.spec.export import EXPORT_FORMAT, OPTION_PREFIX, RECOMMENDED, SPAN_PREFIX, WEIGHT_PREFIX
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def results_csv(
-    results: Sequence[Result], metric: str, typical_spans: Sequence[Mapping[str, float]] = ()
+    results: Sequence[Result],
+    recommended: Result,
+    metric: str,
+    typical_spans: Sequence[Mapping[str, float]] = (),
 ) -> str:
     rows = []
     for result, spans in zip_longest(results, typical_spans):
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
         row |= {"trials": result.trials, "format": EXPORT_FORMAT}
+        row |= {RECOMMENDED: "yes" if result == recommended else ""}
         row |= {WEIGHT_PREFIX + name: weight for name, weight in result.weight_set.weights.items()}
         for name, choices in result.weight_set.options.items():
             row |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}

@@ -74,6 +74,8 @@ def test_a_csv_saved_by_a_european_spreadsheet_is_read(study, tmp_path):
         ("w.csv", "combination,format,weight.pop\npop,2,1", "has format 2.*Upgrade"),
         ("w.json", '{"pop": 1}', "no format number"),
         ("w.json", '{"format": 1, "weight', "not valid JSON"),
+        pytest.param("w.json", "[" * 100_000, "nested too deeply", id="deep"),
+        ("w.csv", "combination,format,recommended,weight.pop\na,1,yes,1\nb,1,x,1", "2 rows are marked"),
         ("w.json", '{"format": 1, "weight_sets": []}', "weight_sets"),
         ("w.json", '{"format": 1, "weight_sets": [{"weights": {"pop": -1}}]}', "not negative"),
         ("w.json", '{"format": 1, "weight_sets": [{"weights": {"popp": 1}}]}', 'Did you mean "pop"'),
@@ -98,7 +100,8 @@ def test_a_combination_that_was_not_searched_is_named(study, tmp_path):
 @pytest.mark.parametrize("path", ["=1+1.csv", "+a.csv", "-a.csv", "@a.csv", "'a.csv"])
 def test_no_cell_starts_a_formula_and_the_text_is_read_back(study, tmp_path, path):
     weight_set = WeightSet({"-mine": 1.0}, {"-mine": {"path": path}})
-    text = results_csv([replace(study.report().best, factors=("-mine",), weight_set=weight_set)], "map@20")
+    result = replace(study.report().best, factors=("-mine",), weight_set=weight_set)
+    text = results_csv([result], result, "map@20")
     assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(text.splitlines()) for cell in row)
     (tmp_path / "weights.csv").write_text(text)
     other = Study(write_study(tmp_path, factors='[factors.-mine]\nkind = "scores"\npath = "other.csv"'))

@@ -92,7 +92,7 @@ def test_the_numpy_lines_in_the_docs_give_the_same_scores(tmp_path, scale, floor
     study = Study(write_study(tmp_path, factors=factors, trials=10, users=80, items=40))
     study.run(workers=1)
     export = study.export(tmp_path / "weights.json", combination=["mine", "pop"], top=10)
-    export["weight_sets"] = [found for found in export["weight_sets"] if all(found["weights"].values())]
+    export["recommended"] = next(found for found in export["weight_sets"] if all(found["weights"].values()))
     (tmp_path / "weights.json").write_text(json.dumps(export))
     study.recommend(
         tmp_path / "weights.json", tmp_path / "lists.csv", {"mine": {"path": "retrained.csv"}}, k=99

@@ -1,0 +1,141 @@
+"""The verdict's rule, and what follows from its outcome."""
+
+import csv
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.studies import tastes, write_study
+from tuner import OutsideScores, Study
+from tuner.reports.assembling import Assembler
+from tuner.reports.intervals import Interval
+from tuner.reports.verdict import judge_blend, judge_single
+from tuner.spec.blend import resolve_blend
+
+
+def hits(users, *spans):
+    scores = np.zeros(users)
+    for span in spans:
+        scores[slice(*span)] = 1
+    return scores
+
+
+def skewed_scores(users, gain, random):
+    """Most score 0. The blend lifts many a little, and pays for it with a few large losses."""
+    single = (random.random(users) < 0.3) / random.choice([1, 2, 20, 50, 100, 400], users)
+    lost, lift = single >= 0.5, 0.01 * (single < 0.5) * (random.random(users) < 0.4)
+    mean = 0.3 * np.mean(1 / np.array([1, 2, 20, 50, 100, 400]))
+    chance = 0.01 * 0.9 * 0.4 / (0.3 * 1.5 / 6)  # of a loss, so that losses and lifts cancel
+    jump = (single == 0) & (random.random(users) < gain * mean / 0.7)
+    return single + lift - single * lost * (random.random(users) < chance) + jump, single
+
+
+@pytest.mark.parametrize("users", [10, 30, 100, 300, 1000, 3000])
+def test_neither_wrong_claim_is_made_more_than_one_time_in_twenty(users):
+    random, draws = np.random.default_rng(users), 300
+    level, ahead = (
+        Counter(judge_blend(*skewed_scores(users, gain, random)).outcome for _ in range(draws))
+        for gain in (0, 0.05)
+    )
+    assert level["gain"] <= 0.05 * draws and ahead["no-gain"] <= 0.05 * draws
+
+
+def test_the_interval_alone_would_be_fooled_by_those_scores():
+    random = np.random.default_rng(0)
+    assert (
+        np.mean([Interval.of(np.subtract(*skewed_scores(30, 0, random))).low > 0 for _ in range(100)]) > 0.5
+    )
+
+
+def test_a_gain_must_hold_against_every_single_factor():
+    winner, baseline, close = hits(2000, (0, 240)), hits(2000, (10, 210)), hits(2000, (20, 255))
+    assert judge_blend(winner, baseline).outcome == "gain"
+    assert judge_blend(winner, baseline, [close]).outcome == "inconclusive"
+
+
+@pytest.mark.parametrize(("users", "outcome"), [(1, "inconclusive"), (30, "inconclusive"), (1000, "no-gain")])
+def test_an_interval_of_no_width_needs_enough_users(users, outcome):
+    scores = hits(users, (0, users // 5))
+    assert judge_blend(scores, scores).outcome == judge_single(scores, scores).outcome == outcome
+
+
+def test_a_single_factor_needs_enough_tuning_users_too():
+    judgement = judge_single(hits(50, (0, 5)), hits(600, (0, 120)))
+    assert (judgement.outcome, judgement.users_needed) == ("inconclusive", 1000)
+
+
+@pytest.mark.parametrize(("spans", "outcome"), [((8, 45), "gain"), ((8, 38), "no-gain")])
+def test_the_users_asked_for_would_settle_it(spans, outcome):
+    winner, baseline = hits(300, spans), hits(300, (0, 33))
+    needed = judge_blend(winner, baseline).users_needed
+    settled, short = (
+        judge_blend(np.tile(winner, times), np.tile(baseline, times))
+        for times in (-(-needed // 300), needed // 1200)
+    )
+    assert (settled.outcome, short.outcome) == (outcome, "inconclusive")
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    path = write_study(
+        tmp_path_factory.mktemp("verdict"),
+        factors='[factors.pop]\nkind = "popularity"',
+        more="[production]\nweights = { pop = 1, taste = 9 }",
+        trials=40,
+        users=1200,
+    )
+    study = Study(path, factors={"taste": OutsideScores(function=tastes)})
+    study.run(workers=1)
+    return study
+
+
+@pytest.fixture
+def overfitted(study):
+    """The study's report, had the test users found the winner no better than the best single factor."""
+    report = study.report()
+    best = replace(report.best, test=report.baseline.test, test_ranks=report.baseline.test_ranks)
+    return replace(report, combinations=[best, *report.combinations[1:]])
+
+
+def test_the_winner_is_recommended_when_it_gains(study):
+    found = study.report().as_json()
+    assert (found["outcome"], found["users_needed"], found["recommended"]) == ("gain", None, found["best"])
+
+
+def test_when_a_single_factor_will_do_it_is_what_production_is_compared_with(overfitted):
+    found = overfitted.as_json()
+    assert found["outcome"] == "no-gain" and found["recommended"] == found["baseline"] != found["best"]
+    assert f"{overfitted.baseline.label} will do alone" in found["verdict"]
+    ranks = overfitted.best.test_ranks
+    worse = replace(overfitted.best, test_ranks=replace(ranks, ranks=ranks.ranks + 5))
+    found = replace(overfitted, combinations=[worse, *overfitted.combinations[1:]]).as_json()
+    assert found["production"]["gain"]["mean"] == pytest.approx(
+        found["baseline"]["test"] - found["production"]["test"]
+    )
+
+
+@pytest.mark.parametrize("top", [None, 1])
+def test_commands_use_what_an_export_recommends(study, overfitted, tmp_path, monkeypatch, top):
+    monkeypatch.setattr(Assembler, "report", lambda self: overfitted)
+    for name in ("w.json", "w.csv"):
+        export = study.export(tmp_path / name, top=top)
+        assert export["weight_sets"][0]["factors"] == list(overfitted.best.factors)
+        assert study.evaluate(tmp_path / name).metrics["map@20"] == overfitted.baseline.tune
+    rows = csv.DictReader((tmp_path / "w.csv").read_text().splitlines())
+    assert [row["combination"] for row in rows if row["recommended"]] == [overfitted.baseline.label]
+
+    del export["recommended"]
+    (tmp_path / "w.json").write_text(json.dumps(export))
+    assert (
+        resolve_blend(study.file.factors, tmp_path / "w.json", {}).weights
+        == overfitted.best.weight_set.weights
+    )
+
+
+def test_few_users_leave_it_open(tmp_path):
+    report = Study(write_study(tmp_path, trials=20, users=18)).run(workers=1)
+    assert report.outcome == "inconclusive" and report.recommended is report.best
+    assert f"About {report.judgement.users_needed:,} test users" in report.verdict()[0]
