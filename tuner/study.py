@@ -27,8 +27,9 @@ from tuner.spec.metric import Metric
 from tuner.spec.study_file import require_factor
 from tuner.spec.weights import Combination, WeightSet
 from tuner.store.building import Built, build
-from tuner.store.cleaning import Stale, find_stale, remove
+from tuner.store.cleaning import Stale, clean_store
 from tuner.store.keyed import key_factors
+from tuner.store.locking import sharing
 from tuner.workspace import PathLike, Workspace
 
 
@@ -146,15 +147,12 @@ class Study(Workspace):
 
     def clean(self, *, dry_run: bool = False) -> list[Stale]:
         """Removes the stored scores that no longer match the study, and never a trial."""
-        stale = find_stale(self.store, self.factors)
-        for part in [] if dry_run else stale:
-            remove(part)
-        return stale
+        return clean_store(self.store, self.factors, dry_run=dry_run)
 
     def objective(self, combination: Sequence[str] = ()) -> Objective:
         """For an Optuna study that maximises. It searches all factors unless some are named."""
         factors = {name: self.factors[name] for name in self._combination(combination or list(self.factors))}
-        with local_threads() as pool:
+        with sharing(self.store.folder), local_threads() as pool:
             build(self.store, factors, pool, self.progress, verify=False)
         return Objective(
             self.store, {n: factor.from_store() for n, factor in factors.items()}, self.file.tuned_metric

@@ -7,6 +7,7 @@ from pathlib import Path
 from factors.files import DRAFT_SUFFIX
 from tuner.store.building import needed_files
 from tuner.store.keyed import KeyedFactors
+from tuner.store.locking import alone_in
 from tuner.store.store import Store
 
 _OUR_FOLDER = re.compile(r"[a-z-]+-[0-9a-f]{16}")
@@ -19,7 +20,17 @@ class Stale:
     size: int
 
 
-def find_stale(store: Store, factors: KeyedFactors) -> list[Stale]:
+def clean_store(store: Store, factors: KeyedFactors, *, dry_run: bool) -> list[Stale]:
+    if not store.folder.exists():
+        return []
+    with alone_in(store.folder):
+        stale = _find_stale(store, factors)
+        for part in [] if dry_run else stale:
+            _remove(part)
+    return stale
+
+
+def _find_stale(store: Store, factors: KeyedFactors) -> list[Stale]:
     used = needed_files(store, factors)
     used |= {path for path in store.split_folder.glob("*") if path.suffix != DRAFT_SUFFIX}
     stale = []
@@ -29,7 +40,7 @@ def find_stale(store: Store, factors: KeyedFactors) -> list[Stale]:
     return stale
 
 
-def remove(stale: Stale) -> None:
+def _remove(stale: Stale) -> None:
     for path in stale.files:
         path.unlink()
     if not any(stale.folder.iterdir()):
