@@ -6,8 +6,8 @@ from unicodedata import normalize
 
 
 def plain(name: str) -> str:
-    """A column's name without letter case, spaces, hyphens or underscores."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    """A column's name without letter case, spaces, hyphens, underscores or RecBole's ":type"."""
+    return re.sub(r"[\s_-]+|:(token|float)(_seq)?$", "", name).casefold()
 
 
 def places_of(name: str, names: Sequence[str]) -> list[int]:
@@ -16,6 +16,11 @@ def places_of(name: str, names: Sequence[str]) -> list[int]:
     return exact or [n for n, other in enumerate(names) if other and plain(other) == plain(name)]
 
 
+def composed(text: str) -> str:
+    """Joins the two ways that Unicode writes an accent."""
+    return normalize("NFC", text)
+
+
 def fold(item: str) -> str:
-    """An item's ID under `fold_case`, which also joins the two ways that Unicode writes an accent."""
-    return normalize("NFC", item.casefold())
+    """An item's ID under `fold_case`."""
+    return composed(item.casefold())

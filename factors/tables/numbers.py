@@ -22,12 +22,15 @@ def number_sql(table: "Table", column: int) -> str:
     point, comma = _reading(cell, "."), _reading(cell, ",")
     if not table.row(f"bool_or({doubtful})")[0]:
         return point
-    with_point, with_comma = table.row(f"count({point}), count({comma})")
-    if with_point == with_comma and (differing := table.first(f"{point} <> {comma}", column)):
+    # The first cell that only one mark can read settles it.
+    (has_comma,) = table.row(
+        f"arg_min({point} IS NULL, rowid) FILTER (({point} IS NULL) <> ({comma} IS NULL))"
+    )
+    if has_comma is None and (differing := table.first(f"{point} <> {comma}", column)):
         raise InputError(
             f'{differing} may have decimals or thousands. Set {table.section}.decimal to "." or ",".'
         )
-    return comma if with_comma > with_point else point
+    return comma if has_comma else point
 
 
 def whole_number_sql(text: str) -> str:

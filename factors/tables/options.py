@@ -42,6 +42,7 @@ class FileForm(Options):
     columns: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     delimiter: str | None = None
     quoted: bool = True  # false: a double quote is a character like any other
+    skip_ragged: bool = False  # true: rows with too few or too many cells are left out, and counted
     encoding: Encoding | None = None
     decimal: Literal[".", ","] | None = None
     time_format: Text | None = None
@@ -58,10 +59,13 @@ class FileForm(Options):
         return delimiter
 
     def for_file(self, path: str) -> "TableOptions":
-        return TableOptions(path=(path,), **self.model_dump(include=set(FileForm.model_fields)))
+        return TableOptions(path=(path,), **self._form_keys())
 
     def for_frame(self, data: Any) -> "TableOptions":
-        return TableOptions(data=data, **self.model_dump(include=set(FileForm.model_fields)))
+        return TableOptions(data=data, **self._form_keys())
+
+    def _form_keys(self) -> dict[str, Any]:
+        return self.model_dump(include=set(FileForm.model_fields), exclude_unset=True)
 
 
 class OptionalTable(FileForm):

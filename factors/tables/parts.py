@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -12,7 +12,7 @@ import duckdb
 
 from factors.errors import InputError
 from factors.tables.names import places_of
-from factors.tables.sql import as_text, literal, reason
+from factors.tables.sql import as_text, explained, literal
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Part:
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
 
 
-def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part]) -> Part:
-    """Columns are matched by name. One that a file lacks is empty there."""
+def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], needed: Sequence[str]) -> Part:
+    """Columns are matched by name. One that a file lacks is empty there, unless it is needed."""
     top = os.path.commonpath([file.absolute().parent for file in parts])
     names: list[str] = []
     files: list[dict[int, tuple[str, str]]] = []  # each file's SQL and type, for each of `names` that it has
@@ -41,6 +41,15 @@ def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part]) -> 
             column = next((n for n in places_of(name, names) if n not in files[-1]), len(names))
             names += [name] if column == len(names) else []
             files[-1][column] = cell, sql_type
+
+    for column in (column for name in needed for column in places_of(name, names)):
+        if file_without := next(
+            (file for file, has in zip(parts, files, strict=True) if column not in has), None
+        ):
+            raise InputError(
+                f'{file_without}: no column "{names[column]}", which other files have. '
+                "Give it the same header, or leave it out with a pattern such as *.csv."
+            )
 
     mixed = [len({cells[n][1] for cells in files if n in cells}) > 1 for n in range(len(names))]
     selects = []
@@ -71,15 +80,11 @@ def _told_by_path(path: Path) -> dict[str, str]:
 
 def store(connection: duckdb.DuckDBPyConnection, part: Part, source: str) -> None:
     """Makes the rows the table `cells`, and drops the tables that they came from."""
-    tables = [name for (name,) in connection.sql("SHOW TABLES").fetchall() if name.startswith("part")]
     if part.rows == "FROM part0":
         connection.execute("ALTER TABLE part0 RENAME TO cells")
         return
-    try:
+    tables = connection.sql("SHOW TABLES").fetchall()
+    with explained(f"{source}: not a readable Parquet file", "Write it again"):
         connection.execute(f"CREATE TABLE cells AS {part.rows}")
-    except duckdb.OutOfMemoryException:
-        raise
-    except duckdb.Error as error:
-        raise InputError(f"{source}: not a readable Parquet file: {reason(error)}. Write it again.") from None
-    for name in tables:
+    for (name,) in tables:
         connection.execute(f"DROP TABLE {name}")

@@ -4,6 +4,8 @@ import glob
 import os
 from pathlib import Path
 
+from factors.errors import InputError
+
 
 def files_at(path: str, folder: Path) -> list[Path]:
     """A file, the files in and below a folder, or a pattern's matches. What finds nothing stays as it is."""
@@ -19,10 +21,12 @@ def files_at(path: str, folder: Path) -> list[Path]:
 def _inside(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
+    if (path / "_delta_log").exists():  # its files include deleted rows
+        raise InputError(f"{path}: this is a Delta table. Export it as Parquet, or pass it as a frame.")
     return [file for entry in sorted(path.glob("*")) if not _is_marker(entry) for file in _inside(entry)]
 
 
 def _is_marker(path: Path) -> bool:
-    """Spark and others leave _SUCCESS, checksums and empty parts beside the data."""
+    """What lies beside the data: Spark's _SUCCESS, checksums and empty parts, a study, a README."""
     hidden = path.name.startswith((".", "_")) and "=" not in path.name
-    return hidden or (path.is_file() and path.stat().st_size == 0)
+    return hidden or path.suffix in (".toml", ".md") or (path.is_file() and path.stat().st_size == 0)

@@ -1,8 +1,12 @@
 """DuckDB connections, and users' text in SQL."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import duckdb
+
+from factors.errors import InputError
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -30,6 +34,16 @@ def raise_as_builtin(error: BaseException | None) -> None:
         raise MemoryError from None
     if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
         raise KeyboardInterrupt from None
+
+
+@contextmanager
+def explained(where: str, mend: str, hide: str = "") -> Iterator[None]:
+    """Turns DuckDB's complaint about the input into a message."""
+    try:
+        yield
+    except duckdb.Error as error:
+        raise_as_builtin(error)
+        raise InputError(f"{where}: {reason(error).replace(hide, '')}. {mend}.") from None
 
 
 def literal(text: str) -> str:

@@ -15,16 +15,17 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Attribute
+from factors.data import Attribute, Mask, Side
 from factors.errors import InputError
+from factors.tables.coding import take
 from factors.tables.decoding import decode
-from factors.tables.delimited import load_delimited
+from factors.tables.loading import is_parquet, load_file, load_frame
 from factors.tables.names import places_of
 from factors.tables.numbers import number_sql
 from factors.tables.options import FileForm, OptionalTable, TableOptions
+from factors.tables.overlap import refuse_damaged
 from factors.tables.parts import stack, store
 from factors.tables.sql import as_text, connect, raise_as_builtin, seal
-from factors.tables.typed import is_parquet, load_frame, load_parquet
 
 
 @dataclass
@@ -70,18 +71,31 @@ class Table:
 
     def codes(self, column: int) -> Attribute:
         """A column as text: its distinct values, and each row's place among them, or -1 where it is empty."""
-        text = self.text(column)
+        # Whole numbers are far quicker to match as they are.
+        cell = f"c{column}" if self.types[column].endswith(("INT", "INTEGER")) else self.text(column)
         self.connection.execute(
             f"""CREATE OR REPLACE TABLE labels AS
-                SELECT DISTINCT {text} AS label FROM cells WHERE {text} IS NOT NULL ORDER BY label"""
+                SELECT DISTINCT {cell} AS label FROM cells WHERE label IS NOT NULL ORDER BY label::VARCHAR"""
         )
-        values = self.connection.sql("FROM labels").fetchnumpy()["label"].tolist()
+        values = (
+            self.connection.sql("SELECT label::VARCHAR AS text FROM labels").fetchnumpy()["text"].tolist()
+        )
         found = self.connection.sql(
-            f"SELECT cells.rowid AS row, labels.rowid AS code FROM cells JOIN labels ON {text} = label"
+            f"SELECT cells.rowid::UINTEGER AS row, labels.rowid::INTEGER AS code "
+            f"FROM cells JOIN labels ON {cell} = label"
         ).fetchnumpy()
         codes = np.full(len(self), -1, dtype=np.int32)
         codes[np.asarray(found["row"])] = found["code"]
         return Attribute(codes, values)
+
+    def ids(self, column: int, side: Side, rows: Mask | None = None) -> Attribute:
+        """As `codes`, for some rows or all. IDs that were treated as numbers, and suffered, are an error."""
+        ids = self.codes(column) if rows is None else take(self.codes(column), rows)
+        bits = {"FLOAT": 24, "DOUBLE": 53}.get(self.types[column])
+        if bits and (cell := self.first(f"abs(c{column}) > {2**bits}", column)):
+            raise InputError(f"{cell} is too long for a float, so the IDs were rounded. Store them as text.")
+        refuse_damaged(self.source, side, ids.values)
+        return ids
 
     def numbers(self, column: int) -> NDArray[np.float64]:
         """NaN where a cell is empty. Any other cell that is not a number is an error."""
@@ -116,8 +130,14 @@ class Table:
         return f'{self.place(row)}: "{(value or "")[:80]}" in column {self.names[column]}'
 
 
-def read_table(options: OptionalTable, folder: Path, section: str, expected: Sequence[str] = ()) -> Table:
-    """Reads files or a frame. The `expected` column names tell the header from a title above it."""
+def read_table(
+    options: OptionalTable,
+    folder: Path,
+    section: str,
+    expected: Sequence[str] = (),
+    likely: Sequence[str] = (),
+) -> Table:
+    """Reads files or a frame. The `expected` and `likely` names tell the header from a title above it."""
     connection = connect()
     try:
         if options.data is not None:
@@ -130,12 +150,12 @@ def read_table(options: OptionalTable, folder: Path, section: str, expected: Seq
             source = ", ".join(str(folder / path) for path in options.path)
             files = options.files(folder)
             parts = {
-                file: load_parquet(connection, file, options)
-                if is_parquet(file)
-                else load_delimited(connection, file, f"part{n}", options, section, expected)
+                file: load_file(connection, file, f"part{n}", options, section, [*expected, *likely])
                 for n, file in enumerate(files)
             }
-            part = parts[files[0]] if files == [folder / options.path[0]] else stack(connection, parts)
+            part = (
+                parts[files[0]] if files == [folder / options.path[0]] else stack(connection, parts, expected)
+            )
             store(connection, part, source)
     except (RuntimeError, duckdb.OutOfMemoryException) as error:
         raise_as_builtin(error)

@@ -1,23 +1,24 @@
 """Times: dates in the usual spellings, epoch values, or any ordering number."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
-import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Mask
 from factors.errors import InputError
 from factors.tables.numbers import number_sql, whole_number_sql
-from factors.tables.sql import literal, reason
+from factors.tables.sql import explained, literal
 from factors.tables.table import Table
 
-YEAR_FIRST = r"^(\d{4})[-./](\d\d?)[-./](\d\d?)"
-YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}),?"
-CLOCKS = [" %I:%M %p", " %I:%M:%S %p", "", " %H:%M", " %H:%M:%S", " %H:%M%z", " %H:%M %z", " %H:%M:%S %z"]
-DAYS = ["%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
-FORMATS = [day + clock for day in DAYS for clock in CLOCKS] + ["%Y-%m-%dT%H:%M%z", "%Y-%m-%d %H:%M:%S.%f %z"]
+YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?\d{4}"
+DATED = rf"^\d{{4}}[-./]\d\d?[-./]\d|{YEAR_LAST}|^\d\d?[ -]\pL{{3,}}[ -]\d{{4}}|^\pL{{3,}} \d\d?, \d{{4}}"
+PIECES = r"(?i)^(.*?)(?:,?[ T](\d\d?:\d\d[\d:.]*) ?([AP]M)? ?(.*))?$"  # day, clock, half of the day, zone
+DAYS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+ABBREVIATION = r"(?i):\d\d(?:\.\d+)?(?: ?[AP]M)? ?([A-Z]{3,5})\b(?:[^/]|$)"
+CLEAR_ZONES = ["", "UTC", "GMT", "CET", "EET", "WET", "EST", "HST", "JST"]  # DuckDB takes BST for Bangladesh
 
 EPOCH_SECONDS = (3e8, 3e9)  # 1979 to 2065
 TICKS_A_SECOND = (1, 10, 10**3, 10**6, 10**9)  # the Nameling site writes tenths
@@ -70,13 +71,19 @@ def read_times(table: Table, column: int, needed: Mask) -> Times:
     if (unreadable := np.ma.getmaskarray(found) & needed).any():
         raise unreadable_time(table, table.cell(int(unreadable.argmax()), column))
     times = Times(np.asarray(found)[needed], are_dates)
+    if are_dates and (nanoseconds := _nanoseconds(table, column, number)):
+        return Times(table.array(f"coalesce(try({nanoseconds}), 0)")[needed], are_dates=False)
     if not are_dates and needed.any():
         _refuse_mixed_units(table, column, times.values, np.flatnonzero(needed))
     return times
 
 
 def unreadable_time(table: Table, cell: str) -> InputError:
-    if table.form.time_format:
+    if (zone := re.search(ABBREVIATION, cell)) and zone[1].upper() not in CLEAR_ZONES:
+        mend = (
+            f"write {zone[1]}, which may mean several zones, as an offset (+01:00) or a name (Europe/London)"
+        )
+    elif table.form.time_format:
         mend = f'correct {table.section}.time_format, which is "{table.form.time_format}"'
     else:
         mend = f'set {table.section}.time_format, such as "%d/%m/%y %H:%M"'
@@ -100,23 +107,26 @@ def time_sql(table: Table, column: int) -> tuple[str, bool]:
 
 def is_dated(table: Table, column: int) -> bool:
     """Whether most of a column's cells start like a date."""
-    pattern = rf"{YEAR_FIRST}|{YEAR_LAST}|^\d\d?[ -]\pL{{3,}}[ -]\d{{4}}|^\pL{{3,}} \d\d?, \d{{4}}"
-    return bool(table.row(f"avg(regexp_matches({table.text(column)}, '{pattern}')::INTEGER) > 0.5")[0])
+    return bool(table.row(f"avg(regexp_matches({table.text(column)}, '{DATED}')::INTEGER) > 0.5")[0])
 
 
 def date_sql(table: Table, column: int) -> str:
+    """Anything but ISO 8601 is taken apart, and put together as that."""
     text = table.text(column)
-    if table.row(f"bool_and(regexp_matches({text}, '^[0-9]{{4}}-') AND {_iso(text)} IS NOT NULL)")[0]:
+    is_iso = rf"regexp_full_match({text}, '\d{{4}}-[-+:. \dTZ]+')"
+    if table.row(f"bool_and({is_iso} AND {_iso(text)} IS NOT NULL) FILTER ({text} IS NOT NULL)")[0]:
         return _iso(text)
-    iso = rf"regexp_replace({text}, '{YEAR_FIRST}', '\1-\2-\3')"
-    order = r"\3-\2-\1" if _day_comes_first(table, column) else r"\3-\1-\2"
-    iso = f"regexp_replace({iso}, '{YEAR_LAST}', '{order}')"
-    # DuckDB would take 01/02/24 for a day in the year 1, and is slow to give up on AM and PM.
-    strict = f"CASE WHEN regexp_matches(iso, '^[0-9]{{4}}-.*[^M]$') THEN {_iso('iso')} END"
-    # One call a format: given a list with time zones, DuckDB turns 30 February into 1 March.
-    spelled = ", ".join(f"try_strptime(iso, '{time_format}')::TIMESTAMP" for time_format in FORMATS)
-    spelled = f"CASE WHEN regexp_matches(iso, '[0-9]{{4}}') THEN coalesce({spelled}) END"
-    return f"list_transform([{iso}], lambda iso: coalesce({strict}, {spelled}))[1]"
+    days = [*DAYS, "%d %m %Y" if _day_comes_first(table, column) else "%m %d %Y"]
+    day = f"try_strptime(regexp_replace(t.day, '[-./, ]+', ' ', 'g'), {days})::DATE"
+    zone = "CASE WHEN regexp_matches(t.zone, '^[A-Za-z]..') THEN ' ' ELSE '' END || t.zone"
+    iso = _iso(f"{day} || rtrim(' ' || regexp_replace(t.clock, '^(\\d+:\\d+)$', '\\1:00') || {zone})")
+    hour = "try_cast(split_part(t.clock, ':', 1) AS INTEGER)"
+    afternoon = "12 * (t.half ILIKE 'PM')::INTEGER"
+    shift = f"CASE WHEN t.half = '' THEN 0 WHEN {hour} <= 12 THEN {afternoon} + {hour} % 12 - {hour} END"
+    # With no four digits, DuckDB would take 01/02/24 for a day in the year 1.
+    time = f"CASE WHEN regexp_matches(t.day, '\\d{{4}}') THEN {iso} + to_hours({shift}) END"
+    pieces = f"regexp_extract({_if_clear(text)}, '{PIECES}', ['day', 'clock', 'half', 'zone'])"
+    return f"list_transform([{pieces}], lambda t: {time})[1]"
 
 
 def _day_comes_first(table: Table, column: int) -> bool:
@@ -140,14 +150,27 @@ def _day_comes_first(table: Table, column: int) -> bool:
 
 
 def _formatted(table: Table, text: str, time_format: str) -> str:
+    text = _if_clear(text) if "%Z" in time_format else text
+    text = rf"regexp_replace({text}, '(\d ?)Z\b', '\1+00')" if "%z" in time_format else text
     sql = _finite(f"try_strptime({text}, {literal(time_format)})::TIMESTAMP")
-    try:
+    with explained(f"{table.section}.time_format", 'Use strptime codes, such as "%d/%m/%Y %H:%M"'):
         table.connection.sql(f"SELECT {sql} FROM cells LIMIT 1").fetchall()
-    except duckdb.Error as error:
-        raise InputError(
-            f'{table.section}.time_format: {reason(error)}. Use strptime codes, such as "%d/%m/%Y %H:%M".'
-        ) from None
     return sql
+
+
+def _if_clear(text: str) -> str:
+    return f"CASE WHEN upper(regexp_extract({text}, '{ABBREVIATION}', 1)) IN {CLEAR_ZONES} THEN {text} END"
+
+
+def _nanoseconds(table: Table, column: int, microseconds: str) -> str | None:
+    """SQL for dates as epoch nanoseconds, if microseconds would make ties of them."""
+    if table.types[column].endswith("_NS"):
+        return f"epoch_ns(c{column})" if table.row(f"bool_or(epoch_ns(c{column}) % 1000 <> 0)")[0] else None
+    rest = rf"rpad(regexp_extract(c{column}, ':\d\d\.\d{{6}}(\d+)', 1), 3, '0')::INTEGER"
+    has_rest = (
+        table.types[column] == "VARCHAR" and table.row(f"bool_or(strlen(c{column}) > 26 AND {rest} > 0)")[0]
+    )
+    return f"{microseconds} * 1000 + {rest}" if has_rest else None
 
 
 def _iso(text: str) -> str:

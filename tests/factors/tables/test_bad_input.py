@@ -22,13 +22,23 @@ BAD_EVENTS = [
     (b"PK\x03\x04\x14\x00", {}, ["workbook", "CSV"]),
     (b"PAR1\x15\x00", {}, ["not a readable Parquet file"]),
     (gzip.compress(GOOD.encode(), mtime=0)[:-12], {}, ["gzip file is damaged"]),
-    ("user,item\na,Александр\n".encode("cp1251"), {}, ["can't tell the encoding", "events.encoding"]),
+    ("user,item\na,Александр\n".encode("cp1251"), {}, ["line 2: not utf-8", "events.encoding"]),
+    ("user,item\na,Łódź\n".encode("cp1250"), {}, ["line 2: not utf-8", "cp1250"]),
+    (b"ARROW1\0\0", {}, ["Arrow", "Write it as Parquet"]),
+    ("1 2 14 11\n2 1 5\n3 2 5 3 1\n", {}, ["each line must be one event"]),
+    ('{"user": 1}\n\n{"user": \n', {}, ["events.csv: not JSON Lines", "line 3"]),
+    ('user\titem\na\t"x\nb\ty\nc\t12"\n', {}, ["line 2: a quote opens here", "events.quoted = false"]),
+    (HEADER + 'a,x,1\nb,"y\nc,z"\n', {"skip_ragged": True}, ["line 3: a quote is not closed"]),
+    (HEADER + "a,x\na,x,1\nb,y,soon\n", {"skip_ragged": True}, ['line 4: "soon"']),
+    (HEADER + "a,x,2024-07-01 10:00:00 BST\n", {}, ["BST, which may mean several zones"]),
+    (HEADER + "a,x,10:00 IST 2024\n", {"time_format": "%H:%M %Z %Y"}, ["IST, which may mean"]),
+    (HEADER + "a,x,2024-07-01 13:00 PM\n", {}, ['"2024-07-01 13:00 PM"']),
     (
         "user,item\na,b\na,Zoë\n".encode("cp1252"),
         {"encoding": "utf-8"},
         ["line 3: not utf-8", "events.encoding"],
     ),
-    ("user,item\na,Zoë\n".encode() + b"b,Jos\xe9\n", {}, ["it isn't UTF-8", "events.encoding"]),
+    ("user,item\na,Zoë\n".encode() + b"b,Jos\xe9\n", {}, ["line 3: not utf-8", "events.encoding"]),
     ("user_id,item_id,ts\n1,2,3\n", {}, ['no column "user". Found user_id, item_id, ts. Set events.user.']),
     (GOOD, {"time": "when"}, ['no column "when"', "events.time"]),
     (GOOD, {"item": "USER"}, ["events.user and events.item are both"]),
@@ -41,7 +51,7 @@ BAD_EVENTS = [
         ["line 1: events.columns has 2 columns, but this row has 3"],
     ),
     ("Title\n\n" + HEADER + 'a,"x\ny",1\n\nb,y\n', {}, ["events.csv, line 7: the header has 3", "'b,y'"]),
-    (GOOD + "a,x,1,2\n", {}, ["line 17", "this row has 4"]),
+    (GOOD + "a,x,1,2\n", {}, ["line 17", "this row has 4", "events.skip_ragged = true"]),
     (HEADER + 'a,x,1\nb,"y,2\nc,z,3\n', {}, ["line 3: a quote is not closed", "events.quoted"]),
     (
         "Title\n" + HEADER + 'a,"x\ny",1\n\n,,\nb,y,2\nb,z,soon\n',
@@ -142,6 +152,12 @@ def test_bad_events(read, events, options, parts):
 def test_an_open_quote_in_a_large_file_is_found(read, before):
     with pytest.raises(InputError, match="line 4: a quote is not closed, or text follows it: '\"b,y,2'"):
         read(f'{HEADER}a,x,1\n{before}\n"b,y,2\n' + f"{'c' * 100},z,3\n" * 200_000)
+
+
+@pytest.mark.parametrize("megabytes", [3, 34])
+def test_a_huge_line_is_not_dropped(read, megabytes):
+    with pytest.raises(InputError, match=r"too long.*line 3|line 3.*too long"):
+        read(f"{HEADER}a,x,1\nb,{'y' * megabytes * 10**6},2\nc,z,3\n")
 
 
 @pytest.mark.parametrize("tables", [{"users": {"path": "pipe"}}, {"items": {"only": "pipe"}}])

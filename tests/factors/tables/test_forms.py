@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import json
 import random
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -10,7 +11,7 @@ import pytest
 
 from factors.errors import InputError
 from factors.events.splitting import split_log, whole_log
-from factors.tables.decoding import decode
+from factors.tables.decoding import decode, zstd
 from factors.tables.options import TableOptions
 from factors.tables.table import read_ids, read_table
 
@@ -58,7 +59,7 @@ def clean(header, rows):
 
 def encoded(rng, text):
     data = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(rng.choice(ENCODINGS))
-    return gzip.compress(data) if rng.random() < 0.3 else data
+    return rng.choice([bytes, bytes, gzip.compress, zstd.compress])(data)
 
 
 def as_people_save(rng, header, rows):
@@ -182,12 +183,18 @@ def test_numbers(tmp_path, cells, decimal, expected):
         (["01/02/2024", "02/01/2024"], "%m/%d/%Y"),
         (["02.01.2024", "01.02.2024"], None),
         (["1704153600000000001", "1704153600000000002"], None),
+        (["2024-01-01T10:00:00.000000001Z", "2024-01-01T10:00:00.000000002Z"], None),
+        (["2024-01-01 10:30+01:00", "2024-01-01 10:00Z"], "%Y-%m-%d %H:%M%z"),
+        (["2024-07-01 10:30:00 Europe/London", "2024-07-01 10:00:00 UTC"], None),
+        (["1/31/2024 12:30 AM", "1/31/2024 1:00 AM"], None),
+        (["Jan 31, 2024 12:30 PM", "31 January 2024 1:00 pm"], None),
+        (["31-Jan-2024", "February 1, 2024"], None),
         (["9", "10"], None),
         (["-0.5", "0.25"], None),
     ],
 )
 def test_times_keep_their_order(read, ages, times, time_format):
-    log = read(f"user,item,time\na,new,{times[1]}\na,old,{times[0]}\n", options={"time_format": time_format})
+    log = read(f"user;item;time\na;new;{times[1]}\na;old;{times[0]}\n", options={"time_format": time_format})
     assert ages(whole_log(log)) == {("a", "new"): 0, ("a", "old"): 1}
 
 
@@ -230,3 +237,30 @@ def test_small_text_files(tmp_path, encoding):
     (tmp_path / "ids").write_bytes('007\r\n\r\n "Zoë, B" \r\nNA\r\n007'.encode(encoding))
     assert decode(tmp_path / "ids") == '007\n\n "Zoë, B" \nNA\n007'
     assert read_ids(tmp_path / "ids") == ["007", "Zoë, B", "NA", "007"]
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_json_values_are_read_as_written(read, named, as_array):
+    rows = [{"user": 10**23 + 1, "item": "007"}, {"item": 7, "user": "01-02-2024", "tags": ["a", "b"]}]
+    text = json.dumps(rows, indent=1) if as_array else "\n\n".join(map(json.dumps, rows))
+    log = read(zstd.compress(text.encode("utf-8-sig")), items={"path": "events.csv"})
+    assert set(log.user_ids) == {str(10**23 + 1), "01-02-2024"}
+    assert set(log.item_ids) == {"007", "7"}
+    assert named(log.item_ids, whole_log(log).item_attributes["tags"]) == {"7": "a|b"}
+
+
+def test_ragged_rows_can_be_skipped_and_are_counted(read):
+    log = read("user,item\na,x\n\nb\n  \nc,y,1,2\nd,z\n", options={"skip_ragged": True})
+    assert set(log.user_ids) == {"a", "d"}
+    assert log.notes == ["Rows of events.csv left out: 2 with too few or too many cells."]
+
+
+def test_a_cell_may_span_lines(read):
+    assert read('user,item\na,"x\n\n,\ny"\n').item_ids == ["x\n\n,\ny"]
+    assert read('user,item\na,"x\nb,y"\n', options={"quoted": True}).item_ids == ["x\nb,y"]
+
+
+def test_a_large_cell_is_read_and_the_csv_module_is_left_as_it_was(read):
+    limit = csv.field_size_limit()
+    assert read(f"user,item\na,{'x' * 200_000}\n").item_ids == ["x" * 200_000]
+    assert csv.field_size_limit() == limit == 131_072

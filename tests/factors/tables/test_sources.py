@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from factors.errors import InputError
 from factors.events.log import read_log
 from factors.events.options import DataOptions
-from factors.events.splitting import split_log
+from factors.events.splitting import split_log, whole_log
 from factors.tables.options import TableOptions
 from factors.tables.table import read_table
 
@@ -73,3 +73,19 @@ def test_an_error_names_the_file_that_has_the_row(read):
     files = {"1.csv": "user,item,time\na,x,1\n", "2.csv": "user,item,time\na,y,2\nb,y,soon\n"}
     with pytest.raises(InputError, match=r'2\.csv, line 3: "soon"'):
         read(None, files, options={"path": "?.csv"})
+
+
+def test_a_file_that_lacks_a_needed_column_is_refused(read):
+    with pytest.raises(InputError, match=r'2\.csv: no column "user", which other files have'):
+        read(None, {"1.csv": "user,item\na,x\n", "2.csv": "buyer,item\na,y\n"}, options={"path": "?.csv"})
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_nanoseconds_are_not_ties(read, ages, tmp_path, zone):
+    times = pd.DatetimeIndex([1704153600000000002, 1704153600000000001], tz=zone)
+    frame = pd.DataFrame({"user": "a", "item": ["new", "old"], "time": times})
+    frame.to_parquet(tmp_path / "e.parquet")
+    for source in ({"path": "e.parquet"}, {"data": frame}):
+        log = read_log(DataOptions(events=source), tmp_path)
+        assert ages(whole_log(log)) == {("a", "new"): 0, ("a", "old"): 1}
+    assert frame["time"].dtype == times.dtype

@@ -1,0 +1,77 @@
+"""The delimiter and the header, from a file's first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from factors.tables.names import plain
+from factors.tables.options import FileForm
+
+DELIMITERS = ("\t", ";", "::", ",", "|")  # among equals the first wins: it is the rarer inside a cell
+
+
+@dataclass(frozen=True)
+class Header:
+    delimiter: str
+    names: list[str]
+    first_line: int = 0  # 0 if the file has none
+    last_line: int = 0
+
+
+def find_header(head: list[str], form: FileForm, expected: Sequence[str]) -> Header:
+    """DuckDB's sniffer can't be told the names to look for, and may skip good rows as a title."""
+    wanted = {plain(name) for name in form.columns or expected}
+
+    def known(row: Header) -> int:
+        hits = len(wanted.intersection(map(plain, row.names))) if len(row.names) > 1 else 0
+        return hits if hits > 1 or not any(map(str.isdigit, row.names)) else 0
+
+    def fit(rows: list[Header]) -> tuple[int, ...]:
+        width, votes = _usual_width(rows)
+        return max(map(known, rows), default=0), width == len(form.columns or ()), votes * (width > 1), width
+
+    delimiters = [form.delimiter] if form.delimiter else DELIMITERS
+    rows = max((split_lines(head, delimiter, form.quoted) for delimiter in delimiters), key=fit)
+    rows = rows or [Header(delimiters[0], [""])]
+    width, _ = _usual_width(rows)
+    # A title fills no more than half of a row.
+    header = max(rows, key=lambda row: (known(row), 2 * sum(map(bool, row.names)) > width))
+    if form.columns is None or wanted.issubset(map(plain, header.names)):
+        return header
+    if [_resembles(row.names, form.columns) for row in rows[:2]] == [True, False]:
+        return Header(header.delimiter, list(form.columns), rows[0].first_line, rows[0].last_line)
+    return Header(header.delimiter, list(form.columns))
+
+
+def holds_lists(head: list[str]) -> bool:
+    """Whether the lines are bare IDs in varying numbers, as in "user item item item"."""
+    lines = [re.split(r"[,:]? |[\t,]", line.strip(" \n")) for line in head if line.strip()]
+    are_ids = all(re.fullmatch(r"[A-Za-z_]*\d+", cell) for cells in lines for cell in cells)
+    return are_ids and len(set(map(len, lines))) > 2
+
+
+def split_lines(head: list[str], delimiter: str, quoted: bool) -> list[Header]:
+    mark = delimiter if len(delimiter) == 1 else "\x1f"  # the csv module takes one character
+    lines = (line.replace(delimiter, mark) for line in head)
+    quote = '"' if quoted else None
+    reader = csv.reader(lines, delimiter=mark, quotechar=quote, skipinitialspace=mark != " ")
+    rows, line = [], 0
+    with suppress(csv.Error):  # at a huge cell, which is past the header
+        for cells in reader:
+            rows.append(
+                Header(delimiter, [cell.strip() for cell in cells], line + 1, line := reader.line_num)
+            )
+    return [row for row in rows if any(row.names)]
+
+
+def _usual_width(rows: list[Header]) -> tuple[int, int]:
+    return Counter([len(row.names) for row in rows] or [1]).most_common(1)[0]
+
+
+def _resembles(cells: list[str], columns: Sequence[str]) -> bool:
+    """Whether half of the cells hold their column's name, as "userId" holds "user"."""
+    alike = sum(plain(name) in plain(cell) for name, cell in zip(columns, cells, strict=False))
+    return 2 * alike >= len(columns)
