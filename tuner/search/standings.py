@@ -43,7 +43,7 @@ class Standings:
     def searched(self) -> dict[Combination, CombinationRecord]:
         return {
             found.combination: found
-            for found in self.ledger.combinations()
+            for found in self.ledger.in_use(self.file.name)
             if found.context == self._context_of(found.combination)
             and found.factors.items() <= self._fingerprints.items()
         }

@@ -1,6 +1,6 @@
 """Combinations, runs and trials in the database. Every write is safe to repeat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,13 +24,24 @@ class Ledger:
     def combinations(self) -> list[CombinationRecord]:
         return self.database.transact(_searched) if has_schema(self.database) else []
 
+    def in_use(self, study: str) -> list[CombinationRecord]:
+        """Without copies, such as a backup made with `optuna.copy_study`."""
+        return _originals(study, self.combinations())
+
     def open(self, study: str, metric: str, context: str, factors: dict[str, str]) -> CombinationRecord:
         """The combination's Optuna study. Changed data or options give another name, and so a new one."""
-        name = f"{study}: {' + '.join(sorted(factors))}"[:480] + f" [{fingerprint(context, factors)[:12]}]"
+        name, about = _name(study, context, factors), {"context": context, "factors": factors}
 
         def create(connection: Connection) -> CombinationRecord:
-            about = {_COMBINATION: {"context": context, "factors": factors}}
-            return _searched(connection, tables.create_study(connection, name, metric, about))[0]
+            if not tables.studies_with(connection, _COMBINATION, about):
+                tables.create_study(connection, name, metric, {_COMBINATION: about})
+            ids = tables.studies_with(connection, _COMBINATION, about)
+            for original in _originals(study, [_searched(connection, study_id)[0] for study_id in ids]):
+                return original
+            raise TunerError(
+                f'The Optuna study "{name}" in {self.database.address} has the name of a combination, but '
+                "not its records. Rename or delete it, and run again."
+            )
 
         return self.database.transact(create, writes=True)
 
@@ -83,6 +94,20 @@ class Ledger:
         raise TunerError(
             f"An Optuna study was deleted from {self.database.address} in mid-search. Run again."
         )
+
+
+def _name(study: str, context: str, factors: dict[str, str]) -> str:
+    return f"{study}: {' + '.join(sorted(factors))}"[:480] + f" [{fingerprint(context, factors)[:12]}]"
+
+
+def _originals(study: str, records: Iterable[CombinationRecord]) -> list[CombinationRecord]:
+    """A copy has our attributes too. The name tells them apart; if that is gone, the oldest was renamed."""
+    chosen: dict[str, CombinationRecord] = {}
+    for record in sorted(records, key=lambda record: record.study_id):
+        name = _name(study, record.context, record.factors)
+        if name not in chosen or record.optuna_study == name:
+            chosen[name] = record
+    return list(chosen.values())
 
 
 def _searched(connection: Connection, study_id: int | None = None) -> list[CombinationRecord]:

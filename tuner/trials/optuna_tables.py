@@ -28,20 +28,23 @@ _COLUMNS = {
 }
 
 
-def create_study(connection: Connection, name: str, metric: str, attributes: Mapping[str, Any]) -> int:
-    """Returns the study of that name, which another process may have just made."""
+def create_study(connection: Connection, name: str, metric: str, attributes: Mapping[str, Any]) -> None:
+    """Unless there is one of that name, which another process may have just made."""
     insert = "INSERT INTO studies (study_name) VALUES (:name) ON CONFLICT DO NOTHING"
-    created = connection.execute(text(insert), {"name": name}).rowcount
-    study_id: int = connection.scalar(
+    if not connection.execute(text(insert), {"name": name}).rowcount:
+        return
+    study_id = connection.scalar(
         text("SELECT study_id FROM studies WHERE study_name = :name"), {"name": name}
     )
-    if created:
-        direction = (
-            "INSERT INTO study_directions (direction, study_id, objective) VALUES ('MAXIMIZE', :id, 0)"
-        )
-        connection.execute(text(direction), {"id": study_id})
-        set_attributes(connection, study_id, {"study:metric_names": [metric], **attributes})
-    return study_id
+    direction = "INSERT INTO study_directions (direction, study_id, objective) VALUES ('MAXIMIZE', :id, 0)"
+    connection.execute(text(direction), {"id": study_id})
+    set_attributes(connection, study_id, {"study:metric_names": [metric], **attributes})
+
+
+def studies_with(connection: Connection, key: str, value: Any) -> list[int]:
+    """The IDs of the studies that have this system attribute."""
+    query = "SELECT study_id FROM study_system_attributes WHERE key = :key AND value_json = :value"
+    return list(connection.scalars(text(query), {"key": key, "value": json.dumps(value)}))
 
 
 def lock_study(connection: Connection, study_id: int) -> None:

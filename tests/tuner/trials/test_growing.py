@@ -71,3 +71,33 @@ def test_resuming_unpickles_nothing(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == ["fractions Fraction"]  # the script's own, which shows that we listen
     assert max(map(len, stored_trials(storage).values())) == 20
+
+
+def test_a_copy_is_left_alone_and_a_renamed_or_moved_study_goes_on(tmp_path, storage):
+    def run(trials, storage=storage):
+        path = write_study(tmp_path, factors=TWO_FACTORS, trials=trials, users=80, items=60)
+        (pair,) = [r for r in Study(path, storage=storage).run(workers=1).combinations if r.factors[1:]]
+        stored = {name: len(found) for name, found in stored_trials(storage).items()}
+        assert pair.trials == stored[pair.optuna_study] == trials
+        return pair.optuna_study, stored
+
+    def copy(name, new_name, to_storage=storage):
+        optuna.copy_study(
+            from_study_name=name, from_storage=storage, to_study_name=new_name, to_storage=to_storage
+        )
+
+    name, stored = run(4)
+    backups = {"backup": 4, f"backup of {name}": 4}
+    for backup in backups:
+        copy(name, backup)
+    assert run(6) == (name, stored | backups | {name: 6})
+
+    optuna.delete_study(study_name=name, storage=storage)
+    copy("backup", name)  # restored, and so younger than its backups
+    assert run(7) == (name, stored | backups | {name: 7})
+
+    other = f"sqlite:///{tmp_path / 'other.db'}"
+    copy(name, "renamed", other)
+    used, moved = run(8, other)
+    assert used == "renamed" and name not in moved
+    assert stored_trials(other)["renamed"][:7] == stored_trials(storage)[name]

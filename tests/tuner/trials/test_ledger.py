@@ -125,6 +125,14 @@ def test_a_gap_or_a_deleted_study_is_an_error(storage, ledger):
         ledger.append(searched.study_id, run, SPACE, TRIALS)
 
 
+def test_a_study_that_only_has_a_combinations_name_is_not_written_to(storage, ledger):
+    name = begin(ledger)[0].optuna_study
+    optuna.delete_study(storage=storage, study_name=name)
+    optuna.create_study(storage=storage, study_name=name)
+    with pytest.raises(TunerError, match="Rename or delete it"):
+        begin(ledger)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
