@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from factors.fingerprint import fingerprint
 from tuner.evaluation.evaluator import Evaluator
+from tuner.search.samplers.repeats import without_repeats
 from tuner.spec.metric import Metric
 from tuner.spec.space import Sampler, SamplerContext, Space
 from tuner.spec.study_file import SearchOptions
@@ -110,7 +111,5 @@ def _sampler(run: Run, space: Space, search: SearchOptions, before: list[Trial])
     tried = [trial.weight_set for trial in before]
     # One factor has no weights to search, only its lists.
     module = import_module(SAMPLERS["grid" if len(space.factors) == 1 else search.sampler])
-    sampler: Sampler = module.sample(
-        SamplerContext(space, start, np.random.default_rng(seed), run.until - len(before), tried)
-    )
-    return sampler
+    context = SamplerContext(space, start, np.random.default_rng(seed), run.until - len(before), tried)
+    return without_repeats(module.sample(context), space, before)

@@ -151,8 +151,8 @@ def test_results_go_to_standard_output_and_the_rest_to_standard_error(tmp_path):
 
 
 def test_ctrl_c_keeps_finished_batches_and_running_again_continues(tmp_path):
-    pair = 'combinations = [["next", "pop"]]'
-    path = write_study(tmp_path, trials=1_000_000, search=pair)
+    blend = 'combinations = [["next", "pop", "ucf"]]'  # a pair would soon run out of weight sets
+    path = write_study(tmp_path, trials=1_000_000, search=blend)
     study = Study(path)
     with subprocess.Popen(
         [*TUNER, "run", path], stderr=subprocess.PIPE, text=True, process_group=0
@@ -164,8 +164,8 @@ def test_ctrl_c_keeps_finished_batches_and_running_again_continues(tmp_path):
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130
     (kept,) = [trials for name, trials in stored_trials(study.dir / "trials.db").items() if "+" in name]
-    report = Study(write_study(tmp_path, trials=len(kept) + 50, search=pair)).run(workers=1)
-    (result,) = [result for result in report.combinations if len(result.factors) == 2]
+    report = Study(write_study(tmp_path, trials=len(kept) + 50, search=blend)).run(workers=1)
+    (result,) = [result for result in report.combinations if len(result.factors) == 3]
     trials = stored_trials(study.dir / "trials.db")[result.optuna_study]
     assert (trials[: len(kept)], len(trials)) == (kept, len(kept) + 50)
 

@@ -10,6 +10,7 @@ from tests.studies import stored_trials, write_study
 from tuner import Study
 from tuner.evaluation.evaluator import Evaluator
 from tuner.search import run as runs
+from tuner.search.samplers import repeats
 from tuner.trials.ledger import Ledger
 
 PAIR = 'combinations = [["pop", "ucf"]]'
@@ -57,6 +58,26 @@ def test_a_resumed_run_ends_the_same_and_evaluates_nothing_twice(sampler, tmp_pa
     assert 0 < len(evaluated) == len(trials_of_pair(whole.parent)) - len(kept)
 
 
+@pytest.mark.parametrize("sampler", ["cma", "tpe", "grid", "random"])
+def test_a_search_ends_when_little_is_left_to_try_however_it_is_run(sampler, tmp_path, monkeypatch):
+    # 16 steps and 3 sizes make about 50 weight sets.
+    for name in ("tuner.spec.weights.WEIGHT_STEPS", "tuner.search.samplers.grid.WEIGHT_STEPS"):
+        monkeypatch.setattr(name, 16)
+    for name, value in {"SHORT_SEARCH": 0, "RECENT": 60, "LEAST_NEW": 6}.items():
+        monkeypatch.setattr(repeats, name, value)
+    whole, broken = (
+        write_study(tmp_path / n, trials=1_000_000, search=f'{PAIR}\nsampler = "{sampler}"') for n in "ab"
+    )
+    assert Study(whole).run(workers=1).finished
+    trials = trials_of_pair(whole.parent)
+    assert 15 < len(trials) == len({repr(sorted(trial[2].items())) for trial in trials}) <= 17 * 3
+
+    assert len(interrupt(broken, monkeypatch, after=3)) < len(trials)
+    for path in (broken, whole):
+        Study(path).run(workers=1)
+        assert trials_of_pair(path.parent) == trials
+
+
 def test_a_replay_that_diverges_keeps_its_trials_and_spends_the_rest(tmp_path, monkeypatch):
     path = write_study(tmp_path, trials=150, search=PAIR)
     kept = interrupt(path, monkeypatch, after=40)
@@ -77,15 +98,15 @@ def test_a_budget_lowered_in_mid_run_and_raised_again_gives_the_same_trials(tmp_
 
 
 def test_an_interrupt_stops_the_run_in_this_process_too(tmp_path, monkeypatch):
-    def interrupt_the_wait_for_a_pair(running, **options):
-        if ("pop", "ucf") in running.values():
+    def interrupt_the_wait_for_a_blend(running, **options):
+        if ("next", "pop", "ucf") in running.values():
             wait_until(lambda: study.status()["trials"] > 100, "the first batch")
             raise KeyboardInterrupt
         return wait(running, **options)
 
-    study = Study(write_study(tmp_path, trials=1_000_000, search=PAIR))
+    study = Study(write_study(tmp_path, trials=1_000_000, search='combinations = [["next", "pop", "ucf"]]'))
     before = set(threading.enumerate())
-    monkeypatch.setattr("tuner.search.dispatch.wait", interrupt_the_wait_for_a_pair)
+    monkeypatch.setattr("tuner.search.dispatch.wait", interrupt_the_wait_for_a_blend)
     with pytest.raises(KeyboardInterrupt):
         study.run(workers=2)
     assert not [thread for thread in set(threading.enumerate()) - before if not thread.daemon]

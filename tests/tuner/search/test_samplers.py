@@ -9,6 +9,7 @@ import pytest
 
 from tuner.search.run import SAMPLERS
 from tuner.search.samplers.grid import finest_steps, grid
+from tuner.search.samplers.repeats import without_repeats
 from tuner.spec.space import SamplerContext, Space
 from tuner.spec.weights import WeightSet
 
@@ -18,10 +19,12 @@ SPACE = Space.of({"a": {}, "b": {"neighbors": SIZES}, "c": {}})
 each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
 
 
-def search(sampler, score, budget, *, space=SPACE, start=None, seed=0, tried=()):
+def search(sampler, score, budget, *, space=SPACE, start=None, seed=0, tried=(), repeats=True):
     """The points that the sampler proposes within the budget."""
     context = SamplerContext(space, start or space.even(), np.random.default_rng(seed), budget, tried)
     generations = import_module(SAMPLERS[sampler]).sample(context)
+    if not repeats:
+        generations = without_repeats(generations, space, [])
     points, scores = [], None
     while len(points) < budget:
         try:
@@ -109,6 +112,18 @@ def test_cma_leaves_a_list_value_that_is_only_better_than_its_neighbours(seed):
         return by_size / (1 + abs(point.weights["a"] - 0.8))
 
     assert size_of(max(search("cma", score, 600, space=space, seed=seed), key=score)) == 20
+
+
+def test_skipping_repeats_leaves_a_short_search_and_the_samplers_path_as_they_are():
+    def score(point):
+        return 1 / (1 + abs(point.weights["a"] - 0.999))
+
+    space = Space.of({"a": {}, "b": {}})
+    plain = identities(search("cma", score, 6000, space=space))
+    skipping = identities(search("cma", score, 1500, space=space, repeats=False))
+    assert len(set(plain[:600])) < 600 and skipping[:1000] == plain[:1000]
+    assert list(dict.fromkeys(skipping)) == list(dict.fromkeys(plain))[: len(set(skipping))]
+    assert len(set(skipping) - set(skipping[:1024])) == 1500 - 1024
 
 
 LISTS = Space.of({"a": {"floor": (0.1, 0.2)}, "b": {"neighbors": (5, 9, "all"), "shrink": (0, 1)}, "c": {}})
