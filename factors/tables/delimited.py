@@ -1,148 +1,118 @@
 """Delimited text into DuckDB, with every line of the file accounted for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import duckdb
 
 from factors.errors import InputError
-from factors.tables.decoding import open_text
 from factors.tables.header import Header, split_lines
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
 from factors.tables.sql import literal
 
+MARK = "\x1e"  # in DuckDB's copy, each line that isn't empty starts with this and its number, as a cell
+LONGEST_LINE = 2_000_000  # DuckDB's limit
+
 
 class StrayQuoteError(InputError):
-    """The file may be one whose quotes are plain characters."""
+    """Tab-separated files and their like are often written with no quoting, unlike those of spreadsheets."""
 
 
 @dataclass
 class DelimitedFile:
     path: Path
-    encoding: str
     header: Header
     form: FileForm
     section: str
 
-    def load(self, connection: duckdb.DuckDBPyConnection, text: Iterator[str], copy: Path, name: str) -> Part:
+    def load(self, connection: duckdb.DuckDBPyConnection, text: Iterable[str], copy: Path, name: str) -> Part:
         """Fills the table `name` with text columns. Empty cells are NULL; empty rows are left out."""
         lines = self._copy(text, copy)
-        cells = [f"c{n}" for n in range(len(self.header.names))]
-        delimiter, quote = literal(self.header.delimiter), literal('"' if self.form.quoted else "")
+        columns = [f"c{n}" for n in range(len(self.header.names))]
+        types = dict.fromkeys(["line", *columns], "VARCHAR")
+        quote = literal('"' if self.form.quoted else "")
         connection.execute(
-            f"""CREATE TABLE {name} AS SELECT nullif(trim(COLUMNS(*)), '') FROM read_csv(
-                    {literal(str(copy))}, delim = {delimiter}, quote = {quote}, escape = {quote},
-                    columns = {dict.fromkeys(cells, "VARCHAR")}, header = false, new_line = '\\n',
-                    comment = '', auto_detect = false, hive_partitioning = false, store_rejects = true
-                ) WHERE {" OR ".join(f"regexp_matches({cell}, {self._filled})" for cell in cells)}"""
+            f"""CREATE TABLE {name} AS SELECT nullif(trim(COLUMNS('^c')), ''), line[2:]::INTEGER AS line
+                FROM read_csv(
+                    {literal(str(copy))}, delim = {literal(self.header.delimiter)}, quote = {quote},
+                    escape = {quote}, columns = {types}, header = false, comment = '',
+                    new_line = '\\n', auto_detect = false, hive_partitioning = false, store_rejects = true
+                ) AS file WHERE starts_with(file.line, '{MARK}')"""
         )
-        ragged = self._ragged_lines(connection, copy)
-        count = len(connection.table(name)) + len(ragged)
-        # For each row of several lines: how many more it has, and whether each would make a whole row.
-        tall = [] if count == lines else self._tall_rows(connection, name, cells)
-
-        def line_of(row: int) -> int:
-            position = row + sum(more for earlier, more, _ in tall if earlier < row)
-            return next(islice((n for n, _ in self._lines() if n not in ragged), position, None), 0)
-
-        swallowing = [row for row, _, whole in tall if whole]
-        if 2 * len(swallowing) > len(tall) and "quoted" not in self.form.model_fields_set:
-            raise StrayQuoteError(
-                f"{self.path}, line {line_of(swallowing[0])}: a quote opens here and takes in the next rows. "
-                f"Set {self.section}.quoted = false, or {self.section}.quoted = true if they are one cell."
-            )
-        if lost := lines - count - sum(more for _, more, _ in tall):  # DuckDB may drop these without a word
-            line, longest = max(self._lines(), key=lambda line: len(line[1]))
+        ragged = self._count_ragged(connection)
+        numbers = connection.sql(f"SELECT line FROM {name}").fetchnumpy()["line"]
+        if (lost := lines - len(numbers) - ragged) and lost != self._join_lines(connection, name, columns):
             raise InputError(
-                f"{self.path}: {lost:,} of its {lines:,} lines could not be read. Look for an open quote, or "
-                f"a row too long (over 2 MB). The longest is line {line}, with {len(longest):,} characters."
+                f"{self.path}: some lines could not be read. Look for a quote that is not closed."
             )
-        note = f"Rows of {self.path.name} left out: {len(ragged):,} with too few or too many cells."
-        return Part(
-            f"FROM {name}",
-            self.header.names,
-            lambda row: f"{self.path}, line {line_of(row)}",
-            self.header.delimiter,
-            [note] if ragged else [],
-        )
+        note = f"Rows of {self.path.name} left out: {ragged:,} with too few or too many cells."
+        notes, delimiter = [note] if ragged else [], self.header.delimiter
+        return Part(f"FROM {name}", self.header.names, lambda row: self._at(numbers[row]), delimiter, notes)
 
-    @property
-    def _blank(self) -> str:
-        """A line of only these characters is an empty row."""
-        return ' \t\n\xa0"' + self.header.delimiter
+    def _at(self, line: object) -> str:
+        return f"{self.path}, line {line}"
 
-    @property
-    def _filled(self) -> str:
-        return literal("[^" + "".join(rf"\x{{{ord(character):x}}}" for character in self._blank) + "]")
-
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        """The filled lines below the header. This reads the file again, so it is for messages only."""
-        with open_text(self.path, self.encoding) as text:
-            lines = islice(enumerate(text, 1), self.header.last_line, None)
-            yield from ((n, line) for n, line in lines if line.strip(self._blank))
-
-    def _copy(self, text: Iterator[str], copy: Path) -> int:
-        """Writes the rows as UTF-8 with one kind of line end, and counts the filled lines."""
-        empty = re.compile(f"\n[{re.escape(self._blank.replace(chr(10), ''))}]*(?=\n)")
-        lines = 0
+    def _copy(self, text: Iterable[str], copy: Path) -> int:
+        delimiter, lines = self.header.delimiter, 0
+        empty = f' \t\n\xa0"{delimiter}'
         with copy.open("w", encoding="utf-8", newline="\n") as rows:
-            while batch := list(islice(text, 10_000)):
-                rows.write(chunk := "".join(batch).removesuffix("\n") + "\n")
-                lines += len(batch) - len(empty.findall("\n" + chunk))
+            for n, line in enumerate(text, self.header.last_line + 1):
+                if len(line) > LONGEST_LINE:  # DuckDB may drop it without a word
+                    raise InputError(
+                        f"{self._at(n)}: the line is too long. Keep it under 2 MB, or use Parquet."
+                    )
+                lines += (is_filled := bool(line.strip(empty)))
+                rows.write(f"{MARK}{n}{delimiter}{line}" if is_filled else line)
         return lines
 
-    def _ragged_lines(self, connection: duckdb.DuckDBPyConnection, copy: Path) -> set[int]:
-        """The lines that `skip_ragged` leaves out. Any other row that DuckDB rejected is an error."""
-        # DuckDB numbers rows and not lines, so only its byte is trusted.
+    def _count_ragged(self, connection: duckdb.DuckDBPyConnection) -> int:
+        """The rows that `skip_ragged` leaves out. Any other row that DuckDB rejected is an error."""
         rejected = connection.execute(
-            f"""SELECT DISTINCT CASE WHEN error_type::VARCHAR LIKE '%QUOTE%' THEN byte_position
-                    ELSE line_byte_position + len(csv_line) - len(ltrim(csv_line, chr(10))) END AS byte,
-                    error_type::VARCHAR AS problem, contains(trim(csv_line, chr(10)), chr(10))
-                FROM reject_errors WHERE regexp_matches(csv_line, {self._filled}) OR problem LIKE '%QUOTE%'
-                ORDER BY byte, problem {"" if self.form.skip_ragged else "LIMIT 1"}"""
+            f"""SELECT any_value(csv_line), bool_and(error_type::VARCHAR LIKE '%COLUMNS') FROM reject_errors
+                WHERE contains(csv_line, '{MARK}') GROUP BY line ORDER BY line"""
         ).fetchall()
         connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
-        ragged, line, text = set(), self.header.last_line, b""
-        with copy.open("rb") as file:
-            for byte, problem, is_tall in rejected:
-                while file.tell() < byte and (following := file.readline()):
-                    line, text = line + 1, following
-                if is_tall or "COLUMNS" not in problem or not self.form.skip_ragged:
-                    raise self._malformed(line, text.decode().rstrip("\n"), "QUOTE" if is_tall else problem)
-                ragged.add(line)
-        return ragged
+        section, delimiter = self.section, self.header.delimiter
+        for row, is_ragged in rejected:
+            lines = re.findall(rf"{MARK}(\d+){re.escape(delimiter)}(.*)", row)
+            n, line = next(((n, line) for n, line in lines if '"' in line), lines[0])
+            if len(lines) > 1 or not is_ragged:
+                raise self._stray_quote(
+                    n, f"a quote is not closed, or text follows it: {line[:80]!r}. Mend the row"
+                )
+            if not self.form.skip_ragged:
+                width = sum(len(row.names) for row in split_lines([line], delimiter, self.form.quoted))
+                raise InputError(
+                    f"{self._at(n)}: {f'{section}.columns' if self.form.columns else 'the header'} has "
+                    f"{len(self.header.names)} columns, but this row has {width}: {line[:80]!r}. Mend the row, "
+                    f"set {section}.delimiter if it isn't {delimiter!r}, or set {section}.skip_ragged = true "
+                    "to skip and count such rows."
+                )
+        return len(rejected)
 
-    def _malformed(self, line: int, text: str, problem: str) -> InputError:
-        section, place = self.section, f"{self.path}, line {line}"
-        if "SIZE" in problem:
-            return InputError(f"{place}: the line is too long. Keep it under 2 MB, or use Parquet.")
-        if "COLUMNS" not in problem:
-            return StrayQuoteError(
-                f"{place}: a quote is not closed, or text follows it: {text[:80]!r}. "
-                f"Mend the row, or set {section}.quoted = false."
-            )
-        source = f"{section}.columns" if self.form.columns else "the header"
-        delimiter = self.header.delimiter
-        width = sum(len(row.names) for row in split_lines([text], delimiter, self.form.quoted))
-        return (StrayQuoteError if '"' in text else InputError)(
-            f"{place}: {source} has {len(self.header.names)} columns, but this row has {width}: "
-            f"{text[:80]!r}. Mend the row, set {section}.delimiter if it isn't {delimiter!r}, "
-            f"or set {section}.skip_ragged = true to skip and count such rows."
-        )
-
-    def _tall_rows(
-        self, connection: duckdb.DuckDBPyConnection, name: str, cells: list[str]
-    ) -> list[tuple[int, int, bool]]:
+    def _join_lines(self, connection: duckdb.DuckDBPyConnection, name: str, cells: Iterable[str]) -> int:
+        """Takes the line numbers out of quoted cells, and counts them."""
         delimiter = literal(self.header.delimiter)
-        row = f"concat_ws({delimiter}, {', '.join(f'concat({cell})' for cell in cells)})"
-        lines = f"[x FOR x IN split({row}, chr(10)) IF regexp_matches(x, {self._filled})]"
-        whole = f"list_bool_and([len(split(x, {delimiter})) = {len(cells)} FOR x IN lines])"
-        return connection.execute(
-            f"""SELECT row, len(lines) - 1, {whole}
-                FROM (SELECT rowid AS row, {lines} AS lines FROM {name} WHERE contains({row}, chr(10)))
-                WHERE len(lines) > 1 ORDER BY row"""
+        pieces = (
+            f"split(concat_ws({delimiter}, line, {', '.join(map('concat({})'.format, cells))}), '\n{MARK}')"
+        )
+        width = len(self.header.names) + 1
+        are_rows = f"list_bool_and([len(split(x, {delimiter})) = {width} FOR x IN pieces])"
+        ((count, share, first),) = connection.execute(
+            f"""SELECT sum(len(pieces) - 1), avg({are_rows}::INTEGER), min(line) FILTER ({are_rows})
+                FROM (SELECT line, {pieces} AS pieces FROM {name}) WHERE len(pieces) > 1"""
         ).fetchall()
+        if count and share > 0.5 and "quoted" not in self.form.model_fields_set:
+            mend = f"Set {self.section}.quoted = true if they are one cell"
+            raise self._stray_quote(first, f"a quote opens here and takes in the next rows. {mend}")
+        number = literal(rf"\n{MARK}\d+({re.escape(self.header.delimiter)})?")
+        changes = (f"{cell} = regexp_replace({cell}, {number}, chr(10), 'g')" for cell in cells)
+        connection.execute(f"UPDATE {name} SET {', '.join(changes)} WHERE len({pieces}) > 1")
+        return int(count or 0)
+
+    def _stray_quote(self, line: object, what: str) -> InputError:
+        kind = InputError if self.header.delimiter in (",", ";") else StrayQuoteError
+        return kind(f"{self._at(line)}: {what}, or set {self.section}.quoted = false.")

@@ -59,7 +59,7 @@ def load_file(
             else:
                 header = find_header(head, form, expected)
                 with explained(str(path), f"Check its quotes, and {section}.delimiter"):
-                    file = DelimitedFile(path, encoding, header, form, section)
+                    file = DelimitedFile(path, header, form, section)
                     part = file.load(connection, chain(head[header.last_line :], text), copy, name)
                 if header.first_line > 1:
                     part.notes.append(f"{path.name} was read from its header on line {header.first_line}.")

@@ -13,8 +13,7 @@ def number_sql(table: "Table", column: int) -> str:
     cell = f"c{column}"
     if table.types[column] != "VARCHAR":
         return f"try_cast({cell} AS DOUBLE)"
-    if table.row(f"bool_or(contains({cell}, '−'))")[0]:
-        cell = f"replace({cell}, '−', '-')"
+    cell = f"replace({cell}, '−', '-')"
     if table.form.decimal:
         return _reading(cell, table.form.decimal)
     # Where semicolons part the cells, a point may well group thousands.

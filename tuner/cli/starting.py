@@ -36,7 +36,9 @@ def demo(
 
 
 def init(
-    events: Annotated[Path, Argument(metavar="EVENTS", help="Who chose what: delimited text or Parquet.")],
+    events: Annotated[
+        list[str], Argument(metavar="EVENTS...", help="Who chose what: files, a folder or a pattern.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The study file.")] = Path(
         "study.toml"
     ),
@@ -44,8 +46,13 @@ def init(
     item: Column = None,
     time: Column = None,
     ordered: Annotated[bool, Option("--ordered", help="No time column, but the rows are in order.")] = False,
+    where: Annotated[str | None, Option(metavar="SQL", help="A condition: which rows count.")] = None,
     columns: Annotated[str | None, Option(metavar="a,b,c", help="Names for a file with no header.")] = None,
     delimiter: Form = None,
+    quoted: Annotated[bool | None, Option(help="Whether double quotes enclose cells.")] = None,
+    skip_ragged: Annotated[
+        bool, Option("--skip-ragged", help="Skip and count rows with too few or too many cells.")
+    ] = False,
     encoding: Form = None,
     decimal: Form = None,
     time_format: Form = None,
@@ -63,8 +70,11 @@ def init(
         item=item,
         time=time,
         ordered=ordered,
+        where=where,
         columns=[name.strip() for name in columns.split(",")] if columns else None,
         delimiter=delimiter,
+        quoted=quoted,
+        skip_ragged=skip_ragged,
         encoding=encoding,
         decimal=decimal,
         time_format=time_format,

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ scale = ["max", "reciprocal-rank"]
 """
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
-FLAGS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal"
+FLAGS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where"
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,12 @@ class Proposal:
     findings: list[str]
 
     def study_text(self, study_path: Path) -> str:
-        path = Path(self.events.path[0]).parent.resolve() / Path(self.events.path[0]).name
-        path = seen_from(study_path.parent, path)
-        events = {"path": path.as_posix(), "user": self.events.user, "item": self.events.item}
+        paths = [Path(path).parent.resolve() / Path(path).name for path in self.events.path]
+        paths_seen = [seen_from(study_path.parent, path).as_posix() for path in paths]
+        events: dict[str, Any] = {"path": paths_seen[0] if len(paths) == 1 else paths_seen} if paths else {}
+        events |= {"user": self.events.user, "item": self.events.item}
         events |= self.events.model_dump(exclude_defaults=True, exclude={"path"})
+        events |= self.events.model_dump(exclude_unset=True, include={"quoted"})
         has_order = bool(self.events.time or self.events.ordered)
         has_sequences = self.split.kind == "last"  # a log with one time has an order, but nothing follows
         return "\n".join(
@@ -73,7 +75,11 @@ class Proposal:
                 "\n[events]",
                 *(f"{key} = {_toml(value)}" for key, value in events.items()),
                 *([] if has_order else ["# ordered = true   # if the rows are in time order"]),
-                '# where = "quantity > 0"   # a SQL condition: which rows count',
+                *(
+                    []
+                    if self.events.where
+                    else ['# where = "quantity > 0"   # a SQL condition: which rows count']
+                ),
                 "\n[split]",
                 f'kind = "{self.split.kind}"   # last, random, time (with at) or given (with test)',
                 f"n = {self.split.n}   # items held out for each evaluated user",
@@ -83,39 +89,35 @@ class Proposal:
         )
 
 
-def propose(
-    events: Path,
-    *,
-    user: str | None = None,
-    item: str | None = None,
-    time: str | None = None,
-    ordered: bool = False,
-    columns: Sequence[str] | None = None,
-    delimiter: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    time_format: str | None = None,
-) -> Proposal:
-    """Reads and splits the whole log, so that the proposed study is known to run. Arguments beat guesses."""
-    form = {"columns": columns, "delimiter": delimiter, "encoding": encoding, "decimal": decimal}
-    given = form | {"user": user, "item": item, "time": time, "time_format": time_format}
+def propose(events: Any, **keys: Any) -> Proposal:
+    """Reads and splits the whole log, so that the proposed study is known to run.
+
+    `events` is a path, a list of paths or a frame. `keys` are those of [events], and beat guesses.
+    """
+    paths = events if isinstance(events, list | tuple) else [events]
+    is_path = all(isinstance(path, str | PathLike) for path in paths)
+    source = {"path": list(map(fspath, paths))} if is_path else {"data": events}
     try:
-        options = EventsOptions.model_validate(
-            {"path": str(events), "ordered": ordered} | {k: v for k, v in given.items() if v is not None}
-        )
+        options = EventsOptions.model_validate(source | {k: v for k, v in keys.items() if v is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-        flag = str(problem["loc"][0] if problem["loc"] else "ordered").replace("_", "-")
-        raise InputError(f"--{flag}: {problem['msg'].removeprefix('Value error, ')}") from None
+        where = f"events.{problem['loc'][0]}: " if problem["loc"] else ""
+        raise InputError(_with_flags(where + problem["msg"].removeprefix("Value error, "))) from None
     try:
         options, findings = find_columns(options)
         split, summary = _find_split(read_log(DataOptions(events=options), Path()))
     except InputError as error:
-        # There is no study file yet, so its keys are given as flags.
-        key = rf"(?<= )events\.({FLAGS})\b"
-        message = re.sub(key, lambda found: "--" + found[1].replace("_", "-"), str(error))
-        raise InputError(message) from None
+        raise InputError(_with_flags(str(error))) from None
     return Proposal(options, split, findings + summary.lines())
+
+
+def _with_flags(message: str) -> str:
+    """There is no study file yet, so its keys are given as flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        return ("--no-" if found[2] == "false" else "--") + found[1].replace("_", "-")
+
+    return re.sub(rf"(?<!\S)events\.({FLAGS})\b(?: = (true|false))?", flag, message)
 
 
 def _find_split(log: Log) -> tuple[SplitOptions, Summary]:

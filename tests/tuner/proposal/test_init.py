@@ -1,5 +1,6 @@
 import tomllib
 
+import pandas as pd
 import pytest
 
 from factors.errors import InputError
@@ -46,6 +47,15 @@ def roles(study):
             ("Customer", "Product ID", "Paid"),
         ),
         ("user,item,Time,Date\n", "{u},{i},08:30,2024-03-0{n}", ("user", "item", "Date")),
+        (
+            "user_id:token\titem_id:token\ttimestamp:float\n",
+            "{u}\t{i}\t{epoch}",
+            ("user_id:token", "item_id:token", "timestamp:float"),
+        ),
+        ("store_id,household_id,Wine_ID\n", "{n},{u},{i}", ("household_id", "Wine_ID", None)),
+        ("Name,Email,Lineitem name,Lineitem sku\n", "#{u},{u}@x,A {i},S{i}", ("Email", "Lineitem sku", None)),
+        ("user,item_id,product_id\n", "{u},{u}-{n},{i}", ("user", "product_id", None)),
+        ("", "u{u}\t2024-03-0{n}\tBand {i}\tb{i}", ("column1", "column4", "column2")),
         ("item,user\n", "{i},{u}", ("user", "item", None)),
         ("", "{u}::00{i}::{n}::{epoch}", ("column1", "column2", "column4")),
         ("", "{u}\tENTER_SEARCH\tname{i}\t{epoch}0", ("column1", "column3", "column4")),
@@ -67,6 +77,11 @@ def test_columns_are_found(log, tmp_path, header, row, expected):
         ("user,item,date\n", "{u},{i},0{n}/02/2024", {}, ["line 2", "Set --time-format"]),
         ("user,item\n", "{u},{i}", {"user": "who"}, ['no column "who"', "Set --user"]),
         ("user,item\n", "{u},{i}", {"encoding": "klingon"}, ["--encoding: unknown encoding"]),
+        ("Name,Email\n", "#{u},{u}@x", {}, ["several users share it", "Name: #0, #1, #2"]),
+        ("", "B0000000{i:02},A{u},5,{epoch}", {}, ["column2: A0, A1, A2", "--user COLUMN"]),
+        ("", "{u},{epoch}", {}, ["--item COLUMN"]),
+        ("user,item\n0\n", "{u},{i}", {}, ["line 2", "set --skip-ragged to"]),
+        ('user,item\n0,"x\n', "{u},{i}", {}, ["line 2", "set --no-quoted."]),
         ("user item\n", "{u} {i}", {}, ["Set --delimiter"]),
         ("user,item\n", "{u},1", {}, ["nothing to evaluate"]),
     ],
@@ -85,6 +100,31 @@ def test_flags_beat_guesses_and_text_stays_text(log, tmp_path):
     )
     assert roles(study) == ('a "b" \\ 🙂\n[x]', "item", "at")
     assert study["events"]["path"] == f"../{events.name}"
+
+
+@pytest.mark.parametrize("titles", [('"Open', 'Mix 12"'), ('"Odd Bob" Smith', "x")])
+def test_stray_quotes_in_a_tab_separated_file_lose_no_row(log, tmp_path, titles):
+    events = log("user\titem\ttitle\n0\t7\t{}\n0\t8\ty\n0\t9\t{}\n".format(*titles), "{u}\t{i}\tx")
+    study = study_for(events, tmp_path)
+    assert len(read_log(DataOptions(events=study["events"]), tmp_path).users) == 183
+
+
+@pytest.mark.parametrize(
+    "user, rows, where",
+    [("NA", 30, """"user" <> 'NA'"""), ("0", 30, """"user" <> '0'"""), ("NA", 6, None), ("0", 6, None)],
+)
+def test_a_placeholder_with_many_rows_is_left_out(log, tmp_path, user, rows, where):
+    events = log("user,item\n" + "".join(f"{user},{n}\n" for n in range(rows)), "{u},{i}")
+    assert study_for(events, tmp_path)["events"].get("where") == where
+
+
+def test_several_files_and_frames(log, tmp_path):
+    files = [log("", f"{{u}},{n}{{i}},{{epoch}}", name=f"{n}.csv") for n in (1, 2)]
+    assert study_for(files, tmp_path)["events"]["path"] == ["1.csv", "2.csv"]
+    assert roles(study_for(tmp_path, tmp_path)) == ("column1", "column2", "column3")
+    proposal = propose(pd.read_csv(files[0], names=["customer", "sku", "ts"]))
+    assert proposal.findings[:2] == ['The user is "customer": 0, 1, 2', 'The item is "sku": 10, 11, 12']
+    assert proposal.events.time == "ts"
 
 
 def test_the_split_suits_the_log(log, tmp_path):
