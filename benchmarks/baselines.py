@@ -24,7 +24,7 @@ class DenseScript:
         self.names = space.factors
         self.example: WeightSet = space.point(range(2, len(self.names) + 2), [-1] * len(space.axes))
         self.holdout = study.split.tune
-        train = study.split.train
+        train = study.split.tune.train
         self.logs = np.empty((len(self.holdout.users), len(self.names), len(train.allowed)), np.float32)
         rows = iter(self.logs)
         for shard in store.shards("tune"):

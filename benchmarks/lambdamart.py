@@ -68,8 +68,11 @@ def ranks_in_lists(holdout: Holdout, lists: list[NDArray[np.intp]]) -> Ranks:
 
 def pools_of(study: Study, name: HoldoutName) -> Pools:
     """Three views of every variant of every factor; their fusion and its rank; the length of the history."""
-    store, train, holdout = study.store, study.split.train, study.split.holdout(name)
-    factors = [KeyedFactor.of(factor.with_options(VIEWS), train) for factor in study.file.factors.values()]
+    store, holdout = study.store, study.split.holdout(name)
+    train = holdout.train
+    factors = [
+        KeyedFactor.of(factor.with_options(VIEWS), study.split) for factor in study.file.factors.values()
+    ]
     shares = np.concatenate([np.full(f.n_columns, 1 / f.n_columns, np.float32) for f in factors])
     lengths = np.diff(train.matrix.indptr)
     items, features = [], []

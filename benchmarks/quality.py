@@ -99,10 +99,10 @@ def _every_variant(*studies: Study) -> Recipe:
 
 def _rank_fusion(study: Study, choices: WeightSet) -> Ranks:
     """The sum over the factors of 1 / (60 + rank), for their first 1,000 ranks."""
-    store, train, lists = study.store, study.split.train, []
+    store, train, lists = study.store, study.split.test.train, []
     reciprocal = {"scale": "reciprocal-rank", "floor": 0}
     factors = [
-        KeyedFactor.of(factor.with_options(choices.options.get(name, {}) | reciprocal), train)
+        KeyedFactor.of(factor.with_options(choices.options.get(name, {}) | reciprocal), study.split)
         for name, factor in study.file.factors.items()
     ]
     for shard in store.shards("test"):

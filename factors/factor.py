@@ -1,6 +1,6 @@
-"""What a factor kind is: options, and "fit, then score this block of users"."""
+"""What a factor kind is: its options, how it is fitted, and how it scores histories."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -11,6 +11,7 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from factors.data import Indices, Training
+from factors.histories import Expression, Histories
 from factors.options import OneOrMore, Options
 
 Scale = Literal["max", "rank", "reciprocal-rank", "global"]
@@ -29,22 +30,30 @@ class SharedRows:
 # that are never negative is the same as 0. Its indices need not be sorted, but hold no duplicates.
 Scores = NDArray[np.float32] | csr_array | SharedRows
 
-# Scores a block of users once for each of the factor's variants. A user's scores don't depend on the block.
-Scorer = Callable[[Indices], Sequence[Scores]]
+Fitted = dict[str, Any]  # NumPy arrays and SciPy CSR arrays, by name
 
 
 class Factor(Options):
-    """A way to score items. Options named in `searched` may list several values."""
+    """A way to score items: `fit` turns events into arrays, and `score_users` scores histories with them."""
 
     kind: str
     floor: OneOrMore[Annotated[float, Field(ge=0, lt=1)]] = (0.01,)
     scale: OneOrMore[Scale] = ("max",)
+    where: Annotated[str, Field(min_length=1)] | None = None  # SQL: the events that it sees
 
     searched: ClassVar[tuple[str, ...]] = ()  # the kind's OneOrMore options that change its raw scores
+    # Raise it when the code gives other scores. A class that doesn't set its own is keyed by its code.
+    revision: ClassVar[int]
+    size_option: ClassVar[str | None] = None  # the option that sizes it; among equals the smaller wins
     slow_to_fit: ClassVar[bool] = False  # fitted once by one worker, and its scores are dense
     external: ClassVar[bool] = False  # reads the user's files or calls their code, so no worker can fit it
+    source_options: ClassVar[tuple[str, ...]] = ()  # those that bring an external factor's scores
 
-    def fit(self, train: Training) -> Scorer:
+    def fit(self, train: Training) -> Fitted:
+        raise NotImplementedError
+
+    def score_users(self, fitted: Fitted, histories: Histories) -> Sequence[Scores]:
+        """A block for each of the `variants`. A user's scores don't depend on who else is in the block."""
         raise NotImplementedError
 
     def check(self, train: Training) -> None:
@@ -54,10 +63,38 @@ class Factor(Options):
         """What the scores depend on besides options and events, such as attributes, to be fingerprinted."""
         return ()
 
+    def sees_every_event(self) -> bool:
+        """False if only the pairs and their order change its scores, and not repeats or dates."""
+        return True
+
+    def needs_history(self) -> bool:
+        """False if it has something to say about a new user."""
+        return True
+
+    def expressions(self) -> list[Expression]:
+        """The SQL whose value it needs for each event."""
+        return [Expression("where", self.where, is_condition=True)] if self.where else []
+
+    def files(self) -> list[str]:
+        """Those that it reads, besides the log's."""
+        return []
+
+    def notes(self, train: Training) -> list[str]:
+        """What the user should hear about how it fits this data."""
+        return []
+
+    def for_testing(self) -> Self:
+        """The factor as it scores test users whose training events go further than the tuning users'."""
+        return self
+
+    def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
+        """The same kind with an exported file's definition, and then some other options."""
+        return self.model_validate({**exported, **options})
+
     def variants(self) -> list[dict[str, OptionValue]]:
-        """Every choice of the `searched` options, the last one changing fastest."""
-        lists = [getattr(self, name) for name in self.searched]
-        return [dict(zip(self.searched, values, strict=True)) for values in product(*lists)]
+        """Every choice of the `searched` options that are set, the last one changing fastest."""
+        lists = {name: values for name in self.searched if (values := getattr(self, name))}
+        return [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
 
     def search_space(self) -> dict[str, tuple[OptionValue, ...]]:
         """The options that list several values, floor and scale included."""

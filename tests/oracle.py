@@ -30,8 +30,9 @@ def ranking(log_factors, weights, candidates):
 
 
 def score_of_list(ranked, held, kind, k, ap_divisor="min"):
-    held = set(held)
-    places = [place for place, item in enumerate(ranked[:k], 1) if item in held]
+    held = list(held)
+    wanted = set(held)
+    places = [place for place, item in enumerate(ranked[:k], 1) if item in wanted]
     if kind == "map":
         divisor = min(len(held), k) if ap_divisor == "min" else len(held)
         return sum(n / place for n, place in enumerate(places, 1)) / divisor
@@ -40,6 +41,8 @@ def score_of_list(ranked, held, kind, k, ap_divisor="min"):
         return sum(1 / math.log2(place + 1) for place in places) / ideal
     if kind == "recall":
         return len(places) / len(held)
+    if kind == "precision":
+        return len(places) / k
     if kind == "hit":
         return float(bool(places))
     return 1 / places[0] if places else 0.0

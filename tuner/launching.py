@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from factors.errors import InputError, TunerError
-from factors.kinds.scores import OutsideScores
 from tuner.execution.cluster import cluster_workers
 from tuner.execution.workers import Workers, local_workers
 from tuner.reports.assembling import Assembler
@@ -90,7 +89,6 @@ def _workers(
 
 def _introduce(study: Workspace) -> None:
     study.progress.say("\n".join(study.summary.lines()))
-    for name, factor in study.factors.items():
-        if isinstance(factor.factor, OutsideScores):
-            for line in factor.factor.matches(study.split.train):
-                study.progress.say(f"{name}: {line}")
+    for name in study.factors:
+        for line in study.file.factors[name].notes(study.split.tune.train):
+            study.progress.say(f"{name}: {line}")

@@ -86,12 +86,13 @@ class Study(Workspace):
             raise InputError(f'users is {users!r}. Give "tune", "test" or "all".')
         wanted = [Metric.parse(text, self.file.ap_divisor) for text in _listed(metrics) or [self.file.metric]]
         blend = resolve_blend(self.file.factors, weights, options or {})
-        factors = key_factors(blend.factors, self.split.train, blend.typical_spans)
-        self._warn_of_another_split(blend)
+        study = self.for_blend(blend)
+        factors = key_factors(blend.factors, study.split, blend.typical_spans)
+        _warn_of_another_split(study, blend)
         groups: list[HoldoutName] = ["tune", "test"] if users == "all" else [users]
         with local_threads() as pool:
             found = [
-                measure(self.store, factors, [WeightSet(blend.weights)], g, pool, self.progress)[0]
+                measure(study.store, factors, [WeightSet(blend.weights)], g, pool, self.progress)[0]
                 for g in groups
             ]
         n_users = sum(len(ranks.holdout.users) for ranks in found)
@@ -132,10 +133,11 @@ class Study(Workspace):
         users = None if users is None else _listed(users)
         users = [*(users or ()), *read_ids(Path(users_file))] if users_file else users
         form = {"held_out": held_out, "shares": shares, "submission": submission}
+        study = self.for_blend(blend)
         if held_out:
-            self._warn_of_another_split(blend)
+            _warn_of_another_split(study, blend)
         return recommend(
-            self.log, lambda: self.store, blend, path, self.progress, k=k, user_ids=users, **form
+            study.log, lambda: study.store, blend, path, self.progress, k=k, user_ids=users, **form
         )
 
     def write_split(self, folder: PathLike) -> None:
@@ -164,14 +166,15 @@ class Study(Workspace):
             require_factor(name, self.file.factors, "--combination")
         return tuple(sorted(set(names)))
 
-    def _warn_of_another_split(self, blend: Blend) -> None:
-        if blend.tuned_on not in (None, self.split.fingerprint):
-            self.progress.say(
-                "These weights were tuned on other data or another split, so some of this split's test users "
-                "may have helped to choose them."
-            )
+
+def _warn_of_another_split(study: Workspace, blend: Blend) -> None:
+    if blend.tuned_on not in (None, study.split.fingerprint):
+        study.progress.say(
+            "These weights were tuned on other data or another split, so some of this split's test users "
+            "may have helped to choose them."
+        )
 
 
-def _listed(names: Sequence[str]) -> list[str]:
-    """A string is one name, and not its letters."""
-    return [names] if isinstance(names, str) else list(names)
+def _listed(names: Sequence[object]) -> list[str]:
+    """A string is one name, and not its letters. A whole number is read as its text."""
+    return [str(name) for name in ([names] if isinstance(names, str | int) else names)]

@@ -31,6 +31,11 @@ class Attributes:
     columns: dict[str, Attribute] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def listed(self) -> list[str]:
+        """The IDs in a table of their own."""
+        return self.ids.values if self.ids else []
+
     def of(self, ids: list[str], event_owners: Indices) -> dict[str, Attribute]:
         """One value for each ID. `event_owners` has each event's index in `ids`, or -1 to ignore it."""
         owners = (
@@ -67,8 +72,7 @@ def read_attributes(
         if plain(options.id or side) not in (side, plain(in_events)):
             raise InputError(f'{side}s.id: in the events file the {side} is "{in_events}". Use that name.')
         return Attributes(side, options, data.events, in_events, None, event_columns)
-    test_files = options.for_file(data.split.test).files(folder) if data.split.test else []
-    if any(same_file(file, test) for file in options.files(folder) for test in test_files):
+    if any(same_file(file, test) for file in options.files(folder) for test in data.held_out_files(folder)):
         raise InputError(f"{side}s.path: attributes from the test file would leak it. Use the events file.")
 
     names = [options.id] if options.id else [in_events, side]

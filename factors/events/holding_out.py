@@ -1,6 +1,6 @@
-"""The four kinds of split: what each user would lose and have held out, if drawn."""
+"""The kinds of split: what each user would lose and have held out, if drawn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from factors.data import Indices, Mask
 from factors.errors import InputError
 from factors.events.log import Log
+from factors.events.moments import place_moment
 from factors.events.options import SplitKind
-from factors.events.runs import first_of_run, run_starts
-from factors.tables.coding import coded
-from factors.tables.options import FileForm
-from factors.tables.table import table_of
-from factors.tables.times import Times, read_times
+from factors.events.rows import EVENTS_FILE, TEST_FILE, TUNE_FILE
+from factors.events.windows import NEVER, Windows, choose_windows
+from factors.runs import first_of_run, run_starts
+
+LEAST_FORWARD_USERS = 50  # in each window, for forward to be the default
 
 
 @dataclass(frozen=True)
@@ -24,26 +25,53 @@ class Cut:
 
     dropped: Mask  # from training
     held_out: Mask
+    at: float | None = None  # in seconds, where the split names the time
 
 
-def kind_of_split(log: Log) -> SplitKind:
-    kind = log.options.split.kind or ("last" if log.times else "random")
-    if kind in ("last", "time") and log.times is None:
+@dataclass(frozen=True)
+class Scheme:
+    kind: SplitKind
+    windows: Windows | None = None
+    reason: str | None = None  # why the default isn't forward, for a log with a time order
+
+
+def choose_scheme(log: Log) -> Scheme:
+    split = log.options.split
+    kind = split.kind or ("forward" if split.window or split.test_from is not None else None)
+    if kind in ("forward", "last", "time") and log.times is None:
         raise InputError(
             f'split.kind = "{kind}" needs a time order, and {log.options.events.label} has no column "time". '
             'Set events.time, or events.ordered = true if the rows are in time order, or use kind = "random".'
         )
-    return kind
+    if kind == "forward" and log.seconds is None:
+        raise InputError(
+            'split.kind = "forward" needs dates or epoch values, and these times only give an order. '
+            'Use kind = "last", or kind = "time" with at.'
+        )
+    if kind:
+        return Scheme(kind, choose_windows(log) if kind == "forward" else None)
+    if log.times is None:
+        return Scheme("random")
+    if log.seconds is None:
+        return Scheme("last", reason="the times are not dates or epoch values")
+    if keys := sorted({"n", "min_items"} & split.model_fields_set):
+        return Scheme("last", reason=f"split.{keys[0]} is set")
+    if (windows := choose_windows(log)).known_users < LEAST_FORWARD_USERS:
+        return Scheme("last", reason=f"a window would hold fewer than {LEAST_FORWARD_USERS} known users")
+    return Scheme("forward", windows)
 
 
-def cut(log: Log, kind: SplitKind) -> Cut:
-    kinds: dict[SplitKind, Callable[[Log], Cut]] = {
-        "last": _last,
-        "random": _random,
-        "time": _time,
-        "given": _given,
-    }
-    return kinds[kind](log)
+def cuts(log: Log, scheme: Scheme, ruling: Mask) -> tuple[Cut, Cut]:
+    """For tuning and for testing: one cut twice, unless the test users' training events go further."""
+    if windows := scheme.windows:
+        before_tune, before_test, before_end = (log.steps < step for step in windows.steps)
+        tune = _following(log, before_tune, before_test, ruling, windows.tune_from)
+        return tune, _following(log, before_test, before_end, ruling, windows.test_from)
+    if log.options.split.tune:
+        first, second, every = (log.parts <= part for part in (EVENTS_FILE, TUNE_FILE, TEST_FILE))
+        return _following(log, first, second, ruling), _following(log, second, every, ruling)
+    cut = {"last": _last, "random": _random, "time": _time, "given": _given}[scheme.kind](log, ruling)
+    return cut, cut
 
 
 def lots(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.uint64]:
@@ -53,53 +81,61 @@ def lots(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.uint64]:
     return np.frombuffer(digests, dtype="<u8")
 
 
-def _last(log: Log) -> Cut:
-    holdable = _holdable(log, log.steps)
-    rows = latest_rows(log, holdable)
+def _following(log: Log, before: Mask, until_end: Mask, ruling: Mask, at: float | None = None) -> Cut:
+    """Holds out what comes next, as far as the events before it leave it a candidate."""
+    wanted = until_end & ~before & log.targets & log.allowed[log.items]
+    return Cut(~before, wanted & ~log.in_pair_with(before & ruling), at)
+
+
+def _last(log: Log, ruling: Mask) -> Cut:
+    holdable = _holdable(log, log.steps, ruling)
+    rows = log.latest_rows(holdable)
     newest_first = log.users[rows].astype(np.int64) * len(log.steps) - log.steps[rows]
     chosen = _first_n(log, rows[np.argsort(newest_first)])
     start = np.full(len(log.user_ids), len(log.steps), dtype=np.int32)
     np.minimum.at(start, log.users[chosen], log.steps[chosen])
-    dropped = log.steps >= start[log.users]
+    dropped = log.steps >= start[log.users] + _evidence(log)
     return Cut(dropped, dropped & holdable)
 
 
-def _random(log: Log) -> Cut:
-    seed = log.options.split.seed
-    rows = latest_rows(log, _holdable(log, log.steps))
+def _random(log: Log, ruling: Mask) -> Cut:
+    seed, holdable = log.options.split.seed, _holdable(log, log.steps, ruling)
+    rows = log.latest_rows(holdable)
     users, items = log.users[rows], log.items[rows]
     lot = _scrambled(lots(log.user_ids, seed, "user")[users] ^ lots(log.item_ids, seed, "item")[items])
     held_out = np.zeros(len(log.users), dtype=bool)
     held_out[_first_n(log, rows[np.lexsort((lot, users))])] = True
-    pairs = np.cumsum(run_starts(log.users, log.items))
-    return Cut(np.isin(pairs, pairs[held_out]), held_out)
+    stays = _evidence(log) & (log.steps <= _earliest(log, log.steps, holdable))
+    return Cut(log.in_pair_with(held_out) & ~stays, held_out)
 
 
-def _time(log: Log) -> Cut:
-    dropped = log.steps >= _first_step_at(log)
-    return Cut(dropped, dropped & _holdable(log, log.steps))
+def _time(log: Log, ruling: Mask) -> Cut:
+    step, at = place_moment(log, log.options.split.at, "split.at")
+    dropped = log.steps >= step
+    return Cut(dropped, dropped & _holdable(log, log.steps, ruling), at)
 
 
-def _given(log: Log) -> Cut:
+def _given(log: Log, ruling: Mask) -> Cut:
     # The test file comes after the events file, whatever their times say.
-    moments = np.where(log.in_test_file, log.steps, np.int32(-1))
-    return Cut(log.in_test_file, log.in_test_file & _holdable(log, moments))
+    in_test_file = log.parts == TEST_FILE
+    moments = np.where(in_test_file, log.steps, np.int32(-1))
+    return Cut(in_test_file, in_test_file & _holdable(log, moments, ruling))
 
 
-def _holdable(log: Log, moments: Indices) -> Mask:
-    """The events at which an item may be held out. Events that share the pair's first time are all first."""
-    holdable = log.targets & log.allowed[log.items]
-    if log.options.split.exclude_seen:
-        starts = run_starts(log.users, log.items)
-        first = np.minimum.reduceat(moments, np.flatnonzero(starts))
-        holdable &= moments == first[np.cumsum(starts) - 1]
-    return holdable
+def _holdable(log: Log, moments: Indices, ruling: Mask) -> Mask:
+    """The events at which an item may be held out: until it is ruled out, and at that very time."""
+    return log.targets & log.allowed[log.items] & (moments <= _earliest(log, moments, ruling))
 
 
-def latest_rows(log: Log, events: Mask) -> NDArray[np.intp]:
-    """The latest of the given events for each user-item pair, sorted by user and item."""
-    rows = np.flatnonzero(events)
-    return rows[np.roll(run_starts(log.users[rows], log.items[rows]), -1)]
+def _earliest(log: Log, moments: Indices, events: Mask) -> Indices:
+    """For each event, the moment of its pair's first one among `events`."""
+    firsts = np.flatnonzero(run_starts(log.pairs))
+    return np.minimum.reduceat(np.where(events, moments, np.int32(NEVER)), firsts)[log.pairs]
+
+
+def _evidence(log: Log) -> Mask:
+    """The events that stay in training unless they are known to be later: the view before a purchase."""
+    return ~log.ruling & ~log.targets & isinstance(log.options.split.exclude_seen, str)
 
 
 def _first_n(log: Log, rows: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -113,31 +149,3 @@ def _scrambled(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
-
-
-def _first_step_at(log: Log) -> int:
-    assert log.times is not None
-    written = log.options.split.at
-    at = _read_at(str(written), log.options.events.time_format)
-    times, at = log.times.in_one_unit(at) or (log.times, at)
-    step = int(np.searchsorted(times.values, at.values[0]))
-    if times.are_dates != at.are_dates or not 0 < step < len(times.values):
-        first, last = Times(times.values[[0, -1]], times.are_dates).labels()
-        raise InputError(
-            f"split.at: {written} does not divide the events, which run from {first} to {last}. "
-            "Choose a time between those."
-        )
-    return step
-
-
-def _read_at(text: str, time_format: str | None) -> Times:
-    """Written like the events' times, or in any form that needs no time_format."""
-    for form in (FileForm(time_format=time_format), FileForm()):
-        with table_of({"at": coded([text])}, "split.at", "events", form, str) as table:
-            try:
-                return read_times(table, 0, np.ones(1, dtype=bool))
-            except InputError:
-                continue
-    raise InputError(
-        f'split.at: "{text}" is not a clear time. Write it as 2024-06-01 or 2024-06-01 12:00:00.'
-    )

@@ -1,14 +1,21 @@
 """A study's input files, read and checked, as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.data import Attribute, Indices, Mask, tie_key
 from factors.events.attributes import Attributes, comes_from_events, read_attributes
 from factors.events.options import DataOptions
 from factors.events.rows import read_rows
+from factors.events.values import Values
+from factors.histories import Expression
+from factors.runs import run_starts
 from factors.tables.coding import most_frequent, positions, respelled
 from factors.tables.names import fold
 from factors.tables.overlap import count_matches
@@ -29,7 +36,9 @@ class Log:
     items: Indices
     steps: Indices  # the time's rank in `times`; all 0 when the log has no time order
     targets: Mask
-    in_test_file: Mask
+    gains: NDArray[np.float32]  # empty unless relevance is graded
+    parts: NDArray[np.int8]  # which file it is from
+    values: Values
 
     times: Times | None  # distinct and ascending
     allowed: Mask  # for each item
@@ -39,21 +48,50 @@ class Log:
     rows_left_out: dict[str, int]
     notes: list[str]
 
-    def item_labels(self) -> list[str]:
-        """How to write each of `item_ids`."""
-        return [self.spellings.get(item, item) for item in self.item_ids]
+    def item_labels(self, item_ids: list[str]) -> list[str]:
+        """How to write each of the IDs."""
+        return [self.spellings.get(item, item) for item in item_ids]
 
-    def input_files(self) -> list[Path]:
-        events, users, items = self.options.events, self.options.users, self.options.items
-        test = [events.for_file(self.options.split.test)] if self.options.split.test else []
-        files = [file for table in (events, users, items, *test) for file in table.files(self.folder)]
-        return [*files, self.folder / items.only] if items.only else files
+    @cached_property
+    def seconds(self) -> NDArray[np.float64] | None:
+        """Each step's time since 1970; None unless the times are dates or epoch values."""
+        ticks = self.times and self.times.ticks
+        return self.times.values / ticks if self.times and ticks else None
+
+    @cached_property
+    def pairs(self) -> Indices:
+        """Each event's user-item pair, numbered in order."""
+        return np.cumsum(run_starts(self.users, self.items), dtype=np.int32) - np.int32(1)
+
+    @property
+    def ruling(self) -> Mask:
+        """The events that rule their item out for the user."""
+        exclude_seen = self.options.split.exclude_seen
+        return (
+            self.values[exclude_seen]
+            if isinstance(exclude_seen, str)
+            else np.full(len(self.users), exclude_seen)
+        )
+
+    def in_pair_with(self, events: Mask) -> Mask:
+        """All events of the pairs that have one of these."""
+        marked = np.zeros(self.pairs[-1] + 1, bool)
+        marked[self.pairs[events]] = True
+        return marked[self.pairs]
+
+    def count_for_users(self, events: Mask) -> NDArray[np.intp]:
+        return np.bincount(self.users[events], minlength=len(self.user_ids))
+
+    def latest_rows(self, events: Mask) -> NDArray[np.intp]:
+        """The latest of the given events for each user-item pair, sorted by user and item."""
+        rows = np.flatnonzero(events)
+        return rows[np.roll(run_starts(self.pairs[rows]), -1)]
 
 
-def read_log(options: DataOptions, folder: Path) -> Log:
-    """Reads the files that `options` names, relative to `folder`."""
+def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expression] = ()) -> Log:
+    """Reads the files that `options` names, relative to `folder`, and works out the factors' SQL."""
     from_events = any(comes_from_events(table, options, folder) for table in (options.users, options.items))
-    rows = read_rows(options, folder, with_other_columns=from_events)
+    rows = read_rows(options, folder, expressions, with_other_columns=from_events)
     user_ids, users = _in_tie_order(rows.users)
     item_ids, items = _in_tie_order(respelled(rows.items, fold) if options.items.fold_case else rows.items)
 
@@ -61,22 +99,25 @@ def read_log(options: DataOptions, folder: Path) -> Log:
     if options.items.fold_case:
         usual = most_frequent(rows.items, items, len(item_ids))
         spellings = {item: usual.values[code] for item, code in zip(item_ids, usual.codes, strict=True)}
-    allowed = np.ones(len(item_ids), dtype=bool)
-    if options.items.only:
-        listed = _read_only_list(options, folder / options.items.only, item_ids)
-        allowed = positions(item_ids, list(listed)) >= 0
-        spellings |= listed
 
     times, steps = None, np.zeros(len(users), dtype=np.int32)
     if rows.times:
         distinct, ranks = np.unique(rows.times.values, return_inverse=True)
         times, steps = Times(distinct, rows.times.are_dates), ranks.astype(np.int32)
-    order = np.lexsort((steps, users.astype(np.int64) * len(item_ids) + items))
+    order = _in_order(users.astype(np.int64) * len(item_ids) + items, steps, list(rows.values.values()))
     columns = {name: Attribute(c.codes[order], c.values) for name, c in rows.other_columns.items()}
     user_attributes = read_attributes("user", options, folder, user_ids, columns)
     item_attributes = read_attributes("item", options, folder, item_ids, columns)
+    if options.items.include_new:
+        with_events, item_ids = item_ids, sorted({*item_ids, *item_attributes.listed}, key=tie_key)
+        items = positions(with_events, item_ids)[items]
+    allowed = np.ones(len(item_ids), dtype=bool)
+    if options.items.only:
+        listed = _read_only_list(options, folder / options.items.only, item_ids)
+        allowed = positions(item_ids, list(listed)) >= 0
+        spellings |= listed
     notes = [*rows.notes, *user_attributes.notes, *item_attributes.notes]
-    written = {*item_ids, *spellings, *(item_attributes.ids.values if item_attributes.ids else ())}
+    written = {*item_ids, *spellings, *item_attributes.listed}
     if alike := len(written) - len(set(map(fold, written))):
         notes.append(
             f"Item IDs that differ from another only in case or accent coding: {alike:,}. "
@@ -91,7 +132,9 @@ def read_log(options: DataOptions, folder: Path) -> Log:
         items=items[order],
         steps=steps[order],
         targets=rows.targets[order],
-        in_test_file=rows.in_test_file[order],
+        gains=rows.gains[order] if len(rows.gains) else rows.gains,
+        parts=rows.parts[order],
+        values={sql: column[order] for sql, column in rows.values.items()},
         times=times,
         allowed=allowed,
         spellings=spellings,
@@ -105,6 +148,19 @@ def read_log(options: DataOptions, folder: Path) -> Log:
 def _in_tie_order(column: Attribute) -> tuple[list[str], Indices]:
     order = np.argsort(np.frombuffer(b"".join(map(tie_key, column.values)), dtype=">u8"), kind="stable")
     return [column.values[n] for n in order.tolist()], np.argsort(order).astype(np.int32)[column.codes]
+
+
+def _in_order(pairs: NDArray[np.int64], steps: Indices, values: list[NDArray[Any]]) -> NDArray[np.intp]:
+    """By pair and time, and then by the values, so that the order of the file changes no fingerprint."""
+    n_steps = int(steps.max()) + 1
+    if int(pairs.max() + 1) * n_steps >= 1 << 63:
+        pairs = np.unique(pairs, return_inverse=True)[1]
+    keys = pairs * n_steps + steps
+    order = np.argsort(keys)
+    firsts = run_starts(keys[order])
+    tied = order[places := np.flatnonzero(~(firsts & np.roll(firsts, -1)))]
+    order[places] = tied[np.lexsort((*(column[tied] for column in values), keys[tied]))]
+    return order
 
 
 def _read_only_list(options: DataOptions, path: Path, item_ids: list[str]) -> dict[str, str]:

@@ -1,22 +1,32 @@
 """The tables of the study file that say where the data is and how to split it."""
 
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
+    StrictBool,
     StrictFloat,
     StrictInt,
     StrictStr,
+    TypeAdapter,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
+from factors.durations import Duration
 from factors.options import Options
 from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 
 Count = Annotated[int, Field(ge=1, strict=True)]
-SplitKind = Literal["last", "random", "time", "given"]
+SplitKind = Literal["forward", "last", "random", "time", "given"]
+Moment = Annotated[
+    StrictInt | StrictFloat | StrictStr,
+    BeforeValidator(lambda at: at.isoformat() if isinstance(at, date) else at),
+]
 
 
 class EventsOptions(TableOptions):
@@ -27,6 +37,7 @@ class EventsOptions(TableOptions):
     time: Text | None = None  # by default the column "time", if there is one
     ordered: bool = False
     where: Text | None = None
+    keep_outliers: bool = False  # users with far more items than anyone else
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -48,33 +59,50 @@ class ItemOptions(AttributeOptions):
     only: Text | None = None
     only_encoding: Encoding | None = None
     fold_case: bool = False
+    include_new: bool = False  # the table's items are candidates even with no event
+
+    @model_validator(mode="after")
+    def _check_new(self) -> Self:
+        if self.include_new and not self.is_given:
+            raise ValueError("include_new needs a table of items. Set path.")
+        return self
 
 
 class SplitOptions(Options):
     """Which events are held out, and whose."""
 
-    kind: SplitKind | None = None  # by default last, or random when the log has no time order
+    kind: SplitKind | None = None  # by default forward, last or random: the first that the log allows
+    window: Duration | None = None
+    test_from: Moment | None = None
     n: Count = 2
     min_items: Count = 5
-    at: StrictInt | StrictFloat | StrictStr | None = None
+    at: Moment | None = None
+    tune: Text | None = None
     test: Text | None = None
     targets: Text | None = None
+    gain: Text | None = None
     tune_users: Count | None = None
     test_users: Count | None = None
-    exclude_seen: bool = True
+    exclude_seen: StrictBool | Text = True  # or a condition: which events rule an item out
     seed: Annotated[int, Field(strict=True)] = 0
 
-    @field_validator("at", mode="before")
+    @field_validator("exclude_seen", mode="before")
     @classmethod
-    def _accept_toml_dates(cls, at: object) -> object:
-        return at.isoformat() if isinstance(at, date) else at
+    def _read_as_boolean(cls, value: object) -> object:
+        """However it is spelled, true or false is no condition."""
+        try:
+            return TypeAdapter(bool).validate_python(value)
+        except ValidationError:
+            return value
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         for kind, key, example in (("time", "at", "2024-06-01"), ("given", "test", "test.csv")):
             if self.kind == kind and getattr(self, key) is None:
                 raise ValueError(f'kind = "{kind}" needs {key}, such as {key} = "{example}".')
-            if self.kind != kind and getattr(self, key) is not None:
+        owners = {"at": "time", "test": "given", "tune": "given", "window": "forward", "test_from": "forward"}
+        for key, kind in owners.items():
+            if (self.kind or "forward") != kind and getattr(self, key) is not None:
                 raise ValueError(f'{key} is only for kind = "{kind}". Set that kind, or remove {key}.')
         return self
 
@@ -86,3 +114,15 @@ class DataOptions(Options):
     users: AttributeOptions = Field(default_factory=AttributeOptions)
     items: ItemOptions = Field(default_factory=ItemOptions)
     split: SplitOptions = Field(default_factory=SplitOptions)
+
+    def held_out_files(self, folder: Path) -> list[Path]:
+        names = filter(None, [self.split.tune, self.split.test])
+        return [file for name in names for file in self.events.for_file(name).files(folder)]
+
+    def input_files(self, folder: Path) -> list[Path]:
+        files = [file for table in (self.events, self.users, self.items) for file in table.files(folder)]
+        return [
+            *files,
+            *self.held_out_files(folder),
+            *([folder / self.items.only] if self.items.only else []),
+        ]

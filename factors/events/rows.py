@@ -1,19 +1,25 @@
-"""The rows of the events file, and of a given test file, that count."""
+"""The rows of the events file, and of the files that a given split holds out, that count."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.data import Attribute, Mask
 from factors.errors import InputError
 from factors.events.options import DataOptions, EventsOptions
 from factors.events.summary import in_words, sift
+from factors.events.values import Values, event_values, plain_values
+from factors.histories import Expression, ruling_expressions
 from factors.tables.coding import stacked, take
 from factors.tables.expressions import condition
 from factors.tables.names import plain
 from factors.tables.table import Table, read_table
 from factors.tables.times import Times, read_times
+
+EVENTS_FILE, TUNE_FILE, TEST_FILE = range(3)
 
 
 @dataclass(frozen=True)
@@ -24,35 +30,55 @@ class EventRows:
     items: Attribute
     times: Times | None
     targets: Mask  # may be held out
-    in_test_file: Mask
+    gains: NDArray[np.float32]  # empty unless relevance is graded
+    parts: NDArray[np.int8]  # which file each is from
+    values: Values
     other_columns: dict[str, Attribute]  # read only when attributes come from the events
     left_out: dict[str, int]
     notes: list[str]
 
 
-def read_rows(options: DataOptions, folder: Path, with_other_columns: bool) -> EventRows:
-    events = options.events
+def read_rows(
+    options: DataOptions, folder: Path, expressions: Sequence[Expression], with_other_columns: bool
+) -> EventRows:
+    events, split = options.events, options.split
+    expressions = [*expressions, *ruling_expressions(split.exclude_seen)]
     with _open(events, folder) as table:
-        rows = _rows(table, options, with_other_columns, is_test=False)
-    if options.split.test is None:
-        return rows
-    with _open(events.model_copy(update={"path": (options.split.test,), "data": None}), folder) as table:
-        test = _rows(table, options, with_other_columns, is_test=True)
-    if events.ordered and rows.times and test.times:
-        test = replace(test, times=Times(test.times.values + rows.times.values.max(), are_dates=False))
-    return _joined(rows, test, table.source)
+        rows, names = _rows(table, options, expressions, with_other_columns, EVENTS_FILE), table.names
+    for part, name in ((TUNE_FILE, split.tune), (TEST_FILE, split.test)):
+        if name is None:
+            continue
+        with _open(events.model_copy(update={"path": (name,), "data": None}), folder) as table:
+            lacking = [column.lower() for column in names if column and table.find(column) is None]
+            possible = [e for e in expressions if not any(column in e.sql.lower() for column in lacking)]
+            later = _rows(table, options, possible, with_other_columns, part)
+        later = replace(later, values=plain_values(expressions, len(later.parts)) | later.values)
+        if events.ordered and rows.times and later.times:
+            later = replace(later, times=Times(later.times.values + rows.times.values.max(), are_dates=False))
+        rows = _joined(rows, later, table.source)
+    _require_matches(rows, expressions)
+    return rows
+
+
+def _require_matches(rows: EventRows, expressions: Sequence[Expression]) -> None:
+    conditions = {(e.key, e.sql): rows.values[e.sql] for e in expressions if e.is_condition}
+    for (key, sql), met in conditions.items():
+        if not met.any():
+            raise InputError(f'{key}: "{sql}" matches no event. Check its values, and their letter case.')
 
 
 def _open(events: EventsOptions, folder: Path) -> Table:
     return read_table(events, folder, "events", [events.user, events.item, events.time or "time"])
 
 
-def _rows(table: Table, options: DataOptions, with_other_columns: bool, is_test: bool) -> EventRows:
+def _rows(
+    table: Table, options: DataOptions, expressions: Sequence[Expression], with_other_columns: bool, part: int
+) -> EventRows:
     events, split = options.events, options.split
     user, item = ids = table.column(events.user, "user"), table.column(events.item, "item")
     if user == item:
         raise InputError(f'{table.source}: events.user and events.item are both "{events.user}". Change one.')
-    time = _time_column(table, events, is_test)
+    time = _time_column(table, events, part != EVENTS_FILE)
     users, items = table.codes(user), table.codes(item)
     if not len(table):
         raise InputError(f"{table.source}: the file has a header but no rows. Export it again.")
@@ -68,17 +94,37 @@ def _rows(table: Table, options: DataOptions, with_other_columns: bool, is_test:
     times = None if time is None else read_times(table, time, kept)
     if events.ordered:
         times = Times(np.flatnonzero(kept) + 1, are_dates=False)
-    # Under a given split only the test file's rows are held out.
-    targets_sql = split.targets if is_test or split.test is None else None
-    targets = (condition(table, targets_sql, "split.targets", ids, time) if targets_sql else kept)[kept]
+    values, targets = event_values(table, expressions, kept, ids, time), np.ones(int(kept.sum()), bool)
+    gains = np.ones(len(targets) if split.gain else 0, np.float32)
+    if part != EVENTS_FILE or split.test is None:  # under a given split, only its files' rows are held out
+        held = [Expression("split.targets", split.targets, True)] if split.targets else []
+        held += [Expression("split.gain", split.gain, False, split.targets)] if split.gain else []
+        found = event_values(table, held, kept, ids, time)
+        gains = found.get(split.gain or "", gains)
+        for key, sql, *_ in held:
+            targets &= found[sql] > 0
+            if not targets.any():
+                raise InputError(
+                    f'{key}: "{sql}" matches no event of {table.source}, so nothing can be held out. '
+                    "Check its values, and their letter case."
+                )
     others = {
         name: take(table.codes(table.column(name, "columns")), kept)
         for column, name in enumerate(table.names)
         if with_other_columns and name and column not in ids
     }
-    in_test_file = np.full(len(targets), is_test)
+    parts = np.full(len(targets), part, np.int8)
     return EventRows(
-        take(users, kept), take(items, kept), times, targets, in_test_file, others, left_out, table.notes
+        take(users, kept),
+        take(items, kept),
+        times,
+        targets,
+        gains,
+        parts,
+        values,
+        others,
+        left_out,
+        table.notes,
     )
 
 
@@ -98,7 +144,9 @@ def _joined(train: EventRows, test: EventRows, source: str) -> EventRows:
         stacked([train.items, test.items]),
         train.times and _joined_times(train.times, test, source),
         np.concatenate([train.targets, test.targets]),
-        np.concatenate([train.in_test_file, test.in_test_file]),
+        np.concatenate([train.gains, test.gains]),
+        np.concatenate([train.parts, test.parts]),
+        {sql: np.concatenate([column, test.values[sql]]) for sql, column in train.values.items()},
         {name: stacked([c, in_test.get(plain(name), unknown)]) for name, c in train.other_columns.items()},
         {reason: count + test.left_out[reason] for reason, count in train.left_out.items()},
         train.notes + test.notes,

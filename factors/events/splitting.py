@@ -1,85 +1,138 @@
-"""Draws the tuning and test users, and builds what the factors train on."""
+"""Draws the tuning and test users, and says which events train for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from factors.data import Holdout, Indices, Mask, Split, Training, tie_key
+from factors.data import Holdout, Mask, Split
 from factors.errors import InputError
-from factors.events.holding_out import cut, kind_of_split, latest_rows, lots
+from factors.events.holding_out import Cut, Scheme, choose_scheme, cuts, lots
 from factors.events.log import Log
+from factors.events.moments import as_date
 from factors.events.options import SplitOptions
-from factors.events.runs import first_of_run, run_starts
 from factors.events.summary import Summary, in_words, sift
-from factors.tables.coding import positions
+from factors.events.training import Past, outliers_among
+from factors.runs import run_starts
 
 MOST_TUNE_USERS = 5_000  # by default
 MOST_TEST_USERS = 20_000
 
 
 @dataclass(frozen=True)
-class Division:
-    """For each event of the log, whether it trains, or is held out for a tuning or a test user."""
+class Stage:
+    """Tuning or testing. The masks are over the log's events."""
 
     train: Mask
-    tune: Mask
-    test: Mask
+    known: Mask  # whose users and items the factors are told of
+    held_out: Mask
+    at: float | None
+    of_newcomers: Mask | None = None  # held out for users who have no training event
+
+
+@dataclass(frozen=True)
+class Division:
+    tune: Stage
+    test: Stage
     summary: Summary
+
+    @property
+    def trains_twice(self) -> bool:
+        return self.test.train is not self.tune.train
+
+
+@dataclass(frozen=True)
+class _Draw:
+    tune: Stage
+    test: Stage
+    outliers: Mask
+    users_left_out: dict[str, int]
 
 
 def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Split, Summary]:
     """Extra users who are not in the log get rows with no events. They never change the draw."""
     division = divide(log)
-    user_ids, users = _with_extra_users(log, extra_users)
-    train = _training(log, division.train, user_ids, users)
-    tune, test = _group(log, division.tune, users), _group(log, division.test, users)
-    return Split(train, tune, test), division.summary
+    tune, test = division.tune, division.test
+    if not division.trains_twice:
+        past = Past.of(log, tune.train, tune.known, extra_users, tune.at)
+        return Split(past.holdout(tune.held_out), past.holdout(test.held_out)), division.summary
 
+    def holdout(stage: Stage) -> Holdout:
+        past = Past.of(log, stage.train, stage.known, [*log.user_attributes.listed, *extra_users], stage.at)
+        new = stage.of_newcomers
+        return past.holdout(stage.held_out, past.holdout(new) if new is not None and new.any() else None)
 
-def whole_log(log: Log, extra_users: Sequence[str] = ()) -> Training:
-    """All events, those of a given test file too, for refitting."""
-    return _training(log, np.ones(len(log.users), dtype=bool), *_with_extra_users(log, extra_users))
+    return Split(holdout(tune), holdout(test)), division.summary
 
 
 def divide(log: Log) -> Division:
-    options, kind = log.options.split, kind_of_split(log)
-    cuts_everyone = kind in ("time", "given")
-    planned = cut(log, kind)
+    scheme = choose_scheme(log)
+    tune_cut, test_cut = cuts(log, scheme, log.ruling)
+    draw = _halve(log, scheme, test_cut) if tune_cut is test_cut else _follow(log, tune_cut, test_cut)
+    return Division(draw.tune, draw.test, _summary(log, scheme, draw, test_cut))
 
-    def count_for_users(events: Mask) -> Indices:
-        return np.bincount(log.users[events], minlength=len(log.user_ids)).astype(np.int32)
 
+def _halve(log: Log, scheme: Scheme, cut: Cut) -> _Draw:
+    """One cut, whose users are divided into two groups."""
+    options, cuts_everyone = log.options.split, scheme.kind in ("time", "given")
+    outliers = outliers_among(log, np.ones(len(log.users), dtype=bool))
     min_items = 0 if cuts_everyone else options.min_items
-    needs = {
-        "min_items": count_for_users(run_starts(log.users, log.items)) >= min_items,
-        "no_held_out_item": count_for_users(planned.held_out) > 0,
-        "no_training_item": count_for_users(~planned.dropped) > 0,
-    }
-    eligible, users_left_out = sift(needs)
-
-    tune_count, test_count = _group_sizes(options, int(eligible.sum()), users_left_out)
-    drawn = np.argsort(lots(log.user_ids, options.seed, "draw"), kind="stable")
-    drawn = drawn[eligible[drawn]][: tune_count + test_count]
-    of_tune, of_test = np.isin(log.users, drawn[:tune_count]), np.isin(log.users, drawn[tune_count:])
-    train = ~planned.dropped if cuts_everyone else ~(planned.dropped & (of_tune | of_test))
-    held_out = planned.held_out & (of_tune | of_test)
-    summary = Summary(
-        rows=len(log.users) + sum(log.rows_left_out.values()),
-        users=len(log.user_ids),
-        items=len(log.item_ids),
-        kind=kind,
-        training_rows=int(train.sum()),
-        tune_users=tune_count,
-        test_users=test_count,
-        held_out_items=len(latest_rows(log, held_out)),
-        rows_left_out=log.rows_left_out | {"after_cut": int(np.sum(~train & ~held_out))},
-        items_left_out={"only": int(np.sum(~log.allowed))},
-        users_left_out=users_left_out | {"not_drawn": int(eligible.sum()) - len(drawn)},
-        notes=log.notes,
+    needs = {"min_items": log.count_for_users(run_starts(log.pairs)) >= min_items} | _needs(
+        log, cut, outliers
     )
-    return Division(train, held_out & of_tune, held_out & of_test, summary)
+    eligible, left_out = sift(needs)
+    tune_count, test_count = _group_sizes(options, int(eligible.sum()), left_out)
+    of_tune, drawn = (
+        _drawn(log, eligible, count)[log.users] for count in (tune_count, tune_count + test_count)
+    )
+    known = ~outliers[log.users]
+    train = known & ~(cut.dropped if cuts_everyone else cut.dropped & drawn)
+    tune, test = (Stage(train, known, cut.held_out & users, cut.at) for users in (of_tune, drawn & ~of_tune))
+    return _Draw(
+        tune, test, outliers, left_out | {"not_drawn": int(eligible.sum()) - tune_count - test_count}
+    )
+
+
+def _follow(log: Log, tune_cut: Cut, test_cut: Cut) -> _Draw:
+    """Two cuts, each of which takes whom it can. Nothing after a cut changes what trains for it."""
+    options, stages = log.options.split, []
+    for name, cut, most in (
+        ("tuning", tune_cut, options.tune_users or MOST_TUNE_USERS),
+        ("test", test_cut, options.test_users or MOST_TEST_USERS),
+    ):
+        outliers = outliers_among(log, ~cut.dropped)
+        needs = _needs(log, cut, outliers)
+        eligible, left_out = sift(needs)
+        if not eligible.any():
+            where, mend = ("file", "Check") if options.tune else ("window", "Lengthen split.window, or check")
+            raise InputError(
+                f"split: nobody can be evaluated in the {name} {where} (left out: {in_words(left_out)}). "
+                f"{mend} split.targets and split.exclude_seen."
+            )
+        known, new = (
+            _drawn(log, users, most)
+            for users in (eligible, needs["no_held_out_item"] & ~needs["no_training_item"])
+        )
+        train = ~cut.dropped & ~outliers[log.users]
+        stages.append(
+            Stage(train, train, cut.held_out & known[log.users], cut.at, cut.held_out & new[log.users])
+        )
+    return _Draw(stages[0], stages[1], outliers, left_out | {"not_drawn": int(eligible.sum() - known.sum())})
+
+
+def _needs(log: Log, cut: Cut, outliers: Mask) -> dict[str, Mask]:
+    return ({"outlier": ~outliers} if outliers.any() else {}) | {
+        "no_held_out_item": log.count_for_users(cut.held_out) > 0,
+        "no_training_item": log.count_for_users(~cut.dropped) > 0,
+    }
+
+
+def _drawn(log: Log, eligible: Mask, count: int) -> Mask:
+    users = np.flatnonzero(eligible)
+    lot = lots([log.user_ids[user] for user in users.tolist()], log.options.split.seed, "draw")
+    drawn = np.zeros_like(eligible)
+    drawn[users[np.argsort(lot, kind="stable")[:count]]] = True
+    return drawn
 
 
 def _group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) -> tuple[int, int]:
@@ -89,6 +142,7 @@ def _group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int])
             "min_items": "Lower split.min_items",
             "no_held_out_item": "Check split.targets, items.only and split.exclude_seen",
             "no_training_item": "Hold out less, or try another split.kind",
+            "outlier": "Set events.keep_outliers = true",
         }[max(left_out, key=left_out.__getitem__)]
         who = (
             "nobody is left to evaluate"
@@ -109,43 +163,33 @@ def _group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int])
     return tune, test
 
 
-def _with_extra_users(log: Log, extra_users: Sequence[str]) -> tuple[list[str], Indices]:
-    """All the user IDs in tie order, and each event's user among them."""
-    unknown = set(extra_users).difference(log.user_ids)
-    if not unknown:
-        return log.user_ids, log.users
-    user_ids = sorted([*log.user_ids, *unknown], key=tie_key)
-    return user_ids, positions(log.user_ids, user_ids)[log.users]
-
-
-def _training(log: Log, events: Mask, user_ids: list[str], users: Indices) -> Training:
-    rows = latest_rows(log, events)
-    starts = np.searchsorted(users[rows], np.arange(len(user_ids) + 1)).astype(np.int32)
-    ones = np.ones(len(rows), dtype=np.float32)
-    return Training(
-        user_ids=user_ids,
-        item_ids=log.item_ids,
-        matrix=csr_array((ones, log.items[rows], starts), shape=(len(user_ids), len(log.item_ids))),
-        age=_ages(users[rows], log.steps[rows]) if log.times else None,
-        allowed=log.allowed,
-        exclude_seen=log.options.split.exclude_seen,
-        user_attributes=log.user_attributes.of(user_ids, np.where(events, users, np.int32(-1))),
-        item_attributes=log.item_attributes.of(log.item_ids, np.where(events, log.items, np.int32(-1))),
-        folder=log.folder,
-        fold_item_case=log.options.items.fold_case,
+def _summary(log: Log, scheme: Scheme, draw: _Draw, test_cut: Cut) -> Summary:
+    tune, test, of_outliers = draw.tune, draw.test, draw.outliers[log.users]
+    held_out = tune.held_out | test.held_out
+    used = test.train | held_out | of_outliers | (False if test.of_newcomers is None else test.of_newcomers)
+    # What the test cut would hold out, if no event ruled its item out.
+    possible = cuts(log, scheme, np.zeros(len(log.users), bool))[1].held_out & ~of_outliers
+    possible &= (log.count_for_users(~test_cut.dropped) > 0)[log.users]
+    lengths = log.count_for_users(run_starts(log.pairs))
+    return Summary(
+        rows=len(log.users) + sum(log.rows_left_out.values()),
+        users=len(log.user_ids),
+        items=len(log.item_ids),
+        period=None if log.seconds is None else [as_date(log.seconds[0]), as_date(log.seconds[-1])],
+        kind=scheme.kind,
+        why_not_forward=scheme.reason,
+        windows=scheme.windows.as_json() if scheme.windows else None,
+        training_rows=int(tune.train.sum()),
+        tune_users=int(np.count_nonzero(log.count_for_users(tune.held_out))),
+        test_users=int(np.count_nonzero(log.count_for_users(test.held_out))),
+        held_out_items=len(log.latest_rows(tune.held_out)) + len(log.latest_rows(test.held_out)),
+        possible_targets=int(possible.sum()),
+        seen_targets=int(np.sum(possible & ~log.in_pair_with(test_cut.held_out))),
+        outliers={log.user_ids[user]: int(lengths[user]) for user in np.flatnonzero(draw.outliers).tolist()},
+        rows_left_out=log.rows_left_out
+        | ({"outlier": int(of_outliers.sum())} if draw.outliers.any() else {})
+        | {"after_cut": int(np.sum(~used))},
+        items_left_out={"only": int(np.sum(~log.allowed))},
+        users_left_out=draw.users_left_out,
+        notes=log.notes,
     )
-
-
-def _ages(users: Indices, steps: Indices) -> Indices:
-    """How many of the user's distinct times are newer than each pair's."""
-    newest_first = np.argsort((users.astype(np.int64) << 32) - steps)
-    moments = np.cumsum(run_starts(users, steps[newest_first]))
-    ages = np.empty(len(users), dtype=np.int32)
-    ages[newest_first] = moments - first_of_run(moments, run_starts(users))
-    return ages
-
-
-def _group(log: Log, held_out: Mask, users: Indices) -> Holdout:
-    rows = latest_rows(log, held_out)
-    members, starts = np.unique(users[rows], return_index=True)
-    return Holdout(members, np.append(starts, len(rows)).astype(np.int32), log.items[rows])

@@ -1,5 +1,6 @@
 """What was read, and what was left out and why."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ REASONS = {
     "no_user": "with no user",
     "no_item": "with no item",
     "where": "not matching events.where",
+    "outlier": "as outliers",
     "after_cut": "neither for training nor held out",
     "only": "not in items.only",
     "min_items": "with fewer items than split.min_items",
@@ -27,11 +29,17 @@ class Summary:
     rows: int
     users: int
     items: int
+    period: list[str] | None  # the first and the last event, in UTC
     kind: str
+    why_not_forward: str | None
+    windows: dict[str, str] | None
     training_rows: int
     tune_users: int
     test_users: int
     held_out_items: int
+    possible_targets: int  # events that could be held out, but for exclude_seen
+    seen_targets: int  # those of them that it removed
+    outliers: dict[str, int]  # each one's number of items
     rows_left_out: dict[str, int]
     items_left_out: dict[str, int]
     users_left_out: dict[str, int]
@@ -48,8 +56,41 @@ class Summary:
             *(f"{title}: {in_words(counts)}." for title, counts in left_out.items() if any(counts.values())),
             f'Split "{self.kind}": {self.training_rows:,} training rows; {self.tune_users:,} tuning users '
             f"and {self.test_users:,} test users, with {self.held_out_items:,} held-out items.",
+            *self._remarks(),
             *self.notes,
         ]
+
+    def cautions(self) -> list[str]:
+        """What belongs beside the verdict."""
+        if 2 * self.seen_targets <= self.possible_targets:
+            return []
+        return [
+            f"{self._seen} The verdict is about the others only. To predict those too, set it to false, "
+            """or to a condition such as "event = 'purchase'"."""
+        ]
+
+    @property
+    def _seen(self) -> str:
+        return (
+            f"split.exclude_seen removed {self.seen_targets:,} of {self.possible_targets:,} held-out events, "
+            "whose users had the item before."
+        )
+
+    def _remarks(self) -> Iterator[str]:
+        if self.windows:
+            length, tune_from, test_from = self.windows.values()
+            yield f"Tuning on the {length} from {tune_from}, and testing on the {length} from {test_from}."
+        if self.why_not_forward:
+            yield f'The split is not "forward", because {self.why_not_forward}.'
+        if self.seen_targets:
+            yield self._seen
+        if self.outliers:
+            named = sorted(self.outliers.items(), key=lambda outlier: -outlier[1])[:5]
+            listed = ", ".join(f'"{user[:80]}" ({count:,} items)' for user, count in named)
+            yield (
+                f"Users left out as outliers, far beyond everyone else: {len(self.outliers):,}, such as "
+                f"{listed}. events.keep_outliers = true keeps them."
+            )
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -4,6 +4,7 @@ from factors.factor import Factor
 from factors.kinds.affinity import Affinity
 from factors.kinds.als import Als
 from factors.kinds.ease import Ease
+from factors.kinds.history import History
 from factors.kinds.item_knn import ItemKnn
 from factors.kinds.popularity import Popularity
 from factors.kinds.queues import Queues
@@ -14,6 +15,7 @@ from factors.kinds.user_knn import UserKnn
 
 KINDS: dict[str, type[Factor]] = {
     "popularity": Popularity,
+    "history": History,
     "user-knn": UserKnn,
     "item-knn": ItemKnn,
     "transitions": Transitions,

@@ -7,36 +7,36 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array, diags_array, hstack
 
-from factors.data import Attribute, Indices, Training
-from factors.factor import Factor, Scorer, Scores
+from factors.data import Attribute, Training
+from factors.factor import Fitted, Scores
+from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
-from factors.kinds.common.history import Decays, check_decays, histories
+from factors.kinds.common.weighting import WEIGHTING, Decaying
 from factors.options import OneOrMore
 
 
-class Affinity(Factor):
+class Affinity(Decaying):
     """Scores an item by the summed cosines of its IDF-weighted attribute values with the user's items."""
 
     kind: Literal["affinity"] = "affinity"
     attribute: OneOrMore[str]
     separator: Annotated[str, Field(min_length=1)] | None = None
-    decay: Decays = (1.0,)
 
-    searched = ("decay",)
+    searched = ("decay", *WEIGHTING)
+    revision = 1
 
     def check(self, train: Training) -> None:
         self._attributes(train)
-        check_decays(train, self.decay)
+        super().check(train)
 
     def inputs(self, train: Training) -> Sequence[object]:
         return [part for attribute in self._attributes(train) for part in (attribute.codes, attribute.values)]
 
-    def fit(self, train: Training) -> Scorer:
+    def fit(self, train: Training) -> Fitted:
         attributes = self._attributes(train)
         has_value = csr_array(hstack([self._values(attribute) for attribute in attributes], format="csr"))
         trained = np.bincount(train.matrix.indices, minlength=len(train.item_ids)) > 0
         vectors = _unit_idf_vectors(has_value[np.flatnonzero(trained)], has_value)
-        pasts = [histories(train, decay) for decay in self.decay]
 
         # A broad value, such as a top category, links most items. Then dense scores are the smaller,
         # and items with the same cells are scored once.
@@ -44,13 +44,15 @@ class Affinity(Factor):
         cells = np.column_stack([attribute.codes for attribute in attributes])
         _, distinct, alike = np.unique(cells, axis=0, return_index=True, return_inverse=True)
         by_value = (vectors[distinct] if dense else vectors).T.tocsr()
+        return {"vectors": vectors, "by_value": by_value} | ({"alike": alike} if dense else {})
 
-        def score(users: Indices, past: csr_array) -> Scores:
-            sums = past[users] @ vectors @ by_value
-            sums = csr_array((sums.data.astype(np.float32), sums.indices, sums.indptr), shape=sums.shape)
-            return sums.toarray().take(alike, axis=1) if dense else sums
-
-        return lambda users: [score(users, past) for past in pasts]
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
+        blocks = []
+        for weights in self.pair_weights(histories, self.decay):
+            sums = histories.as_matrix(weights) @ fitted["vectors"] @ fitted["by_value"]
+            sums.data = sums.data.astype(np.float32)
+            blocks.append(sums.toarray().take(fitted["alike"], axis=1) if "alike" in fitted else sums)
+        return blocks
 
     def _attributes(self, train: Training) -> list[Attribute]:
         return [find_attribute(train, "items", name) for name in self.attribute]

@@ -1,5 +1,6 @@
 """The `als` factor."""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import product
 from typing import Annotated, Literal
@@ -7,18 +8,20 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 
 from factors.data import Training
 from factors.errors import InputError, missing_extra
-from factors.factor import Factor, Scorer
+from factors.factor import Fitted
+from factors.histories import Histories
 from factors.kinds.common.alike import first_alike
 from factors.kinds.common.blas import one_blas_thread
 from factors.kinds.common.embeddings import for_exact_products
+from factors.kinds.common.weighting import WEIGHTING, Weighted, Weights
 from factors.options import OneOrMore
 
 
-class Als(Factor):
+class Als(Weighted):
     """One-class matrix factorisation by alternating least squares, through the `implicit` library."""
 
     kind: Literal["als"] = "als"
@@ -28,27 +31,48 @@ class Als(Factor):
     iterations: Annotated[int, Field(ge=1)] = 15
     seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
 
-    searched = ("dimensions", "l2", "confidence")
+    searched = ("dimensions", "l2", "confidence", *WEIGHTING)
+    revision = 1
     slow_to_fit = True
 
     def check(self, train: Training) -> None:
+        super().check(train)
         if find_spec("implicit") is None:
             raise missing_extra("an als factor", "implicit", "implicit")
 
-    def fit(self, train: Training) -> Scorer:
-        models = [
-            self._embed(train, *choice) for choice in product(self.dimensions, self.l2, self.confidence)
-        ]
-        return lambda users: [(of_user[users] @ of_item.T).astype(np.float32) for of_user, of_item in models]
+    def fit(self, train: Training) -> Fitted:
+        fitted: Fitted = {}
+        for n, (dimensions, l2, confidence, weights) in enumerate(self._choices(train.histories)):
+            matrix = train.histories.as_matrix(weights.astype(np.float32))
+            of_user, of_item = self._embed(matrix, dimensions, l2, confidence)
+            gram = of_item.T @ of_item + l2 * np.eye(dimensions)
+            fitted |= {f"users{n}": of_user, f"items{n}": of_item, f"gram{n}": gram}
+        return fitted
+
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
+        blocks = []
+        for n, (_, _, confidence, weights) in enumerate(self._choices(histories)):
+            of_user, of_item = fitted[f"users{n}"][histories.users], fitted[f"items{n}"]
+            for row in np.flatnonzero((histories.users < 0) | histories.extended):
+                pairs = slice(*histories.pair_starts[row : row + 2])
+                own = of_item[histories.pair_items[pairs]]
+                of_user[row] = _folded_in(own, confidence * weights[pairs], fitted[f"gram{n}"])
+            blocks.append((of_user @ of_item.T).astype(np.float32))
+        return blocks
+
+    def _choices(self, histories: Histories) -> Iterator[tuple[int, float, float, Weights]]:
+        return product(self.dimensions, self.l2, self.confidence, self.pair_weights(histories))
 
     def _embed(
-        self, train: Training, dimensions: int, l2: float, confidence: float
+        self, matrix: csr_array, dimensions: int, l2: float, confidence: float
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         from implicit.cpu.als import AlternatingLeastSquares
         from implicit.recommender_base import ModelFitError
 
         # Empty rows and columns stay out, or they would shift the random start of the others.
-        users, items = (np.unique(side) for side in train.matrix.nonzero())
+        matrix = matrix.copy()
+        matrix.eliminate_zeros()
+        users, items = (np.unique(side) for side in matrix.nonzero())
         with one_blas_thread():
             model = AlternatingLeastSquares(
                 factors=dimensions,
@@ -59,12 +83,21 @@ class Als(Factor):
                 random_state=self.seed,
             )
             try:
-                model.fit(csr_matrix(train.matrix[users][:, items]), show_progress=False)
+                model.fit(csr_matrix(matrix[users][:, items]), show_progress=False)
             except ModelFitError:
                 raise InputError(
                     f"als overflows with confidence = {confidence:g} and l2 = {l2:g}. Use milder values."
                 ) from None
-        of_user, of_item = (np.zeros((count, dimensions)) for count in train.matrix.shape)
+        of_user, of_item = (np.zeros((count, dimensions)) for count in matrix.shape)
         of_user[users], of_item[items] = model.user_factors, model.item_factors
         # Items with the same users differ only by their random start.
-        return for_exact_products(of_user), for_exact_products(of_item[first_alike(train.matrix)])
+        return for_exact_products(of_user), for_exact_products(of_item[first_alike(matrix)])
+
+
+def _folded_in(
+    own: NDArray[np.float64], confidences: Weights, gram: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """The embedding of a history that the model hasn't seen: one least-squares step, with the items fixed."""
+    own, confidences = own[confidences > 0], confidences[confidences > 0]
+    embedding = np.linalg.solve(gram + own.T * (confidences - 1) @ own, confidences @ own)
+    return np.asarray(for_exact_products(embedding[None])[0])

@@ -1,5 +1,7 @@
 """The `ease` factor (Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", 2019)."""
 
+from collections.abc import Iterator
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,40 +11,53 @@ from scipy.sparse import csr_array
 
 from factors.data import Training
 from factors.errors import InputError
-from factors.factor import Factor, Scorer
+from factors.factor import Fitted
+from factors.histories import Histories
 from factors.kinds.common.alike import first_alike
 from factors.kinds.common.blas import one_blas_thread
+from factors.kinds.common.memory import free_memory
+from factors.kinds.common.weighting import WEIGHTING, Weighted
 from factors.options import OneOrMore
 
 STRIP = 256  # rows handled at a time, so that the items × items matrix is never copied
 SPARE_BYTES = 500_000_000  # for strips, blocks of scores and the rest of the process
 
 
-class Ease(Factor):
+class Ease(Weighted):
     """A ridge regression of each item on all the others. It holds a dense items × items matrix."""
 
     kind: Literal["ease"] = "ease"
     l2: OneOrMore[Annotated[float, Field(gt=0, le=3e38)]] = (500.0,)  # it must fit float32
 
-    searched = ("l2",)
+    searched = ("l2", *WEIGHTING)
+    revision = 1
     slow_to_fit = True
 
-    def check(self, train: Training) -> None:
-        import psutil
-
-        items = len(train.item_ids)
-        needed, free = 4 * items**2 * len(self.l2) + SPARE_BYTES, psutil.virtual_memory().available
+    def fit(self, train: Training) -> Fitted:
+        items, models = len(train.item_ids), len(self.variants())
+        needed, free = 4 * items**2 * models + SPARE_BYTES, free_memory()
         if needed > free:
-            fewer = "List fewer values of l2, keep" if len(self.l2) > 1 else "Keep"
+            fewer = f"List fewer values of {' or '.join(self.variants()[0])}, keep" if models > 1 else "Keep"
             raise InputError(
                 f"ease needs {needed / 1e9:.1f} GB of memory for {items:,} items, and {free / 1e9:.1f} GB is "
                 f"free. {fewer} fewer items with events.where, or use item-knn."
             )
+        fitted: Fitted = {}
+        for n, (l2, matrix) in enumerate(self._choices(train.histories)):
+            # The scores of alike items differ only by the inverse's rounding.
+            fitted |= {f"weights{n}": _weights(matrix, l2), f"alike{n}": first_alike(matrix)}
+        return fitted
 
-    def fit(self, train: Training) -> Scorer:
-        models = [_weights(train.matrix, l2) for l2 in self.l2]
-        alike = first_alike(train.matrix)  # their scores differ only by the inverse's rounding
-        return lambda users: [(train.matrix[users] @ weights).take(alike, axis=1) for weights in models]
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
+        return [
+            (matrix @ fitted[f"weights{n}"]).take(fitted[f"alike{n}"], axis=1)
+            for n, (_, matrix) in enumerate(self._choices(histories))
+        ]
+
+    def _choices(self, histories: Histories) -> Iterator[tuple[float, csr_array]]:
+        return product(
+            self.l2, [histories.as_matrix(w.astype(np.float32)) for w in self.pair_weights(histories)]
+        )
 
 
 def _weights(matrix: csr_array, l2: float) -> NDArray[np.float32]:

@@ -7,41 +7,56 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from factors.data import Indices, Training
-from factors.factor import Factor, Scorer, SharedRows
+from factors.factor import Fitted, SharedRows
+from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
+from factors.kinds.common.weighting import WEIGHTING, Decaying
 
 PRIOR_USERS = 20  # every group is joined by this many average users, who outweigh it only if it is small
 
 
-class Popularity(Factor):
+class Popularity(Decaying):
     """Scores an item by how many training users have it: all of them, or those of the user's group."""
 
     kind: Literal["popularity"] = "popularity"
     by: str | None = None
 
+    searched = ("decay", *WEIGHTING)
+    revision = 1
+
+    def needs_history(self) -> bool:
+        return False
+
     def check(self, train: Training) -> None:
-        self._groups(train)
+        super().check(train)
+        self.inputs(train)
 
     def inputs(self, train: Training) -> Sequence[object]:
-        return () if self.by is None else (self._groups(train),)
+        return () if self.by is None else (find_attribute(train, "users", self.by).codes,)
 
-    def fit(self, train: Training) -> Scorer:
-        users, items = train.matrix.nonzero()
-        group_of = self._groups(train) + 1  # 0 is unknown
-        overall = np.bincount(items, minlength=len(train.item_ids))
-        prior = PRIOR_USERS * overall / max(int(np.count_nonzero(np.diff(train.matrix.indptr))), 1)
-        shape = (int(group_of.max()) + 1, len(overall))
-        counts = csr_array((np.ones(len(items)), (group_of[users], items)), shape=shape)
-
-        def score(block: Indices) -> list[SharedRows]:
-            groups, row_of = np.unique(group_of[block], return_inverse=True)
-            rows = counts[groups].toarray() + prior
-            rows[groups == 0] = overall
-            return [SharedRows(rows.astype(np.float32), row_of.astype(np.int32))]
-
-        return score
-
-    def _groups(self, train: Training) -> Indices:
+    def fit(self, train: Training) -> Fitted:
+        items, width = train.histories.pair_items, len(train.item_ids)
+        weightings = self.pair_weights(train.histories, self.decay)
+        overall = np.array([np.bincount(items, weights, width) for weights in weightings])
         if self.by is None:
-            return np.full(len(train.user_ids), -1, np.int32)
-        return find_attribute(train, "users", self.by).codes
+            return {"overall": overall}
+        group_of: Indices = find_attribute(train, "users", self.by).codes + 1  # 0 is unknown
+        lengths = np.diff(train.histories.pair_starts)
+        cells, shape = (group_of.repeat(lengths), items), (int(group_of.max()) + 1, width)
+        return {
+            "overall": overall,
+            "prior": PRIOR_USERS * overall / max(int(np.count_nonzero(lengths)), 1),
+            "group_of": np.append(group_of, 0),  # the last is a stranger's
+        } | {f"counts{n}": csr_array((weights, cells), shape=shape) for n, weights in enumerate(weightings)}
+
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[SharedRows]:
+        if self.by is None:
+            alike = np.zeros(len(histories.users), np.int32)
+            return [SharedRows(overall[None].astype(np.float32), alike) for overall in fitted["overall"]]
+        groups, row_of = np.unique(fitted["group_of"][histories.users], return_inverse=True)
+        blocks = []
+        for n, overall in enumerate(fitted["overall"]):
+            rows = fitted[f"counts{n}"][groups].toarray() + fitted["prior"][n]
+            rows[groups == 0] = overall
+            blocks.append(SharedRows(rows.astype(np.float32), row_of.astype(np.int32)))
+        return blocks

@@ -1,6 +1,7 @@
 """The `queues` factor."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,7 +10,8 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from factors.data import Indices, Training
-from factors.factor import Factor, Scale, Scorer
+from factors.factor import Factor, Fitted, Scale
+from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
 from factors.options import OneOrMore
 
@@ -27,6 +29,13 @@ class Queues(Factor):
     scale: OneOrMore[Scale] = ("rank",)
 
     searched = ("min_history", "significance")
+    revision = 1
+
+    def sees_every_event(self) -> bool:
+        return False
+
+    def needs_history(self) -> bool:
+        return False
 
     def check(self, train: Training) -> None:
         find_attribute(train, "items", self.attribute)
@@ -34,32 +43,34 @@ class Queues(Factor):
     def inputs(self, train: Training) -> Sequence[object]:
         return (find_attribute(train, "items", self.attribute).codes,)
 
-    def fit(self, train: Training) -> Scorer:
+    def fit(self, train: Training) -> Fitted:
+        items = train.histories.pair_items
+        queue_of = find_attribute(train, "items", self.attribute).codes + 1  # unknown is a queue too
+        counts = np.bincount(items, minlength=len(queue_of)) * train.allowed
+        return {
+            "queue_of": queue_of,
+            "shares": np.bincount(queue_of[items], minlength=queue_of.max() + 1) / max(len(items), 1),
+            "popular": np.argsort(-counts, kind="stable")[: min(MOST_POPULAR, np.count_nonzero(counts))],
+        }
+
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
         from factors.kinds.common.sums import SparseRow, stack
 
-        starts, items = train.matrix.indptr, train.matrix.indices
-        queue_of = find_attribute(train, "items", self.attribute).codes + 1  # unknown is a queue too
-        shares = np.bincount(queue_of[items], minlength=queue_of.max() + 1) / max(len(items), 1)
-        counts = np.bincount(items, minlength=len(queue_of)) * train.allowed
-        popular = np.argsort(-counts, kind="stable")[: min(MOST_POPULAR, np.count_nonzero(counts))]
+        queue_of, shares, popular = fitted["queue_of"], fitted["shares"], fitted["popular"]
         falling = np.arange(LIST_LENGTH, 0, -1, dtype=np.float32)
 
-        def score_user(user: int, min_history: int, significance: float) -> SparseRow:
-            own = items[starts[user] : starts[user + 1]]
-            ranking = popular[~np.isin(popular, own, kind="table")] if train.exclude_seen else popular
+        def score_user(n: int, min_history: int, significance: float) -> SparseRow:
+            own = histories.pair_items[histories.pair_starts[n] : histories.pair_starts[n + 1]]
+            ranking = popular[~np.isin(popular, histories.ruled_out(n), kind="table")]
             owned = np.bincount(queue_of[own], minlength=len(shares))
             if len(own) >= min_history and _p_value(owned, shares) <= significance:
                 ranking = ranking[_interleave(queue_of[ranking], owned)]
             return ranking[:LIST_LENGTH].astype(np.int32), falling[: len(ranking)]
 
-        def score(users: Indices) -> list[csr_array]:
-            return [
-                stack([score_user(user, min_history, significance) for user in users], len(queue_of))
-                for min_history in self.min_history
-                for significance in self.significance
-            ]
-
-        return score
+        return [
+            stack([score_user(n, *choice) for n in range(len(histories.users))], len(queue_of))
+            for choice in product(self.min_history, self.significance)
+        ]
 
 
 def _p_value(owned: NDArray[np.intp], shares: NDArray[np.float64]) -> float:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from factors.data import Indices, Training
-from factors.factor import Factor, Scorer
+from factors.data import Training
+from factors.factor import Fitted
+from factors.histories import Histories
+from factors.kinds.common.weighting import WEIGHTING, Weighted
 from factors.options import OneOrMore
 
 Walkers = NDArray[np.float32]  # items × the users who are walked together
@@ -19,35 +21,39 @@ TOLERANCE = 1e-5
 WALKED_TOGETHER = 32  # a step holds this many numbers for every training user
 
 
-class RandomWalk(Factor):
+class RandomWalk(Weighted):
     """Personalised PageRank from the user's items. A step goes through a user to one of that user's items."""
 
     kind: Literal["random-walk"] = "random-walk"
     restart: OneOrMore[Annotated[float, Field(ge=0.001, lt=1)]] = (0.15,)
 
-    searched = ("restart",)
+    searched = ("restart", *WEIGHTING)
+    revision = 1
 
-    def fit(self, train: Training) -> Scorer:
-        user_to_item = _rows_summing_to_one(train.matrix)
-        onto_items = user_to_item.T.tocsr()
-        onto_users = _rows_summing_to_one(train.matrix.T.tocsr()).T.tocsr()
+    def fit(self, train: Training) -> Fitted:
+        return {
+            "onto_items": _rows_summing_to_one(train.matrix).T.tocsr(),
+            "onto_users": _rows_summing_to_one(train.matrix.T.tocsr()).T.tocsr(),
+        }
 
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
         def step(walkers: Walkers) -> Walkers:
-            return np.asarray(onto_items @ (onto_users @ walkers))
+            return np.asarray(fitted["onto_items"] @ (fitted["onto_users"] @ walkers))
 
-        def score(users: Indices, restart: float) -> NDArray[np.float32]:
-            scores = np.empty((len(users), len(train.item_ids)), np.float32)
-            for first in range(0, len(users), WALKED_TOGETHER):
+        def walk(restart: float, starts: csr_array) -> NDArray[np.float32]:
+            scores = np.empty(starts.shape, np.float32)
+            for first in range(0, len(scores), WALKED_TOGETHER):
                 some = slice(first, first + WALKED_TOGETHER)
-                scores[some] = _page_rank(step, user_to_item[users[some]].T.toarray(order="C"), restart).T
+                scores[some] = _page_rank(step, starts[some].T.toarray(order="C"), restart).T
             return scores
 
-        return lambda users: [score(users, restart) for restart in self.restart]
+        weighted = [_rows_summing_to_one(histories.as_matrix(w)) for w in self.pair_weights(histories)]
+        return [walk(restart, starts) for restart in self.restart for starts in weighted]
 
 
 def _rows_summing_to_one(matrix: csr_array) -> csr_array:
-    lengths = np.diff(matrix.indptr)
-    shares = (1 / np.repeat(lengths, lengths)).astype(np.float32)
+    totals = np.repeat(matrix.sum(axis=1, dtype=np.float64), np.diff(matrix.indptr))
+    shares = (matrix.data / np.where(totals > 0, totals, 1)).astype(np.float32)
     return csr_array((shares, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 

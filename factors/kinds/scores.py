@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from factors.data import Training
-from factors.factor import Factor, OptionValue, Scorer
+from factors.factor import Factor, Fitted, Scores
 from factors.fingerprint import fingerprint
+from factors.histories import Histories
 from factors.kinds.outside.function import ScoreFunction, call_function
 from factors.kinds.outside.matching import Model
 from factors.options import OneOrMore
@@ -32,16 +33,15 @@ class OutsideScores(Factor, FileForm):
     version: str | None = None  # changing it starts afresh
 
     searched = ("path",)
+    revision = 1
     external = True
+    source_options = ("path", "function", "user_ids", "item_ids")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if bool(self.path) == (self.function is not None):
             raise ValueError("set path to a file of scores or, in Python, give a function; one of the two.")
         return self
-
-    def variants(self) -> list[dict[str, OptionValue]]:
-        return super().variants() or [{}]
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         return super().with_options({"function": None, **options} if "path" in options else options)
@@ -52,13 +52,29 @@ class OutsideScores(Factor, FileForm):
     def inputs(self, train: Training) -> Sequence[object]:
         return [model.fingerprint for model in self._models(train)]
 
-    def matches(self, train: Training) -> list[str]:
+    def notes(self, train: Training) -> list[str]:
         """One line for each file, on how many of the log's users and items it scores."""
         return [model.summary for model in self._models(train)]
 
-    def fit(self, train: Training) -> Scorer:
-        models = self._models(train)
-        return lambda users: [model.score(users) for model in models]
+    def sees_every_event(self) -> bool:
+        return False
+
+    def files(self) -> list[str]:
+        return [name for name in (*self.path, self.user_ids, self.item_ids) if name]
+
+    def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
+        if "path" in exported:
+            return super().redefined(exported, options)
+        # A file can't hold a function, so the scores are the study's, scaled as they were when tuned.
+        return self.with_options(
+            {key: exported[key] for key in ("floor", "scale") if key in exported} | dict(options)
+        )
+
+    def fit(self, train: Training) -> Fitted:
+        return {"models": self._models(train)}
+
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
+        return [model.score(histories.users) for model in fitted["models"]]
 
     def _models(self, train: Training) -> list[Model]:
         if self.function is not None:

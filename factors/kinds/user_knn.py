@@ -1,14 +1,18 @@
 """The `user-knn` factor."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from factors.data import Indices, Training
-from factors.factor import Scorer
+from factors.data import Training
+from factors.factor import Fitted
+from factors.fitting import read_only
+from factors.histories import Histories
 from factors.kinds.common.knn import Knn
+from factors.kinds.common.weighting import WEIGHTING
 
 # From this share of all users on, one sweep over all events is faster than a visit to each neighbour.
 CROWD = 0.125
@@ -19,41 +23,51 @@ class UserKnn(Knn):
 
     kind: Literal["user-knn"] = "user-knn"
 
-    searched = ("shrink", "neighbors")
+    searched = ("shrink", "neighbors", *WEIGHTING)
+    revision = 1
 
-    def fit(self, train: Training) -> Scorer:
+    def fit(self, train: Training) -> Fitted:
+        from factors.kinds.common.neighbors import fit_neighbors
+
+        # What a neighbour's item counts, as a share of the most that any does, so that sums can't overflow.
+        votes = np.array(self.pair_weights(train.histories)) if self.sees_every_event() else np.empty((1, 0))
+        most = votes.max(axis=1, initial=0)
+        most[most == 0] = 1
+        return fit_neighbors(train.matrix) | {
+            "votes": (votes / most[:, None]).astype(np.float32),
+            "most": most,
+        }
+
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
         from factors.kinds.common.neighbors import Keys, Neighbors
-        from factors.kinds.common.sums import RowSum, SparseRow, stack
+        from factors.kinds.common.sums import RowSum, SparseRow, row_sums, stack
 
-        neighbors = Neighbors(train.matrix, self.similarity)
-        width = len(train.item_ids)
+        neighbors, width = Neighbors(fitted, self.similarity), histories.n_items
         in_order = max((size for size in self.neighbors if size != "all"), default=0)
         # Each size adds a ring of neighbours to the sum of the size before.
-        ends = [neighbors.count if size == "all" else size for size in self.neighbors]
-        rings = list(pairwise([0, *ends]))
+        rings = list(pairwise([0, *(neighbors.count if size == "all" else size for size in self.neighbors)]))
+        starts, items = histories.pair_starts, read_only(histories.pair_items.view(np.uint32))
+        total = RowSum(width, np.int64)
 
-        by_item = train.matrix.T.tocsr().astype(np.int64)
-
-        def add_neighbors(total: RowSum, keys: Keys) -> None:
+        def add(keys: Keys, votes: NDArray[np.float32]) -> None:
             others, similarities = neighbors.indices(keys), neighbors.similarities(keys)
-            if len(keys) < neighbors.count * CROWD:
-                total.add_patterns(neighbors.rows, others, similarities)
+            if len(votes) or len(keys) < neighbors.count * CROWD:
+                total.add_rows(neighbors.rows, votes, others, similarities)
             else:
                 weights = np.zeros(neighbors.count, np.int64)
                 weights[others] = similarities
-                total.add((np.arange(width, dtype=np.int32), by_item @ weights), 1)
+                total.add((np.arange(width, dtype=np.int32), row_sums(neighbors.columns, weights)), 1)
 
-        def score_sizes(users: Indices, shrink: float) -> list[csr_array]:
-            total = RowSum(width, np.int64)
-            blocks: list[list[SparseRow]] = [[] for _ in rings]
-            for user in users.tolist():
-                keys = neighbors.of(user, shrink, in_order)
-                for (start, end), block in zip(rings, blocks, strict=True):
+        blocks: dict[tuple[int, int, int], list[SparseRow]] = {
+            variant: [] for variant in np.ndindex(len(self.shrink), len(rings), len(fitted["votes"]))
+        }
+        for (n, user), (s, shrink) in product(enumerate(histories.users.tolist()), enumerate(self.shrink)):
+            keys = neighbors.near(items[starts[n] : starts[n + 1]], user, shrink, in_order)
+            for w, votes in enumerate(fitted["votes"]):
+                for r, (start, end) in enumerate(rings):
                     if start <= len(keys):
-                        add_neighbors(total, keys[start:end])
-                        row = total.read(neighbors.unit)
-                    block.append(row)
+                        add(keys[start:end], votes)
+                        row = total.read(neighbors.unit * fitted["most"][w])
+                    blocks[s, r, w].append(row)
                 total.clear()
-            return [stack(block, width) for block in blocks]
-
-        return lambda users: [block for shrink in self.shrink for block in score_sizes(users, shrink)]
+        return [stack(block, width) for block in blocks.values()]

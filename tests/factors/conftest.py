@@ -26,7 +26,7 @@ def ages():
 
     def ages(train):
         pairs = train.matrix.tocoo()
-        age = [None] * pairs.nnz if train.age is None else train.age.tolist()
+        age = [None] * pairs.nnz if train.histories.age is None else train.histories.age.tolist()
         return {
             (train.user_ids[user], train.item_ids[item]): age[n]
             for n, (user, item) in enumerate(zip(pairs.row, pairs.col, strict=True))
@@ -41,7 +41,7 @@ def held_out():
 
     def held_out(split, groups=("tune", "test")):
         return {
-            split.train.user_ids[user]: {split.train.item_ids[item] for item in group.held(n)}
+            split.tune.train.user_ids[user]: {split.tune.train.item_ids[item] for item in group.held(n)}
             for group in map(split.holdout, groups)
             for n, user in enumerate(group.users)
         }

@@ -21,5 +21,5 @@ def checked_split(path, folder, **split_changes):
     options = DataOptions(**{key: study[key] for key in DataOptions.model_fields if key in study})
     split, _ = split_log(read_log(options, folder))
     for definition in study["factors"].values():
-        KINDS[definition["kind"]](**definition).check(split.train)
+        KINDS[definition["kind"]](**definition).check(split.tune.train)
     return split

@@ -49,7 +49,7 @@ def test_a_study_reads_its_converted_download(name, tmp_path):
         (tmp_path / file).write_text(text)
     assert convert(name, tmp_path).returncode == 0
     split = checked_split(STUDIES / f"{name}.toml", tmp_path / "data", tune_users=1, test_users=1)
-    users, items = split.train.user_ids, split.train.item_ids
+    users, items = split.tune.train.user_ids, split.tune.train.item_ids
     groups = (split.tune, split.test)
     assert {users[g.users[0]]: "".join(sorted(items[i] for i in g.items)) for g in groups} == held_out
 

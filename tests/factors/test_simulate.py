@@ -33,7 +33,9 @@ def test_the_log_has_the_size_and_form_asked_for(tmp_path):
 
 def test_most_users_overlap(tmp_path):
     write_nameling(tmp_path, users=3000, names=850, rows=25_800)  # a twentieth of the challenge's size
-    matrix = checked_split(STUDIES / "nameling.toml", tmp_path, tune_users=10, test_users=10).train.matrix
+    matrix = checked_split(
+        STUDIES / "nameling.toml", tmp_path, tune_users=10, test_users=10
+    ).tune.train.matrix
     assert (matrix @ matrix.T).nnz > matrix.shape[0] ** 2 / 2
 
 
@@ -51,7 +53,7 @@ def test_the_demo_is_the_papers_study(demo):
 
 
 def test_the_demos_users_lean_to_a_gender_and_a_length(demo):
-    train = checked_split(demo, demo.parent).train
+    train = checked_split(demo, demo.parent).tune.train
     sizes = train.matrix.sum(axis=1)
     for name in ("gender", "short"):
         owned = train.matrix @ (train.item_attributes[name].codes == 0)
@@ -62,8 +64,8 @@ def test_the_demos_users_lean_to_a_gender_and_a_length(demo):
 def test_the_papers_study_reads_the_simulated_files(demo):
     split = checked_split(STUDIES / "nameling.toml", demo.parent, test_users=500)
     assert len(split.tune.users) == 1000
-    assert all(item == item.lower() for item in split.train.item_ids)
-    assert 0.9 < split.train.allowed.mean() < 1
+    assert all(item == item.lower() for item in split.tune.train.item_ids)
+    assert 0.9 < split.tune.train.allowed.mean() < 1
 
 
 def test_the_demo_can_be_written_again_but_overwrites_nothing(demo, tmp_path):

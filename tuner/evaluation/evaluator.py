@@ -28,7 +28,8 @@ class Evaluator:
 
     def __init__(self, store: Store, factors: KeyedFactors, metric: Metric, threads: int = 1) -> None:
         self.store, self.factors, self.metric, self.threads = store, factors, metric, threads
-        self._k = min(metric.k, len(store.split.train.allowed))
+        self._k = min(metric.k, len(store.split.tune.train.allowed))
+        self._all_tables = MetricTables.of(metric, store.split.tune, self._k)
         self._support: Combination = ()
         self.indexes: list[RankIndex] = []
         self._tables: list[MetricTables] = []
@@ -55,15 +56,15 @@ class Evaluator:
             for shard in chain(every[thread : thread + 1], shared):
                 give_way(stop)
                 columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors]
-                yield store.shard("tune", shard), columns
+                yield store.places("tune", shard), columns
 
         scratch = worker_scratch.get() or store.folder
         indexes = self._map(
-            lambda thread: build_index(store.split.train, shards(thread), self._k, scratch),
+            lambda thread: build_index(store.split.tune, shards(thread), self._k, scratch),
             range(self.threads),
         )
         self.indexes = [index for index in indexes if index]
-        self._tables = [MetricTables.of(self.metric, index.n_held, self._k) for index in self.indexes]
+        self._tables = [self._all_tables.only(index.user_places, index.held_places) for index in self.indexes]
         self._support = support
 
     def _generation(self, weight_sets: Sequence[WeightSet]) -> list[float]:

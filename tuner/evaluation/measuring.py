@@ -1,11 +1,11 @@
-"""Measures a few weight sets on a group of users, a shard at a time and with no preparation."""
+"""Measures a few weight sets on a holdout, a shard at a time and with no preparation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from factors.data import Holdout, HoldoutName, Indices
+from factors.data import Holdout, HoldoutName, Indices, Mask
 from factors.fingerprint import fingerprint
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, gather
@@ -21,19 +21,23 @@ from tuner.store.store import Store
 
 @dataclass(frozen=True)
 class Ranks:
-    """Where one weight set puts each held-out item of a group, from 0. Every metric follows from this."""
+    """Where one weight set puts each held-out item of a holdout, from 0. Every metric follows from this."""
 
     holdout: Holdout
     ranks: Indices
 
     def points(self, metric: Metric) -> Points:
-        return user_points(metric, self.ranks, self.holdout.starts)
+        return user_points(metric, self.ranks, self.holdout)
 
     def user_scores(self, metric: Metric) -> Floats:
         return self.points(metric) / POINTS
 
     def mean(self, metric: Metric) -> float:
         return mean_score(self.points(metric).sum(), len(self.holdout.users))
+
+    def only(self, kept: Mask) -> "Ranks":
+        """The same lists, judged by some of the held-out items, for the users who have any of them."""
+        return Ranks(self.holdout.only(kept), self.ranks[kept])
 
 
 def measure(
@@ -52,6 +56,10 @@ def measure(
         for name, factor in used.items():
             if factor.fitted_once and not missing_shards(store, factor, verify=False):
                 used[name] = factor.from_store()
+        if holdout == "test" and workers.anywhere is not workers.here:
+            gather(
+                [workers.anywhere.submit(store.share_fit, f, holdout) for f in used.values()], lambda *_: None
+            )
         tasks = [(store, used, list(missing.values()), holdout, shard) for shard in store.shards(holdout)]
         with progress.bar("Testing" if holdout == "test" else "Comparing") as show:
             found = np.concatenate(
@@ -84,7 +92,7 @@ def _rank_shard(
 ) -> Indices:
     columns, weights = shard_columns(store, factors, weight_sets, holdout, shard)
     part = store.shard(holdout, shard)
-    users = enumerate(walk_log_scores(store.split.train, part.users, columns))
+    users = enumerate(walk_log_scores(part.train, part.users, columns))
     return np.concatenate(
         [ranks_of(part.held(n), user.log_scores, weights, user.candidates) for n, user in users]
     )
@@ -92,5 +100,8 @@ def _rank_shard(
 
 def _key(factors: KeyedFactors, weight_set: WeightSet, holdout: HoldoutName) -> str:
     blend = weight_set.reduced()
-    used = [(factors[name].fingerprint, factors[name].typical_span) for name in blend.support]
+    used = [
+        (factors[name].fingerprint, factors[name].test_keys, factors[name].typical_span)
+        for name in blend.support
+    ]
     return f"ranks-{fingerprint(holdout, blend.as_json(), used)}"

@@ -4,10 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-from factors.data import Indices, Mask
+from factors.data import UNKNOWN_ITEM, Indices, Mask
 from tuner.ranking.scaling import LAST, LogScores
 
 Floats = NDArray[np.float64]
+
+UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
 
 
 @compiled
@@ -32,6 +34,9 @@ def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: 
     for vector in range(len(weights)):
         scores = blend(log_scores, weights[vector], candidates)
         for n, item in enumerate(held):
+            if item == UNKNOWN_ITEM:
+                ranks[n, vector] = UNRANKED
+                continue
             # An earlier item wins a tie.
             own, earlier, later = scores[item], scores[:item], scores[item:]
             ahead = 0

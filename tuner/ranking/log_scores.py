@@ -23,20 +23,12 @@ class UserLogScores(NamedTuple):
     tops: list[float]  # each column's log score at d = 1
 
 
-def candidates_of(train: Training, user: int) -> Mask:
-    candidates = train.allowed.copy()
-    if train.exclude_seen:
-        starts = train.matrix.indptr
-        candidates[train.matrix.indices[starts[user] : starts[user + 1]]] = False
-    return candidates
-
-
 def walk_log_scores(train: Training, users: Indices, columns: Sequence[Column]) -> Iterator[UserLogScores]:
     # One user at a time keeps the log scores in the processor's cache.
     log_scores = np.empty((len(columns), len(train.allowed)), np.float32)
     outputs = list(log_scores)
     for row, user in enumerate(users):
-        candidates = candidates_of(train, user)
+        candidates = train.candidates(user)
         tops = [
             scale_row(rows, row, candidates, scaling, output)
             for (rows, scaling), output in zip(columns, outputs, strict=True)

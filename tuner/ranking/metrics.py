@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
-from factors.data import Indices
-from tuner.ranking.blend import Floats
+from factors.data import Holdout, Indices
+from tuner.ranking.blend import UNRANKED, Floats
 from tuner.spec.metric import Metric
 
 Points = NDArray[np.int64]
@@ -21,58 +21,74 @@ class MetricTables(NamedTuple):
 
     of_hit: Floats  # of the n-th one
     of_place: Floats  # the last is 0, for all ranks past the top k
+    of_item: Floats  # of each held-out item: its gain where that counts, or 1
     scales: Floats  # POINTS over each user's divisor
 
     @classmethod
-    def of(cls, metric: Metric, n_held: Indices, n_places: int) -> "MetricTables":
-        """For users with so many held-out items each, whose ranks stay below `n_places`."""
-        places = np.arange(1, min(metric.k, n_places) + 1)
+    def of(cls, metric: Metric, holdout: Holdout, n_places: int) -> "MetricTables":
+        """For ranks that stay below `n_places`, or are no hit."""
+        places, n_held = np.arange(1, min(metric.k, n_places) + 1), np.diff(holdout.starts)
         reachable, one = np.minimum(n_held, metric.k), np.ones(len(n_held))
-        each = np.ones(reachable.max() + 1)
+        each, gains = np.ones(reachable.max() + 1), np.ones(len(holdout.items))
         nth = np.arange(len(each), dtype=np.float64)
         tables: tuple[NDArray[Any], ...]
         match metric.kind:
             case "map":
                 tables = nth, 1 / places, reachable if metric.ap_divisor == "min" else n_held
             case "ndcg":
-                tables = each, 1 / np.log2(places + 1), np.cumsum(1 / np.log2(nth + 2))[reachable - 1]
+                gains = gains if holdout.gains is None else holdout.gains.astype(np.float64)
+                tables = each, 1 / np.log2(places + 1), _ideal_dcg(gains, holdout.starts, metric.k)
             case "recall":
                 tables = each, places**0.0, n_held
+            case "precision":
+                tables = each, places**0.0, one * metric.k
             case "hit":
                 tables = 1.0 * (nth == 1), places**0.0, one
             case _:
                 tables = 1.0 * (nth == 1), 1 / places, one
         of_hit, of_place, divisors = tables
-        return cls(of_hit, np.append(of_place, 0), POINTS / divisors)
+        return cls(of_hit, np.append(of_place, 0), gains, POINTS / divisors)
+
+    def only(self, users: NDArray[np.intp], items: NDArray[np.intp]) -> "MetricTables":
+        """For some of the holdout's users and held-out items, by their places in it."""
+        return self._replace(of_item=self.of_item[items], scales=self.scales[users])
 
 
-def user_points(metric: Metric, ranks: Indices, starts: Indices) -> Points:
-    """Each user's score, times POINTS. Ranks are from 0, and user n has `starts[n]:starts[n + 1]`."""
-    tables = MetricTables.of(metric, np.diff(starts), ranks.max() + 1)
-    return _each_user(np.array(ranks, np.int32).reshape(-1, 1), starts.astype(np.int64), tables)
+def _ideal_dcg(gains: Floats, starts: Indices, k: int) -> Floats:
+    users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    places = np.arange(len(gains)) - starts[users]
+    best_first = gains[np.lexsort((-gains, users))]
+    return np.asarray(np.bincount(users, best_first * (places < k) / np.log2(places + 2)), np.float64)
+
+
+def user_points(metric: Metric, ranks: Indices, holdout: Holdout) -> Points:
+    """Each user's score, times POINTS, from the held-out items' ranks from 0."""
+    tables = MetricTables.of(metric, holdout, ranks.max(initial=0, where=ranks < UNRANKED) + 1)
+    return _each_user(np.array(ranks, np.int32).reshape(-1, 1), holdout.starts.astype(np.int64), tables)
 
 
 @compiled
 def _each_user(ranks: Indices, starts: Points, tables: MetricTables) -> Points:
     points, nth, totals = np.zeros((len(starts) - 1, 1), np.int64), np.empty(1, np.int32), np.empty(1)
     for user in range(len(points)):
-        add_points(points[user], ranks[starts[user] : starts[user + 1]], tables, user, nth, totals)
+        first = starts[user]
+        add_points(points[user], ranks[first : starts[user + 1]], tables, user, first, nth, totals)
     return points.ravel()
 
 
 @compiled_inner
 def add_points(
-    points: Points, ranks: Indices, tables: MetricTables, user: int, nth: Indices, totals: Floats
+    points: Points, ranks: Indices, tables: MetricTables, user: int, first: int, nth: Indices, totals: Floats
 ) -> None:
     """Adds one user's score under each weight vector. `nth` and `totals` are room to work.
 
-    `ranks` is held-out items × vectors. Items that can't reach the top k may be left out of it.
+    `ranks` is held-out items × vectors, and its first row is item `first` of the tables.
     """
-    of_hit, of_place, scales = tables
+    of_hit, of_place, of_item, scales = tables
     for vector in range(len(points)):
         totals[vector] = 0
     for item in range(len(ranks)):
-        own = ranks[item]
+        own, gain = ranks[item], of_item[first + item]
         for vector in range(len(points)):
             nth[vector] = 0
         for other in range(len(ranks)):
@@ -81,7 +97,7 @@ def add_points(
                 nth[vector] += theirs[vector] <= own[vector]
         for vector in range(len(points)):
             hit, place = min(nth[vector], len(of_hit) - 1), min(own[vector], len(of_place) - 1)
-            totals[vector] += of_hit[np.uint64(hit)] * of_place[np.uint64(place)]
+            totals[vector] += of_hit[np.uint64(hit)] * of_place[np.uint64(place)] * gain
     for vector in range(len(points)):
         points[vector] += np.int64(np.rint(totals[vector] * scales[user]))
 

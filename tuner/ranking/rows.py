@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from factors.data import Indices
+from factors.errors import InputError
 from factors.factor import Scores, SharedRows
+from factors.fitting import FittedFactor, read_only
+from factors.histories import Histories
 
 MISSING = np.float32(-np.inf)
 
@@ -19,6 +22,14 @@ class Rows(NamedTuple):
     items: Indices  # the item of each value; empty when every row lists all items
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
+
+
+def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
+    """Each variant's raw scores."""
+    blocks = [as_rows(scores) for scores in fitted.score(histories)]
+    if not all(block.values.max(initial=0) < np.inf for block in blocks):
+        raise InputError(f'A factor of kind "{fitted.factor.kind}" gave NaN or infinity. Check its options.')
+    return blocks
 
 
 def as_rows(scores: Scores) -> Rows:
@@ -39,7 +50,6 @@ def as_rows(scores: Scores) -> Rows:
 
 def _rows(*arrays: NDArray[np.generic]) -> Rows:
     dtypes = (np.float32, np.int32, np.int64, np.int64)
-    views = [np.ascontiguousarray(array, dtype).view() for array, dtype in zip(arrays, dtypes, strict=True)]
-    for view in views:
-        view.flags.writeable = False  # like mapped arrays, or Numba would compile everything twice
-    return Rows._make(views)
+    return Rows._make(
+        read_only(np.ascontiguousarray(a, dtype)) for a, dtype in zip(arrays, dtypes, strict=True)
+    )

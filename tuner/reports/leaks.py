@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factors.data import Indices, Training
+from factors.data import UNKNOWN_ITEM, Indices, Training
 from factors.fingerprint import fingerprint
 from tuner.ranking.blend import Floats
 from tuner.ranking.rows import MISSING, Rows
@@ -38,9 +38,9 @@ def leak_warnings(store: Store, factors: KeyedFactors) -> list[str]:
     outside = {name: factor for name, factor in factors.items() if factor.is_external}
     if not outside:
         return []
-    train = store.split.train
-    kinds = ["popularity", "user-knn", *(["transitions"] if train.age is not None else [])]
-    simple = [_places(store, KeyedFactor.of(parse_factor({"kind": kind}), train))[0] for kind in kinds]
+    train = store.split.tune.train
+    kinds = ["popularity", "user-knn", *(["transitions"] if train.histories.steps is not None else [])]
+    simple = [_places(store, KeyedFactor.of(parse_factor({"kind": kind}), store.split))[0] for kind in kinds]
     return [
         f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {sign}. If it was trained '
         "on them, every score with it is too high. Train it on train.csv from `tuner split`."
@@ -74,7 +74,7 @@ def _sign_of_a_leak(model: Places, simple: list[Places]) -> str | None:
 
 def _places(store: Store, factor: KeyedFactor) -> list[Places]:
     """One for each variant."""
-    key, train = f"places-{fingerprint(factor.keys, SAMPLED_USERS)}", store.split.train
+    key, train = f"places-{fingerprint(factor.keys, SAMPLED_USERS)}", store.split.tune.train
     if (kept := store.recall(key)) is not None:
         return [Places(*variant) for variant in kept]
     found = []
@@ -82,7 +82,7 @@ def _places(store: Store, factor: KeyedFactor) -> list[Places]:
         part, variants = store.shard("tune", shard), store.rows(factor, "tune", shard)
         for n, user in enumerate(part.users):
             own = train.matrix.indices[train.matrix.indptr[user] : train.matrix.indptr[user + 1]]
-            own, held = own[train.allowed[own]], np.setdiff1d(part.held(n), own)
+            own, held = own[train.allowed[own]], np.setdiff1d(part.held(n), [UNKNOWN_ITEM, *own])
             if len(own) and len(held):
                 found.append([_user_places(train, rows, n, own, held) for rows in variants])
     places = np.reshape(found, (-1, len(factor.keys), len(Places._fields))).transpose(1, 2, 0)

@@ -35,8 +35,8 @@ class Standings:
         metric, tune = file.tuned_metric, split.tune
         self._context = fingerprint(
             [file.name, str(metric), metric.kind == "map" and metric.ap_divisor],
-            [file.search.sampler, file.search.seed, split.train.fingerprint],
-            *(tune.users, tune.starts, tune.items),
+            [file.search.sampler, file.search.seed, tune.train.fingerprint],
+            *tune.arrays(),
         )
         self._fingerprints = {name: factor.fingerprint for name, factor in factors.items()}
 
@@ -109,9 +109,10 @@ class Standings:
     def _order(self, standing: Standing) -> tuple[float, int, list[float]]:
         weight_set, sizes = standing.weight_set, []
         for name in weight_set.support:
-            if "neighbors" in self.factors[name].options:
-                size = self.factors[name].value_of("neighbors", weight_set.options.get(name, {}))
-                sizes.append(math.inf if size == "all" else float(size))
+            factor = self.file.factors[name]
+            if factor.size_option:
+                size = self.factors[name].value_of(factor.size_option, weight_set.options.get(name, {}))
+                sizes.append(math.inf if isinstance(size, str) else size)
         return -standing.score, len(weight_set.support), sorted(sizes, reverse=True)
 
     def _context_of(self, combination: Combination) -> str:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Indices, Training
+from factors.fitting import FittedFactor
 from tuner.ranking.blend import Floats, blend, top_items
 from tuner.ranking.log_scores import Column, UserLogScores, walk_log_scores
+from tuner.ranking.rows import score_block
 from tuner.ranking.scaling import LAST, UNITS_PER_NAT, Scaling
 from tuner.spec.blend import Blend
 from tuner.spec.weights import WEIGHT_STEPS
-from tuner.store.store import score_block
 
 
 class UserList(NamedTuple):
@@ -30,10 +31,10 @@ class Lister:
         self.train, self.scalings, self.evaluated = train, scalings, evaluated
         self.steps = np.array(list(chosen.weights.values())) * WEIGHT_STEPS
         self.popularity = np.bincount(train.matrix.indices, minlength=len(train.item_ids))
-        self.fitted = [(factor, factor.fit(train)) for factor in chosen.factors.values()]
+        self.fitted = [FittedFactor.fit(factor, train) for factor in chosen.factors.values()]
 
     def lists(self, users: Indices, k: int, with_shares: bool) -> Iterator[UserList]:
-        rows = [score_block(factor, scorer, users)[0] for factor, scorer in self.fitted]
+        rows = [score_block(fitted, self.train.histories.of(users))[0] for fitted in self.fitted]
         columns = list(map(Column, rows, self.scalings))
         for index, user in zip(users.tolist(), walk_log_scores(self.train, users, columns), strict=True):
             blended = blend(user.log_scores, self.steps, user.candidates)

@@ -8,8 +8,8 @@ import numpy as np
 
 from factors.errors import InputError
 from factors.events.log import Log
-from factors.events.splitting import split_log, whole_log
-from factors.kinds.scores import OutsideScores
+from factors.events.splitting import split_log
+from factors.events.training import whole_log
 from factors.tables.coding import positions
 from tuner.execution.progress import Progress
 from tuner.ranking.scaling import Scaling
@@ -68,16 +68,17 @@ def recommend(
     wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
     if held_out:
         split, _ = split_log(log, wanted)
-        train, evaluated = split.train, {*split.tune.users.tolist(), *split.test.users.tolist()}
+        train = split.test.train
+        evaluated = {user for h in (split.tune, split.test) if h.train is train for user in h.users.tolist()}
     else:
         _require_retrained(chosen)
         train, evaluated = whole_log(log, wanted), set()
     check_factors(chosen.factors, train)
     for name, factor in chosen.factors.items():
-        if isinstance(factor, OutsideScores):
-            progress.say(f"{name}: {factor.matches(train)[0]}")
+        for line in factor.notes(train):
+            progress.say(f"{name}: {line}")
     lister = Lister(train, chosen, _scalings(store, chosen), evaluated)
-    known, labels = set(log.user_ids), np.array(log.item_labels(), dtype=object)
+    known, labels = set(log.user_ids), np.array(log.item_labels(train.item_ids), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
     users, size = positions(wanted, train.user_ids), block_size(train)
 
@@ -102,9 +103,11 @@ def recommend(
 
 def _require_retrained(chosen: Blend) -> None:
     for name, factor in chosen.factors.items():
-        if isinstance(factor, OutsideScores) and name not in chosen.supplied:
+        if factor.external and name not in chosen.supplied:
             way = (
-                f"--option {name}.path=FILE" if factor.path else f'options={{"{name}": {{"function": ...}}}}'
+                f"--option {name}.path=FILE"
+                if factor.files()
+                else f'options={{"{name}": {{"function": ...}}}}'
             )
             raise InputError(
                 f'"{name}" is your own model, so it can\'t be refitted on all events. Train it on them and '
@@ -117,6 +120,6 @@ def _scalings(store: Callable[[], Store], chosen: Blend) -> list[Scaling]:
     for name, factor in chosen.factors.items():
         span = chosen.typical_spans.get(name)
         if span is None and factor.scale == ("global",):
-            span = store().typical_span(KeyedFactor.of(factor, store().split.train), {})
+            span = store().typical_span(KeyedFactor.of(factor, store().split), {})
         scalings.append(Scaling(factor.scale[0], factor.floor[0], span or 0.0))
     return scalings

@@ -7,18 +7,15 @@ from typing import Any
 
 from factors.data import Training
 from factors.errors import InputError
-from factors.factor import Factor, OptionValue
-from factors.kinds.outside.function import ScoreFunction
-from factors.kinds.scores import OutsideScores
+from factors.factor import Factor
+from factors.histories import Expression
+from factors.kinds import KINDS
 from tuner.spec.export import Export, ExportedWeights, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
 from tuner.spec.weights import WeightSet, rounded
 
 Weights = Mapping[str, float] | WeightSet | Path | str  # a path names an exported file
-Overrides = Mapping[str, Mapping[str, OptionValue | ScoreFunction]]
-
-_SOURCES = {"path", "function"}  # the options that give an outside model's scores
-_KEEP_THE_SPAN = {*_SOURCES, "user_ids", "item_ids", "floor"}
+Overrides = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -28,17 +25,25 @@ class Blend:
     typical_spans: dict[str, float]  # where an exported file gave them
     supplied: set[str]  # the outside models whose scores were given anew
     tuned_on: str | None  # the split's fingerprint, where an exported file gave it
+    exclude_seen: bool | str | None  # likewise
 
 
 def files_of(factors: Iterable[Factor]) -> list[str]:
     """The files that outside models are read from."""
-    outside = [factor for factor in factors if isinstance(factor, OutsideScores)]
-    return [name for factor in outside for name in (*factor.path, factor.user_ids, factor.item_ids) if name]
+    return [name for factor in factors for name in factor.files()]
+
+
+def expressions_of(factors: Mapping[str, Factor]) -> list[Expression]:
+    return [e._replace(key=f"factors.{name}.{e.key}") for name, f in factors.items() for e in f.expressions()]
 
 
 def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
     for name, factor in factors.items():
         with explained(f"factors.{name}"):
+            if factor.where and not train.histories.values[factor.where].any():
+                raise InputError(
+                    f'where: "{factor.where}" matches no training event. Widen it, or hold out less.'
+                )
             factor.check(train)
 
 
@@ -58,12 +63,16 @@ def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrid
         if name in kept:
             _require_no_list(name, factor)
             factors[name] = factor
+    changed = {name: set(overrides.get(name, ())) for name in factors}
+    sources = {name: set(factor.source_options) for name, factor in factors.items()}
     # A span belongs to the exported options, but outlives a retrained model.
     spans = {
-        n: span for n, span in first.typical_spans.items() if set(overrides.get(n, ())) <= _KEEP_THE_SPAN
+        n: span
+        for n, span in first.typical_spans.items()
+        if n in factors and changed[n] <= {*sources[n], "floor"}
     }
-    supplied = {name for name in overrides if _SOURCES & set(overrides[name])}
-    return Blend(kept, factors, spans, supplied, export.fingerprint)
+    supplied = {name for name in factors if changed[name] & sources[name] - {"user_ids", "item_ids"}}
+    return Blend(kept, factors, spans, supplied, export.fingerprint, export.exclude_seen)
 
 
 def _as_export(weights: Weights) -> Export:
@@ -76,10 +85,13 @@ def _as_export(weights: Weights) -> Export:
 def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any]) -> Factor:
     if in_study and not exported:
         return in_study.with_options(options)
-    if isinstance(in_study, OutsideScores) and exported.get("kind") == "scores" and "path" not in exported:
-        # A file can't hold a function, so the scores are the study's, scaled as they were when tuned.
-        scaling = {key: exported[key] for key in ("floor", "scale") if key in exported}
-        return in_study.with_options(scaling | options)
+    if in_study and exported.get("kind") == in_study.kind:
+        return in_study.redefined(exported, options)
+    if exported.get("kind") not in KINDS:
+        raise InputError(
+            f'its kind "{exported.get("kind")}" is not built in. Open the study in Python, and give it that '
+            "factor: Study(..., factors={...})."
+        )
     return parse_factor(exported | options)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from factors.errors import InputError
 
-METRICS = ("map", "ndcg", "recall", "hit", "mrr")
+METRICS = ("map", "ndcg", "recall", "precision", "hit", "mrr")
 Divisor = Literal["min", "relevant"]
 
 

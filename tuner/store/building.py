@@ -1,9 +1,10 @@
 """Fills the store. A shard is published by a rename, so no reader ever sees a part of one."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -25,18 +26,22 @@ Shard = tuple[HoldoutName, int]
 @dataclass(frozen=True)
 class Built:
     built: list[str]  # the factors that had to be computed
-    size: int  # of all the study's scores, in bytes
+    size: int  # of all the study's scores and fits, in bytes
 
 
 def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
     """Test users are scored only for the winners, so most factors compute theirs on demand."""
-    groups: list[HoldoutName] = ["tune", "test"] if factor.fitted_once else ["tune"]
-    return [(group, shard) for group in groups for shard in store.shards(group)]
+    holdouts: list[HoldoutName] = ["tune", "test"] if factor.fitted_once else ["tune"]
+    return [(holdout, shard) for holdout in holdouts for shard in store.shards(holdout)]
 
 
 def needed_files(store: Store, factors: KeyedFactors) -> set[Path]:
     shards = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
     return {path for factor, shard in shards for path, _ in store.shard_files(factor, *shard)}
+
+
+def fit_files(store: Store, factors: KeyedFactors) -> set[Path]:
+    return {store.fit_file(factor, holdout)[0] for factor in factors.values() for holdout in ("tune", "test")}
 
 
 def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[Shard]:
@@ -50,24 +55,17 @@ def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[S
 
 
 def build(
-    store: Store,
-    factors: KeyedFactors,
-    workers: Workers,
-    progress: Progress,
-    *,
-    verify: bool,
-    meanwhile: Callable[[], None] = lambda: None,
+    store: Store, factors: KeyedFactors, workers: Workers, progress: Progress, *, verify: bool
 ) -> Built:
-    """With `verify`, reads every stored file and replaces the damaged ones.
-
-    `meanwhile` is called once the workers have their tasks, so that they needn't wait for it.
-    """
+    """With `verify`, reads every stored file and replaces the damaged ones."""
     missing = {name: missing_shards(store, factor, verify=verify) for name, factor in factors.items()}
     missing = {name: shards for name, shards in missing.items() if shards}
     if missing:
         sizes = workers.here.map(partial(_estimate, store), map(factors.get, missing), missing.values())
         _require_room(store, dict(zip(missing, sizes, strict=True)), progress)
     store.share_split()
+
+    list(workers.here.map(store.share_fit, map(factors.get, missing), repeat("tune")))
 
     futures = []
     for name, shards in missing.items():
@@ -77,7 +75,6 @@ def build(
         executor = workers.here if stays else workers.anywhere
         tasks = [shards] if factor.fitted_once else [[shard] for shard in shards]
         futures += [executor.submit(_write_shards, store, factor, task) for task in tasks]
-    meanwhile()
     if futures:
         with progress.bar("Building") as show:
             gather(futures, show)
@@ -87,28 +84,34 @@ def build(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
+    paths |= {path for path in fit_files(store, factors) if path.exists()}
     return Built(list(missing), sum(path.stat().st_size for path in paths))
 
 
 def _write_shards(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> None:
-    for shard in shards:
-        variants = store.compute(factor, store.shard(*shard).users)
-        for file, rows in zip(store.shard_files(factor, *shard), variants, strict=True):
+    for holdout, shard in shards:
+        if factor.fitted_once and factor.keys_for(holdout) != factor.keys:
+            store.forget_fit(factor, "tune")  # two may not fit in memory
+        variants = store.compute(factor, holdout, store.shard(holdout, shard).users)
+        for file, rows in zip(store.shard_files(factor, holdout, shard), variants, strict=True):
             if not is_sound(*file):
                 write_arrays(*file, rows._asdict())
     if factor.fitted_once:
-        store.forget_model(factor)
+        store.forget_fit(factor, shards[-1][0])
 
 
 def _estimate(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> float:
-    users = np.concatenate([store.shard(*shard).users for shard in shards])
+    n_users = sum(len(store.shard(*shard).users) for shard in shards)
     if factor.factor and factor.factor.slow_to_fit:
-        return 4.0 * len(users) * len(store.split.train.allowed) * len(factor.keys)
-    sample = users[:SAMPLE_USERS]  # tie order is as good as random
+        return 4.0 * n_users * len(store.split.test.train.allowed) * len(factor.keys)
+    sample = store.split.tune.users[:SAMPLE_USERS].copy()  # tie order is as good as random
     size = 0.0
-    for rows in store.compute(factor, sample):
+    for rows in store.compute(factor, "tune", sample):
         shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
-        size += sum(array.nbytes for array in rows) * (len(shards) if shared else len(users) / len(sample))
+        size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_users / len(sample))
+    if not factor.fitted_once:
+        fit = sum(array.nbytes for array in store.fitted(factor, "tune").as_arrays().values())
+        size += fit * (1 + store.split.trains_twice)
     return size
 
 

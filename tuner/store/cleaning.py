@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from factors.files import DRAFT_SUFFIX
-from tuner.store.building import needed_files
+from tuner.store.building import fit_files, needed_files
 from tuner.store.keyed import KeyedFactors
 from tuner.store.locking import alone_in
 from tuner.store.store import Store
@@ -31,7 +31,7 @@ def clean_store(store: Store, factors: KeyedFactors, *, dry_run: bool) -> list[S
 
 
 def _find_stale(store: Store, factors: KeyedFactors) -> list[Stale]:
-    used = needed_files(store, factors)
+    used = needed_files(store, factors) | fit_files(store, factors)
     used |= {path for path in store.split_folder.glob("*") if path.suffix != DRAFT_SUFFIX}
     stale = []
     for folder in sorted(store.folder.glob("*")):

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
-from factors.data import Training
+from factors.data import HoldoutName, Split, Training
 from factors.factor import Factor, OptionValue
 from factors.fingerprint import fingerprint
+from factors.revisions import revision_of
 from tuner.spec.blend import check_factors
 from tuner.spec.weights import Choices
 
@@ -17,24 +18,23 @@ from tuner.spec.weights import Choices
 class KeyedFactor:
     """Its columns are all the choices from its options; those that differ in floor or scale share a key."""
 
-    keys: tuple[str, ...]  # one for each variant
+    keys: tuple[str, ...]  # one for each variant, as the tuning users get it
+    test_keys: tuple[str, ...]
     options: dict[str, tuple[OptionValue, ...]]  # all that can be searched, with floor and scale last
     factor: Factor | None  # None where the scores must come from the store
     typical_span: float | None = None  # from an exported file; by default, measured on the tuning users
 
     @classmethod
-    def of(cls, factor: Factor, train: Training) -> "KeyedFactor":
-        keys = []
-        for variant in factor.variants():
-            single = factor.with_options(variant)
-            # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
-            counted = (
-                {"version"} if factor.external else type(factor).model_fields.keys() - {"floor", "scale"}
-            )
-            definition = single.model_dump(mode="json", include=counted, exclude_defaults=True)
-            keys.append(f"{factor.kind}-{fingerprint(train.fingerprint, definition, *single.inputs(train))}")
-        names = (*factor.searched, "floor", "scale")
-        return cls(tuple(keys), {name: values for name in names if (values := getattr(factor, name))}, factor)
+    def of(cls, factor: Factor, split: Split) -> "KeyedFactor":
+        keys = _keys(factor, split.tune.train)
+        test_keys = _keys(factor.for_testing(), split.test.train) if split.trains_twice else keys
+        options = {
+            name: values for name in (*factor.searched, "floor", "scale") if (values := getattr(factor, name))
+        }
+        return cls(keys, test_keys, options, factor)
+
+    def keys_for(self, holdout: HoldoutName) -> tuple[str, ...]:
+        return self.keys if holdout == "tune" else self.test_keys
 
     @property
     def fingerprint(self) -> str:
@@ -84,11 +84,29 @@ KeyedFactors = dict[str, KeyedFactor]
 
 
 def key_factors(
-    factors: Mapping[str, Factor], train: Training, typical_spans: Mapping[str, float] | None = None
+    factors: Mapping[str, Factor], split: Split, typical_spans: Mapping[str, float] | None = None
 ) -> KeyedFactors:
-    check_factors(factors, train)
+    check_factors(factors, split.tune.train)
+    if split.trains_twice:
+        check_factors({name: factor.for_testing() for name, factor in factors.items()}, split.test.train)
     spans = typical_spans or {}
     return {
-        name: replace(KeyedFactor.of(factor, train), typical_span=spans.get(name))
+        name: replace(KeyedFactor.of(factor, split), typical_span=spans.get(name))
         for name, factor in factors.items()
     }
+
+
+def _keys(factor: Factor, train: Training) -> tuple[str, ...]:
+    # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
+    counted = {"version"} if factor.external else type(factor).model_fields.keys() - {"floor", "scale"}
+    events, revision = train.histories, revision_of(type(factor))
+    digests = {e.sql: fingerprint(events.values[e.sql]) for e in factor.expressions()}
+    keys = []
+    for variant in factor.variants():
+        single = factor.with_options(variant)
+        definition = single.model_dump(mode="json", include=counted, exclude_defaults=True)
+        values = [digests[expression.sql] for expression in single.expressions()]
+        detail = [events.fingerprint, *values] if values or single.sees_every_event() else []
+        inputs = (*single.inputs(train), *detail, *revision)
+        keys.append(f"{factor.kind}-{fingerprint(train.fingerprint, definition, *inputs)}")
+    return tuple(keys)

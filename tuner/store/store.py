@@ -3,25 +3,27 @@
 import math
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 from typing import Any, cast
 
 from numpy.typing import NDArray
 
-from factors.data import Holdout, HoldoutName, Indices, Split, Training
-from factors.errors import InputError, TunerError
-from factors.factor import Factor, Scale, Scorer
+from factors.data import Attribute, Holdout, HoldoutName, Indices, Split, Training
+from factors.errors import TunerError
+from factors.factor import Scale
 from factors.fingerprint import fingerprint
-from tuner.ranking.log_scores import Column, candidates_of
-from tuner.ranking.rows import Rows, as_rows
+from factors.fitting import FittedFactor
+from factors.histories import Histories
+from tuner.ranking.log_scores import Column
+from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Scaling, span_of_row
 from tuner.spec.weights import Choices
 from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor
-from tuner.store.split_file import read_split_file, split_fingerprint, write_split_file
+from tuner.store.snapshot import Snapshot, read_snapshot
 
 
 def block_size(train: Training) -> int:
@@ -29,27 +31,19 @@ def block_size(train: Training) -> int:
     return max(8, min(256, (1 << 23) // len(train.allowed)))
 
 
-def score_block(factor: Factor, scorer: Scorer, users: Indices) -> list[Rows]:
-    """Each variant's raw scores."""
-    blocks = [as_rows(scores) for scores in scorer(users)]
-    if not all(block.values.max(initial=0) < math.inf for block in blocks):
-        raise InputError(f'A factor of kind "{factor.kind}" gave NaN or infinity. Check its options.')
-    return blocks
-
-
 class Store:
     """In a task it travels as a path and a fingerprint, and each worker opens it once."""
 
-    def __init__(self, folder: Path, key: str) -> None:
-        self.folder, self.key = folder, key
+    def __init__(self, folder: Path, key: str, data: Path = Path()) -> None:
+        self.folder, self.key, self._data = folder, key, data
         self.split_folder = folder / f"split-{key}"
-        self._scorers: dict[tuple[str, ...], Scorer] = {}
+        self._fitted: dict[tuple[str, ...], FittedFactor] = {}
         self._spans: dict[str, float] = {}
-        self._locks: dict[tuple[str, ...], Lock] = {}
+        self._locks: dict[tuple[str, ...], RLock] = {}
 
     @classmethod
     def of(cls, folder: Path, split: Split) -> "Store":
-        store = cls(folder.absolute(), split_fingerprint(split))
+        store = cls(folder.absolute(), _snapshot(split).fingerprint)
         store.split = split
         return store
 
@@ -58,14 +52,18 @@ class Store:
 
     @cached_property
     def split(self) -> Split:
+        path, classes = self.split_folder / "split", (Split, Holdout, Training, Histories, Attribute)
         try:
-            return read_split_file(self.split_folder / "split", self.key)
+            return cast(Split, read_snapshot(path, self.key, {"data": self._data}, classes))
         except FileNotFoundError:
-            raise self._not_here(self.split_folder / "split") from None
+            raise self._not_here(path) from None
+
+    def has_split(self) -> bool:
+        return is_sound(self.split_folder / "split", self.key)
 
     def share_split(self) -> None:
-        if not is_sound(self.split_folder / "split", self.key):
-            write_split_file(self.split_folder / "split", self.key, self.split)
+        if not self.has_split():
+            _snapshot(self.split).write(self.split_folder / "split", self.key)
 
     def recall(self, name: str) -> NDArray[Any] | None:
         """What `remember` kept, so that a finished study reports again at once."""
@@ -77,16 +75,30 @@ class Store:
             write_arrays(self.split_folder / name, name, {"array": array})
 
     def shards(self, holdout: HoldoutName) -> range:
-        return range(-(-len(self.split.holdout(holdout).users) // block_size(self.split.train)))
+        whole = self.split.holdout(holdout)
+        return range(-(-len(whole.users) // block_size(whole.train)))
+
+    def places(self, holdout: HoldoutName, shard: int) -> range:
+        """Where a shard's users are in the holdout."""
+        whole = self.split.holdout(holdout)
+        size = block_size(whole.train)
+        return range(len(whole.users))[shard * size : (shard + 1) * size]
 
     def shard(self, holdout: HoldoutName, shard: int) -> Holdout:
-        size = block_size(self.split.train)
-        return self.split.holdout(holdout).part(shard * size, (shard + 1) * size)
+        places = self.places(holdout, shard)
+        return self.split.holdout(holdout).part(places.start, places.stop)
 
     def shard_files(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[tuple[Path, str]]:
         """The path and key of each variant's file. The key covers the very users in it."""
         users = fingerprint(self.shard(holdout, shard).users)
-        return [(self.folder / key / f"{holdout}-{shard}-{users}", f"{key}/{users}") for key in factor.keys]
+        return [
+            (self.folder / key / f"{holdout}-{shard}-{users}", f"{key}/{users}")
+            for key in factor.keys_for(holdout)
+        ]
+
+    def fit_file(self, factor: KeyedFactor, holdout: HoldoutName) -> tuple[Path, str]:
+        key = fingerprint(factor.keys_for(holdout))
+        return self.folder / f"fit-{key}" / "arrays", key
 
     def rows(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[Rows]:
         """Each variant's raw scores: mapped from the store, or else computed."""
@@ -95,25 +107,43 @@ class Store:
         except FileNotFoundError as error:
             if factor.factor is None:
                 raise self._not_here(Path(error.filename)) from None
-        return self.compute(factor, self.shard(holdout, shard).users)
+        return self.compute(factor, holdout, self.shard(holdout, shard).users)
 
-    def compute(self, factor: KeyedFactor, users: Indices) -> list[Rows]:
+    def compute(self, factor: KeyedFactor, holdout: HoldoutName, users: Indices) -> list[Rows]:
+        # Users' code may not be safe in threads.
+        with self._lock(factor, holdout) if factor.fitted_once else nullcontext():
+            histories = self.split.holdout(holdout).train.histories.of(users)
+            return score_block(self.fitted(factor, holdout), histories)
+
+    def fitted(self, factor: KeyedFactor, holdout: HoldoutName) -> FittedFactor:
+        """Mapped where a fit has been shared, or else fitted now."""
         assert factor.factor is not None
-        with self._locks.setdefault(factor.keys, Lock()):
-            if factor.keys not in self._scorers:
-                self._scorers[factor.keys] = factor.factor.fit(self.split.train)
-            scorer = self._scorers[factor.keys]
-            if factor.fitted_once:  # users' code may not be safe in threads
-                return score_block(factor.factor, scorer, users)
-        return score_block(factor.factor, scorer, users)
+        keys, file = factor.keys_for(holdout), self.fit_file(factor, holdout)
+        defined = factor.factor.for_testing() if keys != factor.keys else factor.factor
+        with self._lock(factor, holdout):
+            if keys not in self._fitted and is_sound(*file):
+                self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
+            elif keys not in self._fitted:
+                self._fitted[keys] = FittedFactor.fit(defined, self.split.holdout(holdout).train)
+            return self._fitted[keys]
 
-    def forget_model(self, factor: KeyedFactor) -> None:
-        self._scorers.pop(factor.keys, None)
+    def share_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
+        """Writes a fit for all workers to map. One that is `fitted_once` has its scores stored instead."""
+        if not factor.fitted_once and not is_sound(*(file := self.fit_file(factor, holdout))):
+            write_arrays(*file, self.fitted(factor, holdout).as_arrays())
+            self.forget_fit(factor, holdout)
+
+    def forget_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
+        with self._lock(factor, holdout):
+            self._fitted.pop(factor.keys_for(holdout), None)
 
     def columns(
         self, factor: KeyedFactor, choices: Sequence[Choices], holdout: HoldoutName, shard: int
     ) -> list[Column]:
-        rows, columns = self.rows(factor, holdout, shard), []
+        return self.scaled(factor, choices, self.rows(factor, holdout, shard))
+
+    def scaled(self, factor: KeyedFactor, choices: Sequence[Choices], rows: Sequence[Rows]) -> list[Column]:
+        columns = []
         for choice in choices:
             scale, floor = cast(Scale, factor.value_of("scale", choice)), factor.value_of("floor", choice)
             scaling = Scaling(scale, float(floor), self.typical_span(factor, choice) or 0.0)
@@ -136,9 +166,12 @@ class Store:
         for shard in self.shards("tune"):
             variants = self.rows(factor, "tune", shard)
             for row, user in enumerate(self.shard("tune", shard).users):
-                candidates = candidates_of(self.split.train, user)
+                candidates = self.split.tune.train.candidates(user)
                 spans.append([span_of_row(rows, row, candidates) for rows in variants])
         return [math.fsum(variant) / len(spans) for variant in zip(*spans, strict=True)]
+
+    def _lock(self, factor: KeyedFactor, holdout: HoldoutName) -> RLock:
+        return self._locks.setdefault(factor.keys_for(holdout), RLock())
 
     def _not_here(self, path: Path) -> TunerError:
         other = self.folder.is_dir() and any(self.folder.iterdir())
@@ -147,6 +180,10 @@ class Store:
             f"store {self.folder}: {path.relative_to(self.folder)} is not there. Mount the same folder "
             "at the same path on every machine, and run again."
         )
+
+
+def _snapshot(split: Split) -> Snapshot:
+    return Snapshot(split, {"data": split.tune.train.folder})
 
 
 @lru_cache(maxsize=1)

@@ -6,8 +6,11 @@ from scipy.sparse import csr_array
 
 
 def first_alike(matrix: csr_array) -> NDArray[np.intp]:
-    """For each item, the first item that has exactly the same users."""
+    """For each item, the first item that has exactly the same users, with the same weights."""
     by_item = matrix.T.tocsr()
     first: dict[bytes, int] = {}
-    users = np.split(by_item.indices, by_item.indptr[1:-1])
-    return np.array([first.setdefault(own.tobytes(), item) for item, own in enumerate(users)])
+    ends = by_item.indptr[1:-1]
+    columns = zip(np.split(by_item.indices, ends), np.split(by_item.data, ends), strict=True)
+    return np.array(
+        [first.setdefault(u.tobytes() + w.tobytes(), item) for item, (u, w) in enumerate(columns)]
+    )

@@ -1,23 +1,26 @@
 """The items that follow an item in users' histories."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from factors.compiled import compiled
 from factors.data import Indices
-from factors.kinds.common.sums import Pattern, SparseRow, pattern
+from factors.factor import Fitted
+from factors.fitting import read_only
+from factors.histories import Histories
+from factors.kinds.common.sums import Pattern, SparseRow, both_ways, patterns_in
 
 
-class Followers:
-    def __init__(self, matrix: csr_array, age: Indices) -> None:
-        by_item = csr_array((age, matrix.indices, matrix.indptr), shape=matrix.shape).T.tocsr()
-        self._by_user = (pattern(matrix), age.astype(np.int32))
-        self._by_item = (pattern(by_item), by_item.data.astype(np.int32))
+def fit_followers(histories: Histories) -> Fitted:
+    ages = np.asarray(histories.age)
+    by_item = histories.as_matrix(ages).T.tocsr().data
+    return both_ways(histories.matrix) | {"ages": read_only(ages), "ages_by_item": read_only(by_item)}
 
-    def of(self, item: int, window: int) -> SparseRow:
-        """Each follower's share. One that comes g time steps later counts 1/g."""
-        followers, counts = _count(item, window, self._by_user, self._by_item)
-        return followers.copy(), counts[followers] / counts[followers].sum()
+
+def followers_of(fitted: Fitted, item: int, window: int) -> SparseRow:
+    """Each follower's share. One that comes g time steps later counts 1/g."""
+    by_user, by_item = patterns_in(fitted)
+    followers, counts = _count(item, window, (by_user, fitted["ages"]), (by_item, fitted["ages_by_item"]))
+    return followers.copy(), counts[followers] / counts[followers].sum()
 
 
 @compiled

@@ -1,53 +1,63 @@
-"""Scoring by links from a user's items to other items, without holding every item's links at once."""
+"""Scoring by links from a user's items to other items, without holding every item's links."""
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from scipy.sparse import csr_array
 
-from factors.data import Indices, Training
-from factors.kinds.common.history import histories
+from factors.factor import Fitted
+from factors.fitting import read_only
+from factors.histories import Histories
 from factors.kinds.common.sums import RowSum, SparseRow, stack
+from factors.kinds.common.weighting import Weights
 
-CACHED_LINKS = 12_000_000  # 12 bytes each
+KEPT_LINKS = 12_000_000  # 12 bytes each
+
+Links = Callable[
+    [int], Sequence[SparseRow]
+]  # an item's links, for each choice of the options that shape them
 
 
-class LinkScorer:
-    """Sums the links of a user's items, for each of the `choices` rows that `links` gives and each decay."""
+def keep_links(histories: Histories, links: Links) -> Fitted:
+    """Those of the most popular items, which are asked for most and cost the most to compute."""
+    counts = np.bincount(histories.pair_items, minlength=histories.n_items)
+    first_row, room = np.full(histories.n_items, -1), KEPT_LINKS
+    rows: list[SparseRow] = []
+    for item in np.argsort(-counts, kind="stable").tolist():
+        first_row[item] = len(rows)
+        rows += (found := links(item))
+        if (room := room - sum(len(others) for others, _ in found)) < 0:
+            break
+    others, strengths = zip(*rows, strict=True)
+    return {
+        "first_row": first_row,
+        "link_starts": np.cumsum([0, *map(len, others)]),
+        "linked": np.concatenate(others),
+        "strengths": np.concatenate(strengths),
+    }
 
-    def __init__(
-        self,
-        train: Training,
-        links: Callable[[int], Sequence[SparseRow]],
-        choices: int,
-        decays: Sequence[float],
-    ) -> None:
-        self._matrix = train.matrix
-        self._links = links
-        weights = [histories(train, decay).data for decay in decays]
-        self._variants = [(choice, weight) for choice in range(choices) for weight in weights]
-        self._cache: dict[int, Sequence[SparseRow]] = {}
-        self._room = CACHED_LINKS
 
-    def __call__(self, users: Indices) -> list[csr_array]:
-        starts, items, width = self._matrix.indptr, self._matrix.indices, self._matrix.shape[1]
-        sums = [RowSum(width) for _ in self._variants]
-        blocks: list[list[SparseRow]] = [[] for _ in self._variants]
-        for user in users:
-            for entry in range(starts[user], starts[user + 1]):
-                rows = self._cached_links(int(items[entry]))
-                for total, (choice, weights) in zip(sums, self._variants, strict=True):
-                    total.add(rows[choice], weights[entry])
-            for total, block in zip(sums, blocks, strict=True):
-                block.append(total.read())
-                total.clear()
-        return [stack(block, width) for block in blocks]
+def sum_links(
+    fitted: Fitted, histories: Histories, links: Links, n_choices: int, weightings: Sequence[Weights]
+) -> list[csr_array]:
+    """The summed links of each user's items, for each choice and then each weighting."""
+    starts, linked, strengths = fitted["link_starts"], fitted["linked"], fitted["strengths"]
 
-    def _cached_links(self, item: int) -> Sequence[SparseRow]:
-        """First come, first kept: popular items come early, and they cost the most to compute."""
-        rows = self._cache.get(item)
-        if rows is None:
-            rows = self._links(item)
-            if self._room > 0:
-                self._cache[item] = rows
-                self._room -= sum(len(columns) for columns, _ in rows)
-        return rows
+    def links_of(item: int) -> Sequence[SparseRow]:
+        if (first := fitted["first_row"][item]) < 0:
+            return [(read_only(others), read_only(values)) for others, values in links(item)]
+        spans = [slice(starts[row], starts[row + 1]) for row in range(first, first + n_choices)]
+        return [(linked[span], strengths[span]) for span in spans]
+
+    variants = [(choice, weights) for choice in range(n_choices) for weights in weightings]
+    sums = [RowSum(histories.n_items) for _ in variants]
+    blocks: list[list[SparseRow]] = [[] for _ in variants]
+    for n in range(len(histories.users)):
+        for pair in range(histories.pair_starts[n], histories.pair_starts[n + 1]):
+            rows = links_of(int(histories.pair_items[pair]))
+            for total, (choice, weights) in zip(sums, variants, strict=True):
+                total.add(rows[choice], weights[pair])
+        for total, block in zip(sums, blocks, strict=True):
+            block.append(total.read())
+            total.clear()
+    return [stack(block, histories.n_items) for block in blocks]

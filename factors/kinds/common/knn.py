@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from factors.factor import Factor
+from factors.kinds.common.weighting import Weighted
 from factors.options import OneOrMore
 
 Similarity = Literal["cosine", "jaccard", "loglikelihood"]
@@ -28,10 +28,12 @@ def _ascending(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
 Sizes = Annotated[OneOrMore[Annotated[Size, BeforeValidator(_size)]], AfterValidator(_ascending)]
 
 
-class Knn(Factor):
+class Knn(Weighted):
     similarity: Similarity = "cosine"
     neighbors: Sizes = ("all",)
     shrink: OneOrMore[Annotated[float, Field(ge=0)]] = (0.0,)
+
+    size_option = "neighbors"
 
     @model_validator(mode="after")
     def _shrink_needs_a_denominator(self) -> Self:

@@ -12,28 +12,40 @@ from scipy.sparse import csr_array
 
 from factors.compiled import compiled
 from factors.data import Indices
+from factors.factor import Fitted
+from factors.fitting import read_only
 from factors.kinds.common.knn import Similarity
 from factors.kinds.common.similarity import cosine, jaccard, loglikelihood, x_log_x_table
-from factors.kinds.common.sums import Pattern, pattern
+from factors.kinds.common.sums import Pattern, both_ways, patterns_in
 
 Keys = NDArray[np.int64]
+SIMILARITIES = get_args(Similarity)
 COSINE, JACCARD, LOGLIKELIHOOD = range(3)
 
 
+def fit_neighbors(matrix: csr_array) -> Fitted:
+    return both_ways(matrix) | {
+        "x_log_x": read_only(x_log_x_table(int(np.count_nonzero(np.bincount(matrix.indices)))))
+    }
+
+
 class Neighbors:
-    def __init__(self, matrix: csr_array, similarity: Similarity) -> None:
-        self.count: int = matrix.shape[0]
+    def __init__(self, fitted: Fitted, similarity: Similarity) -> None:
+        self.rows, self.columns = patterns_in(fitted)
+        self.count = len(self.rows[0]) - 1
         self.index_bits = self.count.bit_length()
         # One step of the fixed point: as fine as leaves room for the index, or for a sum over all rows.
         self.unit = 2.0 ** (self.index_bits - 62)
-        self.rows, self._columns = pattern(matrix), pattern(matrix.T.tocsr())
-        self._similarity = get_args(Similarity).index(similarity)
-        self._x_log_x = x_log_x_table(int(np.count_nonzero(np.diff(self._columns[0]))))
+        self._similarity, self._x_log_x = SIMILARITIES.index(similarity), fitted["x_log_x"]
 
     def of(self, row: int, shrink: float, in_order: int = 0) -> Keys:
-        """The other rows that share a column with this one. The `in_order` nearest come first, sorted."""
+        starts, columns = self.rows
+        return self.near(columns[starts[row] : starts[row + 1]], row, shrink, in_order)
+
+    def near(self, columns: NDArray[np.uint32], but: int, shrink: float, in_order: int = 0) -> Keys:
+        """All rows `but` one that have any of these columns. The `in_order` nearest come first, sorted."""
         measure = (self._similarity, float(shrink), self._x_log_x)
-        keys = _keys(row, self.rows, self._columns, measure, self.index_bits)
+        keys = _keys(columns, but, self.rows[0], self.columns, measure, self.index_bits)
         if 0 < in_order < len(keys):
             keys.partition(in_order)
         keys[:in_order].sort()
@@ -53,25 +65,25 @@ class Neighbors:
 
 @compiled
 def _keys(
+    own: NDArray[np.uint32],
     row: int,
-    rows: Pattern,
+    row_starts: NDArray[np.int64],
     columns: Pattern,
     measure: tuple[int, float, NDArray[np.float64]],
     index_bits: int,
 ) -> Keys:
-    row_starts, row_columns = rows
     column_starts, column_rows = columns
     similarity, shrink, x_log_x = measure
     shared = np.zeros(len(row_starts), np.int32)
     keys = np.empty(len(row_starts), np.int64)
-    found = 0
-    for column in row_columns[row_starts[row] : row_starts[row + 1]]:
+    found = size = 0
+    for column in own:
+        size += int(column_starts[column] < column_starts[column + 1])  # one that no row has says nothing
         for other in column_rows[column_starts[column] : column_starts[column + 1]]:
             if shared[other] == 0:
                 keys[found] = other
                 found += 1
             shared[other] += 1
-    size = row_starts[row + 1] - row_starts[row]
     one = float(1 << (62 - index_bits))
     kept = 0
     for other in keys[:found]:

@@ -9,14 +9,28 @@ from scipy.sparse import csr_array
 
 from factors.compiled import compiled
 from factors.data import Indices
+from factors.factor import Fitted
+from factors.fitting import read_only
 
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
 SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
 
+_PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
+
 
 def pattern(matrix: csr_array) -> Pattern:
     """Fixed types compile once. Unsigned indices spare Numba its test for negative ones."""
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+    return read_only(matrix.indptr.astype(np.int64)), read_only(matrix.indices.astype(np.uint32))
+
+
+def both_ways(matrix: csr_array) -> Fitted:
+    """A 0/1 matrix by row and by column, as `patterns_in` reads it."""
+    return dict(zip(_PATTERNS, (*pattern(matrix), *pattern(matrix.T.tocsr())), strict=True))
+
+
+def patterns_in(fitted: Fitted) -> tuple[Pattern, Pattern]:
+    row_starts, row_columns, column_starts, column_rows = (fitted[name] for name in _PATTERNS)
+    return (row_starts, row_columns), (column_starts, column_rows)
 
 
 def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
@@ -38,9 +52,11 @@ class RowSum:
     def add(self, row: SparseRow, weight: float) -> None:
         self._count = _add(self._totals, self._columns, self._count, *row, weight)
 
-    def add_patterns(self, matrix: Pattern, rows: Indices, weights: NDArray[np.int64]) -> None:
-        """Adds rows of a 0/1 matrix, each times its weight."""
-        self._count = _add_patterns(self._totals, self._columns, self._count, matrix, rows, weights)
+    def add_rows(
+        self, matrix: Pattern, shares: NDArray[np.float32], rows: Indices, weights: NDArray[np.int64]
+    ) -> None:
+        """Adds rows of a matrix, each times its weight. Its entries are `shares`, or 1 if that is empty."""
+        self._count = _add_rows(self._totals, self._columns, self._count, matrix, shares, rows, weights)
 
     def read(self, unit: float = 1.0) -> SparseRow:
         columns = self._columns[: self._count].copy()
@@ -65,11 +81,12 @@ def _add(
 
 
 @compiled
-def _add_patterns(
+def _add_rows(
     totals: NDArray[Any],
     noted: Indices,
     count: int,
     matrix: Pattern,
+    shares: NDArray[np.float32],
     rows: Indices,
     weights: NDArray[np.int64],
 ) -> int:
@@ -77,9 +94,22 @@ def _add_patterns(
     for n in range(len(rows)):
         weight = weights[n]
         for entry in range(starts[rows[n]], starts[rows[n] + 1]):
-            column = columns[entry]
-            if totals[column] == 0 and weight > 0:
+            column, term = columns[entry], int(weight * shares[entry]) if len(shares) else weight
+            if totals[column] == 0 and term > 0:
                 noted[count] = column
                 count += 1
-            totals[column] += weight
+            totals[column] += term
     return count
+
+
+@compiled
+def row_sums(matrix: Pattern, weights: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A 0/1 matrix times a vector."""
+    starts, columns = matrix
+    sums = np.empty(len(starts) - 1, np.int64)
+    for row in range(len(sums)):
+        total = 0
+        for column in columns[starts[row] : starts[row + 1]]:
+            total += weights[column]
+        sums[row] = total
+    return sums

@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from factors.errors import InputError
-from factors.events.splitting import split_log, whole_log
+from factors.events.splitting import split_log
+from factors.events.training import whole_log
 from factors.tables import gender
 
 
@@ -12,7 +13,7 @@ def test_attributes_from_the_events_use_training_rows_only(read, named):
     events += "a,z,9,SECRET\nb,z,9,SECRET\n" * 3
     own = {"path": "./events.csv"}
     log = read(events, options={"user": "who"}, users=own, items=own, split={"kind": "time", "at": 9})
-    train = split_log(log)[0].train
+    train = split_log(log)[0].tune.train
     assert named(train.user_ids, train.user_attributes["land"]) == {"a": "FR", "b": "AT"}
     assert named(train.item_ids, train.item_attributes["land"]) == {"x": "DE", "y": "AT"}
     assert train.user_attributes["land"].values == ["AT", "FR"]
@@ -29,7 +30,10 @@ def test_case_is_folded_in_every_input(read, named):
     split = {"kind": "given", "test": "test.csv"}
     log = read("user,item\na,anna\na,ben\na,bEN\nb,ben\n", files, items=items, split=split)
     train = whole_log(log)
-    assert dict(zip(train.item_ids, log.item_labels(), strict=True)) == {"anna": "Anna", "ben": "ben"}
+    assert dict(zip(train.item_ids, log.item_labels(log.item_ids), strict=True)) == {
+        "anna": "Anna",
+        "ben": "ben",
+    }
     assert named(train.item_ids, train.item_attributes["kind"]) == {"anna": "f", "ben": "m"}
     assert train.allowed.tolist() == [item == "anna" for item in train.item_ids]
     assert sorted(train.user_ids) == ["A", "a", "b"] and train.fold_item_case

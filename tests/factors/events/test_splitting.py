@@ -6,7 +6,8 @@ from datetime import date
 import pytest
 
 from factors.data import tie_key
-from factors.events.splitting import split_log, whole_log
+from factors.events.splitting import split_log
+from factors.events.training import whole_log
 from factors.events.writing import write_split
 
 Event = namedtuple("Event", "user item time action")
@@ -84,15 +85,18 @@ def test_splits_equal_the_slow_reading(read, ages, held_out, kind, exclude_seen,
 
     assert (len(split.tune.users), len(split.test.users), len(found)) == (5, 6, 11)
     assert found == {user: eligible[user] for user in found}
-    assert ages(split.train) == slow_ages(training)
+    assert ages(split.tune.train) == slow_ages(training)
     assert ages(whole_log(log)) == slow_ages(events + later)
     assert summary.users_left_out["not_drawn"] == len(eligible) - 11
     assert sum(summary.users_left_out.values()) + 11 == summary.users
     assert summary.training_rows == len(training)
-    assert split.train.item_ids == sorted({event.item for event in events + later}, key=tie_key)
-    assert split.train.user_ids == sorted({event.user for event in events + later}, key=tie_key)
-    assert split.train.allowed.tolist() == [item in ONLY for item in split.train.item_ids]
-    assert split.train.matrix.has_canonical_format and split.train.exclude_seen == exclude_seen
+    assert split.tune.train.item_ids == sorted({event.item for event in events + later}, key=tie_key)
+    assert split.tune.train.user_ids == sorted({event.user for event in events + later}, key=tie_key)
+    assert split.tune.train.allowed.tolist() == [item in ONLY for item in split.tune.train.item_ids]
+    assert (
+        split.tune.train.matrix.has_canonical_format
+        and split.tune.train.histories.exclude_seen == exclude_seen
+    )
 
 
 @pytest.mark.parametrize(
@@ -121,9 +125,9 @@ def test_the_organisers_example(read, ages, held_out, header):
     split, summary = split_log(log)
     assert held_out(split) == {"23": {"andreas", "robert"}, "24": {"andreas", "robert"}}
     assert (summary.rows, summary.training_rows) == (26, 10)
-    own = {item: age for (user, item), age in ages(split.train).items() if user == "23"}
+    own = {item: age for (user, item), age in ages(split.tune.train).items() if user == "23"}
     assert own == {"stephan": 0, "carsten": 1, "jan": 2, "max": 3}
-    assert {"Robert", "Carsten", "alromano"} < set(log.item_labels())
+    assert {"Robert", "Carsten", "alromano"} < set(log.item_labels(log.item_ids))
 
 
 @pytest.mark.parametrize("columns, kind", [(3, "last"), (3, "random"), (2, None)])
@@ -133,10 +137,10 @@ def test_row_order_changes_nothing(read, held_out, columns, kind):
         random.Random(1).shuffle(events)
         split, summary = split_log(read([row[:columns] for row in table(events)], split={"kind": kind}))
         results.append(
-            (split.train.fingerprint, held_out(split, ["tune"]), held_out(split, ["test"]), summary)
+            (split.tune.train.fingerprint, held_out(split, ["tune"]), held_out(split, ["test"]), summary)
         )
     assert results[0] == results[1]
-    assert summary.kind == (kind or "random") and (split.train.age is None) == (columns == 2)
+    assert summary.kind == (kind or "random") and (split.tune.train.histories.age is None) == (columns == 2)
 
 
 def test_rows_with_no_user_or_item_are_counted(read):
@@ -147,6 +151,7 @@ def test_rows_with_no_user_or_item_are_counted(read):
         "Rows left out: 2 with no user, 1 with no item.",
         "Users not evaluated: 1 with fewer items than split.min_items.",
         'Split "last": 3 training rows; 1 tuning users and 1 test users, with 2 held-out items.',
+        'The split is not "forward", because the times are not dates or epoch values.',
     ]
     assert summary.as_json()["rows_left_out"] == {"no_user": 2, "no_item": 1, "after_cut": 0}
 
@@ -157,7 +162,7 @@ def test_ordered_takes_the_rows_order_as_time(read, ages, held_out):
     )
     split, _ = split_log(log)
     assert held_out(split) == {"a": {"x"}, "b": {"y"}}
-    assert ages(split.train) == {("a", "z"): 1, ("a", "y"): 0, ("b", "x"): 0}
+    assert ages(split.tune.train) == {("a", "z"): 1, ("a", "y"): 0, ("b", "x"): 0}
 
 
 @pytest.mark.parametrize("ordered", [True, False])
@@ -218,9 +223,9 @@ def test_extra_users_get_attributes_and_change_no_draw(read, ages, held_out, nam
     log = read(table(simulate(0)), {"users.csv": "user,land\nu0,DE\nnew,FR\n"}, users={"path": "users.csv"})
     (plain, summary), (extended, same) = split_log(log), split_log(log, ["new", "u0", "other", "new"])
     assert held_out(extended, ["tune"]) == held_out(plain, ["tune"]) and summary == same
-    assert ages(extended.train) == ages(plain.train)
-    for train in (extended.train, whole_log(log, ["new", "other"])):
-        assert train.user_ids == sorted([*plain.train.user_ids, "new", "other"], key=tie_key)
+    assert ages(extended.tune.train) == ages(plain.tune.train)
+    for train in (extended.tune.train, whole_log(log, ["new", "other"])):
+        assert train.user_ids == sorted([*plain.tune.train.user_ids, "new", "other"], key=tie_key)
         assert named(train.user_ids, train.user_attributes["land"]) == {"u0": "DE", "new": "FR"}
 
 
@@ -235,7 +240,7 @@ def test_the_written_split_is_the_split(read, ages, held_out, tmp_path):
         assert header == ["user", "item"]
         assert sorted(rows) == sorted([u, i] for u, items in held_out(split, [group]).items() for i in items)
     again = whole_log(read(None, options={"path": "out/train.csv"}))
-    assert ages(again) == ages(split.train)
+    assert ages(again) == ages(split.tune.train)
     assert {"007", "=1+1", 'a,"b"', "NA"} < set(again.item_ids)
 
 
@@ -243,5 +248,5 @@ def test_citeulike_has_its_published_test_users(read, shared_data):
     folder = shared_data / "citeulike-a"
     given = {"kind": "given", "test": str(folder / "test.csv.gz")}
     split, _ = split_log(read(None, options={"path": str(folder / "train.csv.gz")}, split=given))
-    assert split.train.matrix.shape == (5551, 16980)
+    assert split.tune.train.matrix.shape == (5551, 16980)
     assert len(split.tune.users) + len(split.test.users) == 5139

@@ -5,12 +5,15 @@ from scipy.sparse import csr_array, issparse
 
 from factors.data import Training
 from factors.factor import SharedRows
+from factors.fitting import FittedFactor
+from factors.histories import Histories
 from factors.kinds import KINDS
 from factors.tables.coding import coded
 
 # For each kind, options that suit `random_log` and list several values of all that can be searched.
 OPTIONS = {
     "popularity": {"by": "country"},
+    "history": {"decay": [1, 0.5]},
     "user-knn": {"similarity": "jaccard", "neighbors": [3, 8, "all"], "shrink": [0, 5]},
     "item-knn": {"neighbors": [4, "all"], "shrink": [0, 5], "decay": [1, 0.5]},
     "transitions": {"window": [3, 1], "decay": [0.6, 1]},
@@ -23,18 +26,32 @@ OPTIONS = {
 }
 
 
-def training(times, *, users=None, items=None, **fields):
-    """`times` is users × items: when the user had the item, or 0 for never."""
+def training(times, *, users=None, items=None, ordered=True, exclude_seen=True, **fields):
+    """`times` is users × items: on which day the user had the item, or 0 for never."""
     times = np.asarray(times)
-    matrix = csr_array((times > 0).astype(np.float32))
-    age = [len(set(times[u][times[u] > times[u, i]])) for u, i in zip(*matrix.nonzero(), strict=True)]
+    matrix = csr_array(times.astype(np.int32))
+    rows, _ = matrix.nonzero()
+    histories = Histories(
+        users=np.arange(len(times), dtype=np.int32),
+        starts=matrix.indptr,
+        items=matrix.indices,
+        n_items=times.shape[1],
+        steps=matrix.data if ordered else None,
+        elapsed=86_400.0 * np.arange(times.max() + 1)[::-1] if ordered else None,
+        values={
+            "one": np.ones(len(rows), np.float32),
+            "mood": np.float32(1 + rows % 3),
+            "early": matrix.data < 4,
+        },
+        exclude_seen=exclude_seen,
+    )
     return Training(
         user_ids=[f"u{n}" for n in range(times.shape[0])],
         item_ids=[f"i{n}" for n in range(times.shape[1])],
-        matrix=matrix,
+        histories=histories,
         user_attributes={name: coded(cells) for name, cells in (users or {}).items()},
         item_attributes={name: coded(cells) for name, cells in (items or {}).items()},
-        **{"age": np.array(age, np.int32), "allowed": np.ones(times.shape[1], bool)} | fields,
+        **{"allowed": np.ones(times.shape[1], bool)} | fields,
     )
 
 
@@ -84,5 +101,5 @@ def dense(block, missing=0.0):
 def all_scores(factor, train, missing=0.0):
     """Variants × users × items."""
     factor.check(train)
-    blocks = factor.fit(train)(np.arange(len(train.user_ids), dtype=np.int32))
+    blocks = FittedFactor.fit(factor, train).score(train.histories)
     return np.array([dense(block, missing) for block in blocks])

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
+from factors.fitting import FittedFactor, read_only
 from factors.kinds import KINDS
 from tests.factors.kinds.logs import (
     OPTIONS,
@@ -22,10 +23,33 @@ from tests.factors.kinds.logs import (
     with_outside_models,
 )
 
+OF_OTHER_ITEMS = [kind for kind in KINDS if kind != "history"]
+FITTED = [name for name, kind in KINDS.items() if not kind.external]
+WEIGHTED = [name for name, kind in KINDS.items() if "half_life" in kind.model_fields]
+RELEASED = {
+    "popularity": 45.488945776790985,
+    "user-knn": -9.351890971143316,
+    "item-knn": 1.2171464722636234,
+    "transitions": 6.685248045610095,
+    "affinity": -3.9222839190286045,
+    "queues": 2305.5115738530585,
+    "ease": 1.6514405849353033,
+    "als": -2.8796377171684515,
+    "random-walk": -0.44470255987030805,
+}
+
+
+def example(kind):
+    return factor(kind, **OPTIONS[kind])
+
+
+def for_kinds(kinds):
+    return pytest.mark.parametrize("subject", [example(kind) for kind in kinds], ids=kinds)
+
 
 @pytest.fixture(params=KINDS)
 def subject(request):
-    return factor(request.param, **OPTIONS[request.param])
+    return example(request.param)
 
 
 @pytest.fixture
@@ -52,11 +76,13 @@ def test_scores_depend_on_neither_block_nor_fit_nor_threads(subject, train):
     with threadpool_limits(1):
         expected = all_scores(subject, train)
     blocks = np.split(np.random.default_rng(0).permutation(70).astype(np.int32), [1, 3, 10, 50])
+    score = FittedFactor.fit(subject, train).score
     with threadpool_limits(2), ThreadPoolExecutor(2) as threads:
-        for users, variants in zip(blocks, threads.map(subject.fit(train), blocks), strict=True):
+        for users, variants in zip(blocks, threads.map(score, map(train.histories.of, blocks)), strict=True):
             np.testing.assert_array_equal([dense(block) for block in variants], expected[:, users])
 
 
+@for_kinds(OF_OTHER_ITEMS)
 def test_finds_the_missing_square_of_a_checkerboard(subject, tmp_path):
     user, item = np.indices((24, 24))
     times = np.where((user % 2 == item % 2) & (user != item), 1 + (item - user) % 24, 0)
@@ -75,6 +101,7 @@ def test_a_user_without_events_gets_the_overall_list_or_nothing(subject, train):
             assert not scores.any()
 
 
+@for_kinds(OF_OTHER_ITEMS)
 def test_alike_items_tie(subject, train):
     scores = all_scores(subject, train)[:, train.matrix.toarray()[:, -1] == 0]
     assert scores[..., -1].any()
@@ -109,8 +136,8 @@ def test_its_inputs_change_when_attributes_change_its_scores(subject, train):
 
 
 def test_without_a_time_order_it_works_as_before_or_says_so_at_once(subject, train):
-    timeless = replace(train, age=None)
-    if subject.kind in ("transitions", "item-knn", "affinity"):
+    timeless = replace(train, histories=replace(train.histories, steps=None, elapsed=None))
+    if subject.kind in ("transitions", "item-knn", "affinity", "history"):
         with pytest.raises(InputError, match=r"needs a time order.*events\.time"):
             subject.check(timeless)
     else:
@@ -127,3 +154,58 @@ def test_importing_the_kinds_loads_no_heavy_library():
     heavy = {"numba", "duckdb", "implicit", "scipy.linalg"}
     code = f"import sys, factors.kinds; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@for_kinds(FITTED)
+def test_a_stored_fit_gives_the_same_scores(subject, train):
+    arrays = {name: read_only(a) for name, a in FittedFactor.fit(subject, train).as_arrays().items()}
+    blocks = FittedFactor.from_arrays(subject, arrays).score(train.histories)
+    np.testing.assert_array_equal([dense(block) for block in blocks], all_scores(subject, train))
+
+
+@for_kinds(FITTED)
+def test_where_is_as_if_the_other_events_were_not_there(subject):
+    times, attributes = random_log(1)
+    filtered = all_scores(
+        subject.with_options({"where": "early"}), training(times, **attributes, exclude_seen=False)
+    )
+    fewer = training(times * (times < 4), **attributes, exclude_seen=False)
+    np.testing.assert_array_equal(filtered, all_scores(subject, fewer))
+
+
+@for_kinds(WEIGHTED)
+def test_weightings_are_variants_and_weights_of_one_change_nothing(subject, train):
+    weighted = subject.with_options({"event_weight": ["one", "mood"], "half_life": ["99999w", "1d"]})
+    scores = all_scores(weighted, train)
+    for options, expected in zip(weighted.variants()[-4:], scores[-4:], strict=True):
+        np.testing.assert_array_equal(all_scores(weighted.with_options(options), train), [expected])
+    assert not np.allclose(scores[0], scores[1], atol=1e-3)
+    even = all_scores(subject.with_options({"event_weight": "one"}), train)
+    np.testing.assert_array_equal(even, all_scores(subject, train))
+
+
+@for_kinds(FITTED)
+def test_a_stranger_with_a_users_history_gets_that_users_scores(subject, train):
+    subject = subject.with_options(
+        {"popularity": {"by": None}, "als": {"iterations": 300}}.get(subject.kind, {})
+    )
+    known = train.histories.of(np.arange(1, 30, dtype=np.int32))
+    score = FittedFactor.fit(subject, train).score
+    theirs, strangers = (
+        [dense(b) for b in score(h)][-1] for h in (known, replace(known, users=known.users * 0 - 1))
+    )
+    if subject.kind == "user-knn":  # the user is the stranger's neighbour too, and votes for their own items
+        new = known.matrix.toarray() == 0
+        theirs, strangers = theirs[new], strangers[new]
+    np.testing.assert_allclose(strangers, theirs, atol=0.02 if subject.kind == "als" else 0)
+
+
+@pytest.mark.parametrize("kind", RELEASED)
+def test_without_newer_keys_it_gives_the_scores_of_the_first_release(kind, train):
+    """If this fails on purpose, raise the kind's revision."""
+    scores = all_scores(example(kind), train).astype(np.float64)
+    projection = float(scores.ravel() @ np.cos(np.arange(scores.size)))
+    assert (KINDS[kind].revision, projection) == (
+        1,
+        pytest.approx(RELEASED[kind], rel=1e-3 if KINDS[kind].slow_to_fit else 1e-9),
+    )

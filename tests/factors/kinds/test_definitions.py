@@ -84,8 +84,8 @@ def test_item_knn(log, name, shrink):
         assert_scores(log, expected, "item-knn", similarity=name, shrink=shrink, neighbors=size, decay=0.5)
 
 
-def test_item_knn_with_a_full_cache(log, monkeypatch):
-    monkeypatch.setattr(item_links, "CACHED_LINKS", 20)
+def test_item_knn_with_more_links_than_are_kept(log, monkeypatch):
+    monkeypatch.setattr(item_links, "KEPT_LINKS", 20)
     assert_scores(log, (log[0] > 0) @ nearest(log[0].T > 0, "cosine", 0, "all"), "item-knn")
 
 

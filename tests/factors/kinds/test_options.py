@@ -6,6 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from factors.errors import InputError
+from factors.kinds.common import memory
 from tests.factors.kinds.logs import factor, random_log, training
 
 
@@ -69,9 +70,23 @@ def test_als_refuses_a_confidence_that_overflows(train):
 def test_ease_refuses_more_items_than_fit_in_memory(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=3e9))
     wide = training([[1] + [0] * 19_999])
-    factor("ease").check(wide)
+    factor("ease", l2=[10, 100]).check(wide)  # a finished study needs no memory
     with pytest.raises(InputError, match=r"needs 3\.7 GB of memory for 20,000 items, and 3\.0 GB is free"):
-        factor("ease", l2=[10, 100]).check(wide)
+        factor("ease", l2=[10, 100]).fit(wide)
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [("0::/jobs/7", "jobs/memory.max"), ("4:memory:/elsewhere", "memory/memory.limit_in_bytes")],
+)
+def test_ease_heeds_the_limit_of_a_container(membership, file, tmp_path, monkeypatch):
+    (tmp_path / "cgroup").write_text(f"{membership}\n")
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text("1000\n")
+    monkeypatch.setattr(memory, "MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    with pytest.raises(InputError, match=r"and 0\.0 GB is free"):
+        factor("ease").fit(training([[1, 1]]))
 
 
 def test_ease_refuses_an_l2_too_small_to_invert():

@@ -6,6 +6,7 @@ import pytest
 from factors.events.log import read_log
 from factors.events.options import DataOptions
 from factors.events.splitting import split_log
+from factors.fitting import FittedFactor
 from tests.factors.kinds.logs import dense, factor
 
 
@@ -23,12 +24,12 @@ def best_300(scores):
 
 def recalls(subject, split):
     """Each evaluated user's recall at 50, 100 and 300."""
-    score = subject.fit(split.train)
+    score = FittedFactor.fit(subject, split.tune.train).score
     for group in (split.tune, split.test):
         for first in range(0, len(group.users), 256):
             users = group.users[first : first + 256]
-            block = dense(score(users)[0])
-            block[split.train.matrix[users].nonzero()] = -np.inf
+            block = dense(score(split.tune.train.histories.of(users))[0])
+            block[split.tune.train.matrix[users].nonzero()] = -np.inf
             for n, scores in enumerate(block, first):
                 held_out = group.held(n)
                 yield np.isin(best_300(scores), held_out).cumsum()[[49, 99, 299]] / len(held_out)

@@ -77,7 +77,7 @@ FORMS = [csv, headless, parquet, npy, npz, embeddings]
 def test_every_form_is_lined_up_by_id(form, train):
     subject = factor("scores", **form(train.folder))
     np.testing.assert_array_equal(all_scores(subject, train, missing=np.nan), [EXPECTED])
-    assert subject.matches(train) == [
+    assert subject.notes(train) == [
         f"{subject.path[0]}: matched 2 of 3 users (1 more not in the events) "
         "and 2 of 3 items (1 more not in the events)."
     ]
@@ -95,7 +95,7 @@ def test_item_ids_fold_case_only_if_the_log_does(form, train):
 def test_a_repeated_pair_keeps_its_highest_score(train):
     subject = factor("scores", **text(train.folder, HEADER + "u0,i1,-3\nu0,i1,-2\nu0,i2,1\nu0,i1,-4\n"))
     assert all_scores(subject, train)[0, 0].tolist() == [0, -2, 1]
-    assert "rows left out: 2" in subject.matches(train)[0]
+    assert "rows left out: 2" in subject.notes(train)[0]
 
 
 @pytest.mark.parametrize("form", [csv, npy, npz])
@@ -113,7 +113,7 @@ def test_a_file_is_read_once(train, monkeypatch):
     reads, read = [], table.read_table
     monkeypatch.setattr(table, "read_table", lambda *args, **keys: reads.append(1) or read(*args, **keys))
     subject = factor("scores", **csv(train.folder))
-    for use in (subject.check, subject.inputs, subject.matches, subject.with_options({"floor": 0}).fit):
+    for use in (subject.check, subject.inputs, subject.notes, subject.with_options({"floor": 0}).fit):
         use(train)
     assert len(reads) == 1
 

@@ -1,7 +1,7 @@
 import pytest
 
 from factors.errors import InputError
-from factors.events.splitting import whole_log
+from factors.events.training import whole_log
 
 SHOP = """user,item,time,Quantity,zip,gift,shipped
 007,a,01.03.2024,10,01067,true,2024-03-05

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from factors.errors import InputError
-from factors.events.splitting import split_log, whole_log
+from factors.events.splitting import split_log
+from factors.events.training import whole_log
 from factors.tables.decoding import decode, zstd
 from factors.tables.options import TableOptions
 from factors.tables.table import read_ids, read_table
@@ -82,8 +83,8 @@ def as_people_save(rng, header, rows):
 def outcome(read, held_out, named):
     def outcome(events, items, only):
         split, summary = split_log(read(events, {"items.csv": items, "only.txt": only}, **STUDY))
-        heavy = named(split.train.item_ids, split.train.item_attributes["heavy"])
-        return split.train.fingerprint, held_out(split), heavy, summary.rows, summary.rows_left_out
+        heavy = named(split.tune.train.item_ids, split.tune.train.item_attributes["heavy"])
+        return split.tune.train.fingerprint, held_out(split), heavy, summary.rows, summary.rows_left_out
 
     return outcome
 

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from factors.errors import InputError
 from factors.events.log import read_log
 from factors.events.options import DataOptions
-from factors.events.splitting import split_log, whole_log
+from factors.events.splitting import split_log
+from factors.events.training import whole_log
 from factors.tables.options import TableOptions
 from factors.tables.table import read_table
 

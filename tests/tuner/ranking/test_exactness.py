@@ -7,10 +7,11 @@ import pytest
 import pytrec_eval
 from scipy.sparse import csr_array
 
-from factors.data import Holdout, Split, Training
+from factors.data import UNKNOWN_ITEM, Holdout, Split
 from factors.factor import Factor, SharedRows
 from factors.options import OneOrMore
 from tests import oracle
+from tests.factors.kinds.logs import training
 from tuner.evaluation.evaluator import Evaluator
 from tuner.evaluation.measuring import measure
 from tuner.execution.progress import Progress
@@ -44,6 +45,9 @@ class Noise(Factor):
         return raw[np.arange(shape[0]) % 2] if self.form == "shared" else raw
 
     def fit(self, train):
+        return {str(seed): self.matrix(seed, train.matrix.shape) for seed in self.seed}
+
+    def score_users(self, fitted, histories):
         def block(raw, users):
             if self.form == "shared":
                 return SharedRows(raw[:2], users % 2)
@@ -52,8 +56,7 @@ class Noise(Factor):
             where = np.nonzero(raw[users] > -np.inf)
             return csr_array((raw[users][where], where), shape=raw[users].shape)
 
-        matrices = [self.matrix(seed, train.matrix.shape) for seed in self.seed]
-        return lambda users: [block(raw, users) for raw in matrices]
+        return [block(raw, histories.users) for raw in fitted.values()]
 
 
 @dataclass
@@ -65,9 +68,9 @@ class Case:
     def lists(self, weight_set):
         """Each user's whole ranking by the oracle, from the product's log scores, whose own test is below."""
         split = self.store.split
-        seen = split.train.matrix.toarray() > 0
+        seen = split.tune.train.matrix.toarray() > 0
         for user in split.tune.users:
-            is_candidate = split.train.allowed & ~seen[user]
+            is_candidate = split.tune.train.allowed & ~seen[user]
             logs = []
             for name, keyed in self.factors.items():
                 choices = weight_set.options.get(name, {})
@@ -80,21 +83,24 @@ class Case:
             yield oracle.ranking(logs, weight_set.weights.values(), np.flatnonzero(is_candidate).tolist())
 
 
-def random_case(seed, folder, most_held=400):
+def random_case(seed, folder, most_held=400, graded=False):
     random = np.random.default_rng(seed)
     n_users, n_items = 4, int(random.choice([6, 40, 700, 5000]))
     seen = random.random((n_users, n_items)) < 0.1
     allowed = random.random(n_items) < 0.95
     seen[:, 1], allowed[1] = False, True
-    ids = [str(n) for n in range(max(n_users, n_items))]
-    train = Training(ids[:n_users], ids[:n_items], csr_array(seen.astype(np.float32)), None, allowed)
+    train = training(seen, allowed=allowed)
     held = []
     for user in range(n_users):
         candidates = np.flatnonzero(allowed & ~seen[user])
         count = min(len(candidates), most_held, random.choice([1, 2, 30, 400]))
         held.append(np.sort(random.choice(candidates, count, replace=False)))
+        if seed % 3 == 1:
+            held[-1] = np.insert(held[-1], user % 2, [UNKNOWN_ITEM] * user)
     starts = np.cumsum([0, *map(len, held)], dtype=np.int32)
-    holdout = Holdout(np.arange(n_users, dtype=np.int32), starts, np.concatenate(held).astype(np.int32))
+    gains = random.integers(1, 5, starts[-1]).astype(np.float32) if graded else None
+    holdout = Holdout(train, train.histories.users, starts, np.concatenate(held).astype(np.int32), gains)
+    split = Split(holdout, holdout)
 
     def some(*values):
         return random.choice(values, random.choice([1, 1, 2]), replace=False).tolist()
@@ -110,7 +116,7 @@ def random_case(seed, folder, most_held=400):
             floor=some(0, 0.01, 0.3) if seed % 2 else some(0.01, 0.3),
             scale=some("max", "max", "rank", "reciprocal-rank", "global"),
         )
-        factors[name] = KeyedFactor.of(factor, train)
+        factors[name] = KeyedFactor.of(factor, split)
     space = Space.of({name: factor.search_space for name, factor in factors.items()})
     weight_sets = []
     for _ in range(6):
@@ -118,7 +124,7 @@ def random_case(seed, folder, most_held=400):
         weights[random.integers(len(factors))] = 1
         indices = [random.integers(len(axis.values)) for axis in space.axes]
         weight_sets.append(space.point(weights.tolist(), indices, inside=False))
-    return Case(Store.of(folder, Split(train, holdout, holdout)), factors, weight_sets)
+    return Case(Store.of(folder, split), factors, weight_sets)
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -129,7 +135,7 @@ def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
     with local_threads(1) as pool:
         streamed = measure(case.store, case.factors, case.weight_sets, "tune", pool, Progress(shown=False))
     for n, k in enumerate([1, 10, 100, 1000, 10**6]):
-        metric = Metric(METRICS[(seed + n) % 5], k, ["min", "relevant"][seed // 5 % 2])
+        metric = Metric(METRICS[(seed + n) % len(METRICS)], k, ["min", "relevant"][seed // 5 % 2])
         expected = [
             np.mean(
                 [
@@ -159,11 +165,17 @@ def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_metrics_agree_with_pytrec_eval(seed, tmp_path):
-    case = random_case(seed, tmp_path)
+    case = random_case(seed, tmp_path, graded=seed % 2)
     holdout, weight_set = case.store.split.tune, case.weight_sets[0]
-    truth = {str(user): {str(item): 1 for item in holdout.held(user)} for user in holdout.users}
+    gains = iter(holdout.gains.astype(int).tolist() if seed % 2 else [1] * len(holdout.items))
+    truth = {
+        str(user): {
+            str(item) if item >= 0 else f"new {n}": next(gains) for n, item in enumerate(holdout.held(user))
+        }
+        for user in holdout.users
+    }
     run = {str(u): {str(i): -float(n) for n, i in enumerate(r)} for u, r in enumerate(case.lists(weight_set))}
-    for kind, name in (("map", "map_cut"), ("ndcg", "ndcg_cut"), ("recall", "recall")):
+    for kind, name in (("map", "map_cut"), ("ndcg", "ndcg_cut"), ("recall", "recall"), ("precision", "P")):
         for k in (5, 1000):
             theirs = pytrec_eval.RelevanceEvaluator(truth, {f"{name}.{k}"}).evaluate(run)
             (ours,) = Evaluator(case.store, case.factors, Metric(kind, k, "relevant")).scores([weight_set])
@@ -172,7 +184,7 @@ def test_metrics_agree_with_pytrec_eval(seed, tmp_path):
 
 @pytest.mark.parametrize("scale", ["max", "rank", "reciprocal-rank", "global"])
 @pytest.mark.parametrize("floor", [0, 1e-9, 0.01, 0.3])
-def test_levels_are_the_logarithms_of_the_documented_scales(scale, floor):
+def test_log_scores_are_the_logarithms_of_the_documented_scales(scale, floor):
     random = np.random.default_rng(0)
     for seed in range(24):
         noise = Noise(

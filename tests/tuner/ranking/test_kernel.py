@@ -6,10 +6,10 @@ from tempfile import gettempdir
 
 import numpy as np
 import pytest
-from scipy.sparse import csr_array
 
-from factors.data import Holdout, Training
+from factors.data import Holdout
 from factors.errors import TunerError
+from tests.factors.kinds.logs import training
 from tuner.ranking.blend import ranks_of
 from tuner.ranking.kernel.counting import total_points
 from tuner.ranking.kernel.index import build_index
@@ -26,18 +26,19 @@ from tuner.spec.weights import WEIGHT_STEPS
 def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     """One user and two factors, under MAP over all items, which every rank changes."""
     n_items = raw.shape[1]
-    nothing_seen = csr_array((1, n_items), dtype=np.float32)
-    train = Training(["u"], list(map(str, range(n_items))), nothing_seen, None, np.ones(n_items, bool))
-    holdout = Holdout(*(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
+    train = training(np.zeros((1, n_items), int))
+    holdout = Holdout(train, *(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
     columns = [Column(as_rows(row[None].astype(np.float32)), Scaling("max", 0.01)) for row in raw]
     weights = np.array([first_weights, WEIGHT_STEPS - first_weights], np.float64)
     metric = Metric("map", n_items)
 
     ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
     ranks = ranks_of(holdout.held(0), log_scores, np.ascontiguousarray(weights.T), candidates)
-    index = build_index(train, [(holdout, [[column] for column in columns])], n_items, Path(gettempdir()))
-    found = total_points(index, weights, MetricTables.of(metric, index.n_held, n_items))
-    assert found.tolist() == [user_points(metric, lane, holdout.starts)[0] for lane in ranks.T]
+    index = build_index(holdout, [(range(1), [[column] for column in columns])], n_items, Path(gettempdir()))
+    found = total_points(
+        index, weights, MetricTables.of(metric, holdout, n_items).only(index.user_places, index.held_places)
+    )
+    assert found.tolist() == [user_points(metric, lane, holdout)[0] for lane in ranks.T]
 
 
 @pytest.mark.parametrize("n_items", [2, 8, 9, 16, 17, 256, 257, 272, 4096, 4097, 4353, 65_537])

@@ -116,7 +116,7 @@ def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_
     assert table(page, "metrics")[0][1:] == expected
 
     groups = table(page, "history")
-    lengths = Counter(study.split.train.matrix[study.split.test.users].sum(axis=1))
+    lengths = Counter(study.split.tune.train.matrix[study.split.test.users].sum(axis=1))
     for span, count, *_ in groups:
         ends = [int(end) for end in span.split("–")]
         assert int(count) == sum(lengths[length] for length in range(ends[0], ends[-1] + 1))

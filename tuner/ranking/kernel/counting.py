@@ -113,7 +113,7 @@ def _count_index(index: RankIndex, generation: Generation, tables: MetricTables,
                 generation, index.held[first + n], index.held_log_scores[first + n], margin
             )
             store_whole(ranks, n, _count_tree(tree, generation, threshold, k))
-        add_points(points, ranks, tables, user, generation.nth, generation.totals)
+        add_points(points, ranks, tables, user, first, generation.nth, generation.totals)
 
 
 @compiled_inner

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-from factors.data import Holdout, Indices, Training
+from factors.data import Holdout, Indices
 from tuner.ranking.blend import Floats
 from tuner.ranking.kernel.ordering import near_ones_together
 from tuner.ranking.kernel.rivals import find_rivals, mark_zeros, merge_variants
@@ -27,7 +27,8 @@ class RankIndex(NamedTuple):
     merged: Indices  # users × columns: the column of the tree that stands for each
     branches: NDArray[np.int64]  # for each user, where in their tree the branches start
     roots: NDArray[np.int64]  # and where the root does
-    n_held: Indices  # all the user's held-out items, for the metric's divisor
+    user_places: NDArray[np.intp]  # in the holdout
+    held_places: NDArray[np.intp]
     highest_log_scores: Floats  # each user's, in magnitude and zeros aside; it bounds the rounding of a sum
     word_starts: NDArray[np.int64]  # where each user's tree starts, and where the last one ends
     held_starts: NDArray[np.int64]
@@ -41,21 +42,24 @@ class _User(NamedTuple):
     merged: Indices
     branches: int
     root: int
-    n_held: int
+    place: int
+    held_places: NDArray[np.intp]
     highest_log_score: float
     n_words: int
 
 
-ShardColumns = tuple[Holdout, Sequence[Sequence[Column]]]  # some users, and each factor's columns for them
+ShardColumns = tuple[
+    range, Sequence[Sequence[Column]]
+]  # some users' places, and each factor's columns for them
 
 
-def build_index(train: Training, shards: Iterable[ShardColumns], k: int, scratch: Path) -> RankIndex | None:
+def build_index(holdout: Holdout, shards: Iterable[ShardColumns], k: int, scratch: Path) -> RankIndex | None:
     """The index for weight vectors that give one column of each factor a weight above 0."""
     users: list[_User] = []
-    words = spool((tree for shard in shards for tree in _trees(train, *shard, k, users)), scratch)
+    words = spool((tree for shard in shards for tree in _trees(holdout, *shard, k, users)), scratch)
     if not users:
         return None
-    held, held_log_scores, merged, branches, roots, n_held, highest_log_scores, n_words = zip(
+    held, held_log_scores, merged, branches, roots, places, held_places, highest_log_scores, n_words = zip(
         *users, strict=True
     )
     return RankIndex(
@@ -65,7 +69,8 @@ def build_index(train: Training, shards: Iterable[ShardColumns], k: int, scratch
         np.array(merged),
         np.array(branches),
         np.array(roots),
-        np.array(n_held, np.int32),
+        np.array(places),
+        np.concatenate(held_places),
         np.array(highest_log_scores),
         np.cumsum([0, *n_words]),
         np.cumsum([0, *map(len, held)]),
@@ -73,32 +78,33 @@ def build_index(train: Training, shards: Iterable[ShardColumns], k: int, scratch
 
 
 def _trees(
-    train: Training, holdout: Holdout, factors: Sequence[Sequence[Column]], k: int, users: list[_User]
+    holdout: Holdout, places: range, factors: Sequence[Sequence[Column]], k: int, users: list[_User]
 ) -> Iterator[Words]:
     """The tree of each user who has any hope. The rest of their part joins `users`."""
     columns = [column for factor in factors for column in factor]
     all_offsets = np.cumsum([0, *map(len, factors)], dtype=np.int32)
     strict = any(column.scaling.floor == 0 for column in columns)
-    zeroed = np.zeros(len(train.allowed), np.bool_)
-    for row, (candidates, all_log_scores, _) in enumerate(walk_log_scores(train, holdout.users, columns)):
-        if strict:
-            zeroed = mark_zeros(all_log_scores, all_offsets)
+    walk = walk_log_scores(holdout.train, holdout.users[places], columns)
+    for place, (candidates, all_log_scores, _) in zip(places, walk, strict=True):
+        zeroed = mark_zeros(all_log_scores, all_offsets) if strict else np.zeros(len(candidates), np.bool_)
         merged, column_offsets = merge_variants(all_log_scores, all_offsets)
-        log_scores, held = all_log_scores[: column_offsets[-1]], holdout.held(row)
+        log_scores, held = all_log_scores[: column_offsets[-1]], holdout.held(place).copy()
         hopeful, rivals = find_rivals(held, log_scores, column_offsets, candidates, zeroed, k)
         if len(hopeful):
+            items = held[hopeful]
             tree, branches, root = pack(
                 near_ones_together(rivals, log_scores, column_offsets), log_scores, column_offsets, k
             )
-            held_log_scores = log_scores.T[hopeful].take(merged, axis=1)
+            held_log_scores = log_scores.T[items].take(merged, axis=1)
             users.append(
                 _User(
-                    hopeful,
+                    items,
                     held_log_scores,
                     merged,
                     branches,
                     root,
-                    len(held),
+                    place,
+                    holdout.starts[place] + hopeful,
                     _magnitude(log_scores),
                     len(tree),
                 )

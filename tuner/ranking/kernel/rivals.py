@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-from factors.data import Indices, Mask
+from factors.data import UNKNOWN_ITEM, Indices, Mask
 from tuner.ranking.scaling import ZERO, LogScores
 
 ABOVE, BELOW = np.uint8(1), np.uint8(2)
@@ -75,18 +75,20 @@ def _equal(a: LogScores, b: LogScores) -> bool:
 def find_rivals(
     held: Indices, log_scores: LogScores, column_offsets: Indices, candidates: Mask, zeroed: Mask, k: int
 ) -> tuple[Indices, Mask]:
-    """The held-out items that can reach the top k, and the candidates that can beat one of those."""
+    """Which of the held-out items can reach the top k, and the candidates that can beat one of those."""
     n_items = log_scores.shape[1]
     hopeful, n_hopeful = np.empty(len(held), np.int32), 0
     is_rival = np.zeros(n_items, np.bool_)
-    for target in held:
+    for n, target in enumerate(held):
+        if target == UNKNOWN_ITEM:
+            continue
         somewhere, surely = _compare(log_scores, column_offsets, target)
         winners = np.int32(0)
         for item in range(n_items):
             wins_ties = (item < target) | ((surely[item] & ABOVE != 0) & (not zeroed[item]))
             winners = np.int32(winners + (candidates[item] & (somewhere[item] & BELOW == 0) & wins_ties))
         if winners < k:
-            hopeful[n_hopeful] = target
+            hopeful[n_hopeful] = n
             n_hopeful += 1
             is_rival[target] = True  # it never beats itself, and no tree is empty
             decisive = np.uint8(0) if zeroed[target] else BELOW

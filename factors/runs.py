@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Mask
 
-
-def run_starts(*keys: NDArray[Any]) -> Mask:
+def run_starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
     """True where any key differs from the row before."""
     starts = np.ones(len(keys[0]), dtype=bool)
     starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
     return starts
 
 
-def first_of_run(values: NDArray[Any], starts: Mask) -> NDArray[Any]:
+def first_of_run(values: NDArray[Any], starts: NDArray[np.bool_]) -> NDArray[Any]:
     """For each row, the value at the start of its run."""
     return np.asarray(values[starts][np.cumsum(starts) - 1])

@@ -1,0 +1,44 @@
+"""Points in time that a study names, placed among the log's."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+
+from factors.errors import InputError
+from factors.events.log import Log
+from factors.tables.coding import coded
+from factors.tables.options import FileForm
+from factors.tables.table import table_of
+from factors.tables.times import Times, read_times
+
+
+def place_moment(log: Log, written: object, key: str) -> tuple[int, float | None]:
+    """The first step from that moment on, and the moment in seconds if the log has a calendar."""
+    assert log.times is not None
+    moment = _read(str(written), log.options.events.time_format, key)
+    times, moment = log.times.in_one_unit(moment) or (log.times, moment)
+    step = int(np.searchsorted(times.values, moment.values[0]))
+    if times.are_dates != moment.are_dates or not 0 < step < len(times.values):
+        first, last = replace(times, values=times.values[[0, -1]]).labels()
+        raise InputError(
+            f"{key}: {written} does not divide the events, which run from {first} to {last}. "
+            "Choose a time between those."
+        )
+    return step, float(moment.values[0] / moment.ticks) if moment.ticks else None
+
+
+def as_date(seconds: float) -> str:
+    """ISO 8601 in UTC, with no more of the clock than it needs."""
+    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+
+
+def _read(text: str, time_format: str | None, key: str) -> Times:
+    """Written like the events' times, or in any form that needs no time_format."""
+    for form in (FileForm(time_format=time_format), FileForm()):
+        with table_of({"at": coded([text])}, key, "events", form, str) as table:
+            try:
+                return read_times(table, 0, np.ones(1, dtype=bool))
+            except InputError:
+                continue
+    raise InputError(f'{key}: "{text}" is not a clear time. Write it as 2024-06-01 or 2024-06-01 12:00:00.')

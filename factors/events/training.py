@@ -1,0 +1,91 @@
+"""Turns some of a log's events into what the factors train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from factors.data import Holdout, Indices, Mask, Training, tie_key
+from factors.events.log import Log
+from factors.events.outliers import find_outliers
+from factors.histories import Histories
+from factors.runs import run_starts
+from factors.tables.coding import positions
+
+
+@dataclass(frozen=True)
+class Past:
+    """A Training, with the index in it of each of the log's users and items, or -1."""
+
+    log: Log
+    train: Training
+    user_index: Indices
+    item_index: Indices
+
+    @classmethod
+    def of(
+        cls, log: Log, events: Mask, known: Mask, extra_users: Sequence[str], at: float | None = None
+    ) -> "Past":
+        """Trains on `events`, and has the users and items of the `known` ones. Extra users have none."""
+        listed = log.item_attributes.listed if log.options.items.include_new else []
+        user_ids, user_index = _among(log.user_ids, log.users[known], extra_users)
+        item_ids, item_index = _among(log.item_ids, log.items[known], listed)
+        users, items, steps = user_index[log.users[events]], item_index[log.items[events]], log.steps[events]
+        seconds = None if log.seconds is None else log.seconds[: steps.max(initial=0) + 1]
+        histories = Histories(
+            users=np.arange(len(user_ids), dtype=np.int32),
+            starts=users.searchsorted(np.arange(len(user_ids) + 1, dtype=np.int32)).astype(np.int32),
+            items=items,
+            n_items=len(item_ids),
+            steps=steps if log.times else None,
+            elapsed=None if seconds is None else (at or seconds[-1]) - seconds,
+            values={sql: column[events] for sql, column in log.values.items()},
+            exclude_seen=log.options.split.exclude_seen,
+        )
+        train = Training(
+            user_ids=user_ids,
+            item_ids=item_ids,
+            histories=histories,
+            allowed=log.allowed[item_index >= 0],
+            user_attributes=log.user_attributes.of(user_ids, np.where(events, user_index[log.users], -1)),
+            item_attributes=log.item_attributes.of(item_ids, np.where(events, item_index[log.items], -1)),
+            folder=log.folder,
+            fold_item_case=log.options.items.fold_case,
+        )
+        return cls(log, train, user_index, item_index)
+
+    def holdout(self, held_out: Mask, newcomers: Holdout | None = None) -> Holdout:
+        log = self.log
+        rows = log.latest_rows(held_out)
+        members, starts = np.unique(log.users[rows], return_index=True)
+        gains = None
+        if len(log.gains):  # a pair's highest counts
+            gains = np.maximum.reduceat(log.gains[held_out], np.flatnonzero(run_starts(log.pairs[held_out])))
+        bounds = np.append(starts, len(rows)).astype(np.int32)
+        return Holdout(
+            self.train, self.user_index[members], bounds, self.item_index[log.items[rows]], gains, newcomers
+        )
+
+
+def whole_log(log: Log, extra_users: Sequence[str] = ()) -> Training:
+    """All events but those of outliers, for refitting."""
+    events = ~outliers_among(log, np.ones(len(log.users), dtype=bool))[log.users]
+    return Past.of(log, events, events, [*log.user_attributes.listed, *extra_users]).train
+
+
+def outliers_among(log: Log, events: Mask) -> Mask:
+    if log.options.events.keep_outliers:
+        return np.zeros(len(log.user_ids), bool)
+    rows = log.latest_rows(events)
+    lengths = np.bincount(log.users[rows], minlength=len(log.user_ids))
+    return find_outliers(lengths, int(np.count_nonzero(np.bincount(log.items[rows]))))
+
+
+def _among(ids: list[str], used: Indices, extra: Sequence[str]) -> tuple[list[str], Indices]:
+    """The used and the extra IDs in tie order, and where each of `ids` is among them."""
+    kept = np.bincount(used, minlength=len(ids)) > 0
+    found = ids if kept.all() else [ids[n] for n in np.flatnonzero(kept).tolist()]
+    if more := extra and set(extra).difference(found):
+        found = sorted([*found, *more], key=tie_key)
+        return found, positions(ids, found)
+    return found, np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)

@@ -1,0 +1,84 @@
+"""How much each event counts: by its own weight, by the calendar, and by its place in the user's history."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
+
+from factors.data import Training
+from factors.durations import Duration, seconds_in
+from factors.errors import InputError
+from factors.factor import Factor
+from factors.histories import Expression, Histories
+from factors.options import OneOrMore
+
+Weights = NDArray[np.float64]
+Decays = OneOrMore[Annotated[float, Field(ge=0, le=1)]]
+Sql = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+
+WEIGHTING = ("event_weight", "half_life")  # last among a kind's searched options
+
+
+class Weighted(Factor):
+    """A factor whose events may be weighted. Where they are, a user's repeated events with an item add up."""
+
+    event_weight: OneOrMore[Sql] | None = None
+    half_life: OneOrMore[Duration] | None = None
+
+    def check(self, train: Training) -> None:
+        if self.half_life and train.histories.elapsed is None:
+            raise InputError(
+                "half_life needs dates or epoch values, and the events have none. Set events.time, "
+                "or use decay, which needs only their order."
+            )
+
+    def expressions(self) -> list[Expression]:
+        weights = [Expression("event_weight", sql, False, self.where) for sql in self.event_weight or ()]
+        return super().expressions() + weights
+
+    def sees_every_event(self) -> bool:
+        return bool(self.event_weight or self.half_life)
+
+    def event_weights(self, histories: Histories) -> list[Weights]:
+        """Each event's weight, for each choice of `event_weight` and `half_life`."""
+        own = [histories.values[sql].astype(np.float64) for sql in self.event_weight or ()]
+        own = own or [np.ones(len(histories.items))]
+        if not self.half_life:
+            return own
+        assert histories.elapsed is not None
+        elapsed = histories.elapsed[histories.steps]
+        faded = [np.exp2(-elapsed / seconds_in(half_life)) for half_life in self.half_life]
+        return [weights * fading for weights, fading in product(own, faded)]
+
+    def pair_weights(self, histories: Histories, decays: Sequence[float] = (1,)) -> list[Weights]:
+        """Each pair's weight, for each decay and then each choice of `event_weight` and `half_life`."""
+        if self.sees_every_event():
+            summed = [histories.summed_by_pair(weights) for weights in self.event_weights(histories)]
+        else:
+            summed = [np.ones(len(histories.pair_items))]
+        return [
+            weights if decay == 1 else weights * decay ** np.asarray(histories.age)
+            for decay, weights in product(decays, summed)
+        ]
+
+
+def require_order(train: Training, needed_by: str) -> None:
+    if train.histories.steps is None:
+        raise InputError(
+            f"{needed_by} needs a time order, and the events have none. "
+            "Set events.time, or events.ordered = true if the file is in time order."
+        )
+
+
+class Decaying(Weighted):
+    """With `decay`, a user's newest time counts 1, the time before counts `decay`, and so on."""
+
+    decay: Decays = (1.0,)
+
+    def check(self, train: Training) -> None:
+        super().check(train)
+        if min(self.decay) < 1:
+            require_order(train, f"decay = {min(self.decay)}")

@@ -1,0 +1,111 @@
+"""Reads and splits a study's log. A large one is kept in the store, under a digest of its sources."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import factors
+from factors.data import Attribute
+from factors.errors import TunerError
+from factors.events.attributes import Attributes
+from factors.events.log import Log, read_log
+from factors.events.options import DataOptions
+from factors.events.splitting import split_log
+from factors.events.summary import Summary
+from factors.fingerprint import fingerprint
+from factors.histories import Expression
+from factors.tables.times import Times
+from tuner.store.arrayfile import is_sound
+from tuner.store.snapshot import Shared, Snapshot, read_snapshot
+from tuner.store.store import Store
+
+LEAST_KEPT_ROWS = 1_000_000  # fewer are read in about two seconds
+# SQL with these may give other rows tomorrow.
+_VOLATILE = re.compile(
+    r"\b(now|today|random|uuid\w*|age|\w*current_\w+|local(time|timestamp)|\w+_timestamp|gen_\w+)\b", re.I
+)
+
+
+@dataclass(frozen=True)
+class Reader:
+    options: DataOptions
+    data: Path
+    expressions: Sequence[Expression]
+    store_folder: Path
+
+    @cached_property
+    def log(self) -> Log:
+        log: Log = self._recall("log") or read_log(self.options, self.data, self.expressions)
+        return log
+
+    @cached_property
+    def division(self) -> tuple[Store, Summary]:
+        if (kept := self._recall("division")) and (
+            store := Store(self.store_folder, kept["key"], self.data)
+        ).has_split():
+            return store, kept["summary"]
+        split, summary = split_log(self.log)
+        store = Store.of(self.store_folder, split)
+        # A file that changed while it was read has no digest that is true.
+        if summary.rows >= LEAST_KEPT_ROWS and self._key and self._key == self._digest():
+            with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
+                store.share_split()
+                for name, thing in (("log", self.log), ("division", {"key": store.key, "summary": summary})):
+                    Snapshot(thing, self._shared).write(store.split_folder / f"{name}-{self._key}", self._key)
+                store = Store(self.store_folder, store.key, self.data)  # mapped, which frees its memory
+                del vars(self)["log"]
+        return store, summary
+
+    def _recall(self, name: str) -> Any:
+        for path in self.store_folder.glob(f"split-*/{name}-{self._key}") if self._key else ():
+            if is_sound(path, self._key):
+                return read_snapshot(
+                    path, self._key, self._shared, (Log, Attributes, Attribute, Times, Summary)
+                )
+        return None
+
+    @property
+    def _shared(self) -> Shared:
+        options = self.options
+        return {"data": self.data, "options": options} | {
+            name: getattr(options, name) for name in DataOptions.model_fields
+        }
+
+    @cached_property
+    def _key(self) -> str:
+        return self._digest()
+
+    def _digest(self) -> str:
+        """Empty if the log can't be told again from its files."""
+        options = self.options
+        keys = options.model_dump_json(include=set(DataOptions.model_fields), exclude_unset=True)
+        sql = [options.events.where, options.split.targets, options.split.gain, options.split.exclude_seen]
+        sql += [
+            *options.users.derive.values(),
+            *options.items.derive.values(),
+            *(e.sql for e in self.expressions),
+        ]
+        has_frame = any(table.data is not None for table in (options.events, options.users, options.items))
+        files = options.input_files(self.data)
+        if (
+            has_frame
+            or _VOLATILE.search(" ".join(map(str, sql)))
+            or not all(file.is_file() for file in files)
+        ):
+            return ""
+        code = sorted(Path(factors.__file__).parent.rglob("*.py"))
+        try:
+            contents = [(str(file.absolute()), _content(file)) for file in (*files, *code)]
+        except OSError:  # reading it will say what is wrong
+            return ""
+        return fingerprint(keys, [expression[1:] for expression in self.expressions], contents)
+
+
+def _content(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

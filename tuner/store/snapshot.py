@@ -1,0 +1,68 @@
+"""A split or a log as plain arrays and JSON, so that workers and later commands needn't read it again."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from factors.fingerprint import fingerprint
+from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
+
+Shared = Mapping[str, object]  # objects that are left out, and that the reader supplies under the same names
+
+
+class Snapshot:
+    """Of nested dataclasses. One that appears twice is kept once."""
+
+    def __init__(self, root: object, shared: Shared) -> None:
+        self._arrays: Arrays = {}
+        self._names = {id(thing): name for name, thing in shared.items()}
+        self._about = self._flatten(root, "root")
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self._about, *self._arrays.values())
+
+    def write(self, path: Path, key: str) -> None:
+        write_arrays(path, key, self._arrays, self._about)
+
+    def _flatten(self, thing: Any, name: str) -> Any:
+        if id(thing) in self._names:
+            return {"same": self._names[id(thing)]}
+        if isinstance(thing, np.ndarray):
+            self._arrays[name := str(len(self._arrays))] = thing
+            return {"array": name}
+        if isinstance(thing, dict):
+            return {"dict": [[key, self._flatten(value, f"{name}.{key}")] for key, value in thing.items()]}
+        if not is_dataclass(thing):
+            return {"plain": thing}
+        self._names[id(thing)] = name
+        state = {field.name: getattr(thing, field.name) for field in fields(thing)}
+        state |= (
+            {"fingerprint": thing.fingerprint} if hasattr(thing, "fingerprint") else {}
+        )  # slow to compute
+        return {"class": type(thing).__name__, "name": name, "state": self._flatten(state, name)}
+
+
+def read_snapshot(path: Path, key: str, shared: Shared, classes: tuple[type, ...]) -> Any:
+    """Builds only the given classes. Arrays are mapped read-only."""
+    arrays, about = read_arrays(path, key)
+    known, by_name = dict(shared), {kind.__name__: kind for kind in classes}
+
+    def rebuild(node: dict[str, Any]) -> Any:
+        match node:
+            case {"same": name}:
+                return known[name]
+            case {"array": name}:
+                return arrays[name]
+            case {"dict": entries}:
+                return {key: rebuild(value) for key, value in entries}
+            case {"class": kind, "name": name, "state": state}:
+                known[name] = object.__new__(by_name[kind])
+                vars(known[name]).update(rebuild(state))
+                return known[name]
+        return node["plain"]
+
+    return rebuild(about)
