@@ -87,6 +87,14 @@ class Factor(Options):
         """The factor as it scores test users whose training events go further than the tuning users'."""
         return self
 
+    def can_be_saved(self, fitted: Fitted) -> bool:
+        """Whether a model to serve holds these arrays. If not, its caller passes the scores."""
+        return True
+
+    def needs_retraining(self, train: Training) -> bool:
+        """Whether the user must train something of their own again before it is used with later events."""
+        return False
+
     def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
         """The same kind with an exported file's definition, and then some other options."""
         return self.model_validate({**exported, **options})
