@@ -1,12 +1,19 @@
 """Messages and progress bars, on standard error."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 from rich.text import Text
+
+Show = Callable[[int, int], None]
+
+PAUSES = (10.0, 30.0)  # seconds before a step's first line of progress, and between later ones
 
 
 def plain_text(text: str) -> Text:
@@ -21,9 +28,39 @@ class Progress:
     def say(self, message: str) -> None:
         self._console.print(plain_text(message), soft_wrap=True)
 
-    @contextmanager
-    def bar(self, title: str) -> Iterator[Callable[[int, int], None]]:
+    def bar(self, title: str) -> AbstractContextManager[Show]:
         """Gives a function to call with the amount done and the total."""
+        return self._live_bar(title) if self._console.is_interactive else self._lines(title)
+
+    @contextmanager
+    def _lines(self, title: str) -> Iterator[Show]:
+        """A log can't be redrawn, so it gets a line now and then, even while the count stands still."""
+        began, ended, count = time.monotonic(), threading.Event(), "starting"
+
+        def show(done: int, total: int) -> None:
+            nonlocal count
+            count = f"{done}/{total}"
+
+        def write_line() -> None:
+            self.say(f"{title}: {count} after {timedelta(seconds=round(time.monotonic() - began))}")
+
+        def keep_writing() -> None:
+            pause, later = PAUSES
+            while not ended.wait(pause):
+                write_line()
+                pause = later
+
+        writer = threading.Thread(target=keep_writing, daemon=True)
+        writer.start()
+        try:
+            yield show
+        finally:
+            ended.set()
+            writer.join()
+            write_line()
+
+    @contextmanager
+    def _live_bar(self, title: str) -> Iterator[Show]:
         columns = (
             TextColumn("{task.description:<16}"),
             BarColumn(),
