@@ -23,14 +23,16 @@ from tuner.cli.common import (
 if TYPE_CHECKING:
     from tuner.reports.report import Report
 
+Everything = Annotated[bool, Option("--all", help="Print every combination, and each size's score.")]
 
-def show_report(found: "Report", as_json: bool) -> None:
+
+def show_report(found: "Report", as_json: bool, everything: bool) -> None:
     from tuner.reports.terminal import print_report
 
     if as_json:
         print_json(found.as_json())
     else:
-        print_report(found)
+        print_report(found, everything=everything)
 
 
 def report(
@@ -43,9 +45,10 @@ def report(
     dir: Dir = None,
     storage: Storage = None,
     json: Json = False,
+    everything: Everything = False,
 ) -> None:
-    """Show the best score of each combination, and the verdict."""
-    show_report(open_study(study, data, dir, storage).report(html=html, csv=csv), json)
+    """Show the verdict, the best blends and each single factor."""
+    show_report(open_study(study, data, dir, storage).report(html=html, csv=csv), json, everything)
 
 
 def evaluate(

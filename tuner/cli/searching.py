@@ -16,7 +16,7 @@ from tuner.cli.common import (
     print_json,
     show,
 )
-from tuner.cli.results import show_report
+from tuner.cli.results import Everything, show_report
 
 
 def build(
@@ -44,10 +44,11 @@ def run(
     dir: Dir = None,
     storage: Storage = None,
     json: Json = False,
+    everything: Everything = False,
 ) -> None:
     """Build, search and report. Run again, it resumes."""
     report = open_study(study, data, dir, storage).run(workers=workers, scheduler=scheduler)
-    show_report(report, json)
+    show_report(report, json, everything)
 
 
 def status(

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from factors.errors import InputError
 from tuner.cli.common import Data, Dir, Json, Scheduler, Storage, StudyPath, WorkerCount, open_study, show
+from tuner.cli.results import Everything
 from tuner.cli.searching import run
 
 Column = Annotated[str | None, Option(metavar="COLUMN", help="Instead of the guess.")]
@@ -23,6 +24,7 @@ def demo(
     dir: Dir = None,
     storage: Storage = None,
     json: Json = False,
+    everything: Everything = False,
 ) -> None:
     """Write a small simulated log with its study file, and run it."""
     from factors.simulate import write_demo
@@ -32,7 +34,7 @@ def demo(
     Progress(shown=True).say(
         f"Wrote {study}. Its log is simulated, so its scores say nothing about real users."
     )
-    run(study, workers, scheduler, None, dir, storage, json)
+    run(study, workers, scheduler, None, dir, storage, json, everything)
 
 
 def init(

@@ -8,6 +8,7 @@ from factors.errors import InputError
 from factors.factor import OptionValue
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.workers import Workers
+from tuner.reports.commands import next_commands
 from tuner.reports.leaks import leak_warnings
 from tuner.reports.report import Report, Result
 from tuner.search.standings import Standing, Standings
@@ -41,6 +42,7 @@ class Assembler:
             finished=study.standings.is_finished(own_bests),
             warnings=leak_warnings(study.store, study.factors),
             data=study.summary.as_json(),
+            commands=next_commands(study),
         )
 
     def to_export(self, combination: Combination, top: int | None) -> tuple[list[Result], Result]:

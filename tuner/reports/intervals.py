@@ -13,6 +13,10 @@ class Interval:
     low: float
     high: float
 
+    @property
+    def margin(self) -> float:
+        return self.high - self.mean
+
     @classmethod
     def of(cls, values: NDArray[np.float64]) -> "Interval":
         """Student's interval. Given each user's difference between two blends, it is a paired one."""

@@ -58,6 +58,7 @@ class Report:
     finished: bool
     warnings: list[str]
     data: dict[str, Any]  # the counts of what was read and left out
+    commands: dict[str, str]  # what to run next, by purpose
 
     @property
     def best(self) -> Result:
@@ -88,6 +89,10 @@ class Report:
     def recommended(self) -> Result:
         """What to ship: the best single factor if that will do, and otherwise the best on tuning."""
         return self.baseline if self.outcome == "no-gain" else self.best
+
+    @property
+    def trials(self) -> int:
+        return sum(result.trials for result in self.combinations)
 
     @property
     def gain(self) -> Interval:
@@ -122,7 +127,7 @@ class Report:
             "format": REPORT_FORMAT,
             "study": self.study,
             "metric": str(self.metric),
-            "trials": sum(result.trials for result in self.combinations),
+            "trials": self.trials,
             "finished": self.finished,
             "outcome": self.outcome,
             "users_needed": self.judgement.users_needed,
@@ -141,6 +146,18 @@ class Report:
             "warnings": self.warnings,
             "data": self.data,
         }
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each combination, best first. pandas must be installed."""
+        from tuner.reports.frame import report_frame
+
+        return report_frame(self)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from tuner.reports.html.rendering import render
+
+        return render("notebook.html.jinja", self)
 
     def _test_scores(self, result: Result) -> Floats:
         return result.test_ranks.user_scores(self.metric)

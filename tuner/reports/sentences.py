@@ -1,10 +1,56 @@
-"""The verdict in words."""
+"""The verdict, the metric and the settings in words."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
+
+from tuner.spec.metric import Metric
 
 if TYPE_CHECKING:
     from tuner.reports.report import Report, Result
+
+MEANINGS = {
+    "map": "rewards putting the items that a user went on to choose near the top of the first {k} "
+    "recommendations: 1 if they all come first, and 0 if none is there",
+    "ndcg": "says how near the top of the first {k} recommendations the items that a user went on to choose "
+    "are: 1 for the best possible order, and 0 if none is there",
+    "recall": "is the share of the items that a user went on to choose that are among the first {k} "
+    "recommendations",
+    "precision": "is the share of the first {k} recommendations that the user went on to choose",
+    "hit": "is the share of users who went on to choose at least one of their first {k} recommendations",
+    "mrr": "says how soon a user meets an item that they went on to choose: 1 for first place, ½ for second, "
+    "and so on, and 0 beyond place {k}",
+}
+
+
+def advice(report: "Report") -> str:
+    """What to do, as a heading."""
+    chosen = report.recommended
+    what = f"the blend of {_listed(chosen.factors)}" if len(chosen.factors) > 1 else f"{chosen.label} alone"
+    if report.warnings:
+        return f"Check the warning before you ship {what}"
+    if production := report.production:
+        if report.beats(production, chosen):
+            return f"Keep the weights in production: they beat {what}"
+        if not report.beats(chosen, production):
+            return f"No clear gain over production. Best guess: {what}"
+    return f"Ship {what}" if report.finished and report.outcome != "inconclusive" else f"Best guess: {what}"
+
+
+def unused_in_words(report: "Report") -> str:
+    unused = sorted({single.label for single in report.singles} - set(report.recommended.weight_set.support))
+    return f"You can drop {_listed(unused)}, which the recommendation doesn't use." if unused else ""
+
+
+def metric_in_words(metric: Metric) -> str:
+    return f"{metric} {MEANINGS[metric.kind].format(k=f'{metric.k:,}')}."
+
+
+def weight_in_words(weight: float) -> str:
+    """Two decimals, or as many as tell it from 0 and 1: a small weight may still break ties."""
+    if weight in (0, 1):
+        return f"{weight:.0f}"
+    return f"{weight:.{max(2, math.ceil(-math.log10(2 * min(weight, 1 - weight)) + 1e-9))}f}"
 
 
 def findings_in_words(report: "Report") -> Iterator[str]:
@@ -59,6 +105,10 @@ def _inconclusive(report: "Report") -> Iterator[str]:
             f"{_lead(report, best, unbeaten)}{doubt}. {needed} would settle it."
         )
     yield f"Until then, {best.label} is the best guess."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _lead(report: "Report", result: "Result", other: "Result") -> str:

@@ -5,8 +5,10 @@ import io
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+from factors.factor import OptionValue
 from tuner.reports.report import Result
 from tuner.spec.export import EXPORT_FORMAT, OPTION_PREFIX, RECOMMENDED, SPAN_PREFIX, WEIGHT_PREFIX
+from tuner.spec.weights import WeightSet
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -22,9 +24,7 @@ def results_csv(
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
         row |= {"trials": result.trials, "format": EXPORT_FORMAT}
         row |= {RECOMMENDED: "yes" if result == recommended else ""}
-        row |= {WEIGHT_PREFIX + name: weight for name, weight in result.weight_set.weights.items()}
-        for name, choices in result.weight_set.options.items():
-            row |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}
+        row |= settings_columns(result.weight_set)
         row |= {SPAN_PREFIX + name: span for name, span in (spans or {}).items()}
         rows.append({column: _inert(value) for column, value in row.items()})
     text = io.StringIO()
@@ -32,6 +32,13 @@ def results_csv(
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def settings_columns(weight_set: WeightSet) -> dict[str, OptionValue]:
+    columns: dict[str, OptionValue] = {WEIGHT_PREFIX + name: w for name, w in weight_set.weights.items()}
+    for name, choices in weight_set.options.items():
+        columns |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}
+    return columns
 
 
 def _inert(value: object) -> object:

@@ -9,33 +9,48 @@ from rich.table import Column, Table
 
 from tuner.execution.progress import plain_text
 from tuner.reports.report import Report
+from tuner.reports.rows import Row, table_rows
+from tuner.reports.sentences import advice, unused_in_words, weight_in_words
 from tuner.spec.weights import WeightSet
 
 
-def print_report(report: Report) -> None:
-    results = [(result.label, result) for result in report.combinations]
-    results += [(f"in production: {report.production.label}", report.production)] if report.production else []
-    rows = [
-        (
-            label,
-            " ".join(f"{result.weight_set.weights[name]:.2f}" for name in result.factors),
-            choices_in_words(result.weight_set),
-            f"{result.tune:.5f}",
-            f"{result.test:.5f}",
-        )
-        for label, result in results
-    ]
+def print_report(report: Report, *, everything: bool = False) -> None:
+    """The verdict, the leading rows or all of them, and what to run next."""
     console = _console()
-    console.print(plain_text(f"{report.study}: the best {report.metric} of each combination"), style="bold")
-    console.print(_table(["Combination", "Weights", "Sizes and options"], ["Tuning", "Test"], rows))
-    for name, curve in report.curves.items():
-        console.print(plain_text(f"{name} alone, on the tuning users"), style="bold")
-        scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.values()))]
-        console.print(_table(["Neighbours"], list(map(str, curve)), scores))
+
+    def say(text: str, style: str = "") -> None:
+        console.print(plain_text(text), style=style, soft_wrap=True)
+
     verdict, *remarks = report.verdict()
-    console.print(plain_text(f"Verdict: {verdict}"), style="bold", soft_wrap=True)
-    for remark in remarks:
-        console.print(plain_text(remark), soft_wrap=True)
+    say(f"Verdict: {verdict}", "bold")
+    say("\n".join([*remarks, "", f"{advice(report)}. {unused_in_words(report)}".strip(), ""]))
+
+    rows = table_rows(report)
+    shown = [row for row in rows if everything or row.leading]
+    say(f"{report.study}: the best {report.metric} of each combination (* recommended)", "bold")
+    cells = [_cells(row, report) for row in shown]
+    console.print(_table(["", "Combination", "Weights", "Options"], ["Tuning", "Test", "Gain"], cells))
+    for name, curve in report.curves.items() if everything else ():
+        say(f"{name} alone, on the tuning users", "bold")
+        scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.values()))]
+        console.print(_table(["Size"], list(map(str, curve)), scores))
+    if hidden := len(rows) - len(shown):
+        say(f"--all prints {hidden:,} more combination{'s' * (hidden > 1)}.")
+    if report.commands:
+        say(f"Next: {next(iter(report.commands.values()))}")
+
+
+def _cells(row: Row, report: Report) -> list[str]:
+    result, baseline = row.result, report.baseline
+    return [
+        "*" * (result is report.recommended),
+        "in production: " * (result is report.production) + result.label,
+        " ".join(weight_in_words(result.weight_set.weights[name]) for name in result.factors),
+        choices_in_words(result.weight_set),
+        f"{result.tune:.5f}",
+        f"{result.test:.5f}",
+        f"{row.gain.mean / baseline.test:+.1%}" if baseline.test and result is not baseline else "",
+    ]
 
 
 def print_status(status: dict[str, Any]) -> None:
@@ -55,10 +70,9 @@ def print_status(status: dict[str, Any]) -> None:
 
 
 def choices_in_words(weight_set: WeightSet) -> str:
-    """Such as `ucf 500, floor 0.1`. A bare value is a neighbourhood size."""
+    """Such as `next decay 0.6, floor 0.1; popular floor 0.2`."""
     return "; ".join(
-        f"{name} "
-        + ", ".join(f"{option} {value}".removeprefix("neighbors ") for option, value in choices.items())
+        f"{name} " + ", ".join(f"{option} {value}" for option, value in choices.items())
         for name, choices in weight_set.reduced().options.items()
     )
 

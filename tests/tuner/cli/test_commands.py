@@ -134,7 +134,7 @@ def test_a_study_name_stays_text_in_the_terminal_sql_and_file_names(tmp_path, ca
     path = write_study(tmp_path / "study", trials=3)
     path.write_text(f"name = {json.dumps(name)}\n{path.read_text()}")
     shown = call_command(capsys, "run", path, "--workers", 1).stdout
-    assert shown.startswith(name.replace("\u001b", "\\x1b"))
+    assert name.replace("\u001b", "\\x1b") in shown and "\u001b" not in shown
     assert all(stored.startswith(name) for stored in stored_trials(path.parent / ".tuner" / "trials.db"))
     assert Study(path).store.folder.resolve().parent == path.parent / ".tuner" / "stores"
 

@@ -6,36 +6,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests import browser
 from tests.studies import call_command, run_command, write_study
 from tuner import Study, WeightSet
 from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
+from tuner.reports.assembling import Assembler
+from tuner.reports.html import findings
 from tuner.reports.intervals import Interval
+from tuner.spec.metric import METRICS
 from tuner.spec.weights import rounded
 
 ODD_NAME = "</title></script><img src=x onerror=alert(1)> & {{ 1 }}"
 ODD_FILE = "<b>mine.csv"
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with browser.page() as page:
-        events = []
-        page.on("request", lambda request: events.append(request.url))
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", lambda error: events.append(str(error)))
-        page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
-
-        def show(path):
-            if page.url != path.as_uri():
-                events.clear()
-                page.goto(path.as_uri())
-            page.wait_for_selector("#progress .trace", state="attached")
-            assert events == [path.as_uri()], "a request, a message or an error"
-            return page
-
-        yield show
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +62,18 @@ def test_leaving_out_a_factor_says_whether_the_rest_was_searched(shop, tab):
     best, rows = shop.report.best, {row[0]: row for row in table(tab(shop.path), "omissions")}
     pair = next(result for result in shop.report.combinations if result.factors == ("half", "third"))
     kept = shop.study.evaluate(best.weight_set.weights | {"third": 0}, best.weight_set.options)
-    assert (rows["pop"][1], rows["third"][1]) == ("searched again", "kept, not searched again")
-    assert number(rows["pop"][2]) == round(best.tune - pair.tune, 5)
-    assert number(rows["third"][2]) == round(best.tune - kept.metrics["map@20"], 5)
+    assert (rows["pop"][2], rows["third"][2]) == ("other weights searched again", "other weights kept")
+    assert number(rows["pop"][3]) == round(pair.tune - best.tune, 5)
+    assert number(rows["third"][3]) == round(kept.metrics["map@20"] - best.tune, 5) < 0
+    assert (rows["third"][1], rows["ucf"][1]) == ("keep", "drop")
+    assert "You can drop ucf," in tab(shop.path).inner_text("#recommendation")
+
+
+def test_the_range_of_a_factor_to_keep_never_starts_at_0(shop, monkeypatch):
+    monkeypatch.setattr(findings, "TOLERATED_LOSS", 1)
+    with local_threads(1) as pool:
+        swept = findings.sweeps(shop.report, Assembler(shop.study, pool).measure, needed=["third"])
+    assert {sweep.factor: sweep.low for sweep in swept} == {"half": 0, "pop": 0, "third": 0.05}
 
 
 def test_a_range_of_weights_ends_before_the_tuning_score_clearly_falls(shop, tab):
@@ -110,7 +101,7 @@ def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_
     users = [study.log.user_ids[user] for user in study.split.test.users]
     study.recommend(best.weight_set, tmp_path / "lists.csv", users=users, held_out=True)
     listed = {row["item"] for row in csv.DictReader((tmp_path / "lists.csv").read_text().splitlines())}
-    names = ["map@20", "map@10", "ndcg@10", "recall@10", "hit@10", "mrr@10", "recall@100"]
+    names = ["map@20", *(f"{kind}@10" for kind in METRICS), "recall@100"]
     scores = study.evaluate(best.weight_set, users="test", metrics=names).metrics.values()
     expected = [*(f"{score:.5f}" for score in scores), f"{len(listed) / len(study.log.item_ids):.1%}"]
     assert table(page, "metrics")[0][1:] == expected
@@ -118,7 +109,7 @@ def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_
     groups = table(page, "history")
     lengths = Counter(study.split.tune.train.matrix[study.split.test.users].sum(axis=1))
     for span, count, *_ in groups:
-        ends = [int(end) for end in span.split("–")]
+        ends = [int(end) for end in span.split()[0].split("–")]
         assert int(count) == sum(lengths[length] for length in range(ends[0], ends[-1] + 1))
     mean_gain = sum(int(group[1]) * number(group[4]) for group in groups) / len(users)
     assert mean_gain == pytest.approx(shop.report.gain.mean, abs=1e-5)

@@ -12,6 +12,7 @@ from tests.studies import tastes, write_study
 from tuner import OutsideScores, Study
 from tuner.reports.assembling import Assembler
 from tuner.reports.intervals import Interval
+from tuner.reports.sentences import advice
 from tuner.reports.verdict import judge_blend, judge_single
 from tuner.spec.blend import resolve_blend
 
@@ -133,6 +134,26 @@ def test_commands_use_what_an_export_recommends(study, overfitted, tmp_path, mon
         resolve_blend(study.file.factors, tmp_path / "w.json", {}).weights
         == overfitted.best.weight_set.weights
     )
+
+
+def test_the_advice_follows_the_outcome_and_production(overfitted):
+    alone, single = replace(overfitted, production=None), overfitted.baseline.label
+    assert advice(alone) == f"Ship {single} alone"
+    assert advice(replace(alone, finished=False)) == f"Best guess: {single} alone"
+    assert advice(replace(alone, warnings=["A leak."])).startswith("Check the warning")
+    assert advice(overfitted).startswith("Keep the weights in production")
+
+
+def test_the_page_gives_the_single_factors_settings_when_it_will_do(
+    study, overfitted, tmp_path, monkeypatch, tab
+):
+    dated = replace(overfitted, data={"period": ["2010-12-01", "2011-12-09"]})
+    monkeypatch.setattr(Assembler, "report", lambda self: dated)
+    study.report(html=tmp_path / "r.html")
+    page = tab(tmp_path / "r.html")
+    assert page.locator("#settings dt").all_inner_texts() == [overfitted.baseline.label]
+    assert page.locator(".advice").all_inner_texts() == ["keep", "drop"]
+    assert "from events of 2010-12-01 to 2011-12-09" in page.inner_text("header")
 
 
 def test_few_users_leave_it_open(tmp_path):

@@ -5,52 +5,76 @@ from typing import Any
 
 import numpy as np
 
-from tuner.reports.html.findings import Sweep
+from tuner.reports.html.findings import TOLERATED_LOSS, Sweep
 from tuner.reports.report import Report
+from tuner.reports.rows import distinct_blends
 from tuner.search.standings import Standings
 
 Chart = dict[str, Any]
 
-CURVES_OF_PROGRESS = 5
+# Colours stand for factors, so blends are told apart by their strokes.
+BLEND_STROKES = [("#1c2430", "none"), ("#1c2430", "7px,4px"), ("#8b95a5", "none"), ("#5b6676", "2px,3px")]
 
 
 def sweep_chart(report: Report, sweeps: Sequence[Sweep], colours: dict[str, str]) -> Chart:
-    lines = [_line(s.factor, list(s.scores), list(s.scores.values()), colours[s.factor]) for s in sweeps]
-    for line, sweep in zip(lines, sweeps, strict=True):
-        line["marker"] = {"size": [11 * (weight == sweep.weight) for weight in sweep.scores], "opacity": 1}
-    return _chart(lines, "Weight", f"{report.metric}, tuning users", range=[-0.02, 1.02])
+    """Changes from the best score. The axis ends soon below it, or the cliffs at 0 and 1 flatten the rest."""
+    best = report.recommended.tune or 1
+    lines: list[dict[str, Any]] = []
+    for sweep in sweeps:
+        changes = [score / best - 1 for score in sweep.scores.values()]
+        marker = {"size": [11 * (weight == sweep.weight) for weight in sweep.scores], "opacity": 1}
+        lines.append(
+            _line(sweep.factor, list(sweep.scores), changes, colours[sweep.factor]) | {"marker": marker}
+        )
+    every_change = [change for line in lines for change in line["y"]] or [0]
+    depth = max(2 * TOLERATED_LOSS, min(-min(every_change), 5 * TOLERATED_LOSS))
+    x_axis = _axis("Weight", range=[-0.02, 1.02])
+    y_axis = _axis(
+        f"Change in {report.metric}", range=[-depth, max(every_change) + depth / 12], tickformat=".1~%"
+    )
+    band = {
+        "type": "rect",
+        "xref": "paper",
+        "x0": 0,
+        "x1": 1,
+        "y0": -TOLERATED_LOSS,
+        "y1": 0,
+        "layer": "below",
+    }
+    band |= {"fillcolor": "#5b66761a", "line": {"width": 0}}
+    return {"data": lines, "layout": {"xaxis": x_axis, "yaxis": y_axis, "shapes": [band]}}
 
 
 def size_chart(report: Report, colours: dict[str, str]) -> Chart:
     sizes = {size for curve in report.curves.values() for size in curve}
-    order = sorted(sizes, key=lambda size: np.inf if size == "all" else int(size))
+    order = sorted(sizes, key=lambda size: (np.inf, size) if isinstance(size, str) else (size, ""))
     lines = []
     for name, curve in report.curves.items():
         own = sorted(curve, key=order.index)
         lines.append(_line(name, list(map(str, own)), [curve[size] for size in own], colours[name]))
-    axis = {"type": "category", "categoryarray": list(map(str, order))}
-    return _chart(lines, "Neighbours", f"{report.metric}, tuning users", **axis)
+    x_axis = _axis("Size", type="category", categoryarray=list(map(str, order)))
+    return {"data": lines, "layout": {"xaxis": x_axis, "yaxis": _axis(f"{report.metric}, tuning users")}}
 
 
 def progress_chart(report: Report, standings: Standings) -> Chart:
     """The best score so far, for the leading blends."""
     searched, lines = standings.searched(), []
-    blends = [r for r in report.combinations if len(r.factors) > 1 and not r.repeats_a_subset]
-    for result in (blends or report.combinations)[:CURVES_OF_PROGRESS]:
+    for result, stroke in zip(distinct_blends(report) or report.singles, BLEND_STROKES, strict=False):
         trials = standings.ledger.trials(searched[result.factors].study_id)
         so_far = np.maximum.accumulate([trial.score for trial in trials])
         corners = np.union1d(np.unique(so_far, return_index=True)[1], [len(so_far) - 1])
-        line = _line(result.label, (corners + 1).tolist(), so_far[corners].tolist(), None)
-        lines.append(line | {"line": {"shape": "hv"}, "marker": {"size": 4}})
-    return _chart(lines, "Trial", f"Best {report.metric} so far", rangemode="tozero")
+        line = _line(result.label, (corners + 1).tolist(), so_far[corners].tolist(), *stroke, shape="hv")
+        lines.append(line | {"marker": {"size": 4}})
+    axes = {"xaxis": _axis("Trial", rangemode="tozero"), "yaxis": _axis(f"Best {report.metric} so far")}
+    return {"data": lines, "layout": axes}
 
 
-def _line(name: str, x: Sequence[object], y: Sequence[float], colour: str | None) -> dict[str, Any]:
-    return {"name": name, "x": x, "y": y, "mode": "lines+markers", "line": {"color": colour}}
+def _line(
+    name: str, x: Sequence[object], y: Sequence[float], colour: str, dash: str = "none", shape: str = "linear"
+) -> dict[str, Any]:
+    stroke = {"color": colour, "width": 2, "dash": dash, "shape": shape}
+    return {"name": name, "x": x, "y": y, "mode": "lines+markers", "line": stroke}
 
 
-def _chart(lines: list[dict[str, Any]], x_title: str, y_title: str, **x_axis: object) -> Chart:
-    return {
-        "data": lines,
-        "layout": {"xaxis": {"title": {"text": x_title}, **x_axis}, "yaxis": {"title": {"text": y_title}}},
-    }
+def _axis(title: str, **settings: object) -> dict[str, Any]:
+    return {"title": {"text": title}, **settings}

@@ -1,7 +1,9 @@
 """What the HTML report measures beyond the verdict. Whatever guides a choice uses tuning users only."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -24,12 +26,13 @@ TOLERATED_LOSS = 0.02
 
 @dataclass(frozen=True)
 class Omission:
-    """The best weight set's loss without one factor."""
+    """How the recommended weight set's score changes without one factor, if it has that one and others."""
 
     factor: str
-    searched: bool  # whether the other factors were searched together, or only kept their weights
-    tune: Interval
-    test: Interval
+    advice: Literal["keep", "optional", "drop"]
+    searched: bool = False  # whether the other factors were searched together, or only kept their weights
+    tune: Interval | None = None
+    test: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -53,33 +56,39 @@ class HistoryGroup:
 
 
 def omissions(report: Report, measure: Measure) -> list[Omission]:
-    """The dearest first."""
-    best, searched = report.best.weight_set, {r.factors: r.weight_set for r in report.combinations}
-    if len(best.support) < 2:
-        return []
-    found = [searched.get(tuple(n for n in best.support if n != name)) for name in best.support]
-    without = [known or _moved(best, name, 0) for name, known in zip(best.support, found, strict=True)]
-    tune = [report.difference(report.best.tune_ranks, ranks) for ranks in measure(without, "tune")]
-    test = [report.difference(report.best.test_ranks, ranks) for ranks in measure(without, "test")]
-    rows = map(Omission, best.support, map(bool, found), tune, test)
-    return sorted(rows, key=lambda row: -row.tune.mean)
+    """One for every factor of the study, the dearest first."""
+    ours, searched = report.recommended, {r.factors: r.weight_set for r in report.combinations}
+    used = ours.weight_set.support
+    unused = [Omission(single.label, "drop") for single in report.singles if single.label not in used]
+    if len(used) < 2:
+        return [Omission(used[0], "keep"), *unused]
+    found = [searched.get(tuple(other for other in used if other != name)) for name in used]
+    without = [known or _moved(ours.weight_set, name, 0) for name, known in zip(used, found, strict=True)]
+    tunes = [report.difference(ranks, ours.tune_ranks) for ranks in measure(without, "tune")]
+    tests = [report.difference(ranks, ours.test_ranks) for ranks in measure(without, "test")]
+    rows = sorted(zip(used, found, tunes, tests, strict=True), key=lambda row: row[2].mean)
+    # The test users may speak for keeping a factor, as that leaves the weight set as they measured it.
+    return [
+        Omission(name, "keep" if min(tune.high, test.high) < 0 else "optional", bool(known), tune, test)
+        for name, known, tune, test in rows
+    ] + unused
 
 
-def sweeps(report: Report, measure: Measure) -> list[Sweep]:
-    best = report.best.weight_set
+def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Sweep]:
+    """A weight of 0 is never about as good for the `needed` factors."""
+    best = report.recommended.weight_set
     if len(best.support) < 2:
         return []
     steps = [step / SWEEP_STEPS for step in range(SWEEP_STEPS + 1)]
     points = [(name, weight) for name in best.support for weight in steps]
     measured = dict(zip(points, measure([_moved(best, *point) for point in points], "tune"), strict=True))
-    found = []
+    tolerated, found = TOLERATED_LOSS * report.recommended.tune, []
     for name in best.support:
         chosen = best.weights[name]
-        ranks = {weight: measured[name, weight] for weight in steps} | {chosen: report.best.tune_ranks}
+        ranks = {weight: measured[name, weight] for weight in steps} | {chosen: report.recommended.tune_ranks}
         losses = {weight: report.difference(ranks[chosen], ranks[weight]) for weight in steps}
-        worse = [
-            w for w, loss in losses.items() if loss.low > 0 and loss.mean > TOLERATED_LOSS * report.best.tune
-        ]
+        worse = [weight for weight, loss in losses.items() if loss.low > 0 and loss.mean > tolerated]
+        worse += [0] if name in needed else []
         below = max((weight for weight in worse if weight < chosen), default=-1)
         above = min((weight for weight in worse if weight > chosen), default=2)
         alike = [weight for weight in ranks if below < weight < above]
@@ -90,6 +99,8 @@ def sweeps(report: Report, measure: Measure) -> list[Sweep]:
 
 def history_groups(report: Report, train: Training) -> list[HistoryGroup]:
     """The test users in groups of about one size, by their number of training items."""
+    if report.best is report.baseline:
+        return []
     lengths = np.diff(train.matrix.indptr)[report.best.test_ranks.holdout.users]
     best, baseline = (r.test_ranks.user_scores(report.metric) for r in (report.best, report.baseline))
     starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")

@@ -1,0 +1,183 @@
+"""A report of the usual size, 31 combinations of five factors, on paper, screens, terminals and notebooks."""
+
+import re
+import shlex
+import sys
+from collections import Counter
+from dataclasses import replace
+from datetime import date
+from types import SimpleNamespace
+
+import pypdfium2
+import pytest
+
+from tests.processes import wait_until
+from tests.studies import call_command, write_study
+from tuner import Study, TunerError
+from tuner.reports.commands import next_commands
+from tuner.reports.sentences import advice, metric_in_words, weight_in_words
+from tuner.spec.metric import METRICS, Metric
+
+LISTS = 'floor = [0.01, 0.1]\nscale = ["max", "reciprocal-rank"]'
+FACTORS = f"""
+[factors.popularity]
+kind = "popularity"
+{LISTS}
+[factors.people_who_chose_the_same_things]
+kind = "user-knn"
+neighbors = [20, 50, 200, 500, 2000, "all"]
+{LISTS}
+[factors.item-knn]
+kind = "item-knn"
+decay = [0.6, 0.9]
+{LISTS}
+[factors.transitions]
+kind = "transitions"
+decay = [0.3, 0.6]
+{LISTS}
+[factors.random-walk]
+kind = "random-walk"
+{LISTS}
+"""
+PAPER_WIDTHS = {"A4": 688, "Letter": 710}  # in pixels, between the margins
+
+# The visible text and drawings that reach past their section or their cell.
+CLIPPED = """() => [...document.querySelectorAll("section, header")].flatMap(section => {
+  const frame = section.getBoundingClientRect(), right = Math.min(frame.right, innerWidth) + 1;
+  const parts = section.querySelectorAll(":not(svg *, .chart *), .main-svg, .main-svg text");
+  return [section, ...parts].filter(element => {
+    const box = element.getBoundingClientRect();
+    const spills = element.matches("td, th, dd") && element.scrollWidth > element.clientWidth + 1;
+    return box.width && (spills || box.left < frame.left - 1 || box.right > right);
+  }).map(element => element.outerHTML.slice(0, 120));
+})"""
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("forms") / "Ann's shop; $(x)"
+    path = write_study(folder, factors=FACTORS, trials=25, metric="ndcg@10", users=180)
+    study = Study(path, dir=folder / "work")
+    study.run(workers=1)
+    report = study.report(html=folder / "r.html")
+    assert len(report.combinations) == 31 and len(report.recommended.factors) > 1
+    return SimpleNamespace(study=study, report=report, path=folder / "r.html")
+
+
+@pytest.fixture
+def page(shop, tab):
+    page = tab(shop.path)
+    yield page
+    page.goto("about:blank")
+    page.emulate_media(media="null")
+    page.set_viewport_size({"width": 1280, "height": 800})
+
+
+def resize(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    redrawn = "charts => charts.every(chart => Math.abs(chart._fullLayout.width - chart.clientWidth) < 2)"
+    wait_until(lambda: page.eval_on_selector_all(".chart", redrawn), "the charts to be redrawn")
+
+
+def figures_of(page):
+    return re.findall(r"\d\.\d{5}", " ".join(page.locator("td").all_text_contents()))
+
+
+def test_the_page_opens_with_what_to_ship_and_a_command_that_works(shop, page, tmp_path, monkeypatch, capsys):
+    chosen, first = shop.report.recommended, page.locator("section").first.inner_text()
+    assert first.startswith(advice(shop.report)) and metric_in_words(shop.report.metric) in first
+    assert "offline" in first and date.fromisoformat(page.locator("time").first.inner_text()) <= date.today()
+    for name, options in chosen.weight_set.options.items():
+        shown = page.locator(f"#settings dt:has(:text-is('{name}')) + dd + dd")
+        assert all(f"{option} {value}" in shown.inner_text() for option, value in options.items())
+
+    monkeypatch.chdir(tmp_path)
+    command = page.locator("#next code").first.inner_text()
+    assert call_command(capsys, *shlex.split(command)[1:]).returncode == 0
+    assert shop.study.evaluate(tmp_path / "weights.json").metrics["ndcg@10"] == chosen.tune
+
+
+def test_blends_have_no_factors_colour_and_no_weight_reads_as_nothing(page):
+    blends, factors = (page.evaluate(f"{id}.data.map(t => t.line.color)") for id in ("progress", "sweeps"))
+    assert blends and not set(blends) & set(factors)
+    assert not re.search(r"\b0\.00\b", " ".join(page.locator("b").all_text_contents()))
+
+
+@pytest.mark.parametrize("paper", PAPER_WIDTHS)
+def test_nothing_is_lost_on_paper(page, paper):
+    resize(page, 900)  # where the charts are wider than the paper
+    sheets = pypdfium2.PdfDocument(page.pdf(format=paper))
+    printed = re.findall(r"\d\.\d{5}", " ".join(sheet.get_textpage().get_text_bounded() for sheet in sheets))
+    assert Counter(figures_of(page)) <= Counter(printed)
+
+    pixels = sheets[0].render(rev_byteorder=True).to_numpy()[..., :3]
+    bar = page.eval_on_selector_all(".weights div", "parts => parts.map(part => part.style.background)")
+    widths = sum((pixels == list(map(int, re.findall(r"\d+", part)))).all(axis=2).sum(axis=1) for part in bar)
+    assert widths.max() > 0.8 * pixels.shape[1]
+
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": PAPER_WIDTHS[paper], "height": 800})
+    assert page.evaluate(CLIPPED) == []
+
+
+@pytest.mark.parametrize("width", [390, 700, 960])
+def test_nothing_is_lost_on_a_narrow_screen(page, width):
+    page.check("#combinations input")
+    resize(page, width)
+    assert page.evaluate(CLIPPED) == [] and page.evaluate("document.documentElement.scrollWidth") == width
+    assert re.findall(r"\d\.\d{5}", " ".join(page.locator("table").all_inner_texts())) == figures_of(page)
+
+
+def test_the_terminal_leads_with_the_verdict_and_prints_the_rest_on_request(shop, capsys):
+    def rows(*flags):
+        shown = call_command(capsys, "report", shop.study.path, "--dir", shop.study.dir, *flags).stdout
+        assert shown.startswith(f"Verdict: {shop.report.verdict()[0]}")
+        return [
+            r for r in shop.report.combinations if re.search(rf"^[ *]+{re.escape(r.label)} +\d", shown, re.M)
+        ]
+
+    few = rows()
+    assert rows("--all") == shop.report.combinations
+    assert all(result in few for result in (shop.report.recommended, *shop.report.singles))
+    assert len(few) <= 10 and not any(result.repeats_a_subset for result in few)
+
+
+def test_the_frame_has_a_row_for_each_combination(shop):
+    frame, report = shop.report.to_frame(), shop.report
+    assert list(frame["test"]) == [result.test for result in report.combinations]
+    assert list(frame[frame["recommended"]]["combination"]) == [report.recommended.label]
+    assert frame["gain_low"][0] == report.gain.low
+    assert (frame.filter(like="weight.").to_numpy().sum(axis=1) == 1).all()
+
+
+def test_the_frame_says_that_it_needs_pandas(shop, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(TunerError, match="pip install pandas"):
+        shop.report.to_frame()
+
+
+def test_a_notebook_gets_a_light_table_in_which_names_stay_text(shop):
+    shown = replace(shop.report, study="<script>x", warnings=["<img src=x>"])._repr_html_()
+    assert f"{shop.report.recommended.test:.5f}" in shown and len(shown) < 10_000
+    assert "&lt;script&gt;x" in shown and not re.search("<script|<img|<style", shown)
+
+
+def test_commands_name_the_database_without_its_password(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_study(tmp_path / "-x", users=5)
+    study = Study("-x/shop.toml", storage="postgresql://me:secret@127.0.0.1/trials")
+    export, *_ = next_commands(study).values()
+    assert export == "tuner export ./-x/shop.toml --storage postgresql://me@127.0.0.1/trials -o weights.json"
+
+
+@pytest.mark.parametrize(
+    ("weight", "text"),
+    [(0.5, "0.50"), (0.005, "0.005"), (0.0049, "0.005"), (2**-16, "0.00002"), (0.998, "0.998")],
+)
+def test_a_weight_never_reads_as_0_or_1_unless_it_is(weight, text):
+    assert weight_in_words(weight) == text
+
+
+@pytest.mark.parametrize("kind", METRICS)
+def test_every_metric_is_explained(kind):
+    assert "1,000" in metric_in_words(Metric(kind, 1000))

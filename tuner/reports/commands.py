@@ -1,0 +1,33 @@
+"""The commands that take a report's recommendation further, ready to paste into a shell."""
+
+import shlex
+from pathlib import Path
+
+from tuner.workspace import Workspace
+
+
+def next_commands(study: Workspace) -> dict[str, str]:
+    """By their purpose. They repeat the options that the study was opened with, but never a password."""
+    folder, address = study.path.parent, study.database.address
+    given = [_typed(study.path)]
+    if study.data != folder:
+        given += ["--data", _typed(study.data)]
+    if study.dir != (folder / ".tuner").absolute():
+        given += ["--dir", _typed(study.dir)]
+    storage = [] if address.file == study.dir / "trials.db" else ["--storage", _url(study)]
+    steps = {
+        "Save the weights and settings": ["export", *given, *storage, "-o", "weights.json"],
+        "Fit a model to serve": ["fit", *given, "--weights", "weights.json", "-o", "model"],
+    }
+    return {purpose: shlex.join(["tuner", *arguments]) for purpose, arguments in steps.items()}
+
+
+def _typed(path: Path) -> str:
+    """From the current folder where it lies within it, and never like an option."""
+    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return f"./{text}" if text.startswith("-") else text
+
+
+def _url(study: Workspace) -> str:
+    address = study.database.address
+    return f"sqlite:///{_typed(address.file)}" if address.file else str(address)

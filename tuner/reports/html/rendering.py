@@ -1,0 +1,28 @@
+"""The templates, which escape all text."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tuner.reports.report import Report
+from tuner.reports.rows import table_rows
+from tuner.reports.sentences import advice, weight_in_words
+from tuner.reports.terminal import choices_in_words
+
+
+def render(template: str, report: Report, **values: object) -> str:
+    environment = Environment(
+        loader=PackageLoader("tuner.reports.html", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "score": "{:.5f}".format,
+        "signed": lambda value: f"{value:+.5f}".replace("-", "−"),
+        "share": lambda value: f"{value:+.1%}".replace("-", "−"),
+        "grouped": "{:,}".format,
+        "weight": weight_in_words,
+        "choices": choices_in_words,
+    }
+    environment.globals |= {"report": report, "advice": advice(report), "rows": table_rows(report), **values}
+    return environment.get_template(template).render()

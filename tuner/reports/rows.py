@@ -1,0 +1,46 @@
+"""The table of results, as every form of the report shows it."""
+
+from dataclasses import dataclass
+
+from tuner.reports.intervals import Interval
+from tuner.reports.report import Report, Result
+
+LEADING_BLENDS = 4
+LEAST_WEIGHT = 0.005  # a blend with a smaller one is another blend with next to nothing added
+
+
+@dataclass(frozen=True)
+class Row:
+    result: Result
+    roles: list[str]
+    test: Interval
+    gain: Interval  # over the best single factor
+    leading: bool  # the others show on request
+
+
+def table_rows(report: Report) -> list[Row]:
+    """In the order of tuning, and then the weights in production."""
+    holders = {
+        "recommended": report.recommended,
+        "best on tuning": None if report.best is report.recommended else report.best,
+        "simplest as good": None if report.simplest in (report.best, report.recommended) else report.simplest,
+        "best single": report.baseline,
+        "in production": report.production,
+    }
+    leading, rows = [*distinct_blends(report)[:LEADING_BLENDS], *report.singles], []
+    for result in filter(None, [*report.combinations, report.production]):
+        roles = [role for role, holder in holders.items() if holder is result]
+        test = Interval.of(result.test_ranks.user_scores(report.metric))
+        gain = report.test_difference(result, report.baseline)
+        rows.append(Row(result, roles, test, gain, bool(roles) or result in leading))
+    return rows
+
+
+def distinct_blends(report: Report) -> list[Result]:
+    """The blends in which every factor has a say, and the winner. Best first."""
+    return [
+        result
+        for result in report.combinations
+        if len(result.factors) > 1
+        and (result is report.best or min(result.weight_set.weights.values()) >= LEAST_WEIGHT)
+    ]
