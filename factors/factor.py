@@ -107,7 +107,7 @@ class Factor(Options):
     def search_space(self) -> dict[str, tuple[OptionValue, ...]]:
         """The options that list several values, floor and scale included."""
         options = {name: getattr(self, name) for name in (*self.searched, "floor", "scale")}
-        return {name: values for name, values in options.items() if len(values) > 1}
+        return {name: values for name, values in options.items() if len(values or ()) > 1}
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         return self.model_validate(
