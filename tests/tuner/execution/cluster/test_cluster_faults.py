@@ -31,7 +31,10 @@ def test_workers_join_leave_and_are_killed(on_postgres, cluster, undisturbed):
     wait_until(lambda: "Waiting for a worker" in on_postgres.log, "the run finds the cluster empty")
     for how in (signal.SIGKILL, signal.SIGTERM):
         (worker,) = cluster.add_workers(1)
-        on_postgres.writer_among([worker])
+        writer, _ = on_postgres.writer_among([worker])
+        assert any(mapped.path.startswith(str(cluster.folder)) for mapped in writer.memory_maps()), (
+            "its scratch"
+        )
         gone = cluster.log("scheduler").count("Remove worker")
         worker.send_signal(how)
         wait_until(lambda gone=gone: cluster.log("scheduler").count("Remove worker") > gone, "it has left")
