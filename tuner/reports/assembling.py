@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from factors.data import HoldoutName
 from factors.errors import InputError
-from factors.factor import OptionValue
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
 from tuner.reports.leaks import leak_warnings
-from tuner.reports.report import Report, Result
+from tuner.reports.report import Curve, Report, Result
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
 from tuner.workspace import Workspace
@@ -40,7 +39,7 @@ class Assembler:
             production=production,
             curves=_size_curves(study.standings, chosen),
             finished=study.standings.is_finished(own_bests),
-            warnings=leak_warnings(study.store, study.factors),
+            warnings=[*study.summary.cautions(), *leak_warnings(study.store, study.factors)],
             data=study.summary.as_json(),
             commands=next_commands(study),
         )
@@ -79,15 +78,14 @@ class Assembler:
         return results, Result(production.support, production, *scores, 0, None, tune[-1], test[-1])
 
 
-def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, dict[OptionValue, float]]:
-    """Each kNN factor alone: its best tuning score at each neighbourhood size."""
+def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, Curve]:
     curves = {}
     for standing in sorted(chosen, key=lambda standing: standing.combination):
         name, *others = standing.combination
-        factor = standings.factors[name]
-        if others or "neighbors" not in factor.search_space:
+        option, space = standings.file.factors[name].size_option, standings.factors[name].search_space
+        if others or option not in space:
             continue
         trials = sorted(standings.ledger.trials(standing.searched.study_id), key=lambda trial: trial.score)
-        best = {trial.weight_set.options[name]["neighbors"]: trial.score for trial in trials}
-        curves[name] = {size: best[size] for size in factor.search_space["neighbors"] if size in best}
+        best = {trial.weight_set.options[name][option]: trial.score for trial in trials}
+        curves[name] = Curve(option, {size: best[size] for size in space[option] if size in best})
     return curves

@@ -49,12 +49,20 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """A factor alone: its best tuning score at each value of the option that sizes it."""
+
+    option: str
+    scores: dict[OptionValue, float]
+
+
+@dataclass(frozen=True)
 class Report:
     study: str
     metric: Metric
     combinations: list[Result]  # best first, by the tuning users
     production: Result | None
-    curves: dict[str, dict[OptionValue, float]]  # each kNN factor alone: the tuning score of each size
+    curves: dict[str, Curve]  # for each factor with a list of sizes
     finished: bool
     warnings: list[str]
     data: dict[str, Any]  # the counts of what was read and left out
@@ -139,7 +147,7 @@ class Report:
             "simplest": self.simplest.as_json(),
             "production": production,
             "curves": {
-                name: [{"neighbors": size, "tune": score} for size, score in curve.items()]
+                name: [{curve.option: size, "tune": score} for size, score in curve.scores.items()]
                 for name, curve in self.curves.items()
             },
             "verdict": " ".join(self.verdict()),

@@ -32,8 +32,8 @@ def print_report(report: Report, *, everything: bool = False) -> None:
     console.print(_table(["", "Combination", "Weights", "Options"], ["Tuning", "Test", "Gain"], cells))
     for name, curve in report.curves.items() if everything else ():
         say(f"{name} alone, on the tuning users", "bold")
-        scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.values()))]
-        console.print(_table(["Size"], list(map(str, curve)), scores))
+        scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.scores.values()))]
+        console.print(_table([curve.option], list(map(str, curve.scores)), scores))
     if hidden := len(rows) - len(shown):
         say(f"--all prints {hidden:,} more combination{'s' * (hidden > 1)}.")
     if report.commands:

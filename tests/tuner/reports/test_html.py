@@ -53,7 +53,7 @@ def test_the_verdict_the_table_and_the_charts_show_the_report(shop, tab):
     results = [*report.combinations, report.production]
     assert [number(row[2]) for row in rows] == [round(result.test, 5) for result in results]
     assert rows[0][3] == f"{report.gain.mean:+.5f} ± {report.gain.high - report.gain.mean:.5f}"
-    assert page.evaluate("sizes.data[0].y") == list(report.curves["ucf"].values())
+    assert page.evaluate("sizes.data[0].y") == list(report.curves["ucf"].scores.values())
     assert page.evaluate("progress.data[0].y.at(-1)") == report.best.tune
     assert page.locator("#sweeps .trace").count() == 3
 

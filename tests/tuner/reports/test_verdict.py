@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.studies import tastes, write_study
+from tests.studies import made_up_events, tastes, write_events, write_study
 from tuner import OutsideScores, Study
 from tuner.reports.assembling import Assembler
 from tuner.reports.intervals import Interval
@@ -160,3 +160,13 @@ def test_few_users_leave_it_open(tmp_path):
     report = Study(write_study(tmp_path, trials=20, users=18)).run(workers=1)
     assert report.outcome == "inconclusive" and report.recommended is report.best
     assert f"About {report.judgement.users_needed:,} test users" in report.verdict()[0]
+
+
+def test_a_split_that_removed_most_held_out_events_is_named_beside_the_verdict(tmp_path):
+    rows = made_up_events(users=60)
+    again = [(user, item, 99) for user, item, time in rows if time == 0 and int(user[1:]) >= 10]
+    write_events(tmp_path / "events.csv", [row for row in rows if row[2] < 5])
+    write_events(tmp_path / "test.csv", [*again, *((f"u{n}", "i149", 99) for n in range(10))])
+    path = write_study(tmp_path, trials=3, more='[split]\nkind = "given"\ntest = "test.csv"')
+    report = Study(path).run(workers=1)
+    assert "exclude_seen" in report.verdict()[-1] and advice(report).startswith("Check the warning")

@@ -46,13 +46,14 @@ def sweep_chart(report: Report, sweeps: Sequence[Sweep], colours: dict[str, str]
 
 
 def size_chart(report: Report, colours: dict[str, str]) -> Chart:
-    sizes = {size for curve in report.curves.values() for size in curve}
+    sizes = {size for curve in report.curves.values() for size in curve.scores}
     order = sorted(sizes, key=lambda size: (np.inf, size) if isinstance(size, str) else (size, ""))
     lines = []
     for name, curve in report.curves.items():
-        own = sorted(curve, key=order.index)
-        lines.append(_line(name, list(map(str, own)), [curve[size] for size in own], colours[name]))
-    x_axis = _axis("Size", type="category", categoryarray=list(map(str, order)))
+        own = sorted(curve.scores, key=order.index)
+        lines.append(_line(name, list(map(str, own)), [curve.scores[size] for size in own], colours[name]))
+    options = ", ".join(sorted({curve.option for curve in report.curves.values()}))
+    x_axis = _axis(options, type="category", categoryarray=list(map(str, order)))
     return {"data": lines, "layout": {"xaxis": x_axis, "yaxis": _axis(f"{report.metric}, tuning users")}}
 
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from factors.data import Training
 from tuner.evaluation.measuring import shard_columns
 from tuner.ranking.blend import blend, top_items
 from tuner.ranking.log_scores import walk_log_scores
@@ -97,11 +96,12 @@ def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Swe
     return found
 
 
-def history_groups(report: Report, train: Training) -> list[HistoryGroup]:
+def history_groups(report: Report) -> list[HistoryGroup]:
     """The test users in groups of about one size, by their number of training items."""
     if report.best is report.baseline:
         return []
-    lengths = np.diff(train.matrix.indptr)[report.best.test_ranks.holdout.users]
+    holdout = report.best.test_ranks.holdout
+    lengths = np.diff(holdout.train.matrix.indptr)[holdout.users]
     best, baseline = (r.test_ranks.user_scores(report.metric) for r in (report.best, report.baseline))
     starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")
     groups = []
@@ -122,7 +122,7 @@ def history_groups(report: Report, train: Training) -> list[HistoryGroup]:
 
 def coverage(store: Store, factors: KeyedFactors, weight_sets: list[WeightSet], k: int) -> list[float]:
     """For each weight set, the share of the allowed items that are in some test user's best k."""
-    train = store.split.train
+    train = store.split.test.train
     listed = np.zeros((len(weight_sets), len(train.allowed)), dtype=bool)
     for shard in store.shards("test"):
         columns, weights = shard_columns(store, factors, weight_sets, "test", shard)

@@ -51,7 +51,7 @@ def report_html(report: Report, store: Store, standings: Standings, measure: Mea
         omissions=omitted,
         sweeps=swept,
         tolerated_loss=TOLERATED_LOSS,
-        history=history_groups(report, store.split.train),
+        history=history_groups(report),
         charts={name: chart for name, chart in charts.items() if chart["data"]},
         colours=colours,
         plotly=Markup(get_plotlyjs()),
