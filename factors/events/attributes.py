@@ -13,7 +13,7 @@ from factors.files import same_file
 from factors.tables.coding import coded, look_up, most_frequent, positions, respelled
 from factors.tables.expressions import evaluate
 from factors.tables.gender import add_gender_if_used
-from factors.tables.names import fold, plain
+from factors.tables.names import composed, fold, plain
 from factors.tables.options import FileForm
 from factors.tables.overlap import count_matches
 from factors.tables.table import read_table, table_of
@@ -41,9 +41,12 @@ class Attributes:
         owners = (
             event_owners if self.ids is None else look_up(positions(self.ids.values, ids), self.ids.codes)
         )
-        found = {name: most_frequent(column, owners, len(ids)) for name, column in self.columns.items()}
+        found = {
+            name: most_frequent(respelled(column, composed), owners, len(ids))
+            for name, column in self.columns.items()
+        }
         for name, sql in self.options.derive.items():
-            derived = self._derive(f"{self.side}s.derive.{name}", sql, ids, found)
+            derived = respelled(self._derive(f"{self.side}s.derive.{name}", sql, ids, found), composed)
             found = {other: c for other, c in found.items() if plain(other) != plain(name)} | {name: derived}
         return found
 
@@ -79,7 +82,7 @@ def read_attributes(
     with read_table(options, folder, f"{side}s", names) as table:
         id_name = next((name for name in names if table.find(name) is not None), names[-1])
         id_column = table.column(id_name, "id")
-        ids = table.codes(id_column)
+        ids = table.check_ids(id_column, side, table.codes(id_column))
         others = [name for column, name in enumerate(table.names) if name and column != id_column]
         columns = {name: table.codes(table.column(name, "columns")) for name in others}
     if side == "item" and data.items.fold_case:

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Attribute, Mask
+from factors.data import Attribute, Mask, Side
 from factors.errors import InputError
 from factors.events.options import DataOptions, EventsOptions
 from factors.events.summary import in_words, sift
 from factors.events.values import Values, event_values, plain_values
 from factors.histories import Expression, ruling_expressions
-from factors.tables.coding import stacked, take
+from factors.tables.coding import respelled, stacked, take
 from factors.tables.expressions import condition
-from factors.tables.names import plain
+from factors.tables.names import fold, plain
+from factors.tables.overlap import count_matches, refuse_damaged
 from factors.tables.table import Table, read_table
 from factors.tables.times import Times, read_times
 
@@ -55,9 +56,20 @@ def read_rows(
         later = replace(later, values=plain_values(expressions, len(later.parts)) | later.values)
         if events.ordered and rows.times and later.times:
             later = replace(later, times=Times(later.times.values + rows.times.values.max(), are_dates=False))
+        _require_overlap(table.source, rows, later, options.items.fold_case)
         rows = _joined(rows, later, table.source)
     _require_matches(rows, expressions)
     return rows
+
+
+def _require_overlap(source: str, earlier: EventRows, later: EventRows, fold_case: bool) -> None:
+    items = [respelled(rows.items, fold) if fold_case else rows.items for rows in (later, earlier)]
+    sides: dict[Side, list[Attribute]] = {"user": [later.users, earlier.users], "item": items}
+    for side, (theirs, ours) in sides.items():
+        if len(theirs.values) >= 5:  # fewer may all be new by chance
+            count_matches(source, side, theirs.values, ours.values)
+        else:
+            refuse_damaged(source, side, {*theirs.values, *ours.values})
 
 
 def _require_matches(rows: EventRows, expressions: Sequence[Expression]) -> None:
@@ -115,8 +127,8 @@ def _rows(
     }
     parts = np.full(len(targets), part, np.int8)
     return EventRows(
-        take(users, kept),
-        take(items, kept),
+        table.check_ids(user, "user", take(users, kept)),
+        table.check_ids(item, "item", take(items, kept)),
         times,
         targets,
         gains,

@@ -42,7 +42,7 @@ class DelimitedFile:
                     new_line = '\\n', auto_detect = false, hive_partitioning = false, store_rejects = true
                 ) AS file WHERE starts_with(file.line, '{MARK}')"""
         )
-        ragged = self._count_ragged(connection)
+        ragged = self._count_ragged(connection, copy)
         numbers = connection.sql(f"SELECT line FROM {name}").fetchnumpy()["line"]
         if (lost := lines - len(numbers) - ragged) and lost != self._join_lines(connection, name, columns):
             raise InputError(
@@ -68,18 +68,22 @@ class DelimitedFile:
                 rows.write(f"{MARK}{n}{delimiter}{line}" if is_filled else line)
         return lines
 
-    def _count_ragged(self, connection: duckdb.DuckDBPyConnection) -> int:
+    def _count_ragged(self, connection: duckdb.DuckDBPyConnection, copy: Path) -> int:
         """The rows that `skip_ragged` leaves out. Any other row that DuckDB rejected is an error."""
         rejected = connection.execute(
-            f"""SELECT any_value(csv_line), bool_and(error_type::VARCHAR LIKE '%COLUMNS') FROM reject_errors
-                WHERE contains(csv_line, '{MARK}') GROUP BY line ORDER BY line"""
+            f"""SELECT any_value(csv_line) AS text,
+                    min(byte_position) FILTER (error_type::VARCHAR NOT LIKE '%COLUMNS') AS byte
+                FROM reject_errors GROUP BY line HAVING contains(text, '{MARK}') OR byte > 0 ORDER BY line"""
         ).fetchall()
         connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
         section, delimiter = self.section, self.header.delimiter
-        for row, is_ragged in rejected:
+        for row, byte in rejected:
+            if byte:  # at a bad quote DuckDB may give the wrong row, so only its byte is trusted
+                with copy.open("rb") as file:
+                    row = MARK + (file.read(byte).rpartition(MARK.encode())[2] + file.readline()).decode()
             lines = re.findall(rf"{MARK}(\d+){re.escape(delimiter)}(.*)", row)
             n, line = next(((n, line) for n, line in lines if '"' in line), lines[0])
-            if len(lines) > 1 or not is_ragged:
+            if byte or len(lines) > 1:
                 raise self._stray_quote(
                     n, f"a quote is not closed, or text follows it: {line[:80]!r}. Mend the row"
                 )
@@ -87,9 +91,9 @@ class DelimitedFile:
                 width = sum(len(row.names) for row in split_lines([line], delimiter, self.form.quoted))
                 raise InputError(
                     f"{self._at(n)}: {f'{section}.columns' if self.form.columns else 'the header'} has "
-                    f"{len(self.header.names)} columns, but this row has {width}: {line[:80]!r}. Mend the row, "
-                    f"set {section}.delimiter if it isn't {delimiter!r}, or set {section}.skip_ragged = true "
-                    "to skip and count such rows."
+                    f"{len(self.header.names)} columns, but this row has {width}: {line[:80]!r}. "
+                    f"Mend the row, set {section}.delimiter if it isn't {delimiter!r}, or set "
+                    f"{section}.skip_ragged = true to skip and count such rows."
                 )
         return len(rejected)
 

@@ -20,6 +20,7 @@ from factors.tables.parts import Part
 from factors.tables.sql import explained, literal
 
 HEAD_LINES = 200  # the header is looked for in these
+JSON_START = r"""(\[\s*)?\{\s*["']"""
 
 
 def is_parquet(path: Path) -> bool:
@@ -47,7 +48,7 @@ def load_file(
             copy, head = Path(scratch, "rows"), list(islice(text, HEAD_LINES))
             if not (start := "".join(head).lstrip()):
                 raise InputError(f"{path}: the file is empty. Export it again.")
-            if re.match(r"""(\[\s*)?\{\s*["']""", start) and not form.delimiter:
+            if not form.delimiter and (re.match(JSON_START, start) or path.suffix in (".jsonl", ".ndjson")):
                 with copy.open("w", encoding="utf-8") as rows:
                     rows.writelines(chain(head, text))
                 part = _load_json(connection, copy, name, path, form, is_array=start[0] == "[")

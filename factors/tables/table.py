@@ -15,9 +15,8 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Attribute, Mask, Side
+from factors.data import Attribute, Side
 from factors.errors import InputError
-from factors.tables.coding import take
 from factors.tables.decoding import decode
 from factors.tables.loading import is_parquet, load_file, load_frame
 from factors.tables.names import places_of
@@ -88,9 +87,8 @@ class Table:
         codes[np.asarray(found["row"])] = found["code"]
         return Attribute(codes, values)
 
-    def ids(self, column: int, side: Side, rows: Mask | None = None) -> Attribute:
-        """As `codes`, for some rows or all. IDs that were treated as numbers, and suffered, are an error."""
-        ids = self.codes(column) if rows is None else take(self.codes(column), rows)
+    def check_ids(self, column: int, side: Side, ids: Attribute) -> Attribute:
+        """Returns these IDs of the column, unless they were once treated as numbers and suffered from it."""
         bits = {"FLOAT": 24, "DOUBLE": 53}.get(self.types[column])
         if bits and (cell := self.first(f"abs(c{column}) > {2**bits}", column)):
             raise InputError(f"{cell} is too long for a float, so the IDs were rounded. Store them as text.")
@@ -100,7 +98,7 @@ class Table:
     def numbers(self, column: int) -> NDArray[np.float64]:
         """NaN where a cell is empty. Any other cell that is not a number is an error."""
         number = number_sql(self, column)
-        if unreadable := self.first(f"{number} IS NULL AND {self.text(column)} IS NOT NULL", column):
+        if unreadable := self.first(f"{number} IS NULL AND c{column} IS NOT NULL", column):
             raise InputError(f"{unreadable} is not a number. Mend it, or set {self.section}.decimal.")
         return self.array(f"coalesce({number}, 'NaN'::DOUBLE)")
 

@@ -113,9 +113,10 @@ def is_dated(table: Table, column: int) -> bool:
 def date_sql(table: Table, column: int) -> str:
     """Anything but ISO 8601 is taken apart, and put together as that."""
     text = table.text(column)
-    is_iso = rf"regexp_full_match({text}, '\d{{4}}-[-+:. \dTZ]+')"
-    if table.row(f"bool_and({is_iso} AND {_iso(text)} IS NOT NULL) FILTER ({text} IS NOT NULL)")[0]:
-        return _iso(text)
+    for marks, cast in (("", f"try_cast({text} AS TIMESTAMP)"), ("-+Z", _iso(text))):  # zones are slow
+        is_iso = rf"regexp_full_match({text}, '\d{{4}}-\d+-\d+[{marks}:. \dT]*')"
+        if table.row(f"bool_and({text} IS NULL OR CASE WHEN {is_iso} THEN {cast} END IS NOT NULL)")[0]:
+            return cast
     days = [*DAYS, "%d %m %Y" if _day_comes_first(table, column) else "%m %d %Y"]
     day = f"try_strptime(regexp_replace(t.day, '[-./, ]+', ' ', 'g'), {days})::DATE"
     zone = "CASE WHEN regexp_matches(t.zone, '^[A-Za-z]..') THEN ' ' ELSE '' END || t.zone"

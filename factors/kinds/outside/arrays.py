@@ -91,8 +91,6 @@ def _matched_ids(arrays: Arrays, side: Side, id_file: str | None, path: Path, tr
     matched = np.flatnonzero(found.index >= 0)
     position = np.full(len(train.user_ids if side == "user" else train.item_ids), -1, np.int32)
     position[found.index[matched]] = matched
-    if not len(matched):
-        raise InputError(f"{path}: {key} is empty. Save one ID for each {side}.")
     if len(repeated := matched[position[found.index[matched]] != matched]):
         raise InputError(f'{path}: the {side} "{ids[repeated[0]]}" is listed twice. List each ID once.')
     return MatchedIds(ids, position, found.summary)

@@ -7,13 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from factors.data import Indices, Side, Training
-from factors.errors import InputError
 from factors.factor import Scores
 from factors.tables.coding import positions
 from factors.tables.names import fold
-
-# Of the shorter list, since a file may well cover only the evaluated users, or a larger catalogue.
-LEAST_MATCHED = 0.1
+from factors.tables.overlap import count_matches
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,9 @@ class Match:
 
 def match(ids: Sequence[str], side: Side, train: Training, source: Path) -> Match:
     known = train.user_ids if side == "user" else train.item_ids
-    index = positions(map(fold, ids) if side == "item" and train.fold_item_case else ids, known)
-    found, unknown = np.unique(index[index >= 0]), np.flatnonzero(index < 0)
-    if len(unknown) and len(found) < LEAST_MATCHED * min(len(ids), len(known)):
-        ours = known[np.setdiff1d(np.arange(len(known)), found)[0]]
-        raise InputError(
-            f"{source}: only {len(found):,} of its {len(ids):,} {side}s are in the events. It has "
-            f'"{ids[unknown[0]]}", and the events have "{ours}". Write the IDs as the events do.'
-        )
+    ids = list(map(fold, ids)) if side == "item" and train.fold_item_case else ids
+    found = count_matches(str(source), side, list(dict.fromkeys(ids)), known)
+    index = positions(ids, known)
+    unknown = np.flatnonzero(index < 0)
     ignored = f" ({len(unknown):,} more not in the events)" if len(unknown) else ""
-    return Match(index, f"{len(found):,} of {len(known):,} {side}s{ignored}")
+    return Match(index, f"{found:,} of {len(known):,} {side}s{ignored}")

@@ -88,7 +88,7 @@ def test_item_ids_fold_case_only_if_the_log_does(form, train):
     subject = factor("scores", **form(train.folder, items=[item.upper() for item in ITEMS]))
     folding = training(np.eye(3, dtype=int), folder=train.folder, fold_item_case=True)
     np.testing.assert_array_equal(all_scores(subject, folding, missing=np.nan), [EXPECTED])
-    with pytest.raises(InputError, match="only 0 of its 3 items are in the events"):
+    with pytest.raises(InputError, match="only 0 of its 3 item IDs are in the events"):
         subject.check(train)
 
 
@@ -153,7 +153,7 @@ BAD = {
     'line 2: "1e39" in column score is too large for float32': lambda f: text(f, HEADER + "u0,i0,1e39\n"),
     'line 2: "high" in column score is not a number': lambda f: text(f, HEADER + "u0,i0,high\n"),
     "line 3: no item": lambda f: text(f, HEADER + "u0,i0,1\nu0,,1\n"),
-    'It has "0.0", and the events have "u0"': lambda f: text(f, HEADER + "0.0,i0,1\n"),
+    'It has "0.0"; the events have "u0"': lambda f: text(f, HEADER + "0.0,i0,1\n"),
     's.parquet, row 8: "inf"': lambda f: parquet(f, matrix=spoiled(MATRIX, np.inf)),
     's.npy, row 2 ("u0"), column 1: nan is not a finite': lambda f: npy(f, spoiled(MATRIX, np.nan)),
     "column 1: 1e+39 is too large": lambda f: npz(f, spoiled(MATRIX, 1e39)),
@@ -165,7 +165,7 @@ BAD = {
     "s.npz: damaged": lambda f: cut_short(f, npz(f)),
     "Python objects are never loaded": lambda f: embeddings(f, items=np.array(ITEMS, dtype=object)),
     "no user IDs. Set user_ids": lambda f: {"path": npy(f)["path"]},
-    "item_ids is empty": lambda f: embeddings(f, items=[]),
+    "has no item IDs": lambda f: embeddings(f, items=[]),
     'items.txt: the item "i0" is listed twice': lambda f: npy(f, items=["i0", "i1", "i0"]),
     "found the arrays user_ids, item_ids, p": lambda f: archive(f, **IDS, p=MATRIX),
     "item_embeddings: has the shape (3, 3), not (3, 2)": lambda f: embeddings(f, item_embeddings=MATRIX),

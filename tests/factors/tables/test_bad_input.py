@@ -80,6 +80,9 @@ BAD_EVENTS = [
         {"where": "sent > '2024-01-01'"},
         ['line 4: "never" in column sent'],
     ),
+    (HEADER + 'a,x,1\nb, "y": "z", "w": 2\n', {}, ["line 3: a quote is not closed, or text follows it"]),
+    (HEADER + "a,7,1\na,8,2\nb,7.0,3\n", {}, ['item IDs "7" and "7.0" would be two items']),
+    (HEADER + 'a,"4,00639E+12",1\n', {}, ['"4,00639E+12" were rounded']),
     (HEADER + ",x,1\n", {}, ["no rows are left: 1 with no user"]),
     (PRICED, {"where": "price > 5"}, ["no rows are left: 2 not matching events.where"]),
     (PRICED, {"where": "price >"}, ["events.where: can't evaluate", "one SQL expression"]),
@@ -95,6 +98,13 @@ BAD_EVENTS = [
 BAD_STUDIES = [
     ("user,land\n17851.0,DE\n", {"users": {"path": "other"}}, ['has "17851.0"; the events have "17851"']),
     ("id,land\n17850,DE\n", {"users": {"path": "other"}}, ['other: no column "user"', "users.id"]),
+    ("user,land\n17850,DE\n17851.0,FR\n", {"users": {"path": "other"}}, ['"17851" and "17851.0"']),
+    (
+        HEADER + GOOD.removeprefix(HEADER).replace(",i", ",0"),
+        {"split": {"kind": "given", "test": "other"}},
+        ["only 0 of its 5 item IDs"],
+    ),
+    ("user,item\n17850.0,i1\n", {"split": {"kind": "given", "test": "other"}}, ['"17850" and "17850.0"']),
     ("user,land\n", {"users": {"path": "other"}}, ["has no user IDs"]),
     ("item,kind\ni1,a\ni2\n", {"items": {"path": "other"}}, ["other, line 3", "items.delimiter"]),
     ("", {"users": {"path": "events.csv", "id": "time"}}, ["users.id", '"user"']),
@@ -165,6 +175,12 @@ def test_a_pipe_is_refused_and_not_waited_for(read, tmp_path, tables):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="pipe: this is a pipe"):
         read(GOOD, **tables)
+
+
+def test_ids_too_long_for_their_floats_are_refused(read, tmp_path):
+    duckdb.sql("SELECT 123456789::FLOAT AS user, 'x' AS item").write_parquet(str(tmp_path / "e.parquet"))
+    with pytest.raises(InputError, match="the IDs were rounded"):
+        read(None, options={"path": "e.parquet"})
 
 
 def test_a_list_of_dates_is_not_a_time(read, tmp_path):

@@ -265,3 +265,12 @@ def test_a_large_cell_is_read_and_the_csv_module_is_left_as_it_was(read):
     limit = csv.field_size_limit()
     assert read(f"user,item\na,{'x' * 200_000}\n").item_ids == ["x" * 200_000]
     assert csv.field_size_limit() == limit == 131_072
+
+
+def test_attribute_values_are_one_however_their_accents_are_coded(read):
+    log = read("user,item,city\na,x,K\u00f6ln\nb,y,Ko\u0308ln\n", users={"path": "events.csv"})
+    assert whole_log(log).user_attributes["city"].values == ["K\u00f6ln"]
+
+
+def test_among_words_a_number_may_have_two_spellings(read):
+    assert len(read("user,item\n" + "".join(f"a,{item}\n" for item in ["2", "2.0", *"xyz"])).item_ids) == 5
