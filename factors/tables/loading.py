@@ -90,7 +90,7 @@ def _load_json(
     """Values are read as text, since DuckDB would round long IDs and guess at the order in dates."""
     layout = literal("array" if is_array else "newline_delimited")
     scan = f"read_json({literal(str(copy))}, format = {layout}, hive_partitioning = false, records = true"
-    with explained(f"{path}: not JSON Lines", "Write one JSON object a line", hide=f' in file "{copy}"'):
+    try:
         found = connection.sql(
             f"FROM {scan}, sample_size = -1, maximum_depth = 2, map_inference_threshold = -1)"
         )
@@ -99,6 +99,12 @@ def _load_json(
             for key, kind in zip(found.columns, found.types, strict=True)
         )
         connection.execute(f"CREATE TABLE {name} AS FROM {scan}, columns = {{{columns}}})")
+    except (duckdb.InvalidInputException, duckdb.BinderException) as error:
+        line = re.search(r"Malformed JSON.* in line (\d+)", str(error))  # it counts records, from 2
+        where = f"{path}, record {int(line[1]) - 1}" if line else path
+        raise InputError(
+            f"{where}: not JSON Lines. Write one JSON object a line, in double quotes."
+        ) from None
     return _typed(connection, name, str(path), form)
 
 

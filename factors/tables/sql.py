@@ -37,13 +37,13 @@ def raise_as_builtin(error: BaseException | None) -> None:
 
 
 @contextmanager
-def explained(where: str, mend: str, hide: str = "") -> Iterator[None]:
+def explained(where: str, mend: str) -> Iterator[None]:
     """Turns DuckDB's complaint about the input into a message."""
     try:
         yield
     except duckdb.Error as error:
         raise_as_builtin(error)
-        raise InputError(f"{where}: {reason(error).replace(hide, '')}. {mend}.") from None
+        raise InputError(f"{where}: {reason(error)}. {mend}.") from None
 
 
 def literal(text: str) -> str:

@@ -5,6 +5,7 @@ with read_table(options, folder, "factors.mine", expected=["user", "score"]) as 
     scores = table.numbers(table.column("score", key="score"))
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -147,6 +148,8 @@ def read_table(
         else:
             source = ", ".join(str(folder / path) for path in options.path)
             files = options.files(folder)
+            if empty := next(filter(os.path.isdir, files), None):
+                raise InputError(f"{empty}: the folder has no files to read. Check {section}.path.")
             parts = {
                 file: load_file(connection, file, f"part{n}", options, section, [*expected, *likely])
                 for n, file in enumerate(files)

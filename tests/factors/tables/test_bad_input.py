@@ -16,7 +16,7 @@ PRICED = "user,item,price\na,x,1\nb,y,2\n"
 # The events file, its options, and parts of the message.
 BAD_EVENTS = [
     (None, {}, ["events.csv: no such file"]),
-    (None, {"path": "."}, ["Name a file"]),
+    (None, {"path": "."}, ["the folder has no files"]),
     ("", {}, ["events.csv: the file is empty"]),
     (HEADER, {}, ["a header but no rows"]),
     (b"PK\x03\x04\x14\x00", {}, ["workbook", "CSV"]),
@@ -26,7 +26,7 @@ BAD_EVENTS = [
     ("user,item\na,Łódź\n".encode("cp1250"), {}, ["line 2: not utf-8", "cp1250"]),
     (b"ARROW1\0\0", {}, ["Arrow", "Write it as Parquet"]),
     ("1 2 14 11\n2 1 5\n3 2 5 3 1\n", {}, ["each line must be one event"]),
-    ('{"user": 1}\n\n{"user": \n', {}, ["events.csv: not JSON Lines", "line 3"]),
+    ('{"user": 1}\n\n{"user": \n', {}, ["events.csv, record 2: not JSON Lines"]),
     ('user\titem\na\t"x\nb\ty\nc\t12"\n', {}, ["line 2: a quote opens here", "events.quoted = false"]),
     (HEADER + 'a,x,1\nb,"y\nc,z"\n', {"skip_ragged": True}, ["line 3: a quote is not closed"]),
     (HEADER + "a,x\na,x,1\nb,y,soon\n", {"skip_ragged": True}, ['line 4: "soon"']),
