@@ -95,6 +95,15 @@ class Factor(Options):
         """Whether the user must train something of their own again before it is used with later events."""
         return False
 
+    def definition(self) -> dict[str, Any]:
+        """As an export or a saved model holds it, defaults included."""
+        return {key: value for key, value in self.model_dump(mode="json").items() if value not in (None, [])}
+
+    @classmethod
+    def from_saved(cls, definition: Mapping[str, Any]) -> Self:
+        """For scoring with arrays that were fitted before."""
+        return cls.model_validate(definition)
+
     def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
         """The same kind with an exported file's definition, and then some other options."""
         return self.model_validate({**exported, **options})

@@ -42,11 +42,14 @@ class Histories:
 
     def of(self, users: NDArray[np.int32]) -> "Histories":
         """Some of all the training users' histories. A stranger's is empty."""
-        firsts = self.starts[users]
-        lengths = np.maximum(self.starts[users + 1] - firsts, 0)
+        return self.part(users, users=users)
+
+    def part(self, rows: NDArray[np.integer], users: NDArray[np.int32] | None = None) -> "Histories":
+        firsts = self.starts[rows]
+        lengths = np.maximum(self.starts[rows + 1] - firsts, 0)
         starts = np.append(np.int32(0), lengths.cumsum(dtype=np.int32))
         events = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
-        return self._keeping(events, users=users, starts=starts)
+        return self._keeping(events, users=self.users[rows] if users is None else users, starts=starts)
 
     def where(self, condition: str | None) -> "Histories":
         if condition is None:

@@ -98,3 +98,40 @@ def stored_trials(storage):
     }
     opened.engine.dispose()
     return trials
+
+
+DAY, NEW_YEAR = 86_400, 1_704_067_200  # 2024
+DATED_FACTORS = """
+[factors.hot]
+kind = "popularity"
+half_life = ["2d", "60d"]
+
+[factors.ucf]
+kind = "user-knn"
+neighbors = 30
+"""
+
+
+def dated_events(users=400, items=80, days=70, seed=0):
+    """Rows of user, item, epoch seconds, kind of event and quantity. Fashions pass, and users arrive."""
+    random = np.random.default_rng(seed)
+    peak, rows = np.linspace(0, days, items), []
+    for user in range(users):
+        first = random.uniform(0, days) * (user % 3 == 0)
+        for day in np.sort(random.uniform(first, days, random.integers(6, 20))):
+            liking = (
+                np.where(np.arange(items) % 4 == user % 4, 6, 1)
+                / (1 + ((day - peak) / 4) ** 2)
+                * (peak < day + 5)
+            )
+            item = random.choice(items, p=liking / liking.sum())
+            kind = random.choice(["view", "view", "buy"])
+            rows.append((f"u{user}", f"i{item}", NEW_YEAR + int(day * DAY), kind, random.integers(1, 5)))
+    return rows
+
+
+def write_dated_study(folder, rows=None, *, factors=DATED_FACTORS, trials=40, metric="ndcg@10", **more):
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = [("user", "item", "time", "event", "quantity"), *(rows or dated_events())]
+    (folder / "events.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    return write_study(folder, factors=factors, trials=trials, metric=metric, **more)

@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from factors.errors import InputError, TunerError
     from factors.kinds.scores import OutsideScores
+    from tuner.reports.check import Check
     from tuner.reports.report import Report, Result
     from tuner.search.objective import Objective
+    from tuner.serving.model import Model, load
     from tuner.serving.recommending import Recommended
     from tuner.spec.weights import WeightSet
     from tuner.study import Evaluation, Study
 
 __all__ = [
+    "Check",
     "Evaluation",
     "InputError",
+    "Model",
     "Objective",
     "OutsideScores",
     "Recommended",
@@ -23,10 +27,13 @@ __all__ = [
     "Study",
     "TunerError",
     "WeightSet",
+    "load",
 ]
 _HOMES = {
+    "Check": "tuner.reports.check",
     "Evaluation": "tuner.study",
     "InputError": "factors.errors",
+    "Model": "tuner.serving.model",
     "Objective": "tuner.search.objective",
     "OutsideScores": "factors.kinds.scores",
     "Recommended": "tuner.serving.recommending",
@@ -35,6 +42,7 @@ _HOMES = {
     "Study": "tuner.study",
     "TunerError": "factors.errors",
     "WeightSet": "tuner.spec.weights",
+    "load": "tuner.serving.model",
 }
 
 
@@ -43,3 +51,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,34 +1,36 @@
 """The Python API: everything that the commands do."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
-from factors.data import HoldoutName
 from factors.errors import InputError
 from factors.events.writing import SPLIT_FILES, write_split
 from factors.files import same_file, write_text
 from factors.tables.table import read_ids
-from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
 from tuner.launching import build_store, run_study
 from tuner.ranking.metrics import mean_score
 from tuner.reports.assembling import Assembler
+from tuner.reports.check import Check, check_blend, study_since
 from tuner.reports.exporting import export_json, write_export
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.objective import Objective
-from tuner.serving.recommending import Recommended, recommend
+from tuner.serving.catalogue import as_id, listed
+from tuner.serving.fitting import fit_model
+from tuner.serving.model import Model
+from tuner.serving.recommending import recommend
 from tuner.spec.blend import Blend, Overrides, Weights, files_of, resolve_blend
 from tuner.spec.metric import Metric
 from tuner.spec.study_file import require_factor
-from tuner.spec.weights import Combination, WeightSet
+from tuner.spec.weights import Combination
 from tuner.store.building import Built, build
 from tuner.store.cleaning import Stale, clean_store
-from tuner.store.keyed import key_factors
 from tuner.store.locking import sharing
 from tuner.workspace import PathLike, Workspace
 
@@ -86,15 +88,8 @@ class Study(Workspace):
             raise InputError(f'users is {users!r}. Give "tune", "test" or "all".')
         wanted = [Metric.parse(text, self.file.ap_divisor) for text in _listed(metrics) or [self.file.metric]]
         blend = resolve_blend(self.file.factors, weights, options or {})
-        study = self.for_blend(blend)
-        factors = key_factors(blend.factors, study.split, blend.typical_spans)
-        _warn_of_another_split(study, blend)
-        groups: list[HoldoutName] = ["tune", "test"] if users == "all" else [users]
-        with local_threads() as pool:
-            found = [
-                measure(study.store, factors, [WeightSet(blend.weights)], g, pool, self.progress)[0]
-                for g in groups
-            ]
+        _warn_of_another_split(study := self.for_blend(blend), blend)
+        found = study.measure(blend, ["tune", "test"] if users == "all" else [users])
         n_users = sum(len(ranks.holdout.users) for ranks in found)
         totals = {str(metric): sum(ranks.points(metric).sum() for ranks in found) for metric in wanted}
         return Evaluation(n_users, {name: mean_score(total, n_users) for name, total in totals.items()})
@@ -108,37 +103,53 @@ class Study(Workspace):
             raise InputError(f"--top is {top}. Give 1 or more.")
         with local_threads() as pool:
             results, recommended = Assembler(self, pool).to_export(self._combination(combination), top)
-        export = export_json(self.file, self.store, self.factors, results, recommended)
+        export = export_json(self, results, recommended)
         write_export(path, export, results, recommended)
         return export
 
     def recommend(
         self,
         weights: Weights,
-        path: PathLike,
+        path: PathLike | None = None,
         options: Overrides | None = None,
         *,
         k: int = 10,
-        users: Sequence[str] | None = None,
+        users: Iterable[str | int] | None = None,
         users_file: PathLike | None = None,
         held_out: bool = False,
         shares: bool = False,
         submission: bool = False,
-    ) -> Recommended:
+    ) -> Any:
         """Writes the best k items of the given users, or of all. Refits on all events unless `held_out`."""
         blend = resolve_blend(self.file.factors, weights, options or {})
         inputs = [Path(given) for given in (weights, users_file) if isinstance(given, str | os.PathLike)]
         inputs += [self.data / name for name in files_of(blend.factors.values())]
-        path = self.output(path, *(() if submission else (".csv", ".parquet")), other_inputs=inputs)
-        users = None if users is None else _listed(users)
-        users = [*(users or ()), *read_ids(Path(users_file))] if users_file else users
+        endings = () if submission else (".csv", ".parquet")
+        output = None if path is None else self.output(path, *endings, other_inputs=inputs)
+        ids = None if users is None else _listed(users)
+        ids = [*(ids or ()), *read_ids(Path(users_file))] if users_file else ids
         form = {"held_out": held_out, "shares": shares, "submission": submission}
         study = self.for_blend(blend)
         if held_out:
             _warn_of_another_split(study, blend)
-        return recommend(
-            study.log, lambda: study.store, blend, path, self.progress, k=k, user_ids=users, **form
-        )
+        return recommend(study, blend, output, k=k, user_ids=ids, **form)
+
+    def fit(self, weights: Weights, options: Overrides | None = None) -> Model:
+        blend = resolve_blend(self.file.factors, weights, options or {})
+        return fit_model(self.for_blend(blend), blend)
+
+    def check(
+        self,
+        weights: Weights,
+        options: Overrides | None = None,
+        *,
+        since: str | date | None = None,
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> Check:
+        blend = resolve_blend(self.file.factors, weights, options or {})
+        later = study_since(self, blend, since)
+        return check_blend(later, blend, run_study(later, workers, scheduler))
 
     def write_split(self, folder: PathLike) -> None:
         """Writes train.csv, tune.csv and test.csv, for training outside models."""
@@ -175,6 +186,5 @@ def _warn_of_another_split(study: Workspace, blend: Blend) -> None:
         )
 
 
-def _listed(names: Sequence[object]) -> list[str]:
-    """A string is one name, and not its letters. A whole number is read as its text."""
-    return [str(name) for name in ([names] if isinstance(names, str | int) else names)]
+def _listed(names: Iterable[object]) -> list[str]:
+    return [as_id(name) for name in listed(names)]

@@ -6,18 +6,25 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from factors.data import Split
+from factors.data import HoldoutName, Split
 from factors.errors import InputError
 from factors.events.log import Log
+from factors.events.options import SplitOptions
 from factors.events.summary import Summary
 from factors.factor import Factor
 from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
+from factors.histories import Expression
+from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.progress import Progress
+from tuner.execution.workers import local_threads
 from tuner.search.standings import Standings
 from tuner.spec.blend import Blend, expressions_of, files_of
-from tuner.spec.study_file import read_study_file
+from tuner.spec.production import with_production_read
+from tuner.spec.study_file import explained, parse_study, read_study_file
+from tuner.spec.weights import WeightSet
 from tuner.store.keyed import KeyedFactors, key_factors
 from tuner.store.locking import require_no_links
 from tuner.store.reading import Reader
@@ -34,7 +41,7 @@ class Workspace:
 
     def __init__(
         self,
-        path: PathLike,
+        path: PathLike | Mapping[str, Any],
         *,
         data: PathLike | None = None,
         dir: PathLike | None = None,
@@ -42,10 +49,24 @@ class Workspace:
         factors: Mapping[str, Factor] | None = None,
         progress: bool = False,
     ) -> None:
-        self.path = Path(path)
-        self.file = read_study_file(self.path, factors or {})
-        self.data = Path(data or self.path.parent)
-        self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.path.parent / ".tuner").absolute()
+        if isinstance(path, Mapping):
+            self.path, self.folder = None, Path()
+            with explained("the study"):
+                file = parse_study({"name": "study", **path}, factors or {})
+        elif isinstance(path, str | os.PathLike):
+            self.path, self.folder = Path(path), Path(path).parent
+            file = read_study_file(self.path, factors or {})
+        else:
+            raise InputError(
+                f"A study is a file or a dict, not a {type(path).__name__}. To start from a frame of events, "
+                "call Study.propose(frame)."
+            )
+        self.data = Path(data or self.folder)
+        self.file = with_production_read(file, self.data)
+        exported = file.production.weights if file.production else None
+        self._production_file = self.data / exported if isinstance(exported, str) else None
+        self._more_expressions: list[Expression] = []
+        self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.folder / ".tuner").absolute()
         self.database = Database(Address.chosen(storage) or Address.of_file(self.dir / "trials.db"))
         if self.database.address.file == self.dir / "trials.db":
             refuse_links(*(self.dir / f"trials.db{end}" for end in ("", ".lock", "-wal", "-shm", "-journal")))
@@ -56,7 +77,8 @@ class Workspace:
         path = Path(path)
         if endings and path.suffix.lower() not in endings:
             raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
-        inputs = [self.path, *self.file.input_files(self.data), *filter(None, [self.database.address.file])]
+        inputs = [*filter(None, [self.path, self._production_file, self.database.address.file])]
+        inputs += self.file.input_files(self.data)
         inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
         if any(same_file(path, source) for source in inputs):
             raise InputError(
@@ -64,20 +86,57 @@ class Workspace:
             )
         return path
 
-    def for_blend(self, blend: Blend) -> "Workspace":
+    def for_blend(self, blend: Blend, split: SplitOptions | None = None) -> "Workspace":
         """This study, or a copy whose log is read with the blend's own SQL and `exclude_seen`."""
-        split, factors = self.file.split, {**self.file.factors, **blend.factors}
+        split = split or self.file.split
         if blend.exclude_seen not in (None, split.exclude_seen):
             split = split.model_copy(update={"exclude_seen": blend.exclude_seen})
-        if split is self.file.split and set(expressions_of(factors)) <= set(
-            expressions_of(self.file.factors)
-        ):
+        needed = [expression for part in blend.with_fallback() for expression in expressions_of(part.factors)]
+        more = [expression for expression in needed if expression not in self._reader.expressions]
+        if split is self.file.split and not more:
             return self
         other = copy(self)
         for name in ("_reader", "factors", "standings"):
             vars(other).pop(name, None)
-        other.file = self.file.model_copy(update={"split": split, "factors": factors})
+        other.file, other._more_expressions = self.file.model_copy(update={"split": split}), more
         return other
+
+    def measure(self, blend: Blend, holdouts: Sequence[HoldoutName]) -> list[Ranks]:
+        factors, weight_set = (
+            key_factors(blend.factors, self.split, blend.typical_spans),
+            WeightSet(blend.weights),
+        )
+        with local_threads() as pool:
+            return [
+                measure(self.store, factors, [weight_set], name, pool, self.progress)[0] for name in holdouts
+            ]
+
+    def about_other_trials(self) -> list[str]:
+        """Why stored trials of this study's combinations don't count any more, if some don't."""
+        records = [
+            r
+            for r in self.standings.ledger.combinations()
+            if r.optuna_study.startswith(f"{self.file.name}: ")
+        ]
+        others = {
+            r.combination for r in records if r.n_trials and r.factors.keys() <= self.file.factors.keys()
+        }
+        if not (others := others - self.standings.searched().keys()):
+            return []
+        lines = [
+            "Combinations whose stored trials are of other data, another split, other options or other "
+            f"code: {len(others):,}. Those trials are kept, but don't hold now, so the search starts afresh."
+        ]
+        if self.file.split.kind is None and self.summary.kind == "forward":
+            lines.append(
+                'The study names no split, and dated events get "forward". Trials that were searched under '
+                '"last", the default before 0.2, come back with kind = "last" in [split].'
+            )
+        if self.summary.outliers:
+            lines.append(
+                "Trials that were searched with the outliers come back with events.keep_outliers = true."
+            )
+        return lines
 
     @property
     def log(self) -> Log:
@@ -106,7 +165,9 @@ class Workspace:
     @cached_property
     def _reader(self) -> Reader:
         # A name may hold anything, and studies that share --dir may share their name too.
-        identity = fingerprint(self.file.name, str(seen_from(self.dir, self.path.parent.resolve())))
+        identity = fingerprint(self.file.name, str(seen_from(self.dir, self.folder.resolve())))
         name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{identity[:6]}"
         require_no_links(folder := self.dir / "stores" / name)
-        return Reader(self.file, self.data, expressions_of(self.file.factors), folder)
+        return Reader(
+            self.file, self.data, expressions_of(self.file.factors) + self._more_expressions, folder
+        )

@@ -47,6 +47,7 @@ class Log:
     item_attributes: Attributes
     rows_left_out: dict[str, int]
     notes: list[str]
+    columns: list[str]  # of the events' table
 
     def item_labels(self, item_ids: list[str]) -> list[str]:
         """How to write each of the IDs."""
@@ -142,6 +143,7 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         item_attributes=item_attributes,
         rows_left_out=rows.left_out,
         notes=notes,
+        columns=rows.columns,
     )
 
 

@@ -33,6 +33,11 @@ def as_date(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
 
 
+def seconds_of(date: str) -> float:
+    """Undoes `as_date`."""
+    return datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()
+
+
 def _read(text: str, time_format: str | None, key: str) -> Times:
     """Written like the events' times, or in any form that needs no time_format."""
     for form in (FileForm(time_format=time_format), FileForm()):

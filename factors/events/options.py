@@ -74,6 +74,7 @@ class SplitOptions(Options):
     kind: SplitKind | None = None  # by default forward, last or random: the first that the log allows
     window: Duration | None = None
     test_from: Moment | None = None
+    test_to_end: bool = False  # the test window runs on to the log's end
     n: Count = 2
     min_items: Count = 5
     at: Moment | None = None
@@ -101,6 +102,7 @@ class SplitOptions(Options):
             if self.kind == kind and getattr(self, key) is None:
                 raise ValueError(f'kind = "{kind}" needs {key}, such as {key} = "{example}".')
         owners = {"at": "time", "test": "given", "tune": "given", "window": "forward", "test_from": "forward"}
+        owners |= {"test_to_end": "forward"} if self.test_to_end else {}
         for key, kind in owners.items():
             if (self.kind or "forward") != kind and getattr(self, key) is not None:
                 raise ValueError(f'{key} is only for kind = "{kind}". Set that kind, or remove {key}.')

@@ -37,6 +37,7 @@ class EventRows:
     other_columns: dict[str, Attribute]  # read only when attributes come from the events
     left_out: dict[str, int]
     notes: list[str]
+    columns: list[str]
 
 
 def read_rows(
@@ -45,12 +46,12 @@ def read_rows(
     events, split = options.events, options.split
     expressions = [*expressions, *ruling_expressions(split.exclude_seen)]
     with _open(events, folder) as table:
-        rows, names = _rows(table, options, expressions, with_other_columns, EVENTS_FILE), table.names
+        rows = _rows(table, options, expressions, with_other_columns, EVENTS_FILE)
     for part, name in ((TUNE_FILE, split.tune), (TEST_FILE, split.test)):
         if name is None:
             continue
         with _open(events.model_copy(update={"path": (name,), "data": None}), folder) as table:
-            lacking = [column.lower() for column in names if column and table.find(column) is None]
+            lacking = [column.lower() for column in rows.columns if column and table.find(column) is None]
             possible = [e for e in expressions if not any(column in e.sql.lower() for column in lacking)]
             later = _rows(table, options, possible, with_other_columns, part)
         later = replace(later, values=plain_values(expressions, len(later.parts)) | later.values)
@@ -137,6 +138,7 @@ def _rows(
         others,
         left_out,
         table.notes,
+        table.names,
     )
 
 
@@ -162,6 +164,7 @@ def _joined(train: EventRows, test: EventRows, source: str) -> EventRows:
         {name: stacked([c, in_test.get(plain(name), unknown)]) for name, c in train.other_columns.items()},
         {reason: count + test.left_out[reason] for reason, count in train.left_out.items()},
         train.notes + test.notes,
+        train.columns,
     )
 
 

@@ -78,8 +78,8 @@ class Summary:
 
     def _remarks(self) -> Iterator[str]:
         if self.windows:
-            length, tune_from, test_from = self.windows.values()
-            yield f"Tuning on the {length} from {tune_from}, and testing on the {length} from {test_from}."
+            length, tune_from, test_from, tested = self.windows.values()
+            yield f"Tuning on the {length} from {tune_from}, and testing on the {tested} from {test_from}."
         if self.why_not_forward:
             yield f'The split is not "forward", because {self.why_not_forward}.'
         if self.seen_targets:

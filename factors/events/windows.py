@@ -27,6 +27,7 @@ class Windows:
     test_from: float
     steps: tuple[int, int, int]  # the first of the tuning window, of the test window, and after it
     known_users: int  # who can be evaluated, in the window that has fewer
+    to_end: bool
 
     @property
     def tune_from(self) -> float:
@@ -37,6 +38,7 @@ class Windows:
             "window": self.length,
             "tune_from": as_date(self.tune_from),
             "test_from": as_date(self.test_from),
+            "test_window": "events" if self.to_end else self.length,
         }
 
 
@@ -51,7 +53,9 @@ def choose_windows(log: Log) -> Windows:
         span = seconds_in(length)
         test_from = start or float(seconds[seconds.searchsorted(seconds[-1] - span, "right")])
         a, b, c = seconds.searchsorted([test_from - span, test_from, test_from + span]).tolist()
-        return Windows(length, test_from, (a, b, c), min(count_users(a, b), count_users(b, c)))
+        c = len(seconds) if split.test_to_end else c
+        tested = NEVER if split.test_to_end else count_users(b, c)
+        return Windows(length, test_from, (a, b, c), min(count_users(a, b), tested), split.test_to_end)
 
     if split.window:
         if (windows := of_length(split.window)).steps[0] == 0:
@@ -65,7 +69,8 @@ def choose_windows(log: Log) -> Windows:
     best = of_length(HOURS[0])
     for length in (*HOURS[1:], *DAYS):
         windows = of_length(length)
-        too_long = np.diff(events_before[list(windows.steps)]).max() > MOST_EVENTS * len(log.steps)
+        sizes = np.diff(events_before[list(windows.steps)])
+        too_long = sizes[: 1 if split.test_to_end else 2].max() > MOST_EVENTS * len(log.steps)
         if too_long and (best.known_users > 1 or windows.steps[0] == 0):
             break
         best = windows

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from factors.errors import InputError, TunerError
-from tuner.cli import dashboard, results, searching, starting
+from tuner.cli import dashboard, results, searching, serving, starting
 
 app = typer.Typer(
     help="Finds the best blend of a hybrid recommender's factors, and says whether the gain is real.",
@@ -27,7 +27,9 @@ for command in (
     results.report,
     results.evaluate,
     results.export,
-    results.recommend,
+    serving.recommend,
+    serving.fit,
+    serving.check,
     starting.split,
     dashboard.dashboard,
     searching.clean,

@@ -99,5 +99,5 @@ def split(
     show(
         json,
         {"folder": str(output)},
-        f"Wrote train.csv, tune.csv and test.csv to {output}. Train on train.csv only.",
+        f"Wrote the split to {output}. Train on train.csv for path, and on test-train.csv for test_path.",
     )

@@ -1,11 +1,11 @@
 """Each user's candidates and log scores. Tuning, testing and recommending all get them here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from factors.data import Indices, Mask, Training
+from factors.data import Mask, Training
 from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import LogScores, Scaling, scale_row
 
@@ -23,7 +23,9 @@ class UserLogScores(NamedTuple):
     tops: list[float]  # each column's log score at d = 1
 
 
-def walk_log_scores(train: Training, users: Indices, columns: Sequence[Column]) -> Iterator[UserLogScores]:
+def walk_log_scores(
+    train: Training, users: Iterable[int], columns: Sequence[Column]
+) -> Iterator[UserLogScores]:
     # One user at a time keeps the log scores in the processor's cache.
     log_scores = np.empty((len(columns), len(train.allowed)), np.float32)
     outputs = list(log_scores)

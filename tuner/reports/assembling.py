@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from factors.data import HoldoutName
 from factors.errors import InputError
 from tuner.evaluation.measuring import Ranks, measure
+from tuner.evaluation.newcomers import Fallback, choose_fallback
 from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
 from tuner.reports.leaks import leak_warnings
@@ -27,6 +29,10 @@ class Assembler:
             self.study.store, self.study.factors, weight_sets, group, self.workers, self.study.progress
         )
 
+    @cached_property
+    def fallback(self) -> Fallback | None:
+        return choose_fallback(self.study.store, self.study.factors, self.study.file.tuned_metric)
+
     def report(self) -> Report:
         # One reading, or a search that ends meanwhile would make older standings pass for final.
         study, own_bests = self.study, self.study.standings.own_bests()
@@ -42,6 +48,8 @@ class Assembler:
             warnings=[*study.summary.cautions(), *leak_warnings(study.store, study.factors)],
             data=study.summary.as_json(),
             commands=next_commands(study),
+            fallback=self.fallback,
+            predicts_repeats=study.file.split.exclude_seen is not True,
         )
 
     def to_export(self, combination: Combination, top: int | None) -> tuple[list[Result], Result]:
@@ -61,16 +69,19 @@ class Assembler:
             raise InputError(
                 f"{self.study.database.address} has no trials for this study with its present data and "
                 "options. Run `tuner run` first, with the same --data, --dir and --storage."
+                + "".join(f" {line}" for line in self.study.about_other_trials()[1:])
             )
         metric, production = self.study.file.tuned_metric, self.study.standings.production
         weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])
         tune, test = self.measure(weight_sets, "tune"), self.measure(weight_sets, "test")
-        results = []
+        results, new_users = [], self.fallback.weight_set if self.fallback else None
         for n, standing in enumerate(chosen):
             scores = standing.score, test[n].mean(metric)
             search = standing.searched.n_trials, standing.searched.optuna_study
             results.append(
-                Result(standing.combination, standing.weight_set, *scores, *search, tune[n], test[n])
+                Result(
+                    standing.combination, standing.weight_set, *scores, *search, tune[n], test[n], new_users
+                )
             )
         if production is None:
             return results, None

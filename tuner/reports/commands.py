@@ -8,6 +8,8 @@ from tuner.workspace import Workspace
 
 def next_commands(study: Workspace) -> dict[str, str]:
     """By their purpose. They repeat the options that the study was opened with, but never a password."""
+    if study.path is None:
+        return {}
     folder, address = study.path.parent, study.database.address
     given = [_typed(study.path)]
     if study.data != folder:

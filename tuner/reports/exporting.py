@@ -9,18 +9,16 @@ from factors.files import write_text
 from tuner.reports.report import Result
 from tuner.reports.spreadsheet import results_csv
 from tuner.spec.export import EXPORT_FORMAT
-from tuner.spec.study_file import StudyFile
-from tuner.store.keyed import KeyedFactors
-from tuner.store.store import Store
+from tuner.workspace import Workspace
 
 
-def export_json(
-    file: StudyFile, store: Store, factors: KeyedFactors, results: Sequence[Result], recommended: Result
-) -> dict[str, Any]:
+def export_json(study: Workspace, results: Sequence[Result], recommended: Result) -> dict[str, Any]:
+    file, store, factors, period = study.file, study.store, study.factors, study.summary.period
+
     def exported(result: Result) -> dict[str, Any]:
         options = result.weight_set.options
         spans = {name: store.typical_span(factors[name], options.get(name, {})) for name in result.factors}
-        return result.as_json() | {
+        return result.as_exported() | {
             "typical_spans": {n: span for n, span in spans.items() if span is not None}
         }
 
@@ -31,14 +29,8 @@ def export_json(
         "ap_divisor": file.ap_divisor,
         "exclude_seen": file.split.exclude_seen,
         "fingerprint": store.split.fingerprint,
-        "factors": {
-            name: {
-                key: value
-                for key, value in factor.model_dump(mode="json", exclude_none=True).items()
-                if value != []
-            }
-            for name, factor in file.factors.items()
-        },
+        "last_event": period and period[1],
+        "factors": {name: factor.definition() for name, factor in file.factors.items()},
         "recommended": exported(recommended),
         "weight_sets": [exported(result) for result in results],
     }

@@ -1,21 +1,14 @@
 """The report's table as a DataFrame."""
 
-from importlib import import_module
 from typing import Any
 
-from factors.errors import TunerError
+from factors.tables.frames import as_frame
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import settings_columns
 from tuner.spec.export import WEIGHT_PREFIX
 
 
 def report_frame(report: Report) -> Any:
-    try:
-        pandas = import_module("pandas")
-    except ImportError:
-        raise TunerError(
-            "to_frame() needs pandas: pip install pandas. Without it, use as_json()['combinations']."
-        ) from None
     rows = []
     for result in report.combinations:
         gain = report.test_difference(result, report.baseline)
@@ -33,4 +26,4 @@ def report_frame(report: Report) -> Any:
                 **settings_columns(result.weight_set),
             }
         )
-    return pandas.DataFrame(rows)
+    return as_frame(rows)

@@ -6,8 +6,10 @@ from typing import Any
 
 from factors.factor import OptionValue
 from tuner.evaluation.measuring import Ranks
+from tuner.evaluation.newcomers import Fallback
 from tuner.ranking.blend import Floats
 from tuner.reports.intervals import NO_GAIN, Interval
+from tuner.reports.segments import Segment, new_user_segment, repeat_segments
 from tuner.reports.sentences import findings_in_words
 from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single
 from tuner.spec.metric import Metric
@@ -28,6 +30,7 @@ class Result:
     optuna_study: str | None
     tune_ranks: Ranks = field(repr=False, compare=False)
     test_ranks: Ranks = field(repr=False, compare=False)
+    new_users: WeightSet | None = None  # what users with no history get instead
 
     @property
     def label(self) -> str:
@@ -46,6 +49,9 @@ class Result:
             **scores,
             "optuna_study": self.optuna_study,
         }
+
+    def as_exported(self) -> dict[str, Any]:
+        return self.as_json() | ({"new_users": self.new_users.as_json()} if self.new_users else {})
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class Report:
     warnings: list[str]
     data: dict[str, Any]  # the counts of what was read and left out
     commands: dict[str, str]  # what to run next, by purpose
+    fallback: Fallback | None = None  # for new users
+    predicts_repeats: bool = False
 
     @property
     def best(self) -> Result:
@@ -112,6 +120,13 @@ class Report:
         by_size = sorted(self.combinations, key=lambda result: len(result.factors))
         return next(r for r in by_size if self.difference(self.best.tune_ranks, r.tune_ranks).low <= 0)
 
+    @cached_property
+    def segments(self) -> dict[str, Segment]:
+        """Test scores beside the headline: of "new_users", and of "repeat_items" and "new_items" apart."""
+        ranks = self.recommended.test_ranks, self.baseline.test_ranks
+        apart = repeat_segments(*ranks, self.metric) if self.predicts_repeats else {}
+        return apart | new_user_segment(self.fallback, self.metric)
+
     def difference(self, ranks: Ranks, other: Ranks) -> Interval:
         """Paired by user."""
         return Interval.of(ranks.user_scores(self.metric) - other.user_scores(self.metric))
@@ -146,6 +161,8 @@ class Report:
             "gain": asdict(self.gain),
             "simplest": self.simplest.as_json(),
             "production": production,
+            "new_users": self.fallback and self.fallback.weight_set.as_json() | {"tune": self.fallback.tune},
+            "segments": {name: asdict(segment) for name, segment in self.segments.items()},
             "curves": {
                 name: [{curve.option: size, "tune": score} for size, score in curve.scores.items()]
                 for name, curve in self.curves.items()

@@ -61,8 +61,25 @@ def findings_in_words(report: "Report") -> Iterator[str]:
         won, lost = report.beats(ours, production), report.beats(production, ours)
         verb = "beats" if won else "loses to" if lost else "can't be told from"
         yield f"The recommended weight set {verb} the one in production: {_lead(report, ours, production)}."
+    yield from _segments(report)
     if not report.finished:
         yield "The search is not finished, so this may change. `tuner run` continues it."
+
+
+def _segments(report: "Report") -> Iterator[str]:
+    for name, segment in report.segments.items():
+        score = f"{segment.test.mean:.5f} ± {segment.test.margin:.5f} {report.metric}"
+        if segment.baseline is not None:
+            items = "items that users had before" if name == "repeat_items" else "items that are new to them"
+            against = f"{report.baseline.label} alone has {segment.baseline:.5f}"
+            yield f"On {items}: {score} for {segment.users:,} test users; {against}."
+        elif report.fallback:
+            chosen = report.fallback.weight_set
+            options = [
+                f"{key} {value}" for choices in chosen.options.values() for key, value in choices.items()
+            ]
+            factor = ", ".join([*chosen.support, *options])
+            yield f"Users with no history get {factor}: {score} on {segment.users:,} new test users."
 
 
 def _gain(report: "Report") -> Iterator[str]:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from factors.factor import OptionValue
 from tuner.reports.report import Result
-from tuner.spec.export import EXPORT_FORMAT, OPTION_PREFIX, RECOMMENDED, SPAN_PREFIX, WEIGHT_PREFIX
+from tuner.spec.export import EXPORT_FORMAT, NEW_USERS, OPTION_PREFIX, RECOMMENDED, SPAN_PREFIX, WEIGHT_PREFIX
 from tuner.spec.weights import WeightSet
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -26,6 +26,10 @@ def results_csv(
         row |= {RECOMMENDED: "yes" if result == recommended else ""}
         row |= settings_columns(result.weight_set)
         row |= {SPAN_PREFIX + name: span for name, span in (spans or {}).items()}
+        if fallback := result.new_users:
+            (name,) = fallback.support
+            choices = fallback.options.get(name, {})
+            row |= {NEW_USERS: name} | {f"{NEW_USERS}.{option}": value for option, value in choices.items()}
         rows.append({column: _inert(value) for column, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from factors.errors import InputError, TunerError
 from factors.files import DRAFT_SUFFIX, replacing
+from factors.tables.frames import as_frame
 from factors.tables.sql import connect, identifier, literal, reason
 
 
@@ -58,13 +59,23 @@ def write_submission(path: Path, blocks: Iterable[ListBlock]) -> None:
                 file.write("\t".join(cells) + "\n")
 
 
-def _insert(connection: duckdb.DuckDBPyConnection, block: ListBlock) -> None:
+def lists_frame(blocks: Iterable[ListBlock], number_columns: Sequence[str]) -> Any:
+    parts = [_columns(block) for block in blocks]
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    names = ["user", "item", "rank", *number_columns]
+    return as_frame(dict(zip(names, columns or [np.empty(0)] * len(names), strict=True)))
+
+
+def _columns(block: ListBlock) -> list[NDArray[Any]]:
     lengths = [len(items) for items in block.items]
-    arrays = [
+    return [
         np.repeat(np.array(block.users, dtype=object), lengths),
         np.concatenate(block.items),
         np.concatenate([np.arange(1, length + 1) for length in lengths]),
         *block.numbers,
     ]
-    connection.register("block", {f"c{n}": array for n, array in enumerate(arrays)})
+
+
+def _insert(connection: duckdb.DuckDBPyConnection, block: ListBlock) -> None:
+    connection.register("block", {f"c{n}": array for n, array in enumerate(_columns(block))})
     connection.execute("INSERT INTO scratch.lists FROM block")

@@ -1,9 +1,11 @@
 """One weight set with every option settled, from what a user typed or exported."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from factors.data import Training
 from factors.errors import InputError
@@ -14,7 +16,13 @@ from tuner.spec.export import Export, ExportedWeights, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
 from tuner.spec.weights import WeightSet, rounded
 
-Weights = Mapping[str, float] | WeightSet | Path | str  # a path names an exported file
+
+@runtime_checkable
+class Exportable(Protocol):
+    def as_exported(self) -> dict[str, Any]: ...
+
+
+Weights = Mapping[str, float] | WeightSet | Exportable | PathLike[str] | str  # a path names an exported file
 Overrides = Mapping[str, Mapping[str, Any]]
 
 
@@ -24,8 +32,19 @@ class Blend:
     factors: dict[str, Factor]  # with no lists left
     typical_spans: dict[str, float]  # where an exported file gave them
     supplied: set[str]  # the outside models whose scores were given anew
-    tuned_on: str | None  # the split's fingerprint, where an exported file gave it
-    exclude_seen: bool | str | None  # likewise
+    # Where an exported file gave them:
+    new_users: "Blend | None"
+    tuned_on: str | None  # the split's fingerprint
+    last_event: str | None
+    exclude_seen: bool | str | None
+
+    def with_fallback(self) -> list["Blend"]:
+        return [self, *filter(None, [self.new_users])]
+
+    def for_testing(self) -> "Blend":
+        """With the outside models that were trained for the test users, unless others were given."""
+        factors = {name: f if name in self.supplied else f.for_testing() for name, f in self.factors.items()}
+        return replace(self, factors=factors)
 
 
 def files_of(factors: Iterable[Factor]) -> list[str]:
@@ -50,14 +69,22 @@ def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
 def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrides: Overrides) -> Blend:
     """An exported file's definitions come before the study's, and `overrides` before both."""
     export = _as_export(weights)
-    first, known = export.chosen, {**study_factors, **export.factors}
-    for name in (*first.weights, *overrides):
-        require_factor(name, known, "--weights" if name in first.weights else "--option")
-    kept = WeightSet(rounded(first.weights)).reduced().weights
+    return _resolved(study_factors, export, export.chosen, overrides)
+
+
+def _resolved(
+    study_factors: Mapping[str, Factor], export: Export, chosen: ExportedWeights, overrides: Overrides
+) -> Blend:
+    known = {**study_factors, **export.factors}
+    for name in (*chosen.weights, *overrides):
+        require_factor(name, known, "--weights" if name in chosen.weights else "--option")
+    if not all(isinstance(weight, Real) for weight in chosen.weights.values()):
+        raise InputError(f"The weights {chosen.weights} are not all numbers.")
+    kept = WeightSet(rounded(chosen.weights)).reduced().weights
 
     factors = {}
     for name in {**kept, **overrides}:  # a mistaken option is an error even where its factor weighs 0
-        options = {**first.options.get(name, {}), **overrides.get(name, {})}
+        options = {**chosen.options.get(name, {}), **overrides.get(name, {})}
         with explained(f"factors.{name}"):
             factor = _defined(study_factors.get(name), export.factors.get(name, {}), options)
         if name in kept:
@@ -68,16 +95,24 @@ def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrid
     # A span belongs to the exported options, but outlives a retrained model.
     spans = {
         n: span
-        for n, span in first.typical_spans.items()
+        for n, span in chosen.typical_spans.items()
         if n in factors and changed[n] <= {*sources[n], "floor"}
     }
     supplied = {name for name in factors if changed[name] & sources[name] - {"user_ids", "item_ids"}}
-    return Blend(kept, factors, spans, supplied, export.fingerprint, export.exclude_seen)
+    new_users = None
+    if fallback := chosen.new_users:
+        theirs = {name: options for name, options in overrides.items() if name in fallback.weights}
+        new_users = _resolved(study_factors, export, fallback, theirs)
+    return Blend(
+        kept, factors, spans, supplied, new_users, export.fingerprint, export.last_event, export.exclude_seen
+    )
 
 
 def _as_export(weights: Weights) -> Export:
-    if isinstance(weights, Path | str):
+    if isinstance(weights, PathLike | str):
         return read_export(Path(weights))
+    if isinstance(weights, Exportable):
+        return Export(weight_sets=[ExportedWeights.model_validate(weights.as_exported())])
     given = weights.as_json() if isinstance(weights, WeightSet) else {"weights": weights}
     return Export(weight_sets=[ExportedWeights.model_construct(**given)])
 

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from factors.errors import InputError
 from factors.factor import OptionValue
@@ -18,18 +19,23 @@ from tuner.spec.study_file import explained
 EXPORT_FORMAT = 1  # of JSON exports too. A report's CSV can be read back like an export
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 RECOMMENDED = "recommended"  # the column that marks a row
+NEW_USERS = "new_users"  # the column that names their factor, and the prefix of those with its options
 
 
 class ExportedWeights(BaseModel):
     weights: dict[str, float]
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
     typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
+    new_users: "ExportedWeights | None" = None  # what they get instead
 
 
 class Export(BaseModel):
     """What we read back. A CSV export has no definitions, so the study's own apply."""
 
     fingerprint: str | None = None
+    last_event: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text) and text)] | None = (
+        None
+    )
     exclude_seen: bool | str | None = None
     ap_divisor: Divisor | None = None
     factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -103,7 +109,13 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
     for label, value in values(OPTION_PREFIX).items():
         name, _, option = label.partition(".")
         options.setdefault(name, {})[option] = value
-    weight_set = {"weights": values(WEIGHT_PREFIX), "options": options, "typical_spans": values(SPAN_PREFIX)}
+    weight_set: dict[str, Any] = {
+        "weights": values(WEIGHT_PREFIX),
+        "options": options,
+        "typical_spans": values(SPAN_PREFIX),
+    }
+    if name := (chosen.get(NEW_USERS) or "").removeprefix("'"):
+        weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
     return {"format": values("format").get(""), "weight_sets": [weight_set]}
 
 

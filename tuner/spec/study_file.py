@@ -59,7 +59,7 @@ class SearchOptions(Options):
 class Production(Options):
     """The blend now in use."""
 
-    weights: dict[str, float]
+    weights: dict[str, float] | str  # or the name of an exported file
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
 
 
@@ -110,7 +110,7 @@ class StudyFile(DataOptions):
         return Metric.parse(self.metric, self.ap_divisor)
 
     def production_weights(self) -> WeightSet | None:
-        if self.production is None:
+        if self.production is None or isinstance(self.production.weights, str):
             return None
         weights, options = self.production.weights, self.production.options
         for name in (*weights, *options):
@@ -140,16 +140,20 @@ def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile
     text = decode(path)
     try:
         with explained(str(path)):
-            table = tomllib.loads(text)
-            if isinstance(table.setdefault("factors", {}), dict):
-                table["factors"] |= more_factors
-            return StudyFile.model_validate({"name": path.stem} | table)
+            return parse_study({"name": path.stem} | tomllib.loads(text), more_factors)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
     except RecursionError:
         raise InputError(
             f"{path}: its lists or tables are nested too deeply. A study needs a few levels."
         ) from None
+
+
+def parse_study(table: Mapping[str, Any], more_factors: Mapping[str, Factor]) -> StudyFile:
+    own = table.get("factors", {})
+    return StudyFile.model_validate(
+        {**table, "factors": {**own, **more_factors} if isinstance(own, dict) else own}
+    )
 
 
 def _toml_hint(text: str, problem: str) -> str:

@@ -210,7 +210,7 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
         ("--weights pop=1 --users-file given.csv -o given.csv", "would be overwritten"),
         ("--weights given.csv -o given.csv", "would be overwritten"),
         ("--weights mine=1 --option mine.path=given.csv -o given.csv", "would be overwritten"),
-        ("--weights mine=1 -o lists.csv", "--option mine.path=FILE, or keep the split with --held-out"),
+        ("--weights mine=1 -o lists.csv", "--option mine.path=FILE. To check the lists on the split"),
         ("--weights ucf=1 -o lists.csv", "--option ucf.neighbors=3"),
         ("--weights pop=1 -o lists.txt", ".csv or .parquet"),
         ("--weights pop=1 -o lists.csv -k 0", "1 or more"),
@@ -220,6 +220,7 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
 def test_mistakes_write_nothing(tmp_path, capsys, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     write_study(tmp_path, factors=FACTORS + '[factors.mine]\nkind = "scores"\npath = "mine.csv"')
+    (tmp_path / "mine.csv").write_text("user,item,score\nu1,i1,1\n")
     (tmp_path / "given.csv").write_text("combination,format,weight.pop\npop,1,1\n")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     done = call_command(capsys, "recommend", "shop.toml", *arguments.split())

@@ -1,0 +1,258 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import tuner
+from factors.factor import Factor, SharedRows
+from tests.studies import DATED_FACTORS, call_command, dated_events, write_dated_study
+from tuner import InputError, Study
+
+COLUMNS = ["user", "item", "time", "event", "quantity"]
+ROWS = dated_events(users=60, items=30)
+EVENTS = pd.DataFrame(ROWS, columns=COLUMNS)
+KINDS = {
+    "popularity": {"by": "odd", "half_life": "9d"},
+    "history": {"where": "event = 'view'", "decay": 0.7, "half_life": "9d", "event_weight": "quantity"},
+    "user-knn": {"neighbors": 7, "similarity": "loglikelihood"},
+    "item-knn": {"neighbors": 5, "decay": 0.6},
+    "transitions": {"where": "quantity > 1"},
+    "affinity": {"attribute": "length", "event_weight": "ln(1 + quantity)"},
+    "queues": {"attribute": "length", "significance": 1},
+    "ease": {"l2": 10},
+    "als": {"dimensions": 4},
+    "random-walk": {},
+}
+
+
+def study_of(folder, factors, events=EVENTS, exclude_seen="event = 'buy'"):
+    tables = {
+        "users": {"derive": {"odd": "ascii(user[-1]) % 2"}},
+        "items": {"derive": {"length": "length(item)"}},
+    }
+    split = {"kind": "last", "exclude_seen": exclude_seen}
+    return Study({"events": {"data": events}, "split": split, "factors": factors} | tables, dir=folder)
+
+
+def reloaded(model, folder):
+    model.save(folder / "model")
+    return tuner.load(folder / "model")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_known_users_get_the_lists_of_recommend(seed, tmp_path):
+    random, scales = np.random.default_rng(seed), ["max", "global", "rank", "reciprocal-rank"]
+    kinds = [list(KINDS)[seed]] if seed < len(KINDS) else list(KINDS)
+    factors = {
+        f"{kind}-{scale}": {
+            "kind": kind,
+            **KINDS[kind],
+            "scale": scale,
+            "floor": random.choice([0, 0.01, 0.3]),
+        }
+        for kind in kinds
+        for scale in (scales if len(kinds) == 1 else [random.choice(scales)])
+    }
+    study = study_of(tmp_path, factors, exclude_seen=[True, False, "event = 'buy'"][seed % 3])
+    for weights in (
+        [{name: 1} for name in factors]
+        if len(kinds) == 1
+        else [dict(zip(factors, random.random(10), strict=True))]
+    ):
+        model = reloaded(study.fit(weights), tmp_path)
+        for user, expected in study.recommend(weights, k=25).groupby("user"):
+            assert model.recommend(user=user, k=25) == list(
+                zip(expected["item"], expected["score"], strict=True)
+            )
+
+
+@pytest.fixture(scope="module")
+def personal(tmp_path_factory):
+    """Factors whose fit no single event changes much, and a model of them."""
+    folder, kinds = (
+        tmp_path_factory.mktemp("study"),
+        ("history", "item-knn", "transitions", "affinity", "ease"),
+    )
+    study = study_of(folder, {kind: {"kind": kind, **KINDS[kind]} for kind in kinds})
+    return reloaded(study.fit(dict.fromkeys(kinds, 1)), folder)
+
+
+@pytest.mark.parametrize("form", ["dicts", "pandas", "polars", "datetimes", "text"])
+def test_a_stranger_with_a_users_events_gets_that_users_list(personal, form):
+    for user in ("u1", "u2", "u3"):
+        own = EVENTS[EVENTS["user"] == user].sample(frac=1, random_state=0)
+        dated = own.assign(time=pd.to_datetime(own["time"], unit="s"))
+        history = {
+            "dicts": own.to_dict("records"),
+            "pandas": own,
+            "polars": pl.from_pandas(dated),
+            "datetimes": dated,
+            "text": dated.astype({"time": str}),
+        }[form]
+        assert personal.recommend(history=history, k=30) == personal.recommend(user=user, k=30)
+
+
+def test_new_events_join_the_users_own(personal):
+    own = EVENTS[EVENTS["user"] == "u1"].to_dict("records")
+    first = personal.recommend(user="u1")[0][0]
+    new = [{"item": first, "time": datetime(2024, 4, 1, tzinfo=UTC), "event": "buy", "quantity": 2}]
+    found = personal.recommend(user="u1", history=new, k=30)
+    assert found == personal.recommend(history=own + new, k=30) and first not in dict(found)
+    assert first not in dict(personal.recommend(user="u1", history=[first], k=30))
+
+
+def test_bare_items_are_oldest_first_and_unknown_ones_are_ignored(personal):
+    assert personal.recommend(history=["i3", "what?", "i20"]) == personal.recommend(history=["i3", "i20"])
+    assert personal.recommend(history=["i3", "i20"]) != personal.recommend(history=["i20", "i3"])
+    counts = EVENTS.drop_duplicates(["user", "item"])["item"].value_counts()
+    for found in (
+        personal.recommend(user="nobody"),
+        personal.recommend(history=["what?"]),
+        personal.recommend(),
+    ):
+        assert [counts[item] for item, _ in found] == counts[:10].tolist()
+
+
+def test_allow_and_exclude_only_filter(personal):
+    whole, allow = personal.recommend(user="u5", k=99), {f"i{n}" for n in range(0, 99, 2)}
+    kept = [pair for pair in whole if pair[0] in allow - {"i4", "i8"}]
+    assert personal.recommend(user="u5", k=5, allow=allow, exclude=["i4", "i8", 7]) == kept[:5]
+    assert personal.recommend(user="u5", allow=[]) == []
+
+
+def test_threads_share_it(personal):
+    def ask(n):
+        return personal.recommend(user=f"u{n % 60}", history=[{"item": "i4", "event": "view", "quantity": n}])
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(ask, range(100))) == list(map(ask, range(100)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"k": 0}, "k is 0"),
+        ({"history": [{"sku": "i1"}]}, 'has no "item"'),
+        ({"history": [("i1", "soon")]}, "'soon' is not a time"),
+        ({"history": [("i1", 1_710_000_000_000)]}, "not in the log's unit"),
+        ({"history": [("i1", "2024-04-01"), "i2"]}, "Give all or none"),
+        ({"history": [{"item": "i1", "quantity": -1}]}, "finite and not negative"),
+        ({"scores": {"eas": {}}}, 'Did you mean "ease"'),
+    ],
+)
+def test_bad_requests(personal, arguments, message):
+    with pytest.raises(InputError, match=message):
+        personal.recommend(**arguments)
+
+
+def test_the_command_saves_a_model_that_needs_nothing_else(tmp_path, capsys):
+    path = write_dated_study(tmp_path / "study", factors=DATED_FACTORS + 'where = "quantity > 0"', trials=5)
+    study, weights = Study(path), path.with_name("weights.json")
+    model = study.fit(study.run(workers=1).recommended)
+    study.export(weights)
+    assert call_command(capsys, "fit", path, "--weights", weights, "-o", tmp_path / "model").returncode == 0
+    new = study.recommend(weights, users=[196])
+    assert model.recommend(user=196) == list(zip(new["item"], new["score"], strict=True))
+    assert (
+        new["item"].tolist()
+        == study.recommend({"hot": 1}, None, {"hot": {"half_life": "2d"}}, users="x")["item"].tolist()
+    )
+    shutil.rmtree(path.parent)
+    code = """import sys, tuner
+model = tuner.load("model")
+print([model.recommend(user="u1", history=["i70"]), model.recommend()])
+print({"optuna", "sqlalchemy", "duckdb", "plotly", "pandas"} & set(sys.modules))"""
+    lines = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).splitlines()
+    assert lines == [str([model.recommend(user="u1", history=["i70"]), model.recommend()]), "set()"]
+
+
+def edit_description(folder, **changes):
+    about = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(about | changes))
+
+
+def flip_a_bit(folder):
+    content = bytearray((file := next(folder.glob("arrays-*"))).read_bytes())
+    content[-500] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (flip_a_bit, "damaged"),
+        (lambda folder: next(folder.glob("arrays-*")).unlink(), "damaged"),
+        (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
+        (lambda folder: edit_description(folder, exclude_seen=False), "damaged or was edited"),
+        (lambda folder: edit_description(folder, format=2), "has format 2.*Upgrade"),
+        (shutil.rmtree, "has no model.json"),
+    ],
+)
+def test_a_damaged_or_newer_folder_is_refused(personal, tmp_path, damage, message):
+    personal.save(tmp_path / "model")
+    damage(tmp_path / "model")
+    with pytest.raises(InputError, match=message):
+        tuner.load(tmp_path / "model")
+
+
+def test_saving_replaces_only_a_model_and_leaves_no_part(personal, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="something other than a saved model"):
+        personal.save(tmp_path)
+    earlier = reloaded(study_of(tmp_path / "work", {"p": {"kind": "popularity"}}).fit({"p": 1}), tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("tuner.serving.saving.write_text", lambda *_: 1 / 0)
+        for name in ("model", "new"):
+            with pytest.raises(ZeroDivisionError):
+                personal.save(tmp_path / name)
+    assert {path.name for path in tmp_path.iterdir()} <= {"notes.txt", "model", "work"}
+    assert tuner.load(tmp_path / "model").recommend() == earlier.recommend()
+    assert reloaded(personal, tmp_path).weights == personal.weights
+    assert len(list((tmp_path / "model").iterdir())) == 2 and earlier.recommend()
+
+
+class Rarity(Factor):
+    kind: Literal["rarity"] = "rarity"
+    power: float = 1
+
+    def fit(self, train):
+        return {"row": (1 + train.matrix.sum(axis=0)) ** -np.float32(self.power)}
+
+    def score_users(self, fitted, histories):
+        return [SharedRows(fitted["row"][None], np.zeros(len(histories.users), np.int32))]
+
+
+def test_a_kind_of_your_own_is_exported_and_served_or_refused_clearly(tmp_path):
+    path, weights = write_dated_study(tmp_path, trials=5), tmp_path / "weights.json"
+    study = Study(path, factors={"rare": Rarity(power=2)})
+    study.run(workers=1)
+    study.export(weights, combination="rare")
+    model = Study(path, factors={"rare": Rarity()}).fit(weights)
+    assert model.recommend(user="u1") == study.fit({"rare": 1}).recommend(user="u1")
+    with pytest.raises(InputError, match='"rarity" is not built in'):
+        Study(path).evaluate(weights)
+    with pytest.raises(InputError, match=r'your own kind "rarity".*kinds='):
+        reloaded(model, tmp_path)
+    assert tuner.load(tmp_path / "model", kinds=[Rarity]).recommend(user="u1") == model.recommend(user="u1")
+
+
+def test_an_exports_exclude_seen_and_sql_apply_whatever_the_study_says(tmp_path):
+    factors = '[factors.again]\nkind = "history"\nevent_weight = "quantity"\n'
+    study = Study(
+        write_dated_study(tmp_path, factors=factors, more="[split]\nexclude_seen = \"event = 'buy'\"")
+    )
+    tested, weights = study.run(workers=1).best.test, tmp_path / "weights.json"
+    study.export(weights)
+    expected = study.recommend(weights)
+    for exclude_seen in ("true", "false"):
+        other = Study(write_dated_study(tmp_path, more=f"[split]\nexclude_seen = {exclude_seen}"))
+        assert other.recommend(weights).equals(expected)
+        assert other.evaluate(weights, users="test").metrics == {"ndcg@10": tested}

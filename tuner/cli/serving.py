@@ -1,0 +1,107 @@
+"""The commands that put weights to use."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tuner.cli.common import (
+    Data,
+    Dir,
+    Json,
+    OptionTexts,
+    Scheduler,
+    Storage,
+    StudyPath,
+    WeightsText,
+    WorkerCount,
+    open_study,
+    parse_options,
+    parse_weights,
+    show,
+)
+
+
+def recommend(
+    study: StudyPath,
+    weights: WeightsText,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Ends in .csv or .parquet.")],
+    k: Annotated[int, Option("-k", metavar="N", help="Items for each user.")] = 10,
+    option: OptionTexts = None,
+    users_file: Annotated[
+        Path | None, Option(metavar="FILE", help="One ID a line. [default: every user in the events]")
+    ] = None,
+    held_out: Annotated[bool, Option("--held-out", help="Keep the split, to check the lists.")] = False,
+    shares: Annotated[bool, Option("--shares", help="Add each factor's share of each score.")] = False,
+    submission: Annotated[
+        bool, Option("--submission", help="Write a line a user: the ID and the items, between tabs.")
+    ] = False,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Refit on all events, and write each user's best items."""
+    opened = open_study(study, data, dir, storage)
+    done = opened.recommend(
+        parse_weights(weights),
+        output,
+        parse_options(option, opened),
+        k=k,
+        users_file=users_file,
+        held_out=held_out,
+        shares=shares,
+        submission=submission,
+    )
+    wrote = (
+        f"Wrote {done.rows:,} recommendations for {done.users:,} user{'s' * (done.users != 1)} to {output}."
+    )
+    show(json, vars(done), "\n".join([wrote, *done.remarks()]))
+
+
+def fit(
+    study: StudyPath,
+    weights: WeightsText,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The model's folder.")],
+    option: OptionTexts = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Fit on all events, and save a model that tuner.load serves."""
+    from tuner.serving.saving import require_room_for_model
+
+    require_room_for_model(output)
+    opened = open_study(study, data, dir, storage)
+    model = opened.fit(parse_weights(weights), parse_options(option, opened))
+    model.save(output)
+    saved = f"Saved a model of {' + '.join(model.weights)} to {output}. Serve it with tuner.load."
+    show(json, {"folder": str(output), "weights": model.weights}, saved)
+
+
+def check(
+    study: StudyPath,
+    weights: WeightsText,
+    since: Annotated[
+        str | None,
+        Option(metavar="DATE", help="Measure from here on. [default: after the export's last event]"),
+    ] = None,
+    option: OptionTexts = None,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    data: Data = None,
+    dir: Dir = None,
+    storage: Storage = None,
+    json: Json = False,
+) -> None:
+    """Measure exported weights on newer events, and say whether to keep them or retune."""
+    opened = open_study(study, data, dir, storage)
+    found = opened.check(
+        parse_weights(weights),
+        parse_options(option, opened),
+        since=since,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    show(json, found.as_json(), "\n".join(found.lines()))

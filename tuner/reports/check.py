@@ -1,0 +1,110 @@
+"""Whether weights that were tuned earlier still hold on newer events."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from factors.errors import InputError
+from factors.events.moments import as_date, place_moment, seconds_of
+from factors.events.options import SplitOptions
+from tuner.reports.intervals import Interval
+from tuner.reports.report import REPORT_FORMAT, Report, Result
+from tuner.reports.verdict import beats
+from tuner.spec.blend import Blend
+from tuner.workspace import Workspace
+
+_KEPT_KEYS = {"window", "targets", "gain", "exclude_seen", "seed"}
+
+
+@dataclass(frozen=True)
+class Rival:
+    label: str
+    score: float
+    lead: Interval  # of the checked weights over it, paired by user
+    wins: bool  # whether it is significantly better than they are
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `Study.check` found.
+
+    Attributes:
+        advice: "retune" if fresh weights or a single factor are significantly better, and otherwise "keep".
+        since: The first time that was held out.
+        users: How many known users have events from then on.
+        score: The checked weights' score on them, with its 95% interval.
+        retuned: The weights that are best on the window before `since`, and the checked weights' `lead`.
+        singles: Likewise for each factor alone.
+    """
+
+    metric: str
+    since: str
+    users: int
+    score: Interval
+    retuned: Rival
+    singles: list[Rival]
+    warnings: list[str]
+
+    @property
+    def advice(self) -> Literal["keep", "retune"]:
+        return "retune" if any(rival.wins for rival in (self.retuned, *self.singles)) else "keep"
+
+    def lines(self) -> list[str]:
+        """As `tuner check` prints it."""
+        score, rivals = self.score, {"weights tuned afresh": self.retuned}
+        rivals |= {f"{single.label} alone": single for single in self.singles}
+        winner = max(
+            (name for name in rivals if rivals[name].wins), key=lambda n: rivals[n].score, default=None
+        )
+        return [
+            f"From {self.since} on, the weights score {score.mean:.5f} {self.metric} on {self.users:,} "
+            f"users, 95% interval {score.low:.5f} to {score.high:.5f}.",
+            *(
+                f"Against {name}, at {r.score:.5f}: {r.lead.mean:+.5f} ± {r.lead.margin:.5f}."
+                for name, r in rivals.items()
+            ),
+            *self.warnings,
+            f"They lose to {winner}: retune" if winner else "Nothing is significantly better: keep",
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": REPORT_FORMAT, "advice": self.advice} | asdict(self)
+
+
+def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
+    """The study, testing on all events from `since` on: by default those that the blend never saw."""
+    seconds = study.log.seconds
+    if seconds is None:
+        raise InputError("check needs events with dates or epoch values. Set events.time.")
+    if since is None and blend.last_event is None:
+        raise InputError("These weights don't say when they were tuned. Add --since DATE.")
+    if since is None:
+        later = seconds[seconds > seconds_of(str(blend.last_event)) + 1e-6]
+        if not len(later):
+            raise InputError(
+                f"The events end at {as_date(seconds[-1])}, and the weights have seen all of them. "
+                "Add newer events to the log."
+            )
+        since = as_date(later[0] - (later[0] % 1 > 0) * 1e-6)
+    place_moment(study.log, since, "--since")
+    keys = study.file.split.model_dump(include=_KEPT_KEYS)
+    return study.for_blend(
+        blend, SplitOptions(kind="forward", test_from=str(since), test_to_end=True, **keys)
+    )
+
+
+def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:
+    """`study` comes from `study_since`, and `fresh` is its report."""
+    (ranks,) = study.measure(blend, ["test"])
+    ours, since = ranks.user_scores(fresh.metric), fresh.data["windows"]["test_from"]
+
+    def rival(result: Result) -> Rival:
+        theirs = result.test_ranks.user_scores(fresh.metric)
+        return Rival(result.label, result.test, Interval.of(ours - theirs), beats(theirs, ours))
+
+    warnings = list(fresh.warnings)
+    if blend.last_event and seconds_of(blend.last_event) >= seconds_of(since):
+        warnings.append(
+            f"The weights were chosen with events up to {blend.last_event}, which may flatter them."
+        )
+    singles = list(map(rival, fresh.singles))
+    return Check(str(fresh.metric), since, len(ours), Interval.of(ours), rival(fresh.best), singles, warnings)

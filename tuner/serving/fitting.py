@@ -1,0 +1,77 @@
+"""Fits a blend for serving."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from factors.data import Training
+from factors.errors import InputError
+from factors.events.training import whole_log
+from factors.factor import Factor
+from factors.fitting import FittedFactor
+from factors.histories import ruling_expressions
+from tuner.ranking.scaling import Scaling
+from tuner.serving.catalogue import Catalogue
+from tuner.serving.lists import FittedBlend, Lister, Term
+from tuner.serving.model import Model
+from tuner.serving.requests import EventForm
+from tuner.spec.blend import Blend, check_factors
+from tuner.store.keyed import KeyedFactor
+from tuner.workspace import Workspace
+
+Fit = Callable[[str, Factor], FittedFactor | None]
+
+
+def fit_model(study: Workspace, chosen: Blend) -> Model:
+    log, events = study.log, study.file.events
+    train = whole_log(log)
+
+    def fit(name: str, factor: Factor) -> FittedFactor | None:
+        fitted = FittedFactor.fit(factor, train)
+        if not factor.can_be_saved(fitted.fitted):
+            return None
+        require_retrained(chosen, name, factor, train)
+        return fitted
+
+    lister = fit_lister(study, train, chosen, fit)
+    expressions = [
+        e for blend in chosen.with_fallback() for f in blend.factors.values() for e in f.expressions()
+    ]
+    used = {e.sql for e in (*expressions, *ruling_expressions(train.histories.exclude_seen))}
+    histories = replace(train.histories, values={sql: train.histories.values[sql] for sql in sorted(used)})
+    lister = replace(lister, train=Training([], [], histories, train.allowed))
+    until = (
+        None
+        if histories.elapsed is None or log.seconds is None
+        else float(log.seconds[len(histories.elapsed) - 1])
+    )
+    form = EventForm.of(events, log, until, histories.values)
+    return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), form)
+
+
+def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Lister:
+    def fitted(blend: Blend) -> FittedBlend:
+        check_factors(blend.factors, train)
+        terms = {}
+        for name, factor in blend.factors.items():
+            for line in factor.notes(train):
+                study.progress.say(f"{name}: {line}")
+            span = blend.typical_spans.get(name)
+            if span is None and factor.scale == ("global",):  # only this needs the split, which may not fit
+                span = study.store.typical_span(KeyedFactor.of(factor, study.split), {})
+            scaling = Scaling(factor.scale[0], factor.floor[0], span or 0.0)
+            terms[name] = Term(blend.weights[name], scaling, fit(name, factor))
+        return FittedBlend(terms)
+
+    popularity = np.bincount(train.histories.pair_items, minlength=len(train.item_ids)).astype(np.float64)
+    return Lister(train, fitted(chosen), fitted(chosen.new_users) if chosen.new_users else None, popularity)
+
+
+def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:
+    if name not in chosen.supplied and factor.needs_retraining(train):
+        way = f"--option {name}.path=FILE" if factor.files() else f'options={{"{name}": {{"function": ...}}}}'
+        raise InputError(
+            f'"{name}" is your own model, so it can\'t be refitted on all events. Train it on them and '
+            f"give its scores with {way}. To check the lists on the split, recommend takes --held-out."
+        )

@@ -1,0 +1,154 @@
+"""A fitted blend that answers one user at a time."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from factors.data import Mask
+from factors.errors import InputError
+from factors.factor import Factor
+from factors.options import nearest
+from tuner.ranking.rows import MISSING, Rows, as_rows
+from tuner.serving.catalogue import Catalogue
+from tuner.serving.lists import Lister, Request
+from tuner.serving.requests import EventForm
+from tuner.serving.saving import read_model, write_model
+
+ItemId = str | int
+
+
+class Model:
+    """A blend with its fitted factors, from `Study.fit` or `tuner.load`. Threads may share it.
+
+    Example:
+        >>> model = study.fit(report.recommended)
+        >>> len(model.recommend(user="u1", k=3))
+        3
+    """
+
+    def __init__(self, lister: Lister, catalogue: Catalogue, form: EventForm) -> None:
+        self._lister, self._catalogue, self._form = lister, catalogue, form
+
+    @property
+    def items(self) -> list[str]:
+        """The IDs of all items that the model knows."""
+        return list(self._catalogue.items)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each factor's weight."""
+        return {name: term.weight for name, term in self._lister.blend.terms.items()}
+
+    def recommend(
+        self,
+        user: str | int | None = None,
+        *,
+        history: Any = (),
+        k: int = 10,
+        allow: Iterable[ItemId] | None = None,
+        exclude: Iterable[ItemId] = (),
+        scores: Mapping[str, Any] | None = None,
+    ) -> list[tuple[str, float]]:
+        """One user's best items.
+
+        Args:
+            user: The user's ID. An unknown one, or none, is a new user.
+            history: Events that the model hasn't seen, oldest first. They are added to the user's own. Each
+                is an item's ID, a pair of an ID and a time, or a dict with the log's columns; a frame of
+                events works too. Unknown items are ignored. An event without the columns that a factor's
+                SQL names meets every condition, and weighs 1.
+            k: How many items.
+            allow: Only these items may be listed, such as those in stock. By default, all.
+            exclude: These items are not listed. Like `allow`, it changes no other item's score.
+            scores: This user's scores from your own models, by factor: a dict by item, or a sequence in
+                the order of `items`. Needed for those that could not be saved.
+
+        Returns:
+            Up to k pairs of an item and its score, best first. A score is no probability.
+
+        Example:
+            >>> in_stock = ["i3", "i5", "i8"]
+            >>> found = model.recommend(history=["i1", "i2"], allow=in_stock, exclude=["i5"])
+            >>> sorted(item for item, score in found)
+            ['i3', 'i8']
+        """
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k is {k!r}. Give a whole number from 1.")
+        index = -1 if user is None else self._catalogue.find_user(user)
+        known = self._lister.train.histories.of(np.array([index], np.int32))
+        histories = self._form.extend(known, () if history is None else history, self._catalogue)
+        given = {name: self._as_rows(name, own) for name, own in (scores or {}).items()}
+        (found,) = self._lister.lists(
+            histories, Request(k, wanted=self._wanted(allow, exclude), scores=given)
+        )
+        labels = self._catalogue.items
+        return [
+            (labels[item], score)
+            for item, score in zip(found.items.tolist(), found.scores.tolist(), strict=True)
+        ]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model for `tuner.load`. A reader sees the earlier model or this one, never a part.
+
+        Args:
+            folder: A new or empty folder, or one that holds an earlier model.
+
+        Example:
+            >>> model.save("model")
+        """
+        write_model(Path(folder), self._lister, self._catalogue, self._form)
+
+    def __repr__(self) -> str:
+        weights = ", ".join(f"{name} {weight:.3g}" for name, weight in self.weights.items())
+        return f"<Model of {len(self._catalogue.items):,} items: {weights}>"
+
+    def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
+        excluded = self._catalogue.find_items(() if exclude is None else exclude)
+        if allow is None and not len(excluded):
+            return None
+        wanted = np.full(len(self._catalogue.items) + 1, allow is None)  # unknown items land on the last
+        wanted[self._catalogue.find_items(() if allow is None else allow)] = True
+        wanted[excluded] = False
+        return wanted[:-1]
+
+    def _as_rows(self, name: str, given: Any) -> Rows:
+        terms, n_items = self._lister.blend.terms, len(self._catalogue.items)
+        if name not in terms:
+            raise InputError(f'scores: the model has no factor "{name}". {nearest(name, list(terms))}')
+        row = np.full(n_items + 1, MISSING)
+        try:
+            if hasattr(given, "items"):
+                pairs = dict(given.items())
+                row[self._catalogue.find_items(pairs)] = np.array(list(pairs.values()), np.float32)
+            else:
+                row[:-1] = np.asarray(given, np.float32).reshape(n_items)
+        except (TypeError, ValueError):
+            raise InputError(
+                f'scores: give "{name}" a dict of numbers by item, or {n_items:,} in the order of items.'
+            ) from None
+        if not (row[:-1] < np.inf).all():
+            raise InputError(
+                f'scores: "{name}" has NaN or infinity. Leave those items out, or give them -inf.'
+            )
+        return as_rows(row[None, :-1])
+
+
+def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) -> Model:
+    """Maps a model that `tuner fit` or `Model.save` wrote. It needs no study, log, store or database.
+
+    Args:
+        folder: The model's folder.
+        kinds: Your own `Factor` subclasses, if the model uses any.
+
+    Returns:
+        The model. A damaged folder, or one from a newer version, raises `InputError`.
+
+    Example:
+        >>> model.save("model")
+        >>> tuner.load("model").recommend(user="u1") == model.recommend(user="u1")
+        True
+    """
+    return Model(*read_model(Path(folder), kinds))
