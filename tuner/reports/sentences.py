@@ -10,16 +10,15 @@ if TYPE_CHECKING:
     from tuner.reports.report import Report, Result
 
 MEANINGS = {
-    "map": "rewards putting the items that a user went on to choose near the top of the first {k} "
-    "recommendations: 1 if they all come first, and 0 if none is there",
-    "ndcg": "says how near the top of the first {k} recommendations the items that a user went on to choose "
-    "are: 1 for the best possible order, and 0 if none is there",
-    "recall": "is the share of the items that a user went on to choose that are among the first {k} "
-    "recommendations",
-    "precision": "is the share of the first {k} recommendations that the user went on to choose",
-    "hit": "is the share of users who went on to choose at least one of their first {k} recommendations",
-    "mrr": "says how soon a user meets an item that they went on to choose: 1 for first place, ½ for second, "
-    "and so on, and 0 beyond place {k}",
+    "map": "measures how many of a user's real choices are in the first {k} recommendations, and how early: "
+    "1 if they all come first, and 0 if none is there",
+    "ndcg": "measures how high a user's real choices rank in the first {k} recommendations: 1 for the best "
+    "possible order, and 0 if none is there",
+    "recall": "is the share of a user's real choices that are in the first {k} recommendations",
+    "precision": "is the share of the first {k} recommendations that the user really chose",
+    "hit": "is the share of users who really chose at least one of their first {k} recommendations",
+    "mrr": "measures how soon a user meets one of their real choices: 1 for first place, ½ for second, and "
+    "so on, and 0 beyond place {k}",
 }
 
 
@@ -110,18 +109,18 @@ def _inconclusive(report: "Report") -> Iterator[str]:
     best, needed = report.best, f"About {report.judgement.users_needed:,} test users"
     if best is report.baseline:
         yield (
-            f"Inconclusive: no blend did better than {best.label} on the tuning users, but there are too few "
-            f"users to rule out a gain. {needed}, and as many tuning users, would settle it."
+            f"It is inconclusive whether a blend would help. None did better than {best.label} in tuning, "
+            f"but on too few users. {needed}, and as many tuning users, would settle it."
         )
     else:
         unbeaten = next(single for single in report.singles if not report.beats(best, single))
         lead = report.test_difference(best, unbeaten)
         doubt = ", which rests on too few users" if lead.low > 0 or lead.high <= 0 else ""
         yield (
-            f"Inconclusive: {best.label} may or may not be better than {unbeaten.label} alone: "
+            f"It is inconclusive whether {best.label} is better than {unbeaten.label} alone: "
             f"{_lead(report, best, unbeaten)}{doubt}. {needed} would settle it."
         )
-    yield f"Until then, {best.label} is the best guess."
+    yield "Until then, the winner of tuning is the best guess."
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -13,6 +13,8 @@ from tuner.reports.rows import Row, table_rows
 from tuner.reports.sentences import advice, unused_in_words, weight_in_words
 from tuner.spec.weights import WeightSet
 
+SIDE_BY_SIDE = 120  # the least width at which a row's names, weights and options get a column each
+
 
 def print_report(report: Report, *, everything: bool = False) -> None:
     """The verdict, the leading rows or all of them, and what to run next."""
@@ -28,8 +30,9 @@ def print_report(report: Report, *, everything: bool = False) -> None:
     rows = table_rows(report)
     shown = [row for row in rows if everything or row.leading]
     say(f"{report.study}: the best {report.metric} of each combination (* recommended)", "bold")
-    cells = [_cells(row, report) for row in shown]
-    console.print(_table(["", "Combination", "Weights", "Options"], ["Tuning", "Test", "Gain"], cells))
+    wide = console.width >= SIDE_BY_SIDE
+    words = ["Combination", "Weights", "Options"] if wide else ["Factors, weights and options"]
+    console.print(_table(["", *words], ["Tuning", "Test", "Gain"], [_cells(r, report, wide) for r in shown]))
     for name, curve in report.curves.items() if everything else ():
         say(f"{name} alone, on the tuning users", "bold")
         scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.scores.values()))]
@@ -40,13 +43,18 @@ def print_report(report: Report, *, everything: bool = False) -> None:
         say(f"Next: {next(iter(report.commands.values()))}")
 
 
-def _cells(row: Row, report: Report) -> list[str]:
+def _cells(row: Row, report: Report, wide: bool) -> list[str]:
     result, baseline = row.result, report.baseline
+    weights = {name: weight_in_words(result.weight_set.weights[name]) for name in result.factors}
+    options, role = choices_in_words(result.weight_set), "in production: " * (result is report.production)
+    if wide:
+        words = [role + result.label, " ".join(weights.values()), options]
+    else:
+        blend = " + ".join(map(" ".join, weights.items())) if len(weights) > 1 else result.label
+        words = [f"{role}{blend}\n  {options}".strip()]
     return [
         "*" * (result is report.recommended),
-        "in production: " * (result is report.production) + result.label,
-        " ".join(weight_in_words(result.weight_set.weights[name]) for name in result.factors),
-        choices_in_words(result.weight_set),
+        *words,
         f"{result.tune:.5f}",
         f"{result.test:.5f}",
         f"{row.gain.mean / baseline.test:+.1%}" if baseline.test and result is not baseline else "",

@@ -16,6 +16,7 @@ from tests.studies import call_command, write_study
 from tuner import Study, TunerError
 from tuner.reports.commands import next_commands
 from tuner.reports.sentences import advice, metric_in_words, weight_in_words
+from tuner.reports.terminal import print_report
 from tuner.spec.metric import METRICS, Metric
 
 LISTS = 'floor = [0.01, 0.1]\nscale = ["max", "reciprocal-rank"]'
@@ -140,6 +141,15 @@ def test_the_terminal_leads_with_the_verdict_and_prints_the_rest_on_request(shop
     assert rows("--all") == shop.report.combinations
     assert all(result in few for result in (shop.report.recommended, *shop.report.singles))
     assert len(few) <= 10 and not any(result.repeats_a_subset for result in few)
+
+
+def test_a_narrow_terminal_keeps_each_combination_on_one_line(shop, capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    print_report(shop.report)
+    lines = capsys.readouterr().out.splitlines()
+    for single in shop.report.singles:
+        assert any(f" {single.label} " in line and f"{single.test:.5f}" in line for line in lines)
 
 
 def test_the_frame_has_a_row_for_each_combination(shop):

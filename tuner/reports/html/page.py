@@ -12,7 +12,7 @@ from tuner.reports.html.charts import progress_chart, size_chart, sweep_chart
 from tuner.reports.html.findings import TOLERATED_LOSS, coverage, history_groups, omissions, sweeps
 from tuner.reports.html.rendering import render
 from tuner.reports.report import Report
-from tuner.reports.rows import table_rows
+from tuner.reports.rows import LEAST_WEIGHT, table_rows
 from tuner.reports.sentences import metric_in_words, unused_in_words
 from tuner.search.standings import Standings
 from tuner.spec.metric import METRICS
@@ -43,6 +43,7 @@ def report_html(report: Report, store: Store, standings: Standings, measure: Mea
         today=date.today().isoformat(),
         meaning=metric_in_words(report.metric),
         settings=_settings(standings.file, report.recommended.weight_set),
+        least_weight=LEAST_WEIGHT,
         unused=unused_in_words(report),
         compared=compared,
         metrics=list(dict.fromkeys(metrics)),
@@ -67,7 +68,12 @@ def _settings(file: StudyFile, weight_set: WeightSet) -> dict[str, dict[str, str
             mode="json", exclude_defaults=True, exclude_none=True
         )
         settings[name] = {
-            option: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-            for option, value in (given | weight_set.options.get(name, {})).items()
+            option: _as_text(value) for option, value in (given | weight_set.options.get(name, {})).items()
         }
     return settings
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_as_text, value))
+    return str(value) if str(value).strip() else f'"{value}"'
