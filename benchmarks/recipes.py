@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks import STUDIES
-from tuner.proposal import proposing as init
+from benchmarks import STUDIES, STUDIES_0_1
 from tuner.spec.metric import Metric
 from tuner.study import Study
 
@@ -18,7 +17,9 @@ Recipe = Mapping[str, Mapping[str, Any]]  # options by factor kind
 
 
 def open_study(name: str, data: Path, work: Path, recipe: Recipe | None = None) -> Study:
-    study, recipe = Study(STUDIES / f"{name}.toml", data=data / name, dir=work), recipe or {}
+    """With the split and the factors of release 0.1, so that figures compare across releases."""
+    path = next(path for folder in (STUDIES_0_1, STUDIES) if (path := folder / f"{name}.toml").exists())
+    study, recipe = Study(path, data=data / name, dir=work), recipe or {}
     factors = {
         label: factor.with_options({**recipe.get(EVERY_KIND, {}), **recipe.get(factor.kind, {})})
         for label, factor in study.file.factors.items()
@@ -28,7 +29,7 @@ def open_study(name: str, data: Path, work: Path, recipe: Recipe | None = None) 
 
 
 def proposed_recipe() -> Recipe:
-    """What `tuner init` writes. The kinds that it doesn't propose get the floor and scale of popularity."""
-    tables = tomllib.loads(init.FACTORS + init.FACTORS_WITH_TIME)["factors"].values()
+    """What 0.1's `tuner init` wrote. Other kinds get the floor and scale of popularity."""
+    tables = tomllib.loads((STUDIES_0_1 / "init.toml").read_text(encoding="utf-8"))["factors"].values()
     recipe = {table.pop("kind"): table for table in tables}
     return recipe | {EVERY_KIND: recipe["popularity"]}

@@ -41,6 +41,32 @@ def online_retail(downloads: Path, data: Path) -> None:
         shutil.copyfileobj(source, target)
 
 
+def retailrocket(downloads: Path, data: Path) -> None:
+    """A file for each kind of event, whose lines after the header start with a visitor and an item."""
+    events = [
+        (*line[:2], event)
+        for event, name in (("view", "view"), ("cart", "add_to_cart"), ("purchase", "purchase"))
+        for line in read_lines(downloads / f"{name}_ecommerce.dat")[1:]
+    ]
+    write(data / "events.csv.gz", ("visitorid", "itemid", "event"), events)
+
+
+def tafeng(downloads: Path, data: Path) -> None:
+    """Each user's baskets stand in time order between two markers, [-1]."""
+
+    def events(name: str) -> list[tuple[str, int, int]]:
+        baskets_of = json.loads((downloads / f"tafeng_{name}.json").read_bytes())
+        return [
+            (user, item, n)
+            for user, baskets in baskets_of.items()
+            for n, basket in enumerate(baskets[1:-1], 1)
+            for item in basket
+        ]
+
+    write(data / "train.csv.gz", ("user", "item", "basket"), events("history"))
+    write(data / "test.csv.gz", ("user", "item"), [event[:2] for event in events("future")])
+
+
 def read_lines(path: Path) -> list[list[str]]:
     return [line.split() for line in path.read_text(encoding="utf-8").splitlines()]
 
@@ -56,6 +82,8 @@ CONVERTERS: dict[str, Callable[[Path, Path], None]] = {
     "amazon-sports": partial(amazon, "Sports_and_Outdoors"),
     "citeulike-a": citeulike,
     "online-retail": online_retail,
+    "retailrocket": retailrocket,
+    "tafeng": tafeng,
 }
 
 

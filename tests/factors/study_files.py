@@ -19,7 +19,8 @@ def checked_split(path, folder, **split_changes):
     study = read_study(path)
     study["split"] |= split_changes
     options = DataOptions(**{key: study[key] for key in DataOptions.model_fields if key in study})
-    split, _ = split_log(read_log(options, folder))
-    for definition in study["factors"].values():
-        KINDS[definition["kind"]](**definition).check(split.tune.train)
+    factors = [KINDS[definition["kind"]](**definition) for definition in study["factors"].values()]
+    split, _ = split_log(read_log(options, folder, [e for factor in factors for e in factor.expressions()]))
+    for factor in factors:
+        factor.check(split.tune.train)
     return split

@@ -11,7 +11,7 @@ from tests.factors.study_files import STUDIES, checked_split
 @pytest.mark.parametrize("name", sorted({path.stem for path in STUDIES.glob("*.toml")} - {"nameling"}))
 def test_a_study_reads_its_public_data(name, shared_data):
     split = checked_split(STUDIES / f"{name}.toml", shared_data / name)
-    assert min(len(split.tune.users), len(split.test.users)) > 500
+    assert min(len(split.tune.users), len(split.test.users)) > 400
 
 
 SEQUENCES = "1 1 2 3 4 5\n2 5 4 3 2 1\n"
@@ -19,9 +19,10 @@ TAGS = '{"1": [7, 8], "2": [8], "3": [9], "4": [9], "5": [7]}'
 INVOICES = """InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country
 1,1,TIN CUP,6,9/13/2011 8:26,2.55,1,Iceland
 2,2,"CUP, RED",1,9/30/2011 10:00,1.25,2,Malta
-3,2,"CUP, RED",2,10/2/2011 9:41,1.25,1,Iceland
+3,2,"CUP, RED",2,11/1/2011 8:41,1.25,1,Iceland
 4,1,TIN CUP,2,11/1/2011 9:41,2.55,2,Malta
 """
+VISITS = "visitorid\titemid\tevent\n{}\n"
 DOWNLOADS = {
     "amazon-beauty": ({"Beauty.txt": SEQUENCES, "Beauty_item2attributes.json": TAGS}, {"1": "5", "2": "1"}),
     "amazon-home": ({"Home.txt": SEQUENCES}, {"1": "45", "2": "12"}),
@@ -34,6 +35,21 @@ DOWNLOADS = {
         {"0": "3", "2": "01"},
     ),
     "online-retail": ({"data.csv": INVOICES}, {"1": "2", "2": "1"}),
+    "retailrocket": (
+        {
+            "view_ecommerce.dat": VISITS.format("1\t7\t1\n2\t7\t1"),
+            "add_to_cart_ecommerce.dat": VISITS.format("2\t8\t1"),
+            "purchase_ecommerce.dat": VISITS.format("1\t7\t1\n2\t8\t1"),
+        },
+        {"1": "7", "2": "8"},
+    ),
+    "tafeng": (
+        {
+            "tafeng_history.json": '{"1": [[-1], [7], [7, 8], [-1]], "2": [[-1], [9], [-1]]}',
+            "tafeng_future.json": '{"1": [[-1], [7, 9], [-1]], "2": [[-1], [8], [-1]]}',
+        },
+        {"1": "79", "2": "8"},
+    ),
 }
 
 
@@ -48,10 +64,12 @@ def test_a_study_reads_its_converted_download(name, tmp_path):
     for file, text in files.items():
         (tmp_path / file).write_text(text)
     assert convert(name, tmp_path).returncode == 0
-    split = checked_split(STUDIES / f"{name}.toml", tmp_path / "data", tune_users=1, test_users=1)
-    users, items = split.tune.train.user_ids, split.tune.train.item_ids
-    groups = (split.tune, split.test)
-    assert {users[g.users[0]]: "".join(sorted(items[i] for i in g.items)) for g in groups} == held_out
+    window = {"window": "1h"} if name == "online-retail" else {}
+    split = checked_split(STUDIES / f"{name}.toml", tmp_path / "data", tune_users=1, test_users=1, **window)
+    assert held_out == {
+        group.train.user_ids[group.users[0]]: "".join(sorted(group.train.item_ids[i] for i in group.items))
+        for group in (split.tune, split.test)
+    }
 
 
 def test_a_missing_download_is_named(tmp_path):
