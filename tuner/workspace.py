@@ -17,6 +17,7 @@ from factors.factor import Factor
 from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
 from factors.histories import Expression
+from factors.tables.paths import files_at
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
@@ -80,7 +81,7 @@ class Workspace:
         inputs = [*filter(None, [self.path, self._production_file, self.database.address.file])]
         inputs += self.file.input_files(self.data)
         inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
-        if any(same_file(path, source) for source in inputs):
+        if any(same_file(path, file) for source in inputs for file in files_at(str(source), Path())):
             raise InputError(
                 f"{path} is an input of the study, and would be overwritten. Choose another name."
             )

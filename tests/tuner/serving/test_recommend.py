@@ -210,6 +210,7 @@ def test_a_failure_half_way_leaves_the_old_file(tmp_path):
         ("--weights pop=1 --users-file given.csv -o given.csv", "would be overwritten"),
         ("--weights given.csv -o given.csv", "would be overwritten"),
         ("--weights mine=1 --option mine.path=given.csv -o given.csv", "would be overwritten"),
+        ("--weights mine=1 --option mine.path=giv*.csv -o given.csv", "would be overwritten"),
         ("--weights mine=1 -o lists.csv", "--option mine.path=FILE. To check the lists on the split"),
         ("--weights ucf=1 -o lists.csv", "--option ucf.neighbors=3"),
         ("--weights pop=1 -o lists.txt", ".csv or .parquet"),
