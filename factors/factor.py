@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from factors.data import Indices, Training
+from factors.data import Indices, Split, Training
 from factors.histories import Expression, Histories
 from factors.options import OneOrMore, Options
 
@@ -47,6 +47,7 @@ class Factor(Options):
     size_option: ClassVar[str | None] = None  # the option that sizes it; among equals the smaller wins
     slow_to_fit: ClassVar[bool] = False  # fitted once by one worker, and its scores are dense
     external: ClassVar[bool] = False  # reads the user's files or calls their code, so no worker can fit it
+    from_outside: ClassVar[bool] = False  # its scores may hold masks, and scaling keeps their exact order
     source_options: ClassVar[tuple[str, ...]] = ()  # those that bring an external factor's scores
 
     def fit(self, train: Training) -> Fitted:
@@ -82,6 +83,9 @@ class Factor(Options):
     def notes(self, train: Training) -> list[str]:
         """What the user should hear about how it fits this data."""
         return []
+
+    def notes_on_split(self, split: Split) -> list[str]:
+        return self.notes(split.tune.train)
 
     def for_testing(self) -> Self:
         """The factor as it scores test users whose training events go further than the tuning users'."""

@@ -20,6 +20,13 @@ def scaled(raw, scale, floor, typical_span=None):
     return np.where((raw > low) & (rank <= 1000), d, floor)
 
 
+def scaled_from_outside(raw, scale, floor, typical_span=None):
+    """The same for an outside model, but for the tiny steps that keep its order."""
+    scored = np.asarray(raw) > -np.inf
+    d = scaled(raw, scale, floor, typical_span)
+    return np.where(scored, 1, floor) if scored.any() and (d == 1).all() else d
+
+
 def ranking(log_factors, weights, candidates):
     """All candidates, best first, from each factor's log d over them. Ties keep the candidates' order."""
     scores = np.zeros(len(candidates))

@@ -1,109 +1,217 @@
 """The `scores` factor."""
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from factors.data import Training
+from factors.data import Split, Training
 from factors.factor import Factor, Fitted, Scores
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
-from factors.kinds.outside.function import ScoreFunction, call_function
-from factors.kinds.outside.matching import Model
+from factors.kinds.outside.forms import scores_of
 from factors.options import OneOrMore
-from factors.tables.options import FileForm, Text
+from factors.tables.options import FileForm, Frame, Text
+from factors.tables.paths import files_at
 
-# Each file's latest reading, with a stamp of all that went into it, so that a big file is read once.
-_readings: dict[Path, tuple[str, Model]] = {}
+if TYPE_CHECKING:
+    from factors.kinds.outside.matching import Model
+
+ScoreFunction = Callable[[list[str], list[str]], Any]  # from user IDs and item IDs to a users × items array
+
+_SOURCES = ("path", "data", "function")
+_BY_SPAN = {"max", "global"}  # the other scales go by rank
+_ID_FILES = ("user_ids", "item_ids")
+
+# For each living Training, by its id: the models that were lined up with it, each with its files' stamps and
+# its frame. Holding the frame keeps its id from passing to another.
+_readings: dict[int, dict[str, tuple[list[object], object, "Model"]]] = {}
 
 
 class OutsideScores(Factor, FileForm):
-    """What the user's own model says: a long table, NumPy arrays with ID lists, or a Python function."""
+    """What the user's own model says: a table, NumPy arrays with ID lists, or a Python function."""
 
     kind: Literal["scores"] = "scores"
     path: OneOrMore[Text] = ()
+    data: Frame = None
+    function: ScoreFunction | None = Field(default=None, exclude=True)
     user: Text = "user"  # a table's columns
     item: Text = "item"
     score: Text = "score"
     user_ids: Text | None = None  # files of one ID a line, for arrays that don't hold their own
     item_ids: Text | None = None
-    function: ScoreFunction | None = Field(default=None, exclude=True)
+    # The same for the model that was trained on the test users' longer histories.
+    test_path: OneOrMore[Text] = ()
+    test_data: Frame = None
+    test_function: ScoreFunction | None = Field(default=None, exclude=True)
+    test_user_ids: Text | None = None
+    test_item_ids: Text | None = None
     version: str | None = None  # changing it starts afresh
+
+    # Whether each source that was read has one number an item. Copies with other options share it.
+    _is_by_item: dict[str | None, bool] = PrivateAttr(default_factory=dict)
 
     searched = ("path",)
     revision = 1
     external = True
-    source_options = ("path", "function", "user_ids", "item_ids")
+    from_outside = True
+    source_options = (*_SOURCES, *_ID_FILES)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if bool(self.path) == (self.function is not None):
-            raise ValueError("set path to a file of scores or, in Python, give a function; one of the two.")
+        if sum(map(self._has, _SOURCES)) != 1:
+            raise ValueError("set path to a file of scores or, in Python, give data or a function; only one.")
+        for source in _SOURCES:
+            if self._has(f"test_{source}") and not self._has(source):
+                raise ValueError(f"test_{source} goes with {source}. Give both models in the same way.")
+        if self.test_path and len(self.test_path) != len(self.path):
+            raise ValueError(
+                f"path lists {len(self.path)} and test_path {len(self.test_path)} different files. "
+                "Give one for each, in the same order."
+            )
+        if self.where is not None:
+            raise ValueError("where picks the events to fit on, and these scores aren't fitted. Remove it.")
         return self
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
-        return super().with_options({"function": None, **options} if "path" in options else options)
+        kept = {name: getattr(self, name) for name in self.model_fields_set}
+        if options.keys() & _SOURCES:  # a new source takes the old one's place
+            kept = {name: value for name, value in kept.items() if name.removeprefix("test_") not in _SOURCES}
+            if self.test_path and options.get("path") in self.path:
+                kept["test_path"] = self.test_path[self.path.index(options["path"])]
+        changed = self.model_validate(kept | dict(options))
+        if not options.keys() & {"data", "function", "user"}:
+            changed._is_by_item = self._is_by_item
+        return changed
+
+    def for_testing(self) -> Self:
+        keys = [key for key in self.source_options if self._has(f"test_{key}")]
+        return self.with_options({key: getattr(self, f"test_{key}") for key in keys}) if keys else self
+
+    @classmethod
+    def from_saved(cls, definition: Mapping[str, Any]) -> Self:
+        """A frame or a function leaves no source in the definition, and scoring needs none."""
+        return cls.model_validate({"path": "saved", **definition})
+
+    def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
+        if "path" in exported:
+            return self.model_validate(exported).with_options(options)
+        # A file can't hold a function or a frame, so the scores are the study's, scaled as when tuned.
+        return self.with_options(
+            {key: exported[key] for key in ("floor", "scale") if key in exported} | dict(options)
+        )
 
     def check(self, train: Training) -> None:
         self._models(train)
 
     def inputs(self, train: Training) -> Sequence[object]:
-        return [model.fingerprint for model in self._models(train)]
+        """Scores that scaling has to mend get a key of their own, which trials of unmended ones lack."""
+        models = self._models(train)
+        mended = any(model.survey.masked or self._kept_in_order(model) for model in models)
+        return [*(model.fingerprint for model in models), *(["mended"] if mended else [])]
 
     def notes(self, train: Training) -> list[str]:
-        """One line for each file, on how many of the log's users and items it scores."""
-        return [model.summary for model in self._models(train)]
+        """For each file, how many of the log's users and items it scores, and what is mended."""
+        lines = []
+        for model in self._models(train):
+            found = self._kept_in_order(model)
+            if masks := model.survey.masks:
+                found.insert(0, f"Masked scores, such as -inf or -1e9, count as missing: {masks:,}.")
+            sample = [f"(Counted in a sample of {model.sampled} users.)"] if found and model.sampled else []
+            lines.append(" ".join([model.summary, *found, *sample]))
+        return lines
+
+    def notes_on_split(self, split: Split) -> list[str]:
+        lines, source = self.notes(split.tune.train), next(filter(self._has, _SOURCES))
+        if not self._has(f"test_{source}"):
+            if split.trains_twice and self.needs_history():
+                lines.append(
+                    f"{source} serves tuning and testing, so in the test this model knows fewer events than "
+                    f"the other factors. Train another on test-train.csv, and give it as test_{source}."
+                )
+        elif split.trains_twice:
+            lines += [f"for testing, {line}" for line in self.for_testing().notes(split.test.train)]
+        else:
+            lines.append(f"test_{source} isn't used, since this split trains once for tuning and testing.")
+        return lines
 
     def sees_every_event(self) -> bool:
         return False
 
-    def files(self) -> list[str]:
-        return [name for name in (*self.path, self.user_ids, self.item_ids) if name]
+    def needs_history(self) -> bool:
+        """Only the table can tell, so this is true until `check` or `fit` has read it."""
+        return not all(self._is_by_item.get(name) for name in self.path or [None])
 
-    def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
-        if "path" in exported:
-            return super().redefined(exported, options)
-        # A file can't hold a function, so the scores are the study's, scaled as they were when tuned.
-        return self.with_options(
-            {key: exported[key] for key in ("floor", "scale") if key in exported} | dict(options)
-        )
+    def needs_retraining(self, train: Training) -> bool:
+        return not all("numbers" in model.fitted for model in self._models(train))
+
+    def can_be_saved(self, fitted: Fitted) -> bool:
+        return all(model.keys() & {"numbers", "user_embeddings"} for model in _by_variant(fitted))
+
+    def files(self) -> list[str]:
+        id_files = self.user_ids, self.item_ids, self.test_user_ids, self.test_item_ids
+        return [name for name in (*self.path, *self.test_path, *id_files) if name]
 
     def fit(self, train: Training) -> Fitted:
-        return {"models": self._models(train)}
+        models = enumerate(self._models(train))
+        return {f"{n}.{name}": array for n, model in models for name, array in model.fitted.items()}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
-        return [model.score(histories.users) for model in fitted["models"]]
+        return [scores_of(model, histories) for model in _by_variant(fitted)]
 
-    def _models(self, train: Training) -> list[Model]:
+    def _has(self, key: str) -> bool:
+        return bool(getattr(self, key)) if key.endswith("path") else getattr(self, key) is not None
+
+    def _kept_in_order(self, model: "Model") -> list[str]:
+        """A sentence for each way in which this factor's scales would tie scores that differ."""
+        survey, scales = model.survey, set(self.scale)
+        found = {
+            "lowest score scales to the floor, yet stays ahead of missing ones": survey.level_with_missing,
+            "scores go beyond rank 1,000, and keep their order": scales - _BY_SPAN and survey.long,
+            "scores are nearly equal once scaled, and keep their order": scales & _BY_SPAN and survey.crowded,
+        }
+        return [f"Users whose {what}: {users:,}." for what, users in found.items() if users]
+
+    def _models(self, train: Training) -> list["Model"]:
+        from factors.kinds.outside.function import call_function
+
         if self.function is not None:
             return [call_function(self.function, train)]
-        return [self._read_once(name, train) for name in self.path]
+        return [self._read_once(name, train) for name in self.path or [None]]
 
-    def _read_once(self, name: str, train: Training) -> Model:
-        stamp = fingerprint(
-            [_file_stamp(train.folder / file) for file in (name, self.user_ids, self.item_ids) if file],
-            self.model_dump(exclude={"path", "floor", "scale"}),
-            [name, train.user_ids, train.item_ids, train.fold_item_case],
+    def _read_once(self, name: str | None, train: Training) -> "Model":
+        from factors.kinds.outside.matching import file_stamps
+
+        if id(train) not in _readings:
+            weakref.finalize(train, _readings.pop, id(train), None)
+        readings = _readings.setdefault(id(train), {})
+        form = self.model_dump(include={*FileForm.model_fields, *_ID_FILES, "user", "item", "score"})
+        key, names = (
+            fingerprint(name, id(self.data), form),
+            filter(None, (name, self.user_ids, self.item_ids)),
         )
-        path = (train.folder / name).absolute()
-        if path not in _readings or _readings[path][0] != stamp:
-            _readings[path] = stamp, self._read(name, train)
-        return _readings[path][1]
+        stamps = file_stamps(file for name in names for file in files_at(name, train.folder))
+        if key not in readings or readings[key][0] != stamps:
+            readings[key] = stamps, self.data, self._read(name, train)
+        model = readings[key][2]
+        self._is_by_item[name] = "numbers" in model.fitted
+        return model
 
-    def _read(self, name: str, train: Training) -> Model:
+    def _read(self, name: str | None, train: Training) -> "Model":
         from factors.kinds.outside.arrays import read_score_arrays
         from factors.kinds.outside.table import read_score_table
 
-        if Path(name).suffix.lower() in (".npy", ".npz"):
+        if name and Path(name).suffix.lower() in (".npy", ".npz"):
             return read_score_arrays(name, {"user": self.user_ids, "item": self.item_ids}, train)
-        return read_score_table(self.for_file(name), self.user, self.item, self.score, train)
+        options = self.for_file(name) if name else self.for_frame(self.data)
+        return read_score_table(options, self.user, self.item, self.score, train)
 
 
-def _file_stamp(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:  # reading it will say what is wrong
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _by_variant(fitted: Fitted) -> list[Fitted]:
+    models: dict[int, Fitted] = {}
+    for key, array in fitted.items():
+        variant, _, name = key.partition(".")
+        models.setdefault(int(variant), {})[name] = array
+    return [models[variant] for variant in sorted(models)]

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from factors.data import Indices
+from factors.data import Indices, Mask
 from factors.errors import InputError
 from factors.factor import Scores, SharedRows
 from factors.fitting import FittedFactor, read_only
@@ -22,21 +22,22 @@ class Rows(NamedTuple):
     items: Indices  # the item of each value; empty when every row lists all items
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
+    from_outside: Mask  # `Factor.from_outside`, as an array of one so that it is stored with the rest
 
 
 def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
     """Each variant's raw scores."""
-    blocks = [as_rows(scores) for scores in fitted.score(histories)]
+    blocks = [as_rows(scores, fitted.factor.from_outside) for scores in fitted.score(histories)]
     if not all(block.values.max(initial=0) < np.inf for block in blocks):
         raise InputError(f'A factor of kind "{fitted.factor.kind}" gave NaN or infinity. Check its options.')
     return blocks
 
 
-def as_rows(scores: Scores) -> Rows:
+def as_rows(scores: Scores, from_outside: bool = False) -> Rows:
     if isinstance(scores, csr_array):
         users, n_items = scores.shape
         if 2 * scores.nnz <= users * n_items:
-            return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:])
+            return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:], [from_outside])
         dense = np.full(scores.shape, MISSING)
         dense[np.repeat(np.arange(users), np.diff(scores.indptr)), scores.indices] = scores.data
         scores = dense
@@ -45,11 +46,13 @@ def as_rows(scores: Scores) -> Rows:
     n_items = scores.rows.shape[1]
     used, row_of = np.unique(scores.row_of, return_inverse=True)
     rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]
-    return _rows(rows.ravel(), np.empty(0, np.int32), row_of * n_items, (row_of + 1) * n_items)
+    return _rows(
+        rows.ravel(), np.empty(0, np.int32), row_of * n_items, (row_of + 1) * n_items, [from_outside]
+    )
 
 
-def _rows(*arrays: NDArray[np.generic]) -> Rows:
-    dtypes = (np.float32, np.int32, np.int64, np.int64)
+def _rows(*arrays: ArrayLike) -> Rows:
+    dtypes = (np.float32, np.int32, np.int64, np.int64, np.bool_)
     return Rows._make(
         read_only(np.ascontiguousarray(a, dtype)) for a, dtype in zip(arrays, dtypes, strict=True)
     )

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from factors.compiled import compiled, compiled_without_nan
 from factors.data import Indices, Mask
 from factors.factor import Scale
+from factors.fitting import read_only
+from factors.kinds.outside.masks import drop_masks
 from tuner.ranking.rows import MISSING, Rows
 
 LogScores = NDArray[np.float32]
@@ -22,6 +24,7 @@ ZERO = np.float32(
 )  # the log score of d = 0: it outweighs everything else, even at the least weight
 LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for last place
 RANKS = 1000
+_NEARLY_ZERO = np.float32(-460.517 * UNITS_PER_NAT)  # the log score of d = 10⁻²⁰⁰
 _FAR = np.float32(np.inf)
 
 
@@ -34,6 +37,19 @@ class Scaling(NamedTuple):
 def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, log_scores: LogScores) -> float:
     """Writes one user's log score for each item, and returns the log score at which d = 1."""
     raw, items = _row(rows, row)
+    return (_scale_in_order if rows.from_outside[0] else _scale)(raw, items, candidates, scaling, log_scores)
+
+
+def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
+    raw, items = _row(rows, row)
+    if rows.from_outside[0]:
+        raw = read_only(_without_masks(raw, items, candidates))
+    return _keep_candidates(raw, items, candidates, np.empty_like(raw))[1]
+
+
+def _scale(
+    raw: LogScores, items: Indices, candidates: Mask, scaling: Scaling, log_scores: LogScores
+) -> float:
     scale, floor, typical_span = scaling
     if scale in ("max", "global"):
         return _scale_by_span(
@@ -46,9 +62,46 @@ def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, log_scor
     )
 
 
-def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
-    raw, items = _row(rows, row)
-    return _keep_candidates(raw, items, candidates, np.empty_like(raw))[1]
+def _scale_in_order(
+    raw: LogScores, items: Indices, candidates: Mask, scaling: Scaling, log_scores: LogScores
+) -> float:
+    """As `_scale`, but a higher score always gets a higher log score, and any score beats a missing one."""
+    values = _without_masks(raw, items, candidates)
+    scored = np.flatnonzero(values > MISSING)
+    rising = scored[np.argsort(values[scored])]
+    any_missing = len(scored) < np.count_nonzero(candidates)
+    if len(scored) and values[rising[0]] == values[rising[-1]] <= 0:  # being listed is all that they say
+        values[scored], scaling = 1, Scaling("max", scaling.floor)
+    top = _scale(read_only(values), items, candidates, scaling, log_scores)
+    of_missing = (0.0 if scaling.floor > 0 else float(ZERO)) if any_missing else -np.inf
+    _part_ties(values, items, rising, of_missing, log_scores)
+    return top
+
+
+def _without_masks(raw: LogScores, items: Indices, candidates: Mask) -> LogScores:
+    values = np.empty_like(raw)
+    _keep_candidates(raw, items, candidates, values)
+    drop_masks(values)
+    return values
+
+
+@compiled
+def _part_ties(
+    values: LogScores, items: Indices, rising: NDArray[np.intp], of_missing: float, log_scores: LogScores
+) -> None:
+    """Where unequal scores have got the same log score, raises the higher by about the least that counts."""
+    value, log_score = MISSING, np.float32(of_missing)
+    for n in rising:
+        item = items[n] if len(items) else n
+        if values[n] > value:
+            value = values[n]
+            if log_scores[item] > log_score:
+                log_score = log_scores[item]
+            elif log_score == ZERO:
+                log_score = _NEARLY_ZERO
+            else:
+                log_score = np.float32(log_score + np.maximum(1.0, abs(log_score) * 2.0**-23))
+        log_scores[item] = log_score
 
 
 def _row(rows: Rows, row: int) -> tuple[LogScores, Indices]:

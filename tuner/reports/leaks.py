@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factors.data import UNKNOWN_ITEM, Indices, Training
+from factors.data import UNKNOWN_ITEM, HoldoutName, Indices, Training
 from factors.fingerprint import fingerprint
+from factors.kinds.scores import OutsideScores
 from tuner.ranking.blend import Floats
 from tuner.ranking.rows import MISSING, Rows
 from tuner.reports.intervals import Interval
@@ -19,6 +20,7 @@ from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store, block_size
 
 SAMPLED_USERS = 1000
+TRENDS = ["1d", "7d"]  # half-lives
 MOST_TIMES_BETTER = 2  # than every simple method, in mean reciprocal rank
 # A lift is how much higher than popularity a model ranks some items, in mean log rank.
 LEAST_OWN_LIFT = 0.5  # below this, the model doesn't remember its training items
@@ -34,31 +36,53 @@ class Places(NamedTuple):
 
 
 def leak_warnings(store: Store, factors: KeyedFactors) -> list[str]:
-    """Looks at tuning users only."""
-    outside = {name: factor for name, factor in factors.items() if factor.is_external}
-    if not outside:
-        return []
-    train = store.split.tune.train
-    kinds = ["popularity", "user-knn", *(["transitions"] if train.histories.steps is not None else [])]
-    simple = [_places(store, KeyedFactor.of(parse_factor({"kind": kind}), store.split))[0] for kind in kinds]
-    return [
-        f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {sign}. If it was trained '
-        "on them, every score with it is too high. Train it on train.csv from `tuner split`."
-        for name, factor in outside.items()
-        for source, places in zip(
-            factor.options.get("path", ["a function"]), _places(store, factor), strict=True
-        )
-        if (sign := _sign_of_a_leak(places, simple))
-    ]
+    """Looks at the test users only where they have training events of their own."""
+    warnings: dict[tuple[str, str], str] = {}
+    files: dict[HoldoutName, str] = {"tune": "train.csv", "test": "test-train.csv"}
+    outside = {name: keyed for name, keyed in factors.items() if keyed.is_external}
+    for holdout in list(files)[: 1 + store.split.trains_twice] if outside else []:
+        simple, trending = _simple_methods(store, holdout)
+        for name, keyed in outside.items():
+            for source, places in zip(_sources(keyed, holdout), _places(store, keyed, holdout), strict=True):
+                if (name, source) not in warnings and (sign := _sign_of_a_leak(places, simple, trending)):
+                    warnings[name, source] = (
+                        f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {sign}. If it '
+                        f"was trained on them, every score with it is too high. Train it on {files[holdout]} "
+                        "from `tuner split`."
+                    )
+    return list(warnings.values())
 
 
-def _sign_of_a_leak(model: Places, simple: list[Places]) -> str | None:
+def _sources(keyed: KeyedFactor, holdout: HoldoutName) -> list[str]:
+    """Where each variant's scores come from, as the user gave it."""
+    factor = keyed.factor
+    if not isinstance(factor, OutsideScores):
+        return ["its own code"] * len(keyed.keys)
+    used = factor.for_testing() if holdout == "test" else factor
+    form = "function" if used.data is None else "frame"
+    return list(used.path) or [f"a {form}" if used is factor else f"the test {form}"]
+
+
+def _simple_methods(store: Store, holdout: HoldoutName) -> tuple[list[Places], list[Places]]:
+    """Those of any log, and trending items, which are hard to beat where the future is held out."""
+
+    def places(**options: object) -> list[Places]:
+        return _places(store, KeyedFactor.of(parse_factor(options), store.split), holdout)
+
+    events = store.split.holdout(holdout).train.histories
+    kinds = ["popularity", "user-knn", *(["transitions"] if events.steps is not None else [])]
+    trends = store.split.trains_twice and events.elapsed is not None
+    return [places(kind=kind)[0] for kind in kinds], places(
+        kind="popularity", half_life=TRENDS
+    ) if trends else []
+
+
+def _sign_of_a_leak(model: Places, simple: list[Places], trending: list[Places]) -> str | None:
     if len(model.held_log) < 2:
         return None
-    if all(
-        Interval.of(model.held_reciprocal - MOST_TIMES_BETTER * s.held_reciprocal).low > 0 for s in simple
-    ):
-        reached, usual = model.held_reciprocal.mean(), max(s.held_reciprocal.mean() for s in simple)
+    rivals = [rival.held_reciprocal for rival in (*simple, *trending)]
+    if all(Interval.of(model.held_reciprocal - MOST_TIMES_BETTER * rival).low > 0 for rival in rivals):
+        reached, usual = model.held_reciprocal.mean(), max(rival.mean() for rival in rivals)
         return f"its mean reciprocal rank is {reached:.3f}, and simple methods reach {usual:.3f}"
     popularity = simple[0]
     own_lift, held_lift = popularity.own_log - model.own_log, popularity.held_log - model.held_log
@@ -72,14 +96,15 @@ def _sign_of_a_leak(model: Places, simple: list[Places]) -> str | None:
     return None
 
 
-def _places(store: Store, factor: KeyedFactor) -> list[Places]:
+def _places(store: Store, factor: KeyedFactor, holdout: HoldoutName) -> list[Places]:
     """One for each variant."""
-    key, train = f"places-{fingerprint(factor.keys, SAMPLED_USERS)}", store.split.tune.train
+    whole = store.split.holdout(holdout)
+    key, train = f"places-{fingerprint(factor.keys_for(holdout), holdout, SAMPLED_USERS)}", whole.train
     if (kept := store.recall(key)) is not None:
         return [Places(*variant) for variant in kept]
     found = []
-    for shard in store.shards("tune")[: -(-SAMPLED_USERS // block_size(train))]:
-        part, variants = store.shard("tune", shard), store.rows(factor, "tune", shard)
+    for shard in store.shards(holdout)[: -(-SAMPLED_USERS // block_size(train))]:
+        part, variants = store.shard(holdout, shard), store.rows(factor, holdout, shard)
         for n, user in enumerate(part.users):
             own = train.matrix.indices[train.matrix.indptr[user] : train.matrix.indptr[user + 1]]
             own, held = own[train.allowed[own]], np.setdiff1d(part.held(n), [UNKNOWN_ITEM, *own])

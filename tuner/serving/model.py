@@ -10,6 +10,8 @@ import numpy as np
 from factors.data import Mask
 from factors.errors import InputError
 from factors.factor import Factor
+from factors.histories import Histories
+from factors.kinds.outside.finite import as_float32, candidates_of, rankable
 from factors.options import nearest
 from tuner.ranking.rows import MISSING, Rows, as_rows
 from tuner.serving.catalogue import Catalogue
@@ -80,7 +82,7 @@ class Model:
         index = -1 if user is None else self._catalogue.find_user(user)
         known = self._lister.train.histories.of(np.array([index], np.int32))
         histories = self._form.extend(known, () if history is None else history, self._catalogue)
-        given = {name: self._as_rows(name, own) for name, own in (scores or {}).items()}
+        given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
         (found,) = self._lister.lists(
             histories, Request(k, wanted=self._wanted(allow, exclude), scores=given)
         )
@@ -114,7 +116,7 @@ class Model:
         wanted[excluded] = False
         return wanted[:-1]
 
-    def _as_rows(self, name: str, given: Any) -> Rows:
+    def _as_rows(self, name: str, given: Any, histories: Histories) -> Rows:
         terms, n_items = self._lister.blend.terms, len(self._catalogue.items)
         if name not in terms:
             raise InputError(f'scores: the model has no factor "{name}". {nearest(name, list(terms))}')
@@ -122,18 +124,18 @@ class Model:
         try:
             if hasattr(given, "items"):
                 pairs = dict(given.items())
-                row[self._catalogue.find_items(pairs)] = np.array(list(pairs.values()), np.float32)
+                row[self._catalogue.find_items(pairs)] = as_float32(np.array(list(pairs.values())))
             else:
-                row[:-1] = np.asarray(given, np.float32).reshape(n_items)
+                row[:-1] = as_float32(given).reshape(n_items)
         except (TypeError, ValueError):
             raise InputError(
                 f'scores: give "{name}" a dict of numbers by item, or {n_items:,} in the order of items.'
             ) from None
-        if not (row[:-1] < np.inf).all():
+        if not (row[:-1] < np.inf)[candidates_of(histories, self._lister.train.allowed)[0]].all():
             raise InputError(
                 f'scores: "{name}" has NaN or infinity. Leave those items out, or give them -inf.'
             )
-        return as_rows(row[None, :-1])
+        return as_rows(rankable(row[None, :-1]), from_outside=True)
 
 
 def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) -> Model:

@@ -127,7 +127,7 @@ def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[st
             f'its kind "{exported.get("kind")}" is not built in. Open the study in Python, and give it that '
             "factor: Study(..., factors={...})."
         )
-    return parse_factor(exported | options)
+    return parse_factor(exported).with_options(options)
 
 
 def _require_no_list(name: str, factor: Factor) -> None:

@@ -89,8 +89,8 @@ class Store:
         return self.split.holdout(holdout).part(places.start, places.stop)
 
     def shard_files(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[tuple[Path, str]]:
-        """The path and key of each variant's file. The key covers the very users in it."""
-        users = fingerprint(self.shard(holdout, shard).users)
+        """The path and key of each variant's file. The key covers the very users in it, and its layout."""
+        users = fingerprint(self.shard(holdout, shard).users, Rows._fields)
         return [
             (self.folder / key / f"{holdout}-{shard}-{users}", f"{key}/{users}")
             for key in factor.keys_for(holdout)

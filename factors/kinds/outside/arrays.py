@@ -1,8 +1,9 @@
 """Scores in NumPy's files: a dense users × items matrix, or embeddings, with a list of IDs for each side."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -12,16 +13,19 @@ from numpy.typing import NDArray
 
 from factors.data import Indices, Side, Training
 from factors.errors import InputError
+from factors.factor import Fitted
 from factors.fingerprint import fingerprint
 from factors.kinds.common.embeddings import for_exact_products
-from factors.kinds.outside.finite import finite_float32
-from factors.kinds.outside.matching import Model, match
+from factors.kinds.outside.finite import as_float32, candidates_of, rankable, refuse_unrankable
+from factors.kinds.outside.forms import dense_scores
+from factors.kinds.outside.matching import Model, match, sampled_users
+from factors.kinds.outside.survey import Survey, survey_block
 from factors.tables.table import read_ids
 
 Arrays = dict[str, NDArray[Any]]
-RowScores = Callable[[Indices], NDArray[np.float32]]  # from rows of the file to all its columns
 
-STRIP = 256  # rows checked at a time, so that a memory-mapped matrix is never copied
+STRIP = 256  # rows fingerprinted at a time, so that a memory-mapped matrix is never copied
+SURVEYED_AT_ONCE = 1 << 20  # scores
 
 
 @dataclass(frozen=True)
@@ -35,29 +39,51 @@ def read_score_arrays(name: str, id_files: Mapping[Side, str | None], train: Tra
     path = train.folder / name
     arrays = _load(path)
     users, items = (_matched_ids(arrays, side, id_files[side], path, train) for side in ("user", "item"))
+    fitted: Fitted = {"rows": np.append(users.position, np.int32(-1)), "columns": items.position}
+    surveyed, sampled = np.flatnonzero(users.position >= 0).astype(np.int32), 0
     if "scores" in arrays:
         content = _checked(arrays["scores"], str(path), users, len(items.ids))
-        rows = _matrix_rows(arrays["scores"])
+        fitted["matrix"] = arrays["scores"]
     elif "user_embeddings" in arrays and "item_embeddings" in arrays:
         of_user, of_item = arrays["user_embeddings"], arrays["item_embeddings"]
         content = _checked(of_user, f"{path}, user_embeddings", users, None)
         content += _checked(of_item, f"{path}, item_embeddings", items, of_user.shape[1])
-        rows = _embedding_rows(of_user, of_item, path, users, items)
+        of_user = _vectors(of_user, f"{path}, user_embeddings", users, users.position)
+        of_item = _vectors(of_item, f"{path}, item_embeddings", items, items.position[train.allowed])
+        fitted |= {"user_embeddings": of_user, "item_embeddings": for_exact_products(of_item)}
+        if float(np.abs(of_user).max()) * float(np.abs(of_item).max()) * of_user.shape[1] < 1e38:
+            surveyed = sampled_users(train, users.position >= 0)  # no score can overflow
+            sampled = len(surveyed)
     else:
         raise InputError(
             f"{path}: found the arrays {', '.join(arrays)}. "
             "Save scores, or user_embeddings and item_embeddings."
         )
 
-    def score(block: Indices) -> NDArray[np.float32]:
-        positions = users.position[block]
-        scores = np.full((len(block), len(items.position)), -np.inf, np.float32)
-        scores[positions >= 0] = rows(positions[positions >= 0]).take(items.position, axis=1)
-        scores[:, items.position < 0] = -np.inf
-        return scores
+    def survey_of(block: Indices) -> Survey:
+        def place(n: int, item: int) -> str:
+            row, column = users.position[block[n]], items.position[item]
+            if "matrix" in fitted:
+                return f'{path}, row {row} ("{users.ids[row]}"), column {column}: {scores[n, item]}'
+            return f'{path}: the score of user "{users.ids[row]}" and item "{items.ids[column]}"'
 
-    summary = f"{name}: matched {users.summary} and {items.summary}."
-    return Model(score, fingerprint(content, users.position, items.position), summary)
+        scores = dense_scores(fitted, block)
+        candidates = candidates_of(train.histories.of(block), train.allowed)
+        refuse_unrankable(scores, candidates, place)
+        infinite = (
+            np.count_nonzero(scores < np.finfo(np.float32).min) - len(block) * (items.position < 0).sum()
+        )
+        return survey_block(rankable(scores), candidates).plus(Survey(masks=int(infinite)))
+
+    size = max(1, SURVEYED_AT_ONCE // max(len(items.ids), len(train.item_ids)))
+    blocks = (surveyed[first : first + size] for first in range(0, len(surveyed), size))
+    return Model(
+        fitted,
+        fingerprint(content, users.position, items.position),
+        f"{name}: matched {users.summary} and {items.summary}.",
+        reduce(Survey.plus, map(survey_of, blocks), Survey()),
+        sampled,
+    )
 
 
 def _load(path: Path) -> Arrays:
@@ -97,7 +123,7 @@ def _matched_ids(arrays: Arrays, side: Side, id_file: str | None, path: Path, tr
 
 
 def _checked(array: NDArray[Any], where: str, rows: MatchedIds, width: int | None) -> list[str]:
-    """Refuses a wrong shape or value, and fingerprints the array in the same pass."""
+    """Refuses a wrong shape or type, and fingerprints the array."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"{where}: holds {array.dtype} values. Save real numbers.")
     if array.ndim != 2 or not array.size or array.shape != (len(rows.ids), width or array.shape[1]):
@@ -105,31 +131,14 @@ def _checked(array: NDArray[Any], where: str, rows: MatchedIds, width: int | Non
             f"{where}: has the shape {array.shape}, not ({len(rows.ids)}, {width or 'dimensions'}). "
             "Its rows must follow the list of IDs."
         )
-
-    def strip(first: int) -> NDArray[np.float32]:
-        def place(row: int, column: int) -> str:
-            row += first
-            return f'{where}, row {row} ("{rows.ids[row]}"), column {column}: {array[row, column]}'
-
-        return finite_float32(array[first : first + STRIP], place)
-
-    return [fingerprint(strip(first)) for first in range(0, len(array), STRIP)]
+    return [fingerprint(as_float32(array[first : first + STRIP])) for first in range(0, len(array), STRIP)]
 
 
-def _matrix_rows(matrix: NDArray[Any]) -> RowScores:
-    return lambda rows: np.asarray(matrix[rows], np.float32)
+def _vectors(array: NDArray[Any], where: str, rows: MatchedIds, used: Indices) -> NDArray[np.float32]:
+    """Embeddings in float32, which is what was fingerprinted. Rows that aren't `used` may hold anything."""
 
+    def place(row: int, column: int) -> str:
+        return f'{where}, row {row} ("{rows.ids[row]}"), column {column}: {array[row, column]}'
 
-def _embedding_rows(
-    of_user: NDArray[Any], of_item: NDArray[Any], path: Path, users: MatchedIds, items: MatchedIds
-) -> RowScores:
-    # Through float32, which is what was fingerprinted.
-    exact_items = for_exact_products(of_item.astype(np.float32))
-
-    def score(rows: Indices) -> NDArray[np.float32]:
-        def place(row: int, column: int) -> str:
-            return f'{path}: the score of user "{users.ids[rows[row]]}" and item "{items.ids[column]}"'
-
-        return finite_float32(for_exact_products(of_user[rows].astype(np.float32)) @ exact_items.T, place)
-
-    return score
+    refuse_unrankable(np.abs(array), np.isin(np.arange(len(array)), used)[:, None], place)
+    return np.nan_to_num(as_float32(array), copy=False, posinf=0, neginf=0)

@@ -6,34 +6,47 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Training
+from factors.data import Training
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
-from factors.kinds.outside.finite import finite_float32
-from factors.kinds.outside.matching import Model
-
-ScoreFunction = Callable[[list[str], list[str]], Any]  # from user IDs and item IDs to a users × items array
-
-SAMPLED_USERS = 32
+from factors.histories import Histories
+from factors.kinds.outside.finite import candidates_of, rankable, refuse_unrankable
+from factors.kinds.outside.matching import Model, sampled_users
+from factors.kinds.outside.survey import Survey, survey_block
 
 
-def call_function(function: ScoreFunction, train: Training) -> Model:
+def call_function(function: Callable[..., Any], train: Training) -> Model:
     name = f"function {getattr(function, '__name__', type(function).__name__)}"
 
-    def score(block: Indices) -> NDArray[np.float32]:
-        users, items = [train.user_ids[user] for user in block], train.item_ids
-        scores = np.asarray(function(list(users), list(items)))
-        if scores.shape != (len(users), len(items)) or scores.dtype.kind not in "biuf":
-            raise InputError(
-                f"{name} returned {scores.dtype} values of shape {scores.shape}. "
-                f"Return numbers of shape ({len(users)}, {len(items)}): a row a user, a column an item."
-            )
+    def answers(histories: Histories) -> NDArray[np.float64]:
+        known, items = histories.users >= 0, train.item_ids
+        users = [train.user_ids[user] for user in histories.users[known]]
+        scores = np.full((len(known), len(items)), -np.inf)
+        if users:
+            given = np.ma.asarray(function(users.copy(), list(items)))
+            if given.shape != (len(users), len(items)) or given.dtype.kind not in "biuf":
+                raise InputError(
+                    f"{name} returned {given.dtype} values of shape {given.shape}. "
+                    f"Return numbers of shape ({len(users)}, {len(items)}): a row a user, a column an item."
+                )
+            scores[known] = np.ma.filled(given.astype(np.float64, copy=False), -np.inf)
 
         def place(row: int, column: int) -> str:
-            return f'{name}: {scores[row, column]} for user "{users[row]}" and item "{items[column]}"'
+            user = train.user_ids[histories.users[row]]
+            return f'{name}: {scores[row, column]} for user "{user}" and item "{items[column]}"'
 
-        return finite_float32(scores, place).copy()  # the function may reuse its array
+        refuse_unrankable(scores, candidates_of(histories, train.allowed), place)
+        return scores
 
-    # Code can't be hashed, but its answers can. Users are in digest order, so the first are a random sample.
-    sample = np.flatnonzero(np.diff(train.matrix.indptr))[:SAMPLED_USERS].astype(np.int32)
-    return Model(score, fingerprint(score(sample)), f"{name}: scores every user and item.")
+    # Code can't be hashed, but its answers can.
+    sample = train.histories.of(sampled_users(train))
+    given = answers(sample)
+    scores = rankable(given)
+    survey = survey_block(scores, candidates_of(sample, train.allowed))
+    return Model(
+        {"function": answers},
+        fingerprint(scores),
+        f"{name}: scores every user and item.",
+        survey.plus(Survey(masks=int(np.sum(given < np.finfo(np.float32).min)))),
+        len(sample.users),
+    )

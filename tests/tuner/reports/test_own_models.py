@@ -115,3 +115,57 @@ def test_a_function_joins_a_study_with_two_workers(tmp_path):
         study.recommend(weights, lists)
     study.recommend(weights, lists, {"mine": {"function": lambda *ids: ~tastes(*ids)}}, k=1)
     assert not any(tastes([user], [item]).any() for user, item in read_pairs(lists))
+
+
+@pytest.fixture(scope="module")
+def forward(tmp_path_factory):
+    """A dated log, with its split and models that know the tastes, or the answers of one window too."""
+    folder = tmp_path_factory.mktemp("forward")
+    events = [
+        (user, item, np.datetime64("2024-01-01") + 3 * time + int(user[1:]) % 30)
+        for user, item, time in made_up_events(users=900)
+    ]
+    write_events(folder / "events.csv", events)
+    forward_study(folder, 'path = "tastes.npz"').write_split(folder)
+    users, items = [f"u{n}" for n in range(900)], [f"i{n}" for n in range(150)]
+    for name, scores in {"tastes": tastes(users, items), "opposite": ~tastes(users, items)}.items():
+        np.savez(folder / name, scores=scores, user_ids=users, item_ids=items)
+    for name in ("test-train", "events"):
+        write_scores(folder / f"knows-{name}.csv", read_pairs(folder / f"{name}.csv"))
+    return folder
+
+
+def forward_study(folder, keys, **options):
+    factors = f'[factors.mine]\nkind = "scores"\n{keys}'
+    path = write_study(folder, factors=factors, more='[split]\nkind = "forward"\nwindow = "12d"')
+    return Study(path, **options)
+
+
+def test_test_path_scores_the_test_users_only(forward, capsys):
+    one = forward_study(forward, 'path = "tastes.npz"', progress=True).run(workers=1)
+    assert "mine: path serves tuning and testing" in capsys.readouterr().err
+    keys = 'path = ["opposite.npz", "tastes.npz"]\ntest_path = ["tastes.npz", "opposite.npz"]'
+    study = forward_study(forward, keys, progress=True)
+    two = study.run(workers=1)
+    assert "mine: for testing, opposite.npz: matched" in capsys.readouterr().err
+    assert two.best.tune == one.best.tune and two.best.test < one.best.test / 2
+    assert not [warning for warning in one.warnings + two.warnings if "suspiciously" in warning]
+    study.export(forward / "weights.json")
+    assert study.evaluate(forward / "weights.json", users="test").metrics["map@20"] == two.best.test
+
+    functions = OutsideScores(function=tastes, test_function=lambda *ids: ~tastes(*ids))
+    best = forward_study(forward, 'path = "tastes.npz"', factors={"mine": functions}).run(workers=1).best
+    assert (best.tune, best.test) == (two.best.tune, two.best.test)
+
+
+@pytest.mark.parametrize(
+    ("keys", "leaky", "mend"),
+    [
+        ('path = "knows-test-train.csv"', "knows-test-train.csv", "train.csv"),
+        ('path = "knows-events.csv"', "knows-events.csv", "train.csv"),
+        ('path = "tastes.npz"\ntest_path = "knows-events.csv"', "knows-events.csv", "test-train.csv"),
+    ],
+)
+def test_a_model_that_saw_its_window_is_flagged(forward, keys, leaky, mend):
+    (warning,) = [w for w in forward_study(forward, keys).run(workers=1).warnings if "suspiciously" in w]
+    assert f"({leaky})" in warning and f"Train it on {mend}" in warning

@@ -256,3 +256,33 @@ def test_an_exports_exclude_seen_and_sql_apply_whatever_the_study_says(tmp_path)
         other = Study(write_dated_study(tmp_path, more=f"[split]\nexclude_seen = {exclude_seen}"))
         assert other.recommend(weights).equals(expected)
         assert other.evaluate(weights, users="test").metrics == {"ndcg@10": tested}
+
+
+def test_embeddings_and_item_numbers_are_saved_and_other_scores_are_passed(tmp_path):
+    random, users, items = (
+        np.random.default_rng(0),
+        EVENTS.user.unique().tolist(),
+        EVENTS.item.unique().tolist(),
+    )
+    vectors = {f"{side}_embeddings": random.normal(size=(n, 4)) for side, n in (("user", 60), ("item", 30))}
+    np.savez(tmp_path / "als.npz", user_ids=users, item_ids=items, **vectors)
+    margins = pd.DataFrame({"item": items, "score": random.normal(size=30)})
+    listed = dict(zip(items, [-1, -2, -3, -1e9], strict=False))
+    top = pd.DataFrame(
+        [(u, *pair) for u in users for pair in listed.items()], columns=["user", "item", "score"]
+    )
+    sources = {"als": {"path": str(tmp_path / "als.npz")}, "margin": {"data": margins}, "top": {"data": top}}
+    study = study_of(tmp_path, {name: {"kind": "scores", **source} for name, source in sources.items()})
+    weights, retrained = dict.fromkeys(sources, 1), {name: sources[name] for name in ("als", "top")}
+    model = reloaded(study.fit(weights, retrained), tmp_path)
+    study.recommend(weights, tmp_path / "lists.csv", retrained, k=30)
+    bought = EVENTS[EVENTS.event == "buy"]
+    for user, rows in pd.read_csv(tmp_path / "lists.csv").groupby("user"):
+        own = dict.fromkeys(bought.item[bought.user == user], np.nan)  # no candidates, so no error
+        found = model.recommend(user, k=30, scores={"top": listed | own})
+        assert [item for item, _ in found] == rows.item.tolist()
+    with pytest.raises(InputError, match="NaN"):
+        model.recommend(scores={"top": {items[0]: np.nan}})
+
+    by_margin = reloaded(study.fit({"margin": 1}), tmp_path).recommend("stranger", k=30)
+    assert [item for item, _ in by_margin] == margins.sort_values("score").item.tolist()[::-1]
