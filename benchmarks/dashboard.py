@@ -18,13 +18,14 @@ def run(_data: Path, work: Path) -> str:
         wait_until(lambda: is_listening(port), "the dashboard listens")
         began = time.perf_counter()
         browser.goto(f"http://127.0.0.1:{port}/")
-        browser.get_by_text(largest.optuna_study).wait_for()
+        link = browser.locator("table").get_by_role("link", name=largest.label, exact=True)
+        link.wait_for()
         listed = time.perf_counter()
-        browser.get_by_text(largest.optuna_study).click()
+        link.click()
         browser.locator(".js-plotly-plot .scatterlayer .point").first.wait_for(state="attached")
         drawn = time.perf_counter()
     rows = [
-        ["First visit, to the list of combinations", f"{listed - began:.1f} s"],
+        ["First visit, to the ranking", f"{listed - began:.1f} s"],
         [f"From a click to the history of {largest.trials} trials", f"{drawn - listed:.1f} s"],
     ]
     return markdown(["Dashboard", "Time"], rows)

@@ -10,7 +10,7 @@ from factors.errors import InputError, TunerError
 from tuner.execution.cluster import cluster_workers
 from tuner.execution.workers import Workers, local_workers
 from tuner.reports.assembling import Assembler
-from tuner.reports.notes import notes_for
+from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
 from tuner.search.plan import most_at_once
@@ -50,8 +50,7 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
             create_schema(study.database)
             Dispatcher(study.store, standings).search(workers, study.progress)
         report = Assembler(study, workers).report()
-        searched = standings.searched()
-        standings.ledger.set_notes({searched[c].study_id: note for c, note in notes_for(report).items()})
+        store_findings(report, standings)
         return report
 
     return _launch(job, study, count, scheduler, [carry_out.__module__, SAMPLERS[study.file.search.sampler]])

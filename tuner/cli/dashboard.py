@@ -27,7 +27,7 @@ def dashboard(
     storage: Storage = None,
     json: Json = False,
 ) -> None:
-    """Watch the trials in optuna-dashboard, read-only."""
+    """Watch the ranking, and the trials in optuna-dashboard, read-only."""
     from tuner.dashboard.guard import PASSWORD_VARIABLE, Guard
 
     guard = Guard(host, os.environ.get(PASSWORD_VARIABLE, ""), allow_host or ())
@@ -35,16 +35,17 @@ def dashboard(
     from tuner.dashboard.app import App
     from tuner.dashboard.listing import Listing
     from tuner.dashboard.server import Server
+    from tuner.trials.schema import has_schema
 
     reopen = partial(open_study, study, data, dir, storage)
     opened = reopen()
     listing = None if everything else Listing(reopen)
-    app = App(opened.database.for_reading(), listing)
-    if not app.is_ready():
+    database = opened.database.for_reading()
+    if not has_schema(database):
         opened.progress.say(f"{opened.database.address} has no trials yet. Waiting for `tuner run`.")
     if listing and listing.n_hidden:
         opened.progress.say(f"Combinations of other studies, data or options: {listing.n_hidden}. See --all.")
-    with Server(host, port, guard.around(app)) as server:
+    with Server(host, port, guard.around(App(database, listing))) as server:
         show(json, {"url": server.url}, f"The dashboard is at {server.url} (Ctrl-C stops it).")
         sys.stdout.flush()
         server.serve_forever()

@@ -1,1 +1,1 @@
-"""optuna-dashboard on a study's database, made read-only and kept private."""
+"""A ranking and optuna-dashboard on a study's database, made read-only and kept private."""

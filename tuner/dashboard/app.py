@@ -1,58 +1,55 @@
-"""optuna-dashboard itself, on a connection that cannot write."""
+"""The ranking at /, and under it optuna-dashboard's pages for each combination."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Iterable
 from http import HTTPStatus
 from threading import Lock
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-import optuna_dashboard
-from optuna.storages import RDBStorage, get_storage
-from optuna.study._frozen import FrozenStudy
-
 from factors.errors import TunerError
 from tuner.dashboard.guard import plain_answer
-from tuner.trials.database import Database, engine_options
+from tuner.dashboard.listing import Listing
+from tuner.dashboard.optuna_app import OptunaApp
+from tuner.dashboard.pages import ASSETS, asset, front_page
+from tuner.trials.database import Database
 from tuner.trials.schema import has_schema
-
-Listed = Callable[[], Container[int]]  # gives the IDs of the Optuna studies to list
 
 
 class App:
-    """Waits for `tuner run` to create the tables, since Optuna would create them itself."""
+    """Lists every Optuna study in the database if there is no `listing`."""
 
-    def __init__(self, database: Database, listed: Listed | None) -> None:
-        self._database, self._listed = database, listed
-        self._dashboard: WSGIApplication | None = None
+    def __init__(self, database: Database, listing: Listing | None) -> None:
+        self._database, self._listing = database, listing
+        self._optuna: OptunaApp | None = None
         self._lock = Lock()
 
-    def is_ready(self) -> bool:
-        with self._lock:
-            if self._dashboard is None and has_schema(self._database):
-                cached = get_storage(_Storage(self._database, self._listed))
-                self._dashboard = optuna_dashboard.wsgi(cached)
-        return self._dashboard is not None
-
     def __call__(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        excuse = "No trials yet. This page will follow `tuner run` once it starts."
         try:
-            self.is_ready()
+            app = self._route(request["PATH_INFO"].rstrip("/"))
         except TunerError as error:
-            excuse = str(error)
-        app = self._dashboard or plain_answer(HTTPStatus.SERVICE_UNAVAILABLE, excuse, ("Refresh", "2"))
-        request.setdefault("HTTP_ACCEPT_ENCODING", "")  # it fails on a request without one
+            app = _come_back(str(error))
         return app(request, respond)
 
+    def _route(self, path: str) -> WSGIApplication:
+        if path in ASSETS:
+            return asset(path)
+        if path == "/dashboard":  # optuna-dashboard's own list neither ranks nor follows a run
+            return plain_answer(HTTPStatus.FOUND, "See the ranking.", ("Location", "/"))
+        # Optuna would create the tables itself.
+        if not has_schema(self._database):
+            return _come_back("No trials yet. This page will follow `tuner run` once it starts.")
+        optuna = self._fresh_optuna()
+        if path:
+            return optuna
+        return front_page(self._listing(), {}) if self._listing else front_page(None, optuna.study_names())
 
-class _Storage(RDBStorage):
-    def __init__(self, database: Database, listed: Listed | None) -> None:
-        url, options = engine_options(database.address, read_only=True)
-        options["pool_pre_ping"] = True
-        super().__init__(url, options, skip_compatibility_check=True, skip_table_creation=True)
-        self._listed = listed
+    def _fresh_optuna(self) -> OptunaApp:
+        with self._lock:
+            if self._optuna is None or self._optuna.is_stale():
+                if self._optuna and self._listing:
+                    self._listing.forget()
+                self._optuna = OptunaApp(self._database, self._listing)
+            return self._optuna
 
-    def get_all_studies(self) -> list[FrozenStudy]:
-        studies = sorted(super().get_all_studies(), key=lambda study: study._study_id)
-        if self._listed is None:
-            return studies
-        listed = self._listed()
-        return [study for study in studies if study._study_id in listed]
+
+def _come_back(excuse: str) -> WSGIApplication:
+    return plain_answer(HTTPStatus.SERVICE_UNAVAILABLE, excuse, ("Refresh", "2"))

@@ -41,9 +41,11 @@ class Guard:
         return None
 
 
-def plain_answer(status: HTTPStatus, text: str, *headers: tuple[str, str]) -> WSGIApplication:
+def plain_answer(
+    status: HTTPStatus, text: str, *headers: tuple[str, str], kind: str = "text/plain"
+) -> WSGIApplication:
     def answer(_: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        respond(f"{status.value} {status.phrase}", [("Content-Type", "text/plain; charset=utf-8"), *headers])
+        respond(f"{status.value} {status.phrase}", [("Content-Type", f"{kind}; charset=utf-8"), *headers])
         return [f"{text}\n".encode()]
 
     return answer

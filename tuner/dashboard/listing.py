@@ -1,44 +1,127 @@
-"""Picks a study's present combinations from a database that may hold earlier ones and other studies."""
+"""Ranks a study's present combinations, in a database that may hold earlier ones and other studies."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from threading import Lock
 
 from factors.errors import TunerError
-from tuner.search.standings import Standings
+from tuner.reports.notes import stored_verdict
+from tuner.search.plan import plan
+from tuner.search.standings import Standing, Standings
+from tuner.spec.weights import Combination, WeightSet
 from tuner.study import Study
 
 
+@dataclass(frozen=True)
+class Place:
+    """A combination at its best."""
+
+    study_id: int
+    factors: Combination
+    weight_set: WeightSet
+    trials: int
+    tune: float
+    test: float | None
+    recommended: bool
+
+    @property
+    def label(self) -> str:
+        return " + ".join(self.factors)
+
+    @property
+    def repeats_a_subset(self) -> bool:
+        return self.weight_set.support != self.factors
+
+
+@dataclass(frozen=True)
+class Ranking:
+    study: str
+    metric: str
+    places: list[Place]  # best first, by the tuning users
+    n_planned: int
+    n_finished: int
+    verdict: list[str]  # empty unless a run has ended on just these trials
+
+
 class Listing:
-    """Call it for the IDs of the Optuna studies that `tuner report` would use."""
+    """Call it for the ranking of the Optuna studies that `tuner report` would use."""
 
     def __init__(self, open_study: Callable[[], Study]) -> None:
         self._open_study = open_study
+        self._path = open_study().path
+        self._read_at = self._edited_at()
         self._standings = self._read()
         self._hidden = self._others()
+        self._own_bests: dict[str, Standing] = {}  # by Optuna study
         self._lock = Lock()
 
     @property
     def n_hidden(self) -> int:
         return len(self._hidden)
 
-    def __call__(self) -> set[int]:
+    def forget(self) -> None:
+        """For when the database has lost something."""
         with self._lock:
-            # A combination that doesn't fit may come from a run with an edited file or new data.
-            if self._others() - self._hidden:
+            self._hidden, self._own_bests = set(), {}
+
+    def __call__(self) -> Ranking:
+        with self._lock:
+            # A combination that doesn't fit may come from a run with new data.
+            if self._others() - self._hidden or self._edited_at() != self._read_at:
+                self._read_at = self._edited_at()
                 with suppress(TunerError):
                     self._standings = self._read()
                 self._hidden = self._others()
-            return self._present()
+            return _ranking(self._standings, self._updated_bests())
+
+    def _edited_at(self) -> int | None:
+        try:
+            return self._path.stat().st_mtime_ns
+        except OSError:  # an editor may be replacing it
+            return None
 
     def _read(self) -> Standings:
         standings = self._open_study().standings
         standings.ledger = replace(standings.ledger, database=standings.ledger.database.for_reading())
         return standings
 
-    def _present(self) -> set[int]:
-        return {searched.study_id for searched in self._standings.searched().values()}
+    def _others(self) -> set[str]:
+        # All first, so that a combination that begins meanwhile is not taken for another study's.
+        stored = {record.optuna_study for record in self._standings.ledger.combinations()}
+        return stored - {record.optuna_study for record in self._standings.searched().values()}
 
-    def _others(self) -> set[int]:
-        return {searched.study_id for searched in self._standings.ledger.combinations()} - self._present()
+    def _updated_bests(self) -> list[Standing]:
+        """A page asks every few seconds, so only combinations that have changed are read."""
+        begun = [record for record in self._standings.searched().values() if record.n_trials]
+        for record in begun:
+            known = self._own_bests.get(record.optuna_study)
+            if known is None or known.searched != record:
+                self._own_bests[record.optuna_study] = self._standings.own_best(record)
+        return [self._own_bests[record.optuna_study] for record in begun]
+
+
+def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
+    ranked, finished = standings.ranked(own_bests), standings.finished(own_bests)
+    planned = plan(standings.file, finished)
+    verdict = stored_verdict(standings.ledger, ranked)
+    places = [
+        Place(
+            study_id=standing.searched.study_id,
+            factors=standing.combination,
+            weight_set=standing.weight_set,
+            trials=standing.searched.n_trials,
+            tune=standing.score,
+            test=verdict.test[standing.searched.optuna_study] if verdict else None,
+            recommended=verdict is not None and verdict.recommended == standing.searched.optuna_study,
+        )
+        for standing in ranked
+    ]
+    return Ranking(
+        study=standings.file.name,
+        metric=str(standings.file.tuned_metric),
+        places=places,
+        n_planned=len(planned.combinations) + planned.to_come,
+        n_finished=sum(combination in finished for combination in planned.combinations),
+        verdict=verdict.sentences if verdict else [],
+    )

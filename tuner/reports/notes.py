@@ -1,14 +1,47 @@
-"""The note that optuna-dashboard shows with each combination."""
+"""What a run leaves in the database for the dashboard: its verdict, and a note for each combination."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 from tuner.reports.report import Report, Result
 from tuner.reports.terminal import choices_in_words
+from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination
+from tuner.trials.ledger import Ledger
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&$~|#!]|^[-+]")
 # Addresses become links even when escaped, so an invisible character goes here.
 _BARE_LINK = re.compile(r"(?=://)|(?<=www)(?=\.)|(?=@[\w-]+\.\w)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class StoredVerdict:
+    """Kept with the best combination. It knows combinations by the names of their Optuna studies."""
+
+    sentences: list[str]
+    recommended: str | None
+    test: dict[str | None, float]
+    trials: dict[str | None, int]
+
+
+def store_findings(report: Report, standings: Standings) -> None:
+    searched, ledger = standings.searched(), standings.ledger
+    ledger.set_notes({searched[c].study_id: note for c, note in notes_for(report).items()})
+    verdict = StoredVerdict(
+        sentences=report.verdict(),
+        recommended=report.recommended.optuna_study,
+        test={result.optuna_study: result.test for result in report.combinations},
+        trials={result.optuna_study: result.trials for result in report.combinations},
+    )
+    ledger.remember(searched[report.best.factors].study_id, "verdict", asdict(verdict))
+
+
+def stored_verdict(ledger: Ledger, ranked: Sequence[Standing]) -> StoredVerdict | None:
+    """The last run's, unless the trials have changed since."""
+    record = ledger.recall(ranked[0].searched.study_id, "verdict") if ranked else None
+    trials = {standing.searched.optuna_study: standing.searched.n_trials for standing in ranked}
+    return StoredVerdict(**record) if record and record["trials"] == trials else None
 
 
 def notes_for(report: Report) -> dict[Combination, str]:
@@ -26,6 +59,8 @@ def _about(result: Result, report: Report) -> list[str]:
         f"Place {report.combinations.index(result) + 1} of {len(report.combinations)}, with {report.metric} "
         f"{result.tune:.5f} on the tuning users and {result.test:.5f} on the test users."
     )
+    if result is report.recommended:
+        own = f"This is the recommended one. {own}"
     return [own, f"Weights: {weights}." + (f" Choices: {choices}." if choices else "")]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, QueuePool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from factors.errors import InputError, TunerError, missing_extra
@@ -81,10 +81,12 @@ class Database:
 
 def engine_options(address: Address, read_only: bool) -> tuple[str, dict[str, Any]]:
     """For SQLAlchemy and Optuna. The URL names only the dialect, so nothing can log a secret."""
+    # An idle reader of a deleted SQLite file would keep its -shm file in use, which breaks the new database.
+    unpooled = address.file and read_only
+    pool = {"poolclass": NullPool} if unpooled else {"poolclass": QueuePool, "max_overflow": -1}
     return f"{address.url.drivername}://", {
         "creator": lambda: connect(address, read_only=read_only),
-        "poolclass": QueuePool,
-        "max_overflow": -1,
+        **pool,
         "pool_recycle": 0 if address.file else -1,  # a pooled SQLite connection would outlive a deleted file
         "hide_parameters": True,
     }

@@ -15,6 +15,7 @@ from tuner.trials.records import CombinationRecord, Run, Start, Trial
 from tuner.trials.schema import has_schema
 
 _COMBINATION, _RUN = "tuner:combination", "tuner:run:"
+_RECORD = "tuner-record:"  # apart from the others, which every batch reads
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,19 @@ class Ledger:
                 tables.set_note(connection, study_id, notes[study_id])
 
         self.database.transact(write, writes=True)
+
+    def remember(self, study_id: int, key: str, record: dict[str, Any]) -> None:
+        """Keeps a JSON record with a combination, in place of any that has the key."""
+
+        def write(connection: Connection) -> None:
+            self._locked(connection, study_id)
+            tables.set_attributes(connection, study_id, {_RECORD + key: record})
+
+        self.database.transact(write, writes=True)
+
+    def recall(self, study_id: int, key: str) -> dict[str, Any] | None:
+        found = self.database.transact(lambda c: tables.attributes(c, _RECORD + key, study_id))
+        return next((records.get(_RECORD + key) for records in found.values()), None)
 
     def _locked(self, connection: Connection, study_id: int) -> CombinationRecord:
         tables.lock_study(connection, study_id)

@@ -1,9 +1,9 @@
 """All that leans on Optuna's private schema. Its own API manages under 100 trials a second."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
 
@@ -26,6 +26,14 @@ _COLUMNS = {
     "trial_values": "trial_id int, objective int, value float8, value_type trialvaluetype",
     "trial_system_attributes": "trial_id int, key text, value_json text",
 }
+
+
+class Landmark(NamedTuple):
+    """A row that never changes. If it is gone, something was deleted, even where its ID is in use again."""
+
+    study_id: int
+    trial_id: int  # 0 for the study itself
+    sign: str  # the study's name, or when the trial ended
 
 
 def create_study(connection: Connection, name: str, metric: str, attributes: Mapping[str, Any]) -> None:
@@ -127,6 +135,18 @@ def read_trials(connection: Connection, study_id: int, *, only_best: bool) -> li
     rows = connection.execute(text(query), {"id": study_id, "key": TRIAL_KEY})
     records = [(score, json.loads(record)) for score, record in rows]
     return [Trial(r["run"], r["index"], WeightSet(r["weights"], r["options"]), score) for score, r in records]
+
+
+def landmarks(connection: Connection, among: Collection[Landmark] | None = None) -> set[Landmark]:
+    """Every study, and the latest finished trial of each, or else the trials in `among` that still exist."""
+    latest = """
+        SELECT (SELECT trial_id FROM trials WHERE study_id = studies.study_id AND state = 'COMPLETE'
+                ORDER BY trial_id DESC LIMIT 1) FROM studies"""
+    wanted = latest if among is None else ", ".join(["0", *(f"{mark.trial_id:d}" for mark in among)])
+    query = f"""
+        SELECT study_id, 0, study_name FROM studies UNION ALL
+        SELECT study_id, trial_id, CAST(datetime_complete AS text) FROM trials WHERE trial_id IN ({wanted})"""
+    return {Landmark(*row) for row in connection.execute(text(query))}
 
 
 def _insert(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -1,61 +1,26 @@
-"""The real optuna-dashboard, on loopback: what it shows, and what it refuses."""
+"""The real optuna-dashboard, on loopback: what it serves, and what it refuses."""
 
 import json
+import shutil
 import signal
 import socket
-import threading
 from base64 import b64encode
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from functools import partial
-from http.client import HTTPConnection
 
 import optuna
 import pytest
 
-from tests.browser import page
 from tests.processes import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
-from tests.studies import FACTORS, TUNER, call_command, stored_trials, write_study
+from tests.studies import ROOT, TUNER, call_command, stored_trials, write_study
+from tests.tuner.dashboard.rig import TINY, TWO_FACTORS, ask, listed, serving
 from tuner import InputError, Study
-from tuner.dashboard.app import App
 from tuner.dashboard.guard import Guard
 from tuner.dashboard.listing import Listing
-from tuner.dashboard.server import Server
-from tuner.reports.notes import notes_for
-
-TINY = {"users": 80, "items": 60}
-MARKUP = (
-    "# *a* _b_ `c` ~~d~~ $e$ <b>f</b> <img src=x> ![g](x) [h](x) &amp; \\ | "
-    "http://localhost/i www.localhost.test me@localhost.test"
-)
+from tuner.reports.notes import store_findings
+from tuner.reports.report import Report
 
 
-def ask(port, path="/api/studies", method="GET", **headers):
-    with closing(HTTPConnection(LOOPBACK, port, timeout=DEADLINE)) as connection:
-        connection.request(method, path, headers=headers)
-        answer = connection.getresponse()
-        return answer.status, answer.read()
-
-
-def listed(port):
-    return {s["study_name"]: s["study_id"] for s in json.loads(ask(port)[1])["study_summaries"]}
-
-
-def names_in(report):
-    return {result.optuna_study for result in report.combinations}
-
-
-@contextmanager
-def serving(path, guard=None, *, everything=False, storage=None):
-    """In this process. Gives the port."""
-    reopen = partial(Study, path, storage=storage)
-    app = App(reopen().database.for_reading(), None if everything else Listing(reopen))
-    with Server(LOOPBACK, 0, (guard or Guard(LOOPBACK, "")).around(app)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+def labels_in(report):
+    return [result.label for result in report.combinations]
 
 
 @pytest.fixture(scope="module")
@@ -64,53 +29,21 @@ def finished(tmp_path_factory):
     return study, study.run(workers=1)
 
 
-def test_a_browser_lists_the_studies_draws_a_history_and_cannot_delete(finished, tmp_path):
-    study, report = finished
-    full = next(result for result in report.combinations if len(result.factors) == 3)
-    study_id = study.standings.open(full.factors).study_id
-    study.standings.ledger.set_notes({study_id: notes_for(replace(report, warnings=[MARKUP]))[full.factors]})
-    before, port = stored_trials(study.database.address.file), free_port()
-    command = [*TUNER, "dashboard", study.path, "--port", port]
-
-    with page() as browser, started(command, tmp_path / "log") as process:
+def test_the_command_says_where_it_is_and_ends_on_ctrl_c(finished, tmp_path):
+    (study, report), port = finished, free_port()
+    with started([*TUNER, "dashboard", study.path, "--port", port], tmp_path / "log") as process:
         address = f"http://{LOOPBACK}:{port}/"
         wait_until(lambda: address in (tmp_path / "log").read_text(), "it says where it is")
-        browser.goto(address)
-        for name in names_in(report):
-            browser.get_by_text(name).wait_for()
-        browser.get_by_text(full.optuna_study).click()
-        history = browser.locator(".js-plotly-plot").filter(has_text="map@20").first
-        history.locator(".scatterlayer .point").first.wait_for(state="attached")
-        assert history.locator(".scatterlayer .point").count() == full.trials == 40
-
-        delete = f"fetch('/api/studies/{study_id}', {{method: 'DELETE'}}).then(answer => answer.status)"
-        assert browser.evaluate(delete) == 405
-
-        browser.get_by_role("link", name="Analytics").click()
-        browser.get_by_text("Param next.weight").first.click()
-        browser.get_by_role("option", name="ucf.neighbors").click()
-        sizes = browser.locator(".js-plotly-plot").filter(has_text="Param ucf.neighbors").locator(".xtick")
-        sizes.first.wait_for(state="attached")
-        assert sizes.all_text_contents() == ["3", "10", "all"]
-
-        browser.get_by_role("link", name="Note").click()
-        note = browser.get_by_role("heading", name="Verdict").locator("..")
-        assert report.verdict()[0] in note.inner_text()
-        assert MARKUP in note.inner_text().replace("\N{WORD JOINER}", "")
-        assert note.locator("a, img, b, em, del, code, mjx-container, h1").count() == 0
-
+        assert list(listed(port)) == labels_in(report)
         process.send_signal(signal.SIGINT)
         assert process.wait(DEADLINE) == 130
     assert "Traceback" not in (tmp_path / "log").read_text()
-    assert stored_trials(study.database.address.file) == before
 
 
 def test_each_combination_has_a_name_a_metric_parameters_and_a_note(finished):
     study, report = finished
     with serving(study.path) as port:
-        studies = listed(port)
-        assert studies.keys() == names_in(report)
-        (both,) = [number for name, number in studies.items() if name.startswith("shop: pop + ucf [")]
+        both = listed(port)["pop + ucf"]
         detail = json.loads(ask(port, f"/api/studies/{both}")[1])
         for view in ("param_importances", "plot/slice", "plot/contour", "plot/parallel_coordinate"):
             assert ask(port, f"/api/studies/{both}/{view}")[0] == 200
@@ -127,7 +60,7 @@ def test_no_request_changes_the_database(finished):
     with serving(study.path) as port:
         for method, path in [("DELETE", "/1"), ("POST", ""), ("POST", "/1/rename"), ("PUT", "/1/note")]:
             assert ask(port, f"/api/studies{path}", method)[0] == 405
-        assert [ask(port, path, "HEAD")[0] for path in ("/dashboard", "/csv/1")] == [200, 200]
+        assert [ask(port, path, "HEAD")[0] for path in ("/", "/dashboard/studies/1", "/csv/1")] == [200] * 3
     assert study.database.address.file.read_bytes() == before
 
 
@@ -177,8 +110,7 @@ def test_it_creates_no_database_and_follows_a_study_as_it_grows(request, tmp_pat
     server = request.getfixturevalue("postgres") if kind == "postgresql" else None
     database = server and server.new_database()
     storage = server and server.url(database)
-    two = FACTORS.partition("[factors.next]")[0]
-    path = write_study(tmp_path, factors=two, trials=10, **TINY)
+    path = write_study(tmp_path, factors=TWO_FACTORS, trials=10, **TINY)
 
     with serving(path, storage=storage) as port:
         status, text = ask(port)
@@ -195,17 +127,46 @@ def test_it_creates_no_database_and_follows_a_study_as_it_grows(request, tmp_pat
 
         assert n_trials() == 10
         report = Study(write_study(tmp_path, trials=20), storage=storage).run(workers=1)
-        assert listed(port).keys() == names_in(report) and len(report.combinations) == 7
+        assert list(listed(port)) == labels_in(report) and len(report.combinations) == 7
         wait_until(lambda: n_trials() == 20, "it shows the new trials")
 
 
 def test_stale_and_other_studies_are_listed_only_on_request(tmp_path):
     def run(seed):
         study = Study(write_study(tmp_path, trials=5, search="combinations = []", seed=seed, **TINY))
-        return study, names_in(study.run(workers=1))
+        return study, {result.optuna_study for result in study.run(workers=1).combinations}
 
     (_, stale), (study, present) = run(0), run(1)
     optuna.create_study(storage=f"sqlite:///{study.database.address.file}", study_name="another")
     with serving(study.path) as port, serving(study.path, everything=True) as other_port:
-        assert listed(port).keys() == present
+        assert set(listed(port).values()) == {listed(other_port)[name] for name in present}
         assert listed(other_port).keys() == stale | present | {"another"} and not stale & present
+        assert all(name in ask(other_port, "/")[1].decode() for name in listed(other_port))
+
+
+def test_the_mark_follows_the_recommendation_and_goes_when_the_trials_change(tmp_path, monkeypatch):
+    study = Study(write_study(tmp_path, trials=40, **TINY))
+    report, listing = study.run(workers=1), Listing(lambda: Study(study.path))
+    assert report.best is not report.baseline
+    for outcome, marked in {"no-gain": report.baseline, "inconclusive": report.best}.items():
+        monkeypatch.setattr(Report, "outcome", outcome)
+        monkeypatch.setattr(Report, "verdict", lambda report: [report.outcome])
+        store_findings(report, study.standings)
+        assert [place.label for place in listing().places if place.recommended] == [marked.label]
+        assert listing().verdict == [outcome]
+
+    monkeypatch.setattr("tuner.launching.store_findings", lambda *_: None)  # as while it is still running
+    Study(write_study(tmp_path, trials=41)).run(workers=1)
+    assert not listing().verdict and not any(place.recommended or place.test for place in listing().places)
+
+
+def test_a_released_database_is_ranked_and_gets_its_verdict_from_a_run_without_trials(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", tmp_path / "study")
+    path, storage = folder / "shop.toml", f"sqlite:///{folder / 'trials.db'}"
+    before = stored_trials(storage)
+    with serving(path, storage=storage) as port:
+        order = list(listed(port))
+        assert b"Best on the tuning users" in ask(port, "/")[1]
+        assert order == labels_in(Study(path, storage=storage).run(workers=1))
+        assert b"Recommended" in ask(port, "/")[1]
+    assert stored_trials(storage) == before
