@@ -61,6 +61,15 @@ class Training:
         candidates[self.histories.ruled_out(user)] = False
         return candidates
 
+    @property
+    def usual_candidates(self) -> int:
+        """About how long a user's row of scores is."""
+        return len(self.allowed)
+
+    def items_at(self, user: int, places: NDArray[np.intp]) -> NDArray[np.integer]:
+        """The items at some places in a user's row of scores."""
+        return places
+
     @cached_property
     def fingerprint(self) -> str:
         """Covers the pairs and their order. Attributes, weights and dates count for factors that use them."""

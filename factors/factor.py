@@ -26,9 +26,17 @@ class SharedRows:
     row_of: Indices
 
 
+@dataclass(frozen=True)
+class ListScores:
+    """Scores of lists of candidates: the block's n-th list has `values[starts[n]:starts[n + 1]]`."""
+
+    values: NDArray[np.float32]
+    starts: Indices
+
+
 # Raw scores, a block's users × all items. What a sparse block leaves out is missing, which for scores
 # that are never negative is the same as 0. Its indices need not be sorted, but hold no duplicates.
-Scores = NDArray[np.float32] | csr_array | SharedRows
+Scores = NDArray[np.float32] | csr_array | SharedRows | ListScores
 
 Fitted = dict[str, Any]  # NumPy arrays and SciPy CSR arrays, by name
 
@@ -49,6 +57,7 @@ class Factor(Options):
     external: ClassVar[bool] = False  # reads the user's files or calls their code, so no worker can fit it
     from_outside: ClassVar[bool] = False  # its scores may hold masks, and scaling keeps their exact order
     source_options: ClassVar[tuple[str, ...]] = ()  # those that bring an external factor's scores
+    ranks_lists: ClassVar[bool] = False  # it is for [candidates], and not for [events]
 
     def fit(self, train: Training) -> Fitted:
         raise NotImplementedError
@@ -56,6 +65,10 @@ class Factor(Options):
     def score_users(self, fitted: Fitted, histories: Histories) -> Sequence[Scores]:
         """A block for each of the `variants`. A user's scores don't depend on who else is in the block."""
         raise NotImplementedError
+
+    def named(self, name: str) -> Self:
+        """With the defaults that follow from its name in a study."""
+        return self
 
     def check(self, train: Training) -> None:
         """Raises InputError, before any heavy work, if the factor can't be fitted to this data."""

@@ -23,9 +23,10 @@ class Options(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, table: Any) -> Any:
         if isinstance(table, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in table:
-                if key not in cls.model_fields:
-                    raise ValueError(f'unknown key "{key}". {nearest(key, list(cls.model_fields))}')
+                if key not in known:
+                    raise ValueError(f'unknown key "{key}". {nearest(key, known)}')
         return table
 
 

@@ -89,6 +89,7 @@ class Workspace:
 
     def for_blend(self, blend: Blend, split: SplitOptions | None = None) -> "Workspace":
         """This study, or a copy whose log is read with the blend's own SQL and `exclude_seen`."""
+        self.file.require_suited(blend.factors)
         split = split or self.file.split
         if blend.exclude_seen not in (None, split.exclude_seen):
             split = split.model_copy(update={"exclude_seen": blend.exclude_seen})
@@ -128,7 +129,7 @@ class Workspace:
             "Combinations whose stored trials are of other data, another split, other options or other "
             f"code: {len(others):,}. Those trials are kept, but don't hold now, so the search starts afresh."
         ]
-        if self.file.split.kind is None and self.summary.kind == "forward":
+        if not self.file.candidates and self.file.split.kind is None and self.summary.kind == "forward":
             lines.append(
                 'The study names no split, and dated events get "forward". Trials that were searched under '
                 '"last", the default before 0.2, come back with kind = "last" in [split].'

@@ -16,8 +16,13 @@ from factors.tables.times import Times, read_times
 def place_moment(log: Log, written: object, key: str) -> tuple[int, float | None]:
     """The first step from that moment on, and the moment in seconds if the log has a calendar."""
     assert log.times is not None
-    moment = _read(str(written), log.options.events.time_format, key)
-    times, moment = log.times.in_one_unit(moment) or (log.times, moment)
+    return place_among(log.times, written, log.options.events.time_format, key)
+
+
+def place_among(times: Times, written: object, time_format: str | None, key: str) -> tuple[int, float | None]:
+    """The same among any distinct, ascending times."""
+    moment = _read(str(written), time_format, key)
+    times, moment = times.in_one_unit(moment) or (times, moment)
     step = int(np.searchsorted(times.values, moment.values[0]))
     if times.are_dates != moment.are_dates or not 0 < step < len(times.values):
         first, last = replace(times, values=times.values[[0, -1]]).labels()

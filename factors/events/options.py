@@ -23,6 +23,7 @@ from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 SplitKind = Literal["forward", "last", "random", "time", "given"]
+CANDIDATES_SPLIT_KEYS = {"kind", "window", "test_from", "test_to_end", "tune_users", "test_users", "seed"}
 Moment = Annotated[
     StrictInt | StrictFloat | StrictStr,
     BeforeValidator(lambda at: at.isoformat() if isinstance(at, date) else at),
@@ -44,6 +45,12 @@ class EventsOptions(TableOptions):
         if self.ordered and self.time:
             raise ValueError("ordered = true is for a file with no time column. Remove it, or remove time.")
         return self
+
+
+class CandidatesOptions(EventsOptions):
+    """A row for each item that a first stage offered. `user` is whatever groups one list."""
+
+    label_column: Text = Field("label", alias="label")
 
 
 class AttributeOptions(OptionalTable):
@@ -112,10 +119,25 @@ class SplitOptions(Options):
 class DataOptions(Options):
     """All that decides the training events and the held-out items."""
 
-    events: EventsOptions
+    candidates: CandidatesOptions | None = None
+    events: EventsOptions = Field(default_factory=lambda known: known.get("candidates"))  # their stand-in
     users: AttributeOptions = Field(default_factory=AttributeOptions)
     items: ItemOptions = Field(default_factory=ItemOptions)
     split: SplitOptions = Field(default_factory=SplitOptions)
+
+    @model_validator(mode="after")
+    def _check_tables(self) -> Self:
+        if self.candidates is None:
+            if "events" not in self.model_fields_set:
+                raise ValueError("events: this key is required, unless the study has [candidates].")
+            return self
+        for table in sorted({"events", "users", "items"} & self.model_fields_set):
+            raise ValueError(f"[{table}] can't go with [candidates], whose rows hold all scores. Remove one.")
+        for key in sorted(self.split.model_fields_set - CANDIDATES_SPLIT_KEYS):
+            raise ValueError(f"split.{key} is for events, and this study has [candidates]. Remove it.")
+        if self.split.kind not in (None, "forward", "random"):
+            raise ValueError('split.kind: candidates are split "forward", by time, or at "random".')
+        return self
 
     def held_out_files(self, folder: Path) -> list[Path]:
         names = filter(None, [self.split.tune, self.split.test])

@@ -81,7 +81,7 @@ def _halve(log: Log, scheme: Scheme, cut: Cut) -> _Draw:
         log, cut, outliers
     )
     eligible, left_out = sift(needs)
-    tune_count, test_count = _group_sizes(options, int(eligible.sum()), left_out)
+    tune_count, test_count = group_sizes(options, int(eligible.sum()), left_out)
     of_tune, drawn = (
         _drawn(log, eligible, count)[log.users] for count in (tune_count, tune_count + test_count)
     )
@@ -135,7 +135,7 @@ def _drawn(log: Log, eligible: Mask, count: int) -> Mask:
     return drawn
 
 
-def _group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) -> tuple[int, int]:
+def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) -> tuple[int, int]:
     why = f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
     if eligible < 2:
         mend = {

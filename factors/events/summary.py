@@ -12,12 +12,14 @@ REASONS = {
     "no_user": "with no user",
     "no_item": "with no item",
     "where": "not matching events.where",
+    "candidates_where": "not matching candidates.where",
     "outlier": "as outliers",
     "after_cut": "neither for training nor held out",
     "only": "not in items.only",
     "min_items": "with fewer items than split.min_items",
     "no_held_out_item": "with no item to hold out",
     "no_training_item": "with no training item",
+    "no_positive": "with no positive label",
     "not_drawn": "not drawn",
 }
 

@@ -3,6 +3,7 @@
 from factors.factor import Factor
 from factors.kinds.affinity import Affinity
 from factors.kinds.als import Als
+from factors.kinds.column import ScoreColumn
 from factors.kinds.ease import Ease
 from factors.kinds.history import History
 from factors.kinds.item_knn import ItemKnn
@@ -26,3 +27,4 @@ KINDS: dict[str, type[Factor]] = {
     "als": Als,
     "random-walk": RandomWalk,
 }
+ALL_KINDS = KINDS | {"column": ScoreColumn}  # which is for candidates, where the others are for events

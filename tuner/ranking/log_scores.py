@@ -27,10 +27,12 @@ def walk_log_scores(
     train: Training, users: Iterable[int], columns: Sequence[Column]
 ) -> Iterator[UserLogScores]:
     # One user at a time keeps the log scores in the processor's cache.
-    log_scores = np.empty((len(columns), len(train.allowed)), np.float32)
-    outputs = list(log_scores)
+    log_scores, outputs = np.empty((0, 0), np.float32), []
     for row, user in enumerate(users):
         candidates = train.candidates(user)
+        if log_scores.shape != (len(columns), len(candidates)):  # lists of candidates differ in length
+            log_scores = np.empty((len(columns), len(candidates)), np.float32)
+            outputs = list(log_scores)
         tops = [
             scale_row(rows, row, candidates, scaling, output)
             for (rows, scaling), output in zip(columns, outputs, strict=True)

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from factors.data import Indices, Mask
 from factors.errors import InputError
-from factors.factor import Scores, SharedRows
+from factors.factor import ListScores, Scores, SharedRows
 from factors.fitting import FittedFactor, read_only
 from factors.histories import Histories
 
@@ -34,6 +34,8 @@ def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
 
 
 def as_rows(scores: Scores, from_outside: bool = False) -> Rows:
+    if isinstance(scores, ListScores):
+        return _rows(scores.values, [], scores.starts[:-1], scores.starts[1:], [from_outside])
     if isinstance(scores, csr_array):
         users, n_items = scores.shape
         if 2 * scores.nnz <= users * n_items:

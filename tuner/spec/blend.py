@@ -11,7 +11,7 @@ from factors.data import Training
 from factors.errors import InputError
 from factors.factor import Factor
 from factors.histories import Expression
-from factors.kinds import KINDS
+from factors.kinds import ALL_KINDS
 from tuner.spec.export import Export, ExportedWeights, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
 from tuner.spec.weights import WeightSet, rounded
@@ -122,7 +122,7 @@ def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[st
         return in_study.with_options(options)
     if in_study and exported.get("kind") == in_study.kind:
         return in_study.redefined(exported, options)
-    if exported.get("kind") not in KINDS:
+    if exported.get("kind") not in ALL_KINDS:
         raise InputError(
             f'its kind "{exported.get("kind")}" is not built in. Open the study in Python, and give it that '
             "factor: Study(..., factors={...})."

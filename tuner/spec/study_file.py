@@ -14,9 +14,10 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from factors.errors import InputError
 from factors.events.options import DataOptions
 from factors.factor import Factor, OptionValue
-from factors.kinds import KINDS
+from factors.kinds import ALL_KINDS
 from factors.options import Options, nearest
 from factors.tables.decoding import decode
+from factors.tables.names import plain
 from tuner.spec.metric import Divisor, Metric
 from tuner.spec.weights import WeightSet, rounded
 
@@ -32,10 +33,10 @@ def parse_factor(table: Any) -> Factor:
     if isinstance(table, Factor):
         return table
     if not isinstance(table, dict) or not isinstance(table.get("kind"), str):
-        raise ValueError(f"a factor is a table with a kind. Choose from {', '.join(KINDS)}.")
-    if table["kind"] not in KINDS:
-        raise ValueError(f'unknown kind "{table["kind"]}". {nearest(table["kind"], list(KINDS))}')
-    return KINDS[table["kind"]].model_validate(table)
+        raise ValueError(f"a factor is a table with a kind. Choose from {', '.join(ALL_KINDS)}.")
+    if table["kind"] not in ALL_KINDS:
+        raise ValueError(f'unknown kind "{table["kind"]}". {nearest(table["kind"], list(ALL_KINDS))}')
+    return ALL_KINDS[table["kind"]].model_validate(table)
 
 
 AnyFactor = Annotated[Factor, BeforeValidator(parse_factor)]
@@ -85,7 +86,7 @@ class StudyFile(DataOptions):
                     f'the lists of "{name}" make {choices:,} choices, and the limit is {MAX_CHOICES}. '
                     f"Shorten {' or '.join(factor.search_space())}."
                 )
-        return dict(sorted(factors.items()))
+        return {name: factor.named(name) for name, factor in sorted(factors.items())}
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
@@ -103,7 +104,25 @@ class StudyFile(DataOptions):
             )
         Metric.parse(self.metric)
         self.production_weights()
+        self.require_suited(self.factors)
         return self
+
+    def require_suited(self, factors: Mapping[str, Factor]) -> None:
+        """A kind is either for events or for candidates."""
+        for name, factor in factors.items():
+            if self.candidates is None:
+                if factor.ranks_lists:
+                    raise InputError(
+                        f'factors.{name}: kind "{factor.kind}" needs [candidates] in place of [events]. '
+                        'With events, your own scores are of kind "scores".'
+                    )
+            elif not factor.ranks_lists:
+                raise InputError(
+                    f'factors.{name}: kind "{factor.kind}" needs events, and this study has [candidates]. '
+                    'Put its scores in a column of that table, and use kind = "column".'
+                )
+            elif plain(self.candidates.label_column) in (plain(e.sql) for e in factor.expressions()):
+                raise InputError(f"factors.{name}: its column is the label, which is the answer. Remove it.")
 
     @property
     def tuned_metric(self) -> Metric:

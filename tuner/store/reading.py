@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import factors
+from factors.candidates.splitting import split_candidates
+from factors.candidates.summary import ListSummary
 from factors.data import Attribute
-from factors.errors import TunerError
+from factors.errors import InputError, TunerError
 from factors.events.attributes import Attributes
 from factors.events.log import Log, read_log
 from factors.events.options import DataOptions
@@ -40,6 +42,8 @@ class Reader:
 
     @cached_property
     def log(self) -> Log:
+        if self.options.candidates:
+            raise InputError("This needs a log of events, and the study has [candidates] in its place.")
         log: Log = self._recall("log") or read_log(self.options, self.data, self.expressions)
         return log
 
@@ -49,23 +53,29 @@ class Reader:
             store := Store(self.store_folder, kept["key"], self.data)
         ).has_split():
             return store, kept["summary"]
-        split, summary = split_log(self.log)
+        summary: Summary
+        if candidates := self.options.candidates:
+            columns, logs = dict.fromkeys(expression.sql for expression in self.expressions), {}
+            split, summary = split_candidates(candidates, self.options.split, self.data, columns)
+        else:
+            logs = {"log": self.log}
+            split, summary = split_log(self.log)
         store = Store.of(self.store_folder, split)
         # A file that changed while it was read has no digest that is true.
         if summary.rows >= LEAST_KEPT_ROWS and self._key and self._key == self._digest():
             with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
                 store.share_split()
-                for name, thing in (("log", self.log), ("division", {"key": store.key, "summary": summary})):
+                for name, thing in (*logs.items(), ("division", {"key": store.key, "summary": summary})):
                     Snapshot(thing, self._shared).write(store.split_folder / f"{name}-{self._key}", self._key)
                 store = Store(self.store_folder, store.key, self.data)  # mapped, which frees its memory
-                del vars(self)["log"]
+                vars(self).pop("log", None)
         return store, summary
 
     def _recall(self, name: str) -> Any:
         for path in self.store_folder.glob(f"split-*/{name}-{self._key}") if self._key else ():
             if is_sound(path, self._key):
                 return read_snapshot(
-                    path, self._key, self._shared, (Log, Attributes, Attribute, Times, Summary)
+                    path, self._key, self._shared, (Log, Attributes, Attribute, Times, Summary, ListSummary)
                 )
         return None
 

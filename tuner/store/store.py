@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from numpy.typing import NDArray
 
+from factors.candidates.lists import Lists
 from factors.data import Attribute, Holdout, HoldoutName, Indices, Split, Training
 from factors.errors import TunerError
 from factors.factor import Scale
@@ -28,7 +29,7 @@ from tuner.store.snapshot import Snapshot, read_snapshot
 
 def block_size(train: Training) -> int:
     """Users scored at once: enough to spread the cost of a call, few enough to bound dense blocks."""
-    return max(8, min(256, (1 << 23) // len(train.allowed)))
+    return max(8, min(256, (1 << 23) // train.usual_candidates))
 
 
 class Store:
@@ -52,7 +53,7 @@ class Store:
 
     @cached_property
     def split(self) -> Split:
-        path, classes = self.split_folder / "split", (Split, Holdout, Training, Histories, Attribute)
+        path, classes = self.split_folder / "split", (Split, Holdout, Training, Lists, Histories, Attribute)
         try:
             return cast(Split, read_snapshot(path, self.key, {"data": self._data}, classes))
         except FileNotFoundError:

@@ -126,9 +126,11 @@ def coverage(store: Store, factors: KeyedFactors, weight_sets: list[WeightSet], 
     listed = np.zeros((len(weight_sets), len(train.allowed)), dtype=bool)
     for shard in store.shards("test"):
         columns, weights = shard_columns(store, factors, weight_sets, "test", shard)
-        for user in walk_log_scores(train, store.shard("test", shard).users, columns):
+        users = store.shard("test", shard).users
+        for index, user in zip(users, walk_log_scores(train, users, columns), strict=True):
             for seen, steps in zip(listed, weights, strict=True):
-                seen[top_items(blend(user.log_scores, steps, user.candidates), k)] = True
+                best = top_items(blend(user.log_scores, steps, user.candidates), k)
+                seen[train.items_at(index, best)] = True
     return [float(seen.sum() / train.allowed.sum()) for seen in listed]
 
 

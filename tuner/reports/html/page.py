@@ -53,6 +53,7 @@ def report_html(report: Report, store: Store, standings: Standings, measure: Mea
         sweeps=swept,
         tolerated_loss=TOLERATED_LOSS,
         history=history_groups(report),
+        of_lists=standings.file.candidates is not None,
         charts={name: chart for name, chart in charts.items() if chart["data"]},
         colours=colours,
         plotly=Markup(get_plotlyjs()),

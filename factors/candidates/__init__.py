@@ -1,0 +1,1 @@
+"""Lists of candidates that a first stage offered, in place of an event log."""

@@ -1,0 +1,74 @@
+"""Lists of candidates as arrays. A list stands where a user does, and is ranked by places within it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Indices, Mask, Training, tie_key
+from factors.fingerprint import fingerprint
+from factors.histories import Histories
+
+
+@dataclass(frozen=True)
+class Lists(Training):
+    """A list's history is its rows, in the items' tie order, with the score columns as `values`.
+
+    The items' IDs are not kept: there may be one for each row, and only their order matters.
+    """
+
+    @classmethod
+    def of(
+        cls,
+        list_ids: list[str],
+        lengths: NDArray[np.integer],
+        items: Indices,
+        columns: Mapping[str, NDArray[np.float32]],
+    ) -> "Lists":
+        starts = np.append(np.int32(0), lengths.cumsum(dtype=np.int32))
+        n_items = int(items.max(initial=-1)) + 1
+        rows = Histories(np.arange(len(lengths), dtype=np.int32), starts, items, n_items, values={**columns})
+        return cls(list_ids, [], rows, np.ones(n_items, bool))
+
+    @property
+    def usual_candidates(self) -> int:
+        return -(-len(self.histories.items) // len(self.histories.users))
+
+    def candidates(self, user: int) -> Mask:
+        starts = self.histories.starts
+        return np.ones(starts[user + 1] - starts[user], bool)
+
+    def items_at(self, user: int, places: NDArray[np.intp]) -> NDArray[np.integer]:
+        return self.histories.items[self.histories.starts[user] :][places]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Score columns count for the factors that use them."""
+        return fingerprint(self.user_ids, self.histories.starts, self.histories.items)
+
+
+def tie_ranks(ids: Iterable[str]) -> Indices:
+    """Each ID's place in tie order."""
+    keys = np.fromiter((int.from_bytes(tie_key(text)) for text in ids), np.uint64)
+    return keys.argsort(kind="stable").argsort().astype(np.int32)
+
+
+def by_list_and_item(lists: Indices, items: Indices) -> tuple[NDArray[np.intp], Sequence[int]]:
+    """The order of the rows, and two rows that have the same list and item, if any do."""
+    keys = lists.astype(np.int64)
+    keys <<= 32
+    keys |= items
+    order = keys.argsort()
+    keys.sort()
+    repeats = np.flatnonzero(keys[1:] == keys[:-1])
+    return order, sorted(order[repeats[0] : repeats[0] + 2].tolist()) if len(repeats) else ()
+
+
+def repeated(item: str, list_id: str) -> str:
+    """The end of a message about a row that repeats another."""
+    return (
+        f'the item "{item[:80]}" is in the list "{list_id[:80]}" twice. Keep one row of each, or group the '
+        "lists by a column that tells requests apart."
+    )

@@ -1,0 +1,146 @@
+"""The rows of a table of candidates, checked and put in order. Scores are read a column at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.candidates.lists import Lists, by_list_and_item, repeated, tie_ranks
+from factors.data import Attribute, Indices, Mask
+from factors.errors import InputError
+from factors.events.options import CandidatesOptions
+from factors.events.summary import in_words, sift
+from factors.kinds.outside.finite import rankable, refuse_unrankable
+from factors.tables.coding import take
+from factors.tables.expressions import condition
+from factors.tables.numbers import number_sql
+from factors.tables.table import Table, read_table
+from factors.tables.times import Times, read_times
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The rows that count, by list and then by item. Lists are in the order of their IDs."""
+
+    table: Table
+    options: CandidatesOptions
+    rows: Indices  # each one's number in the table
+    list_ids: list[str]
+    lengths: NDArray[np.intp]
+    items: Attribute
+    item_ranks: Indices  # the place of each of `items.values` in tie order
+    left_out: dict[str, int]
+
+    @property
+    def firsts(self) -> NDArray[np.intp]:
+        """Where each list starts."""
+        return np.append(0, self.lengths.cumsum()[:-1])
+
+    def only(self, lists: Mask) -> "Shown":
+        rows = lists.repeat(self.lengths)
+        return replace(
+            self,
+            rows=self.rows[rows],
+            list_ids=[self.list_ids[n] for n in np.flatnonzero(lists).tolist()],
+            lengths=self.lengths[lists],
+            items=Attribute(self.items.codes[rows], self.items.values),
+        )
+
+    def labels(self) -> NDArray[np.float32]:
+        column = self.table.column(self.options.label_column, "label")
+        labels = _numbers(self.table, column)[0][self.rows]
+        if not (readable := np.abs(labels) < np.finfo(np.float32).max).all():
+            cell = self.table.cell(int(self.rows[~readable].min()), column)
+            raise InputError(
+                f"{cell} is not a number. A label is 0 for an item that was not chosen, and 1 or a grade for "
+                "one that was. Mend the row, or set candidates.label."
+            )
+        return labels.astype(np.float32)
+
+    def times(self) -> Times | None:
+        """Each list's: that of its latest row."""
+        if self.options.ordered:
+            return Times(np.maximum.reduceat(self.rows, self.firsts) + 1, are_dates=False)
+        if self.options.time is None:
+            return None
+        needed = np.zeros(len(self.table), bool)
+        needed[self.rows] = True
+        times = read_times(self.table, self.table.column(self.options.time, "time"), needed)
+        of_rows = times.values[needed.cumsum(dtype=np.int32)[self.rows] - 1]
+        return Times(np.maximum.reduceat(of_rows, self.firsts), times.are_dates)
+
+    def with_scores(self, columns: Iterable[str]) -> Lists:
+        used = np.zeros(len(self.item_ranks), bool)
+        used[ranks := self.item_ranks[self.items.codes]] = True
+        items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
+        return Lists.of(self.list_ids, self.lengths, items, {name: self._scores(name) for name in columns})
+
+    def _scores(self, name: str) -> NDArray[np.float32]:
+        table = self.table
+        if (column := table.find(name)) is None:
+            raise InputError(
+                f'{table.source}: no column "{name}" for the factor that reads it. Found '
+                f"{', '.join(table.names)[:500]}. Add the column, or set that factor's `column`."
+            )
+        numbers, unreadable = _numbers(table, column)
+        scores = numbers[self.rows]
+        if unreadable and len(bad := self.rows[np.isnan(scores) & table.array(unreadable)[self.rows]]):
+            raise InputError(
+                f"{table.cell(int(bad.min()), column)} is not a number. Leave the cell empty for a missing "
+                "score, or set candidates.decimal."
+            )
+        refuse_unrankable(scores, ~np.isnan(scores), lambda n: table.cell(int(self.rows[n]), column))
+        return rankable(scores)
+
+
+@contextmanager
+def read_shown(options: CandidatesOptions, folder: Path) -> Iterator[Shown]:
+    with read_table(options, folder, "candidates", [options.user, options.item]) as table:
+        yield _shown(table, options)
+
+
+def _shown(table: Table, options: CandidatesOptions) -> Shown:
+    user, item = ids = table.column(options.user, "user"), table.column(options.item, "item")
+    if user == item:
+        raise InputError(
+            f'{table.source}: candidates.user and candidates.item are both "{options.user}". Change one.'
+        )
+    lists, items = table.codes(user), table.codes(item)
+    if not len(lists.codes):
+        raise InputError(f"{table.source}: the file has a header but no rows. Export it again.")
+    passes = {"no_user": lists.codes >= 0, "no_item": items.codes >= 0}
+    if options.where:
+        time = table.column(options.time, "time") if options.time else None
+        passes["candidates_where"] = condition(table, options.where, "candidates.where", ids, time)
+    kept, left_out = sift(passes)
+    if not kept.any():
+        raise InputError(f"{table.source}: no rows are left: {in_words(left_out)}. Check [candidates].")
+
+    lists = table.check_ids(user, "user", take(lists, kept))
+    items = table.check_ids(item, "item", take(items, kept))
+    rows, ranks = np.arange(len(kept), dtype=np.int32)[kept], tie_ranks(items.values)
+    order, twice = by_list_and_item(lists.codes, ranks[items.codes])
+    if twice:
+        names = (column.values[column.codes[twice[0]]] for column in (items, lists))
+        raise InputError(f"{table.place(int(rows[twice[1]]))}: {repeated(*names)}")
+    lengths, items = np.bincount(lists.codes), Attribute(items.codes[order], items.values)
+    return Shown(table, options, rows[order], lists.values, lengths, items, ranks, left_out)
+
+
+def number_or_flag_sql(table: Table, column: int) -> str:
+    """As `number_sql`, with true and false as 1 and 0: a frame's flags become those words in a text file."""
+    number = number_sql(table, column)
+    if table.types[column] != "VARCHAR":
+        return number
+    return f"coalesce({number}, CASE lower(c{column}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
+
+
+def _numbers(table: Table, column: int) -> tuple[NDArray[np.float64], str | None]:
+    """NaN where a cell is empty or no number, and SQL that finds the latter if there are any."""
+    number = number_or_flag_sql(table, column)
+    unreadable = f"({number} IS NULL AND c{column} IS NOT NULL)"
+    numbers = table.array(f"coalesce({number}, 'NaN'::DOUBLE)")
+    return numbers, unreadable if np.isnan(numbers).any() and table.row(f"bool_or({unreadable})")[0] else None

@@ -1,0 +1,136 @@
+"""Divides the lists that have a positive label into tuning and test lists."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.candidates.lists import Lists
+from factors.candidates.reading import Shown, read_shown
+from factors.candidates.summary import ListSummary
+from factors.data import Holdout, Mask, Split
+from factors.durations import seconds_in
+from factors.errors import InputError
+from factors.events.holding_out import lots
+from factors.events.moments import as_date, place_among
+from factors.events.options import CandidatesOptions, SplitOptions
+from factors.events.splitting import MOST_TEST_USERS, MOST_TUNE_USERS, group_sizes
+from factors.tables.times import Times
+
+LEAST_OUTCOME_ROWS = 30  # fewer may all have a positive label by chance
+
+
+class _Draw(NamedTuple):
+    tune: Mask
+    test: Mask
+    test_from: str | None = None  # where it is by time
+
+
+def split_candidates(
+    options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Iterable[str]
+) -> tuple[Split, ListSummary]:
+    """Keeps the given score columns, of the drawn lists only."""
+    with read_shown(options, folder) as shown:
+        labels, times = shown.labels(), shown.times()
+        eligible = np.maximum.reduceat(labels, shown.firsts) > 0
+        if eligible.sum() < 2:
+            raise InputError(
+                f"{shown.table.source}: tuning and testing need 2 lists with a label above 0, and "
+                f"{eligible.sum()} of {len(eligible):,} have one. Check candidates.label and candidates.user."
+            )
+        draw = _draw(shown, split, eligible, times)
+        drawn = draw.tune | draw.test
+        lists, labels = shown.only(drawn).with_scores(columns), labels[drawn.repeat(shown.lengths)]
+    tune, test = (_holdout(lists, labels, members[drawn]) for members in (draw.tune, draw.test))
+    ticks = times and times.ticks
+    by_chance = times and not draw.test_from and split.kind != "random"
+    return Split(tune, test), ListSummary(
+        rows=len(shown.rows) + sum(shown.left_out.values()),
+        users=len(shown.list_ids),
+        items=len(shown.items.values),
+        period=[as_date(end(times.values) / ticks) for end in (np.min, np.max)] if times and ticks else None,
+        kind="forward" if draw.test_from else "random",
+        why_not_forward="the lists all have the same time" if by_chance else None,
+        windows={"test_from": draw.test_from} if draw.test_from else None,
+        training_rows=0,
+        tune_users=len(tune.users),
+        test_users=len(test.users),
+        held_out_items=len(tune.items) + len(test.items),
+        possible_targets=0,
+        seen_targets=0,
+        outliers={},
+        rows_left_out=shown.left_out,
+        items_left_out={},
+        users_left_out={"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))},
+        notes=shown.table.notes,
+        outcomes=[name for name, scores in lists.histories.values.items() if _is_outcome(scores, labels)],
+    )
+
+
+def _draw(shown: Shown, split: SplitOptions, eligible: Mask, times: Times | None) -> _Draw:
+    order = lots(shown.list_ids, split.seed, "draw").argsort(kind="stable")
+
+    def first(among: Mask, count: int) -> Mask:
+        drawn = np.zeros_like(among)
+        drawn[order[among[order]][:count]] = True
+        return drawn
+
+    asked = split.kind == "forward" or split.window or split.test_from is not None
+    differ = times is not None and np.ptp(times.values[eligible]) > 0
+    if asked and not differ:
+        raise InputError(
+            "split: dividing by time needs lists from different times. Set candidates.time, or remove "
+            "split.kind, split.window and split.test_from."
+        )
+    if times and differ and split.kind != "random":
+        earlier, later, test_from = _by_time(times, eligible, split, shown.options.time_format)
+        tune = first(earlier, split.tune_users or MOST_TUNE_USERS)
+        return _Draw(tune, first(later, split.test_users or MOST_TEST_USERS), test_from)
+    n_tune, n_test = group_sizes(split, int(eligible.sum()), {})
+    tune = first(eligible, n_tune)
+    return _Draw(tune, first(eligible & ~tune, n_test))
+
+
+def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str | None) -> _Draw:
+    """All that may tune and all that may test. By default the later half tests."""
+    values, steps = np.unique(times.values, return_inverse=True)
+    distinct = Times(values, times.are_dates)
+    if split.window and not distinct.ticks:
+        raise InputError("split.window needs dates or epoch values, and these times only give an order.")
+    seconds, span, at = values / (distinct.ticks or 1), seconds_in(split.window) if split.window else 0, None
+    if split.test_from is not None:
+        cut, at = place_among(distinct, split.test_from, time_format, "split.test_from")
+    elif span:
+        cut = int(seconds.searchsorted(seconds[-1] - span, "right"))
+    else:
+        before = np.bincount(steps[eligible]).cumsum()[:-1]
+        cut = 1 + int(np.where(before > 0, np.abs(2 * before - eligible.sum()), np.inf).argmin())
+    at = at or float(seconds[cut])
+    test_from = as_date(at) if distinct.ticks else str(values[cut])
+    earlier, later = eligible & (steps < cut), eligible & (steps >= cut)
+    if span:
+        earlier &= seconds[steps] >= at - span
+        later &= (seconds[steps] < at + span) | split.test_to_end
+    for name, lists in (("before", earlier), ("from", later)):
+        if not lists.any():
+            raise InputError(
+                f"split: no list {'in the window ' * bool(span)}{name} {test_from} has a positive label. "
+                f"Change split.{'window' if span else 'test_from'}."
+            )
+    return _Draw(earlier, later, test_from)
+
+
+def _holdout(lists: Lists, labels: NDArray[np.float32], members: Mask) -> Holdout:
+    """The held-out items are the places of the positive labels."""
+    firsts, users = lists.histories.starts, np.flatnonzero(members).astype(np.int32)
+    rows = np.flatnonzero((labels > 0) & members.repeat(np.diff(firsts)))
+    starts = np.append(rows.searchsorted(firsts[users]), len(rows)).astype(np.int32)
+    places = (rows - firsts[users].repeat(np.diff(starts))).astype(np.int32)
+    return Holdout(lists, users, starts, places, None if (labels[rows] == 1).all() else labels[rows])
+
+
+def _is_outcome(scores: NDArray[np.float32], labels: NDArray[np.float32]) -> bool:
+    filled, chosen = (scores != 0) & (scores > -np.inf), labels > 0
+    return bool(filled.sum() >= LEAST_OUTCOME_ROWS and chosen[filled].all() and not chosen.all())
