@@ -8,7 +8,8 @@ import numpy as np
 import optuna
 from threadpoolctl import threadpool_limits
 
-from tuner import Study, WeightSet
+from tests.studies import Study
+from tuner import WeightSet
 from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 

@@ -7,8 +7,7 @@ from benchmarks.tables import markdown
 from factors.simulate import write_demo
 from tests.browser import page
 from tests.processes import free_port, is_listening, started, wait_until
-from tests.studies import TUNER
-from tuner import Study
+from tests.studies import TUNER, Study
 
 
 def run(_data: Path, work: Path) -> str:

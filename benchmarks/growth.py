@@ -11,7 +11,7 @@ from benchmarks.baselines import counting_seconds
 from benchmarks.commands import watch
 from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
-from tuner import Study
+from tests.studies import Study
 
 MORE_FACTORS = """
 [factors.x1]

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Holdout, HoldoutName
+from tests.studies import Study
 from tuner.evaluation.measuring import Ranks
 from tuner.ranking.blend import top_items
 from tuner.ranking.log_scores import walk_log_scores
 from tuner.store.keyed import KeyedFactor
-from tuner.study import Study
 
 POOL = 300
 # Trees see only the order of a feature: these are the raw score, its share of the user's best, and its rank.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks import STUDIES
 from benchmarks.tables import markdown
-from tuner import Study
+from tests.studies import Study
 from tuner.spec.study_file import parse_factor
 
 METRICS = ["recall@50", "recall@100", "recall@300"]

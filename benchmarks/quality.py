@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks import lambdamart
 from benchmarks.recipes import DATA_SETS, METRIC, Recipe, open_study, proposed_recipe
 from benchmarks.tables import markdown
+from tests.studies import Study
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.workers import local_threads
 from tuner.ranking.blend import Floats, top_items
@@ -17,7 +18,6 @@ from tuner.reports.intervals import Interval
 from tuner.search.dispatch import Dispatcher
 from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactor
-from tuner.study import Study
 from tuner.trials.schema import create_schema
 
 RIVAL, OURS = "LambdaMART", "Ours, as `init` proposes"

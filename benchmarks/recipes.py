@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import STUDIES, STUDIES_0_1
+from tests.studies import Study
 from tuner.spec.metric import Metric
-from tuner.study import Study
 
 DATA_SETS = ["amazon-beauty", "amazon-sports", "online-retail", "movietweetings"]
 METRIC = Metric("ndcg", 10)

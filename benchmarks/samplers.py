@@ -7,11 +7,11 @@ import numpy as np
 
 from benchmarks.recipes import METRIC, open_study
 from benchmarks.tables import markdown
+from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
 from tuner.search.dispatch import Dispatcher
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.search.standings import Standings
-from tuner.study import Study
 from tuner.trials.schema import create_schema
 
 DATA_SETS = ["amazon-beauty", "online-retail", "movietweetings"]

@@ -7,6 +7,7 @@ import numpy as np
 from benchmarks.recipes import DATA_SETS, EVERY_KIND, METRIC, Recipe, open_study
 from benchmarks.tables import markdown
 from factors.data import HoldoutName
+from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
 from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
@@ -16,7 +17,6 @@ from tuner.search.samplers import cma_es
 from tuner.spec.space import SamplerContext
 from tuner.spec.weights import WeightSet
 from tuner.store.store import Store
-from tuner.study import Study
 
 FOLDS = 4
 

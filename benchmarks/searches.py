@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner import Study
+from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
 from tuner.search.dispatch import Dispatcher
 from tuner.search.run import carry_out

@@ -9,13 +9,13 @@ from scipy.special import softmax
 
 from benchmarks.recipes import open_study
 from benchmarks.tables import markdown
+from tests.studies import Study
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.workers import local_threads
 from tuner.ranking.blend import Floats
 from tuner.reports.verdict import judge_blend, judge_single
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet, rounded
-from tuner.study import Study
 
 DATA_SETS = ["amazon-beauty", "movietweetings"]
 METRICS = [Metric("hit", 10), Metric("map", 1000)]

@@ -10,6 +10,7 @@ import numpy as np
 import optuna
 import pytest
 
+import tuner
 from tuner.cli import main
 
 TUNER = [sys.executable, "-m", "tuner"]
@@ -27,6 +28,16 @@ neighbors = [3, 10, "all"]
 [factors.next]
 kind = "transitions"
 """
+
+
+class Study(tuner.Study):
+    """Also shows its workspace: `store`, `split`, `file`, `standings` and the rest."""
+
+    def __getattr__(self, name):
+        return getattr(object.__getattribute__(self, "_workspace"), name)
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self if name == "_workspace" else self._workspace, name, value)
 
 
 def blocks(page, language):

@@ -1,4 +1,20 @@
-"""Finds the best blend of a hybrid recommender's factors. Start with `Study`."""
+"""Finds the best blend of a hybrid recommender's factors, and serves it.
+
+A `Study` searches, its `Report` says what to ship, and a `Model` answers one user at a time. Bad input raises
+`InputError`, and other failures its base class, `TunerError`.
+
+Example:
+    >>> import pandas as pd
+    >>> import tuner
+    >>> events = pd.read_csv("events.csv")  # user, item, time
+    >>> study = tuner.Study("shop.toml")  # or tuner.Study.propose(events)
+    >>> report = study.run(workers=1)
+    >>> model = study.fit(report.recommended)
+    >>> len(model.recommend(user="u1", k=5))
+    5
+
+The other examples go on from these names.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,18 +1,22 @@
 """The Python API: everything that the commands do."""
 
 import os
-from collections.abc import Iterable, Sequence
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from factors.errors import InputError
 from factors.events.writing import SPLIT_FILES, write_split
+from factors.factor import Factor
 from factors.files import same_file, write_text
+from factors.tables.options import is_frame
 from factors.tables.table import read_ids
 from tuner.execution.workers import local_threads
 from tuner.launching import build_store, run_study
+from tuner.proposal.proposing import propose
 from tuner.ranking.metrics import mean_score
 from tuner.reports.assembling import Assembler
 from tuner.reports.check import Check, check_blend, study_since
@@ -37,40 +41,156 @@ from tuner.workspace import PathLike, Workspace
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `Study.evaluate` measured.
+
+    Attributes:
+        users: How many users were scored.
+        metrics: Their mean score, by metric.
+    """
+
     users: int
     metrics: dict[str, float]
 
 
-class Study(Workspace):
-    """A study file with its data, store and database. The data is read once, on first use.
+class Study:
+    """Events, the factors to blend on them, and all trials so far. The data is read once, on first use.
 
-    `factors` adds to the file's factors or replaces them, which is how a Python function joins a study.
+    Args:
+        path: A study file, or a dict with the same keys. In a dict, any table takes `data`, a pandas,
+            Polars or Arrow frame, in place of `path`.
+        data: Where the study's paths start. By default its folder, or the current one for a dict.
+        dir: The folder for stored scores and SQLite. By default $TUNER_DIR, or .tuner beside the study.
+        storage: The URL of the trials' database. By default $TUNER_STORAGE, or SQLite in `dir`.
+        factors: Adds to the study's factors or replaces them, by name. This is how a Python function or
+            your own `Factor` subclass joins a study.
+        progress: Whether to print summaries and progress to standard error.
+
+    Example:
+        >>> factors = {"pop": {"kind": "popularity"}, "ucf": {"kind": "user-knn", "neighbors": [10, 50]}}
+        >>> tuner.Study({"name": "mine", "events": {"data": events}, "factors": factors})
+        <Study "mine": pop, ucf>
+        >>> tuner.Study("shop.toml")
+        <Study "shop": next, pop, ucf>
     """
 
+    def __init__(
+        self,
+        path: PathLike | Mapping[str, Any],
+        *,
+        data: PathLike | None = None,
+        dir: PathLike | None = None,
+        storage: str | None = None,
+        factors: Mapping[str, Factor] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self._workspace = Workspace(
+            path, data=data, dir=dir, storage=storage, factors=factors, progress=progress
+        )
+
+    @classmethod
+    def propose(
+        cls,
+        events: Any,
+        *,
+        dir: PathLike | None = None,
+        storage: str | None = None,
+        factors: Mapping[str, Factor] | None = None,
+        progress: bool = False,
+        **keys: Any,
+    ) -> Self:
+        """Looks at a log and chooses its columns, a split and factors, as `tuner init` does.
+
+        Args:
+            events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
+            dir, storage, factors: As for `Study`.
+            progress: As for `Study`. It also prints what was found in the log.
+            **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
+
+        Returns:
+            A study that is ready to run. Nothing is written yet.
+
+        Example:
+            >>> tuner.Study.propose(events, user="user", item="item")
+            <Study "study": ...popular...>
+        """
+        proposal = propose(events, **keys)
+        table = tomllib.loads(proposal.study_text(Path("study.toml")))
+        if is_frame(events):
+            table["candidates" if "candidates" in table else "events"]["data"] = events
+        study = cls(table, dir=dir, storage=storage, factors=factors, progress=progress)
+        study._workspace.progress.say("\n".join(proposal.findings))
+        return study
+
     def build(self, *, workers: int | None = None, scheduler: str | None = None) -> Built:
-        """Precomputes the scores that the store lacks, and replaces any that are damaged."""
-        return build_store(self, workers, scheduler)
+        """Precomputes the scores that the store lacks, and replaces any that are damaged.
+
+        Args:
+            workers, scheduler: As for `run`.
+
+        Returns:
+            `built`, the factors that had to be computed, and the store's `size` in bytes.
+
+        Example:
+            >>> study.build(workers=1).built  # it has run already
+            []
+        """
+        return build_store(self._workspace, workers, scheduler)
 
     def run(self, *, workers: int | None = None, scheduler: str | None = None) -> Report:
-        """Builds what is missing, searches what is left, and reports."""
-        return run_study(self, workers, scheduler)
+        """Builds what is missing, searches what is left, and reports. Called again, it resumes.
+
+        Args:
+            workers: How many local processes. By default one for each core.
+            scheduler: The address of a Dask cluster to work on instead. It needs a `storage` in PostgreSQL.
+
+        Returns:
+            The `Report`.
+
+        Example:
+            >>> report = study.run(workers=1)
+            >>> report.finished, len(report.combinations)
+            (True, 7)
+        """
+        return run_study(self._workspace, workers, scheduler)
 
     def status(self) -> dict[str, Any]:
-        """Trials done and the best score so far, for each combination."""
-        return status_of(self.standings)
+        """How far the search has come. Another process may be running it.
+
+        Returns:
+            What `tuner status --json` prints: `finished`, `trials`, and each of the `combinations` with its
+            `factors`, `state`, `trials` and best score, `tune`.
+
+        Example:
+            >>> study.status()["combinations"][0]["state"]
+            'finished'
+        """
+        return status_of(self._workspace.standings)
 
     def report(self, *, html: PathLike | None = None, csv: PathLike | None = None) -> Report:
-        """The best weight set of each combination so far, measured on the test users."""
-        html, csv = (self.output(path) if path else None for path in (html, csv))
+        """Measures each combination's best weight set so far on the test users. It searches nothing.
+
+        Args:
+            html: Also write a page that opens offline.
+            csv: Also write the table for a spreadsheet.
+
+        Returns:
+            The `Report`.
+
+        Example:
+            >>> study.report(csv="results.csv").best == report.best
+            True
+        """
+        study = self._workspace
+        html, csv = (study.output(path) if path else None for path in (html, csv))
         if html and csv and same_file(html, csv):
             raise InputError(f"--html and --csv both name {html}. Give each its own file.")
         with local_threads() as pool:
-            assembler = Assembler(self, pool)
+            assembler = Assembler(study, pool)
             report = assembler.report()
             if html:
                 from tuner.reports.html.page import report_html
 
-                write_text(html, report_html(report, self.store, self.standings, assembler.measure))
+                write_text(html, report_html(report, study.store, study.standings, assembler.measure))
         if csv:
             write_text(csv, results_csv(report.combinations, report.recommended, str(report.metric)))
         return report
@@ -83,12 +203,31 @@ class Study(Workspace):
         users: Literal["tune", "test", "all"] = "tune",
         metrics: Sequence[str] = (),
     ) -> Evaluation:
-        """Scores one weight set, or what an exported file recommends. Factors left out weigh 0."""
+        """Scores one weight set.
+
+        Args:
+            weights: A dict of weights by factor, where those left out weigh 0; a report's `Result` or
+                `WeightSet`; or the path of an exported file, which stands for what it recommends.
+            options: Values for factors' options, by factor. With a dict of weights, every option that the
+                study searches needs one.
+            users: Whom to score.
+            metrics: Such as "ndcg@10". By default the study's.
+
+        Returns:
+            The number of `users`, and the `metrics` by name.
+
+        Example:
+            >>> study.evaluate({"pop": 1, "ucf": 3}, {"ucf": {"neighbors": 10}}, metrics=["hit@10"])
+            Evaluation(users=..., metrics={'hit@10': 0...})
+            >>> study.evaluate(report.best, users="test").metrics["map@20"] == report.best.test
+            True
+        """
         if users not in ("tune", "test", "all"):
             raise InputError(f'users is {users!r}. Give "tune", "test" or "all".')
-        wanted = [Metric.parse(text, self.file.ap_divisor) for text in _listed(metrics) or [self.file.metric]]
-        blend = resolve_blend(self.file.factors, weights, options or {})
-        _warn_of_another_split(study := self.for_blend(blend), blend)
+        file = self._workspace.file
+        wanted = [Metric.parse(text, file.ap_divisor) for text in _listed(metrics) or [file.metric]]
+        blend = self._blend(weights, options)
+        _warn_of_another_split(study := self._workspace.for_blend(blend), blend)
         found = study.measure(blend, ["tune", "test"] if users == "all" else [users])
         n_users = sum(len(ranks.holdout.users) for ranks in found)
         totals = {str(metric): sum(ranks.points(metric).sum() for ranks in found) for metric in wanted}
@@ -97,13 +236,27 @@ class Study(Workspace):
     def export(
         self, path: PathLike, *, top: int | None = None, combination: Sequence[str] = ()
     ) -> dict[str, Any]:
-        """Writes each combination's best weight set or, given a combination, its `top` best ones."""
-        path = self.output(path, ".json", ".csv")
+        """Writes the recommended weight set and each combination's best, with the factors' definitions.
+
+        Args:
+            path: Ends in .json, or in .csv for a spreadsheet.
+            top: How many weight sets. By default all.
+            combination: Factors' names. Only this combination's best weight sets are written.
+
+        Returns:
+            What the JSON file holds.
+
+        Example:
+            >>> len(study.export("weights.json", top=3)["weight_sets"])
+            3
+        """
+        study = self._workspace
+        path = study.output(path, ".json", ".csv")
         if top is not None and top < 1:
             raise InputError(f"--top is {top}. Give 1 or more.")
         with local_threads() as pool:
-            results, recommended = Assembler(self, pool).to_export(self._combination(combination), top)
-        export = export_json(self, results, recommended)
+            results, recommended = Assembler(study, pool).to_export(self._combination(combination), top)
+        export = export_json(study, results, recommended)
         write_export(path, export, results, recommended)
         return export
 
@@ -120,23 +273,55 @@ class Study(Workspace):
         shares: bool = False,
         submission: bool = False,
     ) -> Any:
-        """Writes the best k items of the given users, or of all. Refits on all events unless `held_out`."""
-        blend = resolve_blend(self.file.factors, weights, options or {})
+        """Refits on all events, and lists many users' best items. To answer one at a time, use `fit`.
+
+        Args:
+            weights, options: As for `evaluate`.
+            path: Write the lists to this .csv or .parquet file, and not to a frame.
+            k: How many items for each user.
+            users: Their IDs. By default every user in the events.
+            users_file: More IDs, one a line.
+            held_out: Keep the split and don't refit, to check the lists against the held-out events.
+            shares: Add a column for each factor's share of each score.
+            submission: Write a line for each user: the ID and the items, between tabs.
+
+        Returns:
+            A pandas DataFrame of user, rank, item and score. With a `path`, a `Recommended`.
+
+        Example:
+            >>> study.recommend(report.recommended, users=["u1", "u2"], k=3).shape
+            (6, 4)
+            >>> study.recommend(report.recommended, "lists.csv", users=["u1", "nobody"]).unknown_users
+            ['nobody']
+        """
+        study, blend = self._workspace, self._blend(weights, options)
         inputs = [Path(given) for given in (weights, users_file) if isinstance(given, str | os.PathLike)]
-        inputs += [self.data / name for name in files_of(blend.factors.values())]
+        inputs += [study.data / name for name in files_of(blend.factors.values())]
         endings = () if submission else (".csv", ".parquet")
-        output = None if path is None else self.output(path, *endings, other_inputs=inputs)
+        output = None if path is None else study.output(path, *endings, other_inputs=inputs)
         ids = None if users is None else _listed(users)
         ids = [*(ids or ()), *read_ids(Path(users_file))] if users_file else ids
         form = {"held_out": held_out, "shares": shares, "submission": submission}
-        study = self.for_blend(blend)
+        study = study.for_blend(blend)
         if held_out:
             _warn_of_another_split(study, blend)
         return recommend(study, blend, output, k=k, user_ids=ids, **form)
 
     def fit(self, weights: Weights, options: Overrides | None = None) -> Model:
-        blend = resolve_blend(self.file.factors, weights, options or {})
-        return fit_model(self.for_blend(blend), blend)
+        """Fits a blend on all events, for serving.
+
+        Args:
+            weights, options: As for `evaluate`.
+
+        Returns:
+            A `Model`, which can be saved and needs the study no longer.
+
+        Example:
+            >>> study.fit({"pop": 1, "next": 3})
+            <Model of ... items: next 0.75, pop 0.25>
+        """
+        blend = self._blend(weights, options)
+        return fit_model(self._workspace.for_blend(blend), blend)
 
     def check(
         self,
@@ -147,34 +332,92 @@ class Study(Workspace):
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> Check:
-        blend = resolve_blend(self.file.factors, weights, options or {})
-        later = study_since(self, blend, since)
+        """Measures weights on newer events, against each single factor and against weights tuned afresh.
+
+        Args:
+            weights, options: As for `evaluate`.
+            since: Fit on the events before this date, and measure on the rest. By default, on those after
+                the last that an exported file saw.
+            workers, scheduler: As for `run`.
+
+        Returns:
+            A `Check`, whose `advice` is "keep" or "retune".
+
+        Example:
+            >>> dated = tuner.Study("dated/shop.toml")
+            >>> dated.check({"hot": 1}, {"hot": {"half_life": "60d"}}, since="2024-03-01", workers=1).advice
+            'retune'
+        """
+        blend = self._blend(weights, options)
+        later = study_since(self._workspace, blend, since)
         return check_blend(later, blend, run_study(later, workers, scheduler))
 
     def write_split(self, folder: PathLike) -> None:
-        """Writes train.csv, tune.csv and test.csv, for training outside models."""
-        self.progress.say("\n".join(self.summary.lines()))
+        """Writes the split, for training your own models on the events that the factors see.
+
+        Args:
+            folder: Gets train.csv, test-train.csv, and the held-out tune.csv and test.csv.
+
+        Example:
+            >>> study.write_split("split")
+            >>> Path("split/train.csv").exists()
+            True
+        """
+        study = self._workspace
+        study.progress.say("\n".join(study.summary.lines()))
         for name in SPLIT_FILES:
-            self.output(Path(folder) / name)
-        write_split(self.log, Path(folder))
+            study.output(Path(folder) / name)
+        write_split(study.log, Path(folder))
 
     def clean(self, *, dry_run: bool = False) -> list[Stale]:
-        """Removes the stored scores that no longer match the study, and never a trial."""
-        return clean_store(self.store, self.factors, dry_run=dry_run)
+        """Removes the stored scores that no longer match the study, and never a trial.
+
+        Args:
+            dry_run: Only list them.
+
+        Returns:
+            Each stale part's `folder`, `files` and `size` in bytes.
+
+        Example:
+            >>> freed = sum(part.size for part in study.clean(dry_run=True))
+        """
+        return clean_store(self._workspace.store, self._workspace.factors, dry_run=dry_run)
 
     def objective(self, combination: Sequence[str] = ()) -> Objective:
-        """For an Optuna study that maximises. It searches all factors unless some are named."""
-        factors = {name: self.factors[name] for name in self._combination(combination or list(self.factors))}
-        with sharing(self.store.folder), local_threads() as pool:
-            build(self.store, factors, pool, self.progress, verify=False)
+        """Lets an Optuna study of your own, with any sampler, search the weights.
+
+        Args:
+            combination: The factors to blend. By default all.
+
+        Returns:
+            An `Objective` to maximise.
+
+        Example:
+            >>> import optuna
+            >>> objective, search = study.objective(["pop", "ucf"]), optuna.create_study(direction="maximize")
+            >>> search.optimize(objective, n_trials=5)
+            >>> sorted(objective.weight_set(search.best_trial).weights)
+            ['pop', 'ucf']
+        """
+        study = self._workspace
+        names = self._combination(combination or list(study.factors))
+        factors = {name: study.factors[name] for name in names}
+        with sharing(study.store.folder), local_threads() as pool:
+            build(study.store, factors, pool, study.progress, verify=False)
         return Objective(
-            self.store, {n: factor.from_store() for n, factor in factors.items()}, self.file.tuned_metric
+            study.store, {n: factor.from_store() for n, factor in factors.items()}, study.file.tuned_metric
         )
+
+    def __repr__(self) -> str:
+        return f'<Study "{self._workspace.file.name}": {", ".join(self._workspace.file.factors)}>'
+
+    def _blend(self, weights: Weights, options: Overrides | None) -> Blend:
+        return resolve_blend(self._workspace.file.factors, weights, options or {})
 
     def _combination(self, names: Sequence[str]) -> Combination:
         names = _listed(names)
         for name in names:
-            require_factor(name, self.file.factors, "--combination")
+            require_factor(name, self._workspace.file.factors, "--combination")
         return tuple(sorted(set(names)))
 
 

@@ -8,8 +8,8 @@ import optuna
 import pytest
 
 import tuner
-from tests.studies import FACTORS, ROOT, made_up_events, stored_trials, write_events, write_study
-from tuner import OutsideScores, Study, WeightSet
+from tests.studies import FACTORS, ROOT, Study, made_up_events, stored_trials, write_events, write_study
+from tuner import OutsideScores, WeightSet
 from tuner.spec.weights import WEIGHT_STEPS
 
 

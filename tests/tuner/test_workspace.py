@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.studies import FACTORS, call_command, made_up_events, write_events, write_study
-from tuner import InputError, Study
+from tests.studies import FACTORS, Study, call_command, made_up_events, write_events, write_study
+from tuner import InputError
 
 
 def with_scores(folder, path):

@@ -86,7 +86,7 @@ def parse_options(texts: Sequence[str] | None, study: "Study") -> dict[str, dict
                 f'--option: can\'t read "{text}". Write it as FACTOR.KEY=VALUE, such as ucf.neighbors=500.'
             )
         if option in ("path", "user_ids", "item_ids"):
-            value = _located(value, study.data)
+            value = _located(value, study._workspace.data)
         options.setdefault(name, {})[option] = typed_value(value)
     return options
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tuner.cli.common import Data, Dir, Json, Storage, StudyPath, open_study, show
+from tuner.cli.common import Data, Dir, Json, Storage, StudyPath, show
 
 
 def dashboard(
@@ -36,8 +36,9 @@ def dashboard(
     from tuner.dashboard.listing import Listing
     from tuner.dashboard.server import Server
     from tuner.trials.schema import has_schema
+    from tuner.workspace import Workspace
 
-    reopen = partial(open_study, study, data, dir, storage)
+    reopen = partial(Workspace, study, data=data, dir=dir, storage=storage, progress=True)
     opened = reopen()
     listing = None if everything else Listing(reopen)
     database = opened.database.for_reading()

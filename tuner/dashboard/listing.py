@@ -10,7 +10,7 @@ from tuner.reports.notes import stored_verdict
 from tuner.search.plan import plan
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
-from tuner.study import Study
+from tuner.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Ranking:
 class Listing:
     """Call it for the ranking of the Optuna studies that `tuner report` would use."""
 
-    def __init__(self, open_study: Callable[[], Study]) -> None:
+    def __init__(self, open_study: Callable[[], Workspace]) -> None:
         self._open_study = open_study
         self._path = open_study().path
         self._read_at = self._edited_at()
@@ -77,7 +77,7 @@ class Listing:
 
     def _edited_at(self) -> int | None:
         try:
-            return self._path.stat().st_mtime_ns
+            return self._path.stat().st_mtime_ns if self._path else None
         except OSError:  # an editor may be replacing it
             return None
 

@@ -9,8 +9,7 @@ import sys
 import pytest
 
 from tests.processes import wait_until
-from tests.studies import FACTORS, ROOT, TUNER, call_command, run_command, stored_trials, write_study
-from tuner import Study
+from tests.studies import FACTORS, ROOT, TUNER, Study, call_command, run_command, stored_trials, write_study
 
 
 def many(count):

@@ -7,8 +7,7 @@ from functools import partial
 from http.client import HTTPConnection
 
 from tests.processes import DEADLINE, LOOPBACK
-from tests.studies import FACTORS
-from tuner import Study
+from tests.studies import FACTORS, Study
 from tuner.dashboard.app import App
 from tuner.dashboard.guard import Guard
 from tuner.dashboard.listing import Listing

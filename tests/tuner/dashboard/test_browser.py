@@ -10,9 +10,8 @@ import pytest
 
 from tests.browser import page
 from tests.processes import LOOPBACK
-from tests.studies import FACTORS, write_study
+from tests.studies import FACTORS, Study, write_study
 from tests.tuner.dashboard.rig import TINY, TWO_FACTORS, ask, listed, serving
-from tuner import Study
 from tuner.reports.notes import notes_for
 
 FIVE_FACTORS = f"""{FACTORS}

@@ -10,9 +10,9 @@ import optuna
 import pytest
 
 from tests.processes import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
-from tests.studies import ROOT, TUNER, call_command, stored_trials, write_study
+from tests.studies import ROOT, TUNER, Study, call_command, stored_trials, write_study
 from tests.tuner.dashboard.rig import TINY, TWO_FACTORS, ask, listed, serving
-from tuner import InputError, Study
+from tuner import InputError
 from tuner.dashboard.guard import Guard
 from tuner.dashboard.listing import Listing
 from tuner.reports.notes import store_findings

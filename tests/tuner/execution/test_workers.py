@@ -9,8 +9,8 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from tests.processes import DEADLINE, LOOPBACK, free_port
-from tests.studies import tastes, write_study
-from tuner import OutsideScores, Study, WeightSet
+from tests.studies import Study, tastes, write_study
+from tuner import OutsideScores, WeightSet
 from tuner.evaluation.evaluator import Evaluator
 from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads, local_workers

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.studies import FACTORS, call_command, tastes, write_study
-from tuner import InputError, OutsideScores, Study, WeightSet
+from tests.studies import FACTORS, Study, call_command, tastes, write_study
+from tuner import InputError, OutsideScores, WeightSet
 from tuner.reports.spreadsheet import results_csv
 from tuner.spec.blend import resolve_blend
 

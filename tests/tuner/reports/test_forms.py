@@ -12,8 +12,8 @@ import pypdfium2
 import pytest
 
 from tests.processes import wait_until
-from tests.studies import call_command, write_study
-from tuner import Study, TunerError
+from tests.studies import Study, call_command, write_study
+from tuner import TunerError
 from tuner.reports.commands import next_commands
 from tuner.reports.sentences import advice, metric_in_words, weight_in_words
 from tuner.reports.terminal import print_report

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.studies import call_command, run_command, write_study
-from tuner import Study, WeightSet
+from tests.studies import Study, call_command, run_command, write_study
+from tuner import WeightSet
 from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
 from tuner.reports.assembling import Assembler

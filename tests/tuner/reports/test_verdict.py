@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.studies import made_up_events, tastes, write_events, write_study
-from tuner import OutsideScores, Study
+from tests.studies import Study, made_up_events, tastes, write_events, write_study
+from tuner import OutsideScores
 from tuner.reports.assembling import Assembler
 from tuner.reports.intervals import Interval
 from tuner.reports.sentences import advice

@@ -8,8 +8,8 @@ import pytest
 import pytrec_eval
 
 from factors.data import tie_key
-from tests.studies import FACTORS, blocks, call_command, made_up_events, write_study
-from tuner import InputError, OutsideScores, Study
+from tests.studies import FACTORS, Study, blocks, call_command, made_up_events, write_study
+from tuner import InputError, OutsideScores
 
 WEIGHTS = {"pop": 0.3, "next": 0.7}
 

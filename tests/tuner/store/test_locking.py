@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from tests.processes import DEADLINE, started, wait_until
-from tests.studies import call_command, write_study
-from tuner import InputError, Study, TunerError
+from tests.studies import Study, call_command, write_study
+from tuner import InputError, TunerError
 from tuner.execution.progress import Progress
 from tuner.store.locking import alone_in
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.studies import FACTORS, call_command, stored_trials, write_study
-from tuner import InputError, Study, TunerError
+from tests.studies import FACTORS, Study, call_command, stored_trials, write_study
+from tuner import InputError, TunerError
 from tuner.store import building
 
 

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 
 from tests.processes import LOOPBACK, free_port
-from tests.studies import call_command, write_study
-from tuner import InputError, Study, TunerError
+from tests.studies import Study, call_command, write_study
+from tuner import InputError, TunerError
 from tuner.search.dispatch import Dispatcher
 from tuner.trials.address import Address
 

@@ -12,8 +12,7 @@ import psycopg
 from sqlalchemy import text
 
 from tests.processes import DEADLINE, started, wait_until
-from tests.studies import TUNER, write_study
-from tuner import Study
+from tests.studies import TUNER, Study, write_study
 from tuner.search.run import BATCH_TRIALS
 from tuner.trials.schema import create_schema
 

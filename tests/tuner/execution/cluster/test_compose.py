@@ -13,8 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 from tests.processes import DEADLINE, LOOPBACK, free_port, is_listening, started, wait_until
-from tests.studies import ROOT, write_study
-from tuner import Study
+from tests.studies import ROOT, Study, write_study
 
 EXTRAS = {"gender-guesser": "gender(", "implicit": '"als"'}
 PASSWORDS = {"POSTGRES_PASSWORD": "for-the-database", "TUNER_DASHBOARD_PASSWORD": "for-the-dashboard"}
