@@ -266,7 +266,8 @@ class Study:
         path: PathLike | None = None,
         options: Overrides | None = None,
         *,
-        k: int = 10,
+        k: int | None = None,
+        candidates: Any = None,
         users: Iterable[str | int] | None = None,
         users_file: PathLike | None = None,
         held_out: bool = False,
@@ -295,7 +296,8 @@ class Study:
             ['nobody']
         """
         study, blend = self._workspace, self._blend(weights, options)
-        inputs = [Path(given) for given in (weights, users_file) if isinstance(given, str | os.PathLike)]
+        sources = weights, users_file, candidates
+        inputs = [Path(given) for given in sources if isinstance(given, str | os.PathLike)]
         inputs += [study.data / name for name in files_of(blend.factors.values())]
         endings = () if submission else (".csv", ".parquet")
         output = None if path is None else study.output(path, *endings, other_inputs=inputs)
@@ -305,7 +307,7 @@ class Study:
         study = study.for_blend(blend)
         if held_out:
             _warn_of_another_split(study, blend)
-        return recommend(study, blend, output, k=k, user_ids=ids, **form)
+        return recommend(study, blend, output, k=k, candidates=candidates, user_ids=ids, **form)
 
     def fit(self, weights: Weights, options: Overrides | None = None) -> Model:
         """Fits a blend on all events, for serving.

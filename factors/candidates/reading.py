@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from os import PathLike, fspath
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import take
 from factors.tables.expressions import condition
 from factors.tables.numbers import number_sql
+from factors.tables.options import is_frame
 from factors.tables.table import Table, read_table
 from factors.tables.times import Times, read_times
 
@@ -100,6 +102,30 @@ class Shown:
 def read_shown(options: CandidatesOptions, folder: Path) -> Iterator[Shown]:
     with read_table(options, folder, "candidates", [options.user, options.item]) as table:
         yield _shown(table, options)
+
+
+def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
+    """The distinct ones, ascending."""
+    with read_shown(options, folder) as shown:
+        times = shown.times()
+    return times and Times(np.unique(times.values), times.are_dates)
+
+
+def read_lists(
+    options: CandidatesOptions, folder: Path, new: object, columns: Iterable[str]
+) -> tuple[Lists, NDArray[np.object_]]:
+    """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own."""
+    if new is not None:
+        path = (fspath(new),) if isinstance(new, str | PathLike) else ()
+        if not path and not is_frame(new):
+            raise InputError(f"candidates: give a file or a frame, not a {type(new).__name__}.")
+        source = {"path": path, "data": None if path else new, "where": None}
+        options, folder = options.model_copy(update=source), Path()
+    with read_shown(options, folder) as shown:
+        if new is not None and any(shown.left_out.values()):
+            row = int(np.setdiff1d(np.arange(len(shown.table)), shown.rows)[0])
+            raise InputError(f"{shown.table.place(row)}: {options.user} or {options.item} is empty. Fill it.")
+        return shown.with_scores(columns), np.array(shown.items.values, object)[shown.items.codes]
 
 
 def _shown(table: Table, options: CandidatesOptions) -> Shown:

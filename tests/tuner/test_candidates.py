@@ -116,3 +116,20 @@ def test_what_is_for_events_is_refused(tables, message, tmp_path):
 def test_a_column_needs_candidates():
     with pytest.raises(InputError, match=r"needs \[candidates\]"):
         Study({"events": {"path": "events.csv"}, "factors": {"ctr": {"kind": "column"}}})
+
+
+def test_check_measures_exported_weights_on_the_lists_that_came_since(tmp_path):
+    frame, keys = shown(200), {"time": "day"}
+    before = study_of(frame[frame.day < "2024-04-10"], tmp_path, keys=keys)
+    before.run(workers=1)
+    before.export(tmp_path / "weights.json")
+    with pytest.raises(InputError, match="Add newer candidates"):
+        before.check(tmp_path / "weights.json")
+    kept = study_of(frame, tmp_path, keys=keys).check(tmp_path / "weights.json", workers=1)
+    assert (kept.since, kept.users, kept.advice) == ("2024-04-10", 100, "keep")
+    drifted = frame.assign(ctr=frame.ctr.where(frame.day < "2024-04-10", frame.noise))
+    assert (
+        study_of(drifted, tmp_path, keys=keys).check(tmp_path / "weights.json", workers=1).advice == "retune"
+    )
+    with pytest.raises(InputError, match=r"Set candidates\.time"):
+        study_of(frame, tmp_path).check(tmp_path / "weights.json")

@@ -26,7 +26,12 @@ def recommend(
     study: StudyPath,
     weights: WeightsText,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Ends in .csv or .parquet.")],
-    k: Annotated[int, Option("-k", metavar="N", help="Items for each user.")] = 10,
+    k: Annotated[
+        int | None, Option("-k", metavar="N", help="Items for each user. [default: 10, or all candidates]")
+    ] = None,
+    candidates: Annotated[
+        Path | None, Option(metavar="FILE", help="New lists to reorder, for a study of candidates.")
+    ] = None,
     option: OptionTexts = None,
     users_file: Annotated[
         Path | None, Option(metavar="FILE", help="One ID a line. [default: every user in the events]")
@@ -48,6 +53,7 @@ def recommend(
         output,
         parse_options(option, opened),
         k=k,
+        candidates=candidates,
         users_file=users_file,
         held_out=held_out,
         shares=shares,

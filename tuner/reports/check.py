@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from factors.candidates.reading import list_times
 from factors.errors import InputError
-from factors.events.moments import as_date, place_moment, seconds_of
+from factors.events.moments import as_date, place_among, seconds_of
 from factors.events.options import SplitOptions
 from tuner.reports.intervals import Interval
 from tuner.reports.report import REPORT_FORMAT, Report, Result
@@ -72,20 +73,22 @@ class Check:
 
 def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
     """The study, testing on all events from `since` on: by default those that the blend never saw."""
-    seconds = study.log.seconds
-    if seconds is None:
-        raise InputError("check needs events with dates or epoch values. Set events.time.")
+    table = "candidates" if study.file.candidates else "events"
+    times = list_times(study.file.candidates, study.data) if study.file.candidates else study.log.times
+    if not times or not times.ticks:
+        raise InputError(f"check needs {table} with dates or epoch values. Set {table}.time.")
+    seconds = times.values / times.ticks
     if since is None and blend.last_event is None:
         raise InputError("These weights don't say when they were tuned. Add --since DATE.")
     if since is None:
         later = seconds[seconds > seconds_of(str(blend.last_event)) + 1e-6]
         if not len(later):
             raise InputError(
-                f"The events end at {as_date(seconds[-1])}, and the weights have seen all of them. "
-                "Add newer events to the log."
+                f"The {table} end at {as_date(seconds[-1])}, and the weights have seen all of them. "
+                f"Add newer {table} to {study.file.events.label}."
             )
         since = as_date(later[0] - (later[0] % 1 > 0) * 1e-6)
-    place_moment(study.log, since, "--since")
+    place_among(times, since, study.file.events.time_format, "--since")
     keys = study.file.split.model_dump(include=_KEPT_KEYS)
     return study.for_blend(
         blend, SplitOptions(kind="forward", test_from=str(since), test_to_end=True, **keys)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from factors.candidates.lists import Lists
 from factors.data import Training
 from factors.errors import InputError
 from factors.events.training import whole_log
@@ -14,8 +15,9 @@ from factors.histories import ruling_expressions
 from tuner.ranking.scaling import Scaling
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
-from tuner.serving.model import Model
+from tuner.serving.model import CandidatesModel, Model
 from tuner.serving.requests import EventForm
+from tuner.serving.reranking import Reranker
 from tuner.spec.blend import Blend, check_factors
 from tuner.store.keyed import KeyedFactor
 from tuner.workspace import Workspace
@@ -24,6 +26,8 @@ Fit = Callable[[str, Factor], FittedFactor | None]
 
 
 def fit_model(study: Workspace, chosen: Blend) -> Model:
+    if study.file.candidates:
+        return CandidatesModel(fit_reranker(study, chosen))
     log, events = study.log, study.file.events
     train = whole_log(log)
 
@@ -48,6 +52,14 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
     )
     form = EventForm.of(events, log, until, histories.values)
     return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), form)
+
+
+def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:
+    """Columns learn nothing from the study's lists."""
+    none = np.empty(0, np.int32)
+    train, table = Lists.of([], none, none, {}), study.file.events
+    lister = fit_lister(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
+    return Reranker(lister.blend, table.user, table.item)
 
 
 def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Lister:

@@ -17,7 +17,8 @@ from tuner.ranking.rows import MISSING, Rows, as_rows
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import Lister, Request
 from tuner.serving.requests import EventForm
-from tuner.serving.saving import read_model, write_model
+from tuner.serving.reranking import Reranker
+from tuner.serving.saving import read_model, write_model, write_reranker
 
 ItemId = str | int
 
@@ -77,8 +78,7 @@ class Model:
             >>> sorted(item for item, score in found)
             ['i3', 'i8']
         """
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"k is {k!r}. Give a whole number from 1.")
+        _require_count(k)
         index = -1 if user is None else self._catalogue.find_user(user)
         known = self._lister.train.histories.of(np.array([index], np.int32))
         histories = self._form.extend(known, () if history is None else history, self._catalogue)
@@ -91,6 +91,23 @@ class Model:
             (labels[item], score)
             for item, score in zip(found.items.tolist(), found.scores.tolist(), strict=True)
         ]
+
+    def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
+        """Reorders lists of candidates, for a model from a study of [candidates].
+
+        Args:
+            candidates: A pandas, Polars or Arrow frame with the study's columns for the list, the item and
+                the blend's scores. Without the column for the list, it is one list.
+            k: How many rows of each list to keep. By default, all.
+
+        Returns:
+            The same kind of frame, with each list's best row first and the lists in the order they came. It
+            gains `rank` and `score`, or `blend_rank` and `blend_score` where the frame has such a column.
+        """
+        raise InputError(
+            "This model was fitted on events, so it has no score columns to blend. To order some items for a "
+            "user, call recommend(user, allow=items)."
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model for `tuner.load`. A reader sees the earlier model or this one, never a part.
@@ -105,7 +122,10 @@ class Model:
 
     def __repr__(self) -> str:
         weights = ", ".join(f"{name} {weight:.3g}" for name, weight in self.weights.items())
-        return f"<Model of {len(self._catalogue.items):,} items: {weights}>"
+        return f"<Model of {self._subject()}: {weights}>"
+
+    def _subject(self) -> str:
+        return f"{len(self._catalogue.items):,} items"
 
     def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
         excluded = self._catalogue.find_items(() if exclude is None else exclude)
@@ -138,6 +158,40 @@ class Model:
         return as_rows(rankable(row[None, :-1]), from_outside=True)
 
 
+class CandidatesModel(Model):
+    """From a study of candidates. It knows no users or items."""
+
+    def __init__(self, reranker: Reranker) -> None:
+        self._reranker = reranker
+
+    @property
+    def items(self) -> list[str]:
+        return []
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: term.weight for name, term in self._reranker.blend.terms.items()}
+
+    def recommend(self, *_: Any, **__: Any) -> list[tuple[str, float]]:
+        raise InputError("This model is from a study of candidates, so it needs them: call rerank(frame).")
+
+    def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
+        if k is not None:
+            _require_count(k)
+        return self._reranker.rerank(candidates, k)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        write_reranker(Path(folder), self._reranker)
+
+    def _subject(self) -> str:
+        return "candidates"
+
+
+def _require_count(k: object) -> None:
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise InputError(f"k is {k!r}. Give a whole number from 1.")
+
+
 def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) -> Model:
     """Maps a model that `tuner fit` or `Model.save` wrote. It needs no study, log, store or database.
 
@@ -153,4 +207,5 @@ def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) 
         >>> tuner.load("model").recommend(user="u1") == model.recommend(user="u1")
         True
     """
-    return Model(*read_model(Path(folder), kinds))
+    saved = read_model(Path(folder), kinds)
+    return CandidatesModel(saved) if isinstance(saved, Reranker) else Model(*saved)

@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from factors.candidates.reading import read_lists
 from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.fitting import FittedFactor
 from factors.tables.coding import positions
-from tuner.serving.fitting import fit_lister, require_retrained
+from tuner.serving.fitting import fit_lister, fit_reranker, require_retrained
 from tuner.serving.list_files import ListBlock, lists_frame, write_submission, write_table
-from tuner.serving.lists import Request
+from tuner.serving.lists import Request, UserList
 from tuner.spec.blend import Blend
 from tuner.store.store import block_size
 from tuner.workspace import Workspace
+
+USUAL_K = 10
 
 
 @dataclass
@@ -45,25 +49,68 @@ class Recommended:
         return lines
 
 
+class Reordered(Recommended):
+    """The same for lists of candidates."""
+
+    def remarks(self) -> list[str]:
+        lines = []
+        if unknown := self.unknown_users:
+            lines.append(f'Lists not in the table: {len(unknown):,}, such as "{unknown[0][:80]}".')
+        if self.in_tie_order:
+            lines.append(f"Lists whose rows all tie, and so are in tie order: {self.in_tie_order:,}.")
+        return lines
+
+
 def recommend(
     study: Workspace,
     chosen: Blend,
     path: Path | None,
     *,
-    k: int,
+    k: int | None,
+    candidates: Any,
     user_ids: Sequence[str] | None,
     held_out: bool,
     shares: bool,
     submission: bool,
 ) -> Any:
     """Writes the lists and says what was written or, with no path, gives them as a frame."""
-    if k < 1:
+    if k is not None and k < 1:
         raise InputError(f"-k is {k}. Give 1 or more.")
     if shares and submission:
         raise InputError("A submission file has no place for shares. Drop --shares or --submission.")
     if shares and len({name.encode().lower() for name in chosen.weights}) < len(chosen.weights):
         # DuckDB's column names ignore the case of ASCII letters.
         raise InputError("Two factors' names differ only in case. Rename one, or drop --shares.")
+    names = list({name: None for blend in chosen.with_fallback() for name in blend.weights if shares})
+    if study.file.candidates:
+        done, blocks = _reordered(study, chosen, k, user_ids, names, candidates)
+    elif candidates is None:
+        done, blocks = _from_events(study, chosen, k or USUAL_K, user_ids, names, held_out)
+    else:
+        raise InputError("--candidates is for a study of [candidates], and this one has [events]. Drop it.")
+
+    def counted() -> Iterator[ListBlock]:
+        with study.progress.bar("Recommending") as show:
+            users = 0
+            for block in blocks:
+                yield block
+                done.rows += sum(map(len, block.items))
+                show(users := users + len(block.users), done.users)
+
+    columns = ["score", *(f"share.{name}" for name in names)]
+    if path is None:
+        return lists_frame(counted(), columns)
+    if submission:
+        write_submission(path, counted())
+    else:
+        write_table(path, counted(), columns)
+    return done
+
+
+def _from_events(
+    study: Workspace, chosen: Blend, k: int, user_ids: Sequence[str] | None, names: list[str], held_out: bool
+) -> tuple[Recommended, Iterator[ListBlock]]:
+    """`names` are the factors whose shares are wanted."""
     log = study.log
     wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
     if held_out:
@@ -81,28 +128,47 @@ def recommend(
     known, labels = set(log.user_ids), np.array(log.item_labels(train.item_ids), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
     users, size = positions(wanted, train.user_ids), block_size(train)
-    names = list({name: None for blend in chosen.with_fallback() for name in blend.weights if shares})
 
     def blocks() -> Iterator[ListBlock]:
-        with study.progress.bar("Recommending") as show:
-            for start in range(0, len(users), size):
-                block = users[start : start + size]
-                lists = lister.lists(train.histories.of(block), Request(k, shares), evaluated)
-                silent = set(block[[found.no_opinion for found in lists]].tolist())
-                done.rows += sum(len(found.items) for found in lists)
-                done.by_popularity += len(silent - evaluated)
-                done.in_tie_order += len(silent & evaluated)
-                numbers = [[f.scores, *(f.shares.get(name, 0 * f.scores) for name in names)] for f in lists]
-                yield ListBlock(
-                    wanted[start : start + size], [labels[f.items] for f in lists], np.hstack(numbers)
-                )
-                show(start + len(block), len(users))
+        for start in range(0, len(users), size):
+            block = users[start : start + size]
+            lists = lister.lists(train.histories.of(block), Request(k, bool(names)), evaluated)
+            silent = set(block[[found.no_opinion for found in lists]].tolist())
+            done.by_popularity += len(silent - evaluated)
+            done.in_tie_order += len(silent & evaluated)
+            yield _block(wanted[start : start + size], lists, labels, names)
 
-    columns = ["score", *(f"share.{name}" for name in names)]
-    if path is None:
-        return lists_frame(blocks(), columns)
-    if submission:
-        write_submission(path, blocks())
-    else:
-        write_table(path, blocks(), columns)
-    return done
+    return done, blocks()
+
+
+def _reordered(
+    study: Workspace,
+    chosen: Blend,
+    k: int | None,
+    list_ids: Sequence[str] | None,
+    names: list[str],
+    candidates: Any,
+) -> tuple[Recommended, Iterator[ListBlock]]:
+    assert study.file.candidates
+    reranker = fit_reranker(study, chosen)
+    lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns)
+    wanted = lists.user_ids if list_ids is None else list(dict.fromkeys(list_ids))
+    places = positions(wanted, lists.user_ids)
+    unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]
+    done, size = Reordered(len(places), unknown), block_size(lists)
+
+    def blocks() -> Iterator[ListBlock]:
+        for start in range(0, len(places), size):
+            block = places[start : start + size]
+            found = list(reranker.lists(lists, block, k, bool(names)))
+            done.in_tie_order += sum(f.no_opinion for f in found)
+            yield _block([lists.user_ids[n] for n in block], found, labels, names)
+
+    return done, blocks()
+
+
+def _block(
+    users: list[str], lists: list[UserList], labels: NDArray[np.object_], names: list[str]
+) -> ListBlock:
+    numbers = [[f.scores, *(f.shares.get(name, 0 * f.scores) for name in names)] for f in lists]
+    return ListBlock(users, [labels[f.items] for f in lists], np.hstack(numbers))

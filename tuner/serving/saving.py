@@ -18,11 +18,12 @@ from factors.files import DRAFT_SUFFIX, write_text, writing_to
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.histories import Histories
-from factors.kinds import KINDS
+from factors.kinds import ALL_KINDS
 from tuner.ranking.scaling import Scaling
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
 from tuner.serving.requests import EventForm
+from tuner.serving.reranking import Reranker
 from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
 
 MODEL_FORMAT = 1
@@ -31,7 +32,6 @@ _OUR_FILE = re.compile(rf"model\.json|arrays-[0-9a-f]{{16}}|\.\w+\{DRAFT_SUFFIX}
 
 
 def write_model(folder: Path, lister: Lister, catalogue: Catalogue, form: EventForm) -> None:
-    require_room_for_model(folder)
     events = lister.train.histories
     arrays: Arrays = {
         "user_keys": catalogue.user_keys,
@@ -52,12 +52,27 @@ def write_model(folder: Path, lister: Lister, catalogue: Catalogue, form: EventF
         "fold_case": catalogue.fold_case,
         "events": asdict(form),
     }
-    about["arrays"] = name = f"arrays-{fingerprint(about, catalogue.items, *arrays.values())}"
+    _publish(folder, about, arrays, catalogue.items)
+
+
+def write_reranker(folder: Path, reranker: Reranker) -> None:
+    arrays: Arrays = {}
+    about = {
+        "format": MODEL_FORMAT,
+        "blend": _described(reranker.blend, "blend", arrays),
+        "candidates": {"user": reranker.user, "item": reranker.item},
+    }
+    _publish(folder, about, arrays, [])
+
+
+def _publish(folder: Path, about: dict[str, Any], arrays: Arrays, items: list[str]) -> None:
+    require_room_for_model(folder)
+    about["arrays"] = name = f"arrays-{fingerprint(about, items, *arrays.values())}"
     with writing_to(folder):
         # A new folder appears by its rename, and in an old one the description's rename is the switch.
         place = folder if folder.exists() else folder.with_name(f".{secrets.token_hex(6)}{DRAFT_SUFFIX}")
         try:
-            write_arrays(place / name, fingerprint(about), arrays, catalogue.items)
+            write_arrays(place / name, fingerprint(about), arrays, items)
             write_text(place / DESCRIPTION, json.dumps(about, indent=2) + "\n")
             if place != folder:
                 place.rename(folder)
@@ -77,7 +92,7 @@ def require_room_for_model(folder: Path) -> None:
         raise InputError(f"{folder} holds something other than a saved model. Choose a new folder.")
 
 
-def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Catalogue, EventForm]:
+def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Catalogue, EventForm] | Reranker:
     damaged = InputError(f"The model in {folder} is damaged or was edited. Copy it again, or fit it again.")
     if not (folder / DESCRIPTION).is_file():
         raise InputError(
@@ -98,7 +113,10 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Cat
     except (TunerError, FileNotFoundError, IsADirectoryError):
         raise damaged from None
 
-    classes = KINDS | {kind.model_fields["kind"].default: kind for kind in kinds}
+    classes = ALL_KINDS | {kind.model_fields["kind"].default: kind for kind in kinds}
+    blend = _rebuilt(about["blend"], _under("blend", arrays), classes)
+    if "candidates" in about:
+        return Reranker(blend, **about["candidates"])
     histories = Histories(
         users=np.arange(len(arrays["user_keys"]), dtype=np.int32),
         starts=arrays["starts"],
@@ -109,7 +127,6 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Cat
         values=_under("values", arrays),
         exclude_seen=about["exclude_seen"],
     )
-    blend = _rebuilt(about["blend"], _under("blend", arrays), classes)
     for_new_users = about["new_users"] and _rebuilt(about["new_users"], _under("new_users", arrays), classes)
     lister = Lister(
         Training([], [], histories, arrays["allowed"]), blend, for_new_users, arrays["popularity"]

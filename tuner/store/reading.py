@@ -43,7 +43,10 @@ class Reader:
     @cached_property
     def log(self) -> Log:
         if self.options.candidates:
-            raise InputError("This needs a log of events, and the study has [candidates] in its place.")
+            raise InputError(
+                "The study has [candidates], so there are no events to write out for training. Put your "
+                "model's scores in a column of that table."
+            )
         log: Log = self._recall("log") or read_log(self.options, self.data, self.expressions)
         return log
 
