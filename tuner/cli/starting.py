@@ -48,6 +48,8 @@ def init(
     item: Column = None,
     time: Column = None,
     ordered: Annotated[bool, Option("--ordered", help="No time column, but the rows are in order.")] = False,
+    items: Annotated[str | None, Option(metavar="FILE", help="A table of the items' attributes.")] = None,
+    users: Annotated[str | None, Option(metavar="FILE", help="A table of the users' attributes.")] = None,
     where: Annotated[str | None, Option(metavar="SQL", help="A condition: which rows count.")] = None,
     columns: Annotated[str | None, Option(metavar="a,b,c", help="Names for a file with no header.")] = None,
     delimiter: Form = None,
@@ -60,7 +62,7 @@ def init(
     time_format: Form = None,
     json: Json = False,
 ) -> None:
-    """Write a commented study file for an event log."""
+    """Say what an event log gives to predict, and write a commented study file for it."""
     from factors.files import write_text
     from tuner.proposal.proposing import propose
 
@@ -72,6 +74,8 @@ def init(
         item=item,
         time=time,
         ordered=ordered,
+        items=items,
+        users=users,
         where=where,
         columns=[name.strip() for name in columns.split(",")] if columns else None,
         delimiter=delimiter,

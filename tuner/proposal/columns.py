@@ -1,28 +1,33 @@
 """Guesses how to read a log, and which of its columns hold the user, the item and the time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from factors.errors import InputError
 from factors.events.options import EventsOptions
 from factors.tables.delimited import StrayQuoteError
+from factors.tables.options import OptionalTable
 from factors.tables.sql import identifier, literal
 from factors.tables.table import Table, read_table
 from factors.tables.times import is_dated
 from tuner.proposal import values
+from tuner.proposal.feedback import Feedback, all_of, find_feedback
 from tuner.proposal.names import LIKELY_NAMES, named_like, unknown_ids
+from tuner.proposal.values import RATING_STEPS
+
+Form = TypeVar("Form", bound=OptionalTable)
 
 ROLES = ["user", "item", "time"]
-RATING_STEPS = 11  # a column with no more values holds ratings or kinds of event, not items
-FEW_VALUES = 20  # and one with no more than this loses to any other
+FEW_VALUES = 20  # a column with no more values is taken for the item only if no other can be
 
 
-def find_columns(options: EventsOptions) -> tuple[EventsOptions, list[str]]:
-    """The options with all that they left open filled in, and sentences on what was found."""
+def find_columns(options: EventsOptions) -> tuple[EventsOptions, Feedback, list[str]]:
+    """The options with all that they left open filled in, what the other columns tell, and the findings."""
     given = {role: getattr(options, role) for role in ROLES if role in options.model_fields_set}
     asked, findings = options, []
-    options, table = _open(options, list(given.values()))
+    options, table = open_table(options, "events", list(given.values()))
     if options.quoted != asked.quoted:
         findings.append("The file's quotes don't enclose cells, so they are read as plain characters.")
     if options.columns != asked.columns:
@@ -42,47 +47,58 @@ def find_columns(options: EventsOptions) -> tuple[EventsOptions, list[str]]:
                     f'The {role} "{text}" has {share:.0%} of the rows and seems to mean "unknown", '
                     "so `where` leaves it out."
                 )
+        found = {role: table.names[column] for role, column in roles.items()}
+        options = options.model_copy(update=found | {"where": all_of(*conditions, asked.where)})
+        feedback = find_feedback(table, options)
     if "time" not in roles and not options.ordered:
         findings.append(
             "Found no time column. Name one with --time, or add --ordered if rows are in time order."
         )
-    if options.where:
-        conditions.append(f"({options.where})" if conditions else options.where)
-    found = {role: table.names[column] for role, column in roles.items()}
-    return options.model_copy(update=found | {"where": " AND ".join(conditions) or None}), findings
+    if feedback.no_returns:
+        options = options.model_copy(update={"where": all_of(*conditions, asked.where, feedback.no_returns)})
+        findings.append(f"Negative quantities seem to be returns, so `where` asks for {feedback.no_returns}.")
+    return options, feedback, findings
 
 
-def _open(options: EventsOptions, given: Sequence[str]) -> tuple[EventsOptions, Table]:
-    """Reads the log, with the keys that it needs if it has no header or no quoting."""
-    files = options.files(Path())
+def open_table(
+    options: Form, section: str, expected: Sequence[str], ids: Collection[str] = ()
+) -> tuple[Form, Table]:
+    """Reads a table, with the keys that it needs if it has no header or no quoting.
+
+    A table that describes known `ids` has no header if one of them is in its first row.
+    """
+    files, likely = options.files(Path()), () if ids else LIKELY_NAMES
     first = options.model_copy(update={"path": tuple(map(str, files[:1]))})
     try:
-        table = read_table(first, Path(), "events", given, LIKELY_NAMES)
-        if table.delimiter and not options.columns and _header_is_data(table):
+        table = read_table(first, Path(), section, expected, likely)
+        is_data = any(name in ids for name in table.names)
+        if table.delimiter and not options.columns and (is_data or _header_is_data(table)):
             columns = tuple(f"column{n + 1}" for n in range(len(table.names)))
             options = options.model_copy(update={"columns": columns})
         if len(table.names) == 1:
             raise InputError(
-                f'{table.source}: found only the column "{table.names[0]}". Set events.delimiter.'
+                f'{table.source}: found only the column "{table.names[0]}". Set {section}.delimiter.'
             )
         if (options.path, options.columns) != (first.path, first.columns):
             table.connection.close()
-            table = read_table(options, Path(), "events", given, LIKELY_NAMES)
+            table = read_table(options, Path(), section, expected, likely)
     except StrayQuoteError:
         if "quoted" in options.model_fields_set:
             raise
-        return _open(options.model_copy(update={"quoted": False}), given)
+        return open_table(options.model_copy(update={"quoted": False}), section, expected, ids)
     return options, table
 
 
 def _header_is_data(table: Table) -> bool:
-    named = any(any(named_like(role, table.names)) for role in ("user", "item"))
+    named = (
+        any(any(named_like(role, table.names)) for role in ("user", "item")) or table.find("id") is not None
+    )
     return not named and any(re.match(r"[0-9][-0-9.,/]*($|[ T][0-9])", name) for name in table.names)
 
 
 def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str, int]:
     roles = {role: table.column(name, role) for role, name in given.items()}
-    guess = _by_values if table.names[0] == "column1" else _by_name
+    guess = _by_values if values.is_unnamed(table) else _by_name
     unclear = []
     for role in ("user", "time", "item"):
         if role in roles or (role == "time" and ordered):

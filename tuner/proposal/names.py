@@ -1,4 +1,4 @@
-"""What columns of users, items and times are usually called."""
+"""What the columns of a log, and its kinds of event, are usually called."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -38,6 +38,32 @@ OTHER_IDS = (
     r"order|invoice|transaction|basket|cart|receipt|event|row|review|rating|request|impression|time|"
     r"store|shop|seller|category|type|brand|country|campaign"
 )
+
+RATING_COLUMNS = r"(user|review|star|overall|book|movie|my)?(rating|star|score)s?|overall|rate|grade|vote"
+KIND_COLUMNS = r"(event|action|behaviou?r|interaction|activity|feedback)(type|name|kind)?"
+QUANTITY_COLUMNS = r"(lineitem|order|item|product)?(quantity|qty)|units|menge|anzahl"
+AMOUNT_COLUMNS = (
+    r"(play|listen|view|click|watch|visit)(s|count|time|duration)|count|cnt|weight|amount|duration|dwell(time)?|"
+    r"(hours|minutes|seconds|ms)(played|watched)?"
+)
+UNWANTED = -1
+# What the words in a kind of event say about the user's interest. The first that matches counts.
+STRENGTHS = {
+    r"remov.*|delet.*|return(s|ed)?|refund.*|cancel.*|skip.*|dis(lik|miss).*|down.?vot.*|down|hid(e|den)|"
+    r"un(lik|follow|subscrib|fav|sav).*|abandon.*|block.*|not|no": UNWANTED,
+    r"(page|product|item)?view.*|pv|impression.*|seen|search.*|brows.*|visit.*|open.*|detail.*": 0,
+    r"(add(ed)?(to)?)?(cart|basket|bag|wishlist)|checkout|lik(e|es|ed)|fav.*|sav(e|ed)|bookmark.*|"
+    r"shar(e|ed)|follow.*|comment.*|up.?vot.*|download.*": 2,
+    r"purchas.*|buy.*|bought|order.*|transaction.*|sale|sold|paid|conver(sion|t.*)|book(ed|ing)|"
+    r"appl(y|ied)|subscrib.*|install.*|kauf": 3,
+    r"click.*|play.*|listen.*|watch.*|read|stream.*": 1,
+}
+
+
+def strength_of(kind: str) -> int | None:
+    """None for a kind of event that no word here describes."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", kind).lower())
+    return next((n for pattern, n in STRENGTHS.items() if any(re.fullmatch(pattern, w) for w in words)), None)
 
 
 def named_like(role: str, names: Sequence[str]) -> Iterator[list[str]]:

@@ -1,54 +1,27 @@
 """`tuner init`: looks at a log and proposes a study that runs on it."""
 
-import json
 import re
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from factors.data import Side
 from factors.errors import InputError
 from factors.events.log import Log, read_log
 from factors.events.options import DataOptions, EventsOptions, SplitOptions
-from factors.events.splitting import divide
-from factors.events.summary import Summary
-from factors.files import seen_from
+from tuner.proposal.attributes import Described, describe
 from tuner.proposal.columns import find_columns
+from tuner.proposal.problem import find_problem
+from tuner.proposal.recipe import propose_factors
+from tuner.proposal.sections import Section
 
-FACTORS = """
-[factors.popular]
-kind = "popularity"
-floor = 0.1   # what an item keeps if this factor does not score it
-scale = ["max", "reciprocal-rank"]   # a list is searched; one value is fixed
-
-[factors.similar-users]
-kind = "user-knn"
-similarity = "jaccard"
-neighbors = [20, 50, 200, 500, 2000, "all"]
-floor = 0.1
-scale = ["max", "reciprocal-rank"]
-
-[factors.similar-items]
-kind = "item-knn"
-similarity = "cosine"
-floor = 0.1
-scale = ["max", "reciprocal-rank"]
-"""
-# Continues FACTORS when the log has a time order.
-FACTORS_WITH_TIME = """\
-decay = 0.6   # a user's older items count less
-
-[factors.next-item]
-kind = "transitions"
-floor = 0.1
-scale = ["max", "reciprocal-rank"]
-"""
-
-ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
 FLAGS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where"
+HEADING = """\
+# Written by tuner init. It runs as it is; edit it to try other factors.
+metric = "ndcg@10"   # or map@k, recall@k, precision@k, hit@k, mrr@k"""
 
 
 @dataclass(frozen=True)
@@ -56,59 +29,92 @@ class Proposal:
     """What was found in a log, and the study for it."""
 
     events: EventsOptions
-    split: SplitOptions
+    tables: dict[Side, Described]
+    sections: list[Section]  # those that name no file
     findings: list[str]
 
     def study_text(self, study_path: Path) -> str:
-        paths = [Path(path).parent.resolve() / Path(path).name for path in self.events.path]
-        paths_seen = [seen_from(study_path.parent, path).as_posix() for path in paths]
-        events: dict[str, Any] = {"path": paths_seen[0] if len(paths) == 1 else paths_seen} if paths else {}
-        events |= {"user": self.events.user, "item": self.events.item}
-        events |= self.events.model_dump(exclude_defaults=True, exclude={"path"})
-        events |= self.events.model_dump(exclude_unset=True, include={"quoted"})
-        has_order = bool(self.events.time or self.events.ordered)
-        has_sequences = self.split.kind == "last"  # a log with one time has an order, but nothing follows
-        return "\n".join(
-            [
-                "# Written by tuner init. It runs as it is; edit it to try other factors.",
-                'metric = "map@1000"   # or ndcg@k, recall@k, hit@k, mrr@k',
-                "\n[events]",
-                *(f"{key} = {_toml(value)}" for key, value in events.items()),
-                *([] if has_order else ["# ordered = true   # if the rows are in time order"]),
-                *(
-                    []
-                    if self.events.where
-                    else ['# where = "quantity > 0"   # a SQL condition: which rows count']
-                ),
-                "\n[split]",
-                f'kind = "{self.split.kind}"   # last, random, time (with at) or given (with test)',
-                f"n = {self.split.n}   # items held out for each evaluated user",
-                f"min_items = {self.split.min_items}   # distinct items that a user needs to be evaluated",
-                FACTORS + (FACTORS_WITH_TIME if has_sequences else ""),
-            ]
-        )
+        events = Section.for_table("events", self.events, study_path.parent, "user", "item")
+        if not (self.events.time or self.events.ordered):
+            events.offer("ordered", True, "if the rows are in time order")
+        if not self.events.where:
+            events.offer("where", "quantity > 0", "a SQL condition: which rows count")
+        tables = {
+            side: Section.for_table(f"{side}s", table.options, study_path.parent)
+            for side, table in self.tables.items()
+        }
+        if "item" in tables:
+            tables["item"].offer("include_new", True, "also recommend items that have no event yet")
+        return "\n\n".join(map(str, [HEADING, events, *tables.values(), *self.sections])) + "\n"
 
 
-def propose(events: Any, **keys: Any) -> Proposal:
+def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -> Proposal:
     """Reads and splits the whole log, so that the proposed study is known to run.
 
-    `events` is a path, a list of paths or a frame. `keys` are those of [events], and beat guesses.
+    `events`, and the tables of attributes `users` and `items`, are each a path, a list of paths or a frame.
+    `keys` are those of [events], and beat guesses.
     """
-    paths = events if isinstance(events, list | tuple) else [events]
-    is_path = all(isinstance(path, str | PathLike) for path in paths)
-    source = {"path": list(map(fspath, paths))} if is_path else {"data": events}
     try:
-        options = EventsOptions.model_validate(source | {k: v for k, v in keys.items() if v is not None})
+        options = EventsOptions.model_validate(
+            _source(events) | {k: v for k, v in keys.items() if v is not None}
+        )
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = f"events.{problem['loc'][0]}: " if problem["loc"] else ""
-        raise InputError(_with_flags(where + problem["msg"].removeprefix("Value error, "))) from None
+        raise InputError(_with_flags(_first_problem("events", error))) from None
     try:
-        options, findings = find_columns(options)
-        split, summary = _find_split(read_log(DataOptions(events=options), Path()))
+        options, feedback, findings = find_columns(options)
+        data = DataOptions(events=options, split=SplitOptions(targets=feedback.targets))
+        problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback)
     except InputError as error:
         raise InputError(_with_flags(str(error))) from None
-    return Proposal(options, split, findings + summary.lines())
+    given: dict[Side, Any] = {"user": users, "item": items}
+    tables = {
+        side: _described(side, table, problem.log) for side, table in given.items() if table is not None
+    }
+    factors = propose_factors(problem, tables)
+    sections = [problem.section(), *factors]
+    findings += [
+        *problem.division.summary.lines(),
+        *(note for table in tables.values() for note in table.notes),
+    ]
+    findings += problem.sentences()
+    findings.append(f"The factors are {', '.join(f.name.removeprefix('factors.') for f in factors)}.")
+    if problem.is_large:
+        search = Section("search").set(
+            "combinations", "full", 'each factor alone, and all together; "auto" tries more'
+        )
+        sections.append(search)
+        findings.append(
+            "The log is large, so the study searches short lists and one blend of all factors, on a sample "
+            'of users. To learn which factors can go, set combinations = "auto" in [search].'
+        )
+    return Proposal(options, tables, sections, findings)
+
+
+def _source(table: Any) -> dict[str, Any]:
+    paths = table if isinstance(table, list | tuple) else [table]
+    is_path = all(isinstance(path, str | PathLike) for path in paths)
+    return {"path": list(map(fspath, paths))} if is_path else {"data": table}
+
+
+def _described(side: Side, table: Any, log: Log) -> Described:
+    try:
+        return describe(side, _source(table), log)
+    except ValidationError as error:
+        raise InputError(_first_problem(f"{side}s", error)) from None
+    except InputError as error:
+        if not re.search(
+            rf"(?<!\S){side}s\.(delimiter|columns|encoding|quoted|skip_ragged|fold_case)", str(error)
+        ):
+            raise
+        raise InputError(
+            f"{error} That is a key of the study file: leave out --{side}s, and add a [{side}s] table to it."
+        ) from None
+
+
+def _first_problem(section: str, error: ValidationError) -> str:
+    problem = error.errors()[0]
+    where = f"{section}.{problem['loc'][0]}: " if problem["loc"] else ""
+    return where + problem["msg"].removeprefix("Value error, ")
 
 
 def _with_flags(message: str) -> str:
@@ -118,28 +124,3 @@ def _with_flags(message: str) -> str:
         return ("--no-" if found[2] == "false" else "--") + found[1].replace("_", "-")
 
     return re.sub(rf"(?<!\S)events\.({FLAGS})\b(?: = (true|false))?", flag, message)
-
-
-def _find_split(log: Log) -> tuple[SplitOptions, Summary]:
-    """The usual split if it leaves enough users, else whichever leaves the most."""
-    usable: list[tuple[int, SplitOptions, Summary]] = []
-    for kind in ("last", "random") if log.times else ("random",):
-        for n, min_items in ((2, 5), (1, 2)):
-            split = SplitOptions.model_validate({"kind": kind, "n": n, "min_items": min_items})
-            with suppress(InputError):
-                summary = divide(
-                    replace(log, options=log.options.model_copy(update={"split": split}))
-                ).summary
-                usable.append((min(summary.tune_users + summary.test_users, ENOUGH_USERS), split, summary))
-        if usable:
-            return max(usable, key=lambda found: found[0])[1:]
-    events = log.options.events
-    raise InputError(
-        f'{events.label}: fewer than two users ("{events.user}") have two or more items ("{events.item}"), '
-        "so there is nothing to evaluate. Use a longer log, or check events.user and events.item."
-    )
-
-
-def _toml(value: Any) -> str:
-    """JSON's strings and lists are TOML's too, but for one control character."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

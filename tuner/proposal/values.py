@@ -1,5 +1,8 @@
 """What a column's values say about its role."""
 
+import re
+
+from factors.tables.sql import identifier
 from factors.tables.table import Table
 from factors.tables.times import epoch_ticks, is_dated
 
@@ -7,7 +10,24 @@ PLACEHOLDERS = [
     *("0", "0.0", "-1", "-1.0", "-", "?", r"\n", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil"),
     *("unknown", "undefined", "guest", "anonymous", "(not set)", "00000000-0000-0000-0000-000000000000"),
 ]
+RATING_STEPS = 11  # a column with no more values holds ratings or kinds of event, not items
 LEAST_SHARED = 0.1  # of rows have an item that another user has too
+
+
+def is_unnamed(table: Table) -> bool:
+    return table.names[0] == "column1"
+
+
+def in_sql(table: Table, column: int) -> str:
+    """The column's name, in quotes only if it needs them."""
+    name = table.names[column]
+    keywords = "FROM duckdb_keywords() WHERE keyword_name = ? AND keyword_category <> 'unreserved'"
+    is_bare = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
+    return (
+        name
+        if is_bare and not table.connection.execute(keywords, [name.lower()]).fetchall()
+        else identifier(name)
+    )
 
 
 def examples(table: Table, column: int) -> str:

@@ -33,6 +33,8 @@ def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
     complete_up_to = len(names)
     if not isinstance(asked, str):
         wanted |= {tuple(sorted(set(combination))) for combination in asked}
+    elif asked == "full":
+        wanted.add(names)
     elif asked == "all" or len(names) <= MOST_FOR_EVERY_SUBSET:
         wanted |= {subset for size in range(len(names)) for subset in combinations(names, size + 1)}
     else:

@@ -45,15 +45,17 @@ AnyFactor = Annotated[Factor, BeforeValidator(parse_factor)]
 class SearchOptions(Options):
     sampler: SamplerName = "cma"
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS, strict=True)] = 600
-    combinations: Literal["auto", "all"] | tuple[tuple[str, ...], ...] = "auto"
+    combinations: Literal["auto", "all", "full"] | tuple[tuple[str, ...], ...] = "auto"
     seed: Annotated[int, Field(strict=True)] = 0
 
     @field_validator("combinations", mode="before")
     @classmethod
     def _check_combinations(cls, value: Any) -> Any:
         listed = isinstance(value, list | tuple) and all(isinstance(c, list | tuple) and c for c in value)
-        if not listed and value not in ("auto", "all"):
-            raise ValueError('use "auto", "all", or lists of factors such as [["a", "b"], ["a", "c"]].')
+        if not listed and value not in ("auto", "all", "full"):
+            raise ValueError(
+                'use "auto", "all", "full", or lists of factors such as [["a", "b"], ["a", "c"]].'
+            )
         return value
 
 

@@ -29,7 +29,7 @@ def study_for(events, folder, **flags):
     proposal = propose(events, **flags)
     study = tomllib.loads(proposal.study_text(folder / "study.toml"))
     _, summary = split_log(read_log(DataOptions(events=study["events"], split=study["split"]), folder))
-    assert proposal.findings[-len(summary.lines()) :] == summary.lines()
+    assert set(summary.lines()) <= set(proposal.findings)
     return study
 
 
@@ -129,9 +129,9 @@ def test_several_files_and_frames(log, tmp_path):
 
 def test_the_split_suits_the_log(log, tmp_path):
     short = study_for(log("user,item\n", "{u},{i}", items=3), tmp_path, ordered=True)
-    assert short["split"] == {"kind": "last", "n": 1, "min_items": 2}
+    assert short["split"] == {"kind": "last", "n": 1, "min_items": 2, "exclude_seen": True}
     one_basket_each = study_for(log("user,item,time\n", "{u},{i},{u}"), tmp_path)
-    assert one_basket_each["split"] == {"kind": "random", "n": 2, "min_items": 5}
+    assert one_basket_each["split"] == {"kind": "random", "n": 2, "min_items": 5, "exclude_seen": True}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,192 @@
+"""`init` proposes the problem that a log shows, and factors for it."""
+
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.studies import call_command, dated_events
+from tuner import InputError, Study
+from tuner.proposal import problem
+from tuner.proposal.proposing import propose
+from tuner.spec.blend import check_factors
+from tuner.workspace import Workspace
+
+REPEATED = pd.DataFrame(dated_events(), columns=["user", "item", "time", "event", "quantity"]).iloc[:, :3]
+ONCE = REPEATED.drop_duplicates(["user", "item"])
+ITEMS, USERS = (sorted(set(ONCE[side])) for side in ("item", "user"))
+
+
+def with_column(name, *cells, events=ONCE):
+    """The cells repeat down the column."""
+    return events.assign(**{name: np.resize(np.array(cells, object), len(events))})
+
+
+@pytest.fixture
+def proposed(tmp_path):
+    def proposed(events, header=True, **flags):
+        """The study and the findings as one text, after checking that every factor can be fitted."""
+        events.to_csv(tmp_path / "log.csv", index=False, header=header)
+        proposal, path = propose(tmp_path / "log.csv", **flags), tmp_path / "study.toml"
+        path.write_text(proposal.study_text(path), "utf-8")
+        study = Workspace(path)
+        check_factors(study.file.factors, study.split.tune.train)
+        assert set(study.summary.lines()) <= set(proposal.findings)
+        return tomllib.loads(path.read_text("utf-8")), "\n".join(proposal.findings)
+
+    return proposed
+
+
+def test_a_dated_log_is_split_forward_and_has_its_baselines(proposed):
+    study, said = proposed(ONCE)
+    assert study["split"] == {"kind": "forward", "exclude_seen": True} and "exclude_seen = false" in said
+    assert study["factors"]["popular"] == {"kind": "popularity", "floor": 0.1}
+    assert "7d" in study["factors"]["trending"]["half_life"] and "history" not in study["factors"]
+
+
+def test_half_lives_follow_the_pace_of_the_log(proposed):
+    start = ONCE.time.min()
+    slow, fast = (proposed(ONCE.assign(time=start + (ONCE.time - start) * 20 // n))[0] for n in (1, 400))
+    assert slow["factors"]["trending"]["half_life"] == ["7d", "18d", "42d", "126d"]
+    assert [half_life[-1] for half_life in fast["factors"]["trending"]["half_life"]] == ["h", "h", "h", "d"]
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_many_repeats_are_predicted(proposed, dated):
+    study, said = proposed(REPEATED if dated else REPEATED.assign(time=REPEATED.time.rank()))
+    assert study["split"]["exclude_seen"] is False and "set exclude_seen = true" in said
+    assert study["factors"]["history"] == {"kind": "history", "floor": 0.1}
+    assert ("half_life" in study["factors"]["recent-history"]) == dated
+
+
+def test_rows_written_twice_are_no_repeats(proposed):
+    assert proposed(pd.concat([ONCE, ONCE]))[0]["split"]["exclude_seen"] is True
+
+
+@pytest.mark.parametrize(
+    "name, cells, targets",
+    [
+        ("rating", (1, 2, 3, 4, 5), "rating >= 4"),
+        ("Stars", (0.5, 3, 3.5, 5), "Stars >= 3.5"),
+        ("Book-Rating", (0, 0, 0, 2, 5, 7, 10), '"Book-Rating" >= 7 OR "Book-Rating" = 0'),
+        ("rating", (1, 4, 5, None), "rating >= 4 OR rating IS NULL"),
+        ("score", (1, 4, 5, "n/a"), "try_cast(score AS DOUBLE) >= 4 OR try_cast(score AS DOUBLE) IS NULL"),
+        ("vote", (-1, 1, 1), "vote >= 1"),
+        ("rating", (4, 5), None),
+        ("rating", (1,), None),
+        ("price", (1, 2, 3, 4, 5), None),
+        ("event", ("view", "view", "addtocart", "transaction"), "event = 'transaction'"),
+        ("type", ("pv", "pv", "fav", "cart"), "type IN ('cart', 'fav')"),
+        ("action", ("play", "play", "skip"), "action = 'play'"),
+        ("event_type", ("view", "view", "remove_from_cart", "Bob's order"), "event_type = 'Bob''s order'"),
+        ("behavior_type", (1, 1, 1, 2, 2, 4), "behavior_type::VARCHAR = '4'"),
+        ("group", ("view", "purchase"), "\"group\" = 'purchase'"),
+        ("category", ("books", "toys", "sale"), None),
+    ],
+)
+def test_ratings_and_kinds_of_event_choose_the_targets(proposed, name, cells, targets):
+    study, said = proposed(with_column(name, *cells))
+    assert study["split"].get("targets") == targets
+    assert study["factors"].get("popular-hits", {}).get("where") == targets
+    assert ("delete targets = " in said) == bool(targets)
+
+
+def test_a_column_with_no_name_holds_ratings_unless_it_looks_like_counts(proposed):
+    ratings, counts = (with_column("x", *cells) for cells in ((1, 3, 4, 4, 5), (1, 1, 1, 2, 5)))
+    study = proposed(ratings, header=False)[0]
+    assert study["split"]["targets"] == "column4 >= 4"
+    assert study["factors"]["similar-items"]["event_weight"] == ["1", "column4"]
+    assert "targets" not in proposed(counts, header=False)[0]["split"]
+
+
+def test_a_view_is_evidence_for_a_purchase_and_does_not_rule_it_out(proposed):
+    bought = ONCE[::3].assign(time=ONCE.time + 86_400, event="buy")
+    study, _ = proposed(pd.concat([ONCE.assign(event="view"), bought]))
+    assert study["split"]["exclude_seen"] == study["split"]["targets"] == "event = 'buy'"
+    assert study["factors"]["history-view"]["where"] == "event = 'view'"
+
+
+def test_targets_that_nobody_can_be_measured_on_are_given_up(proposed):
+    study, said = proposed(ONCE.assign(event=np.where(ONCE.user == "u1", "buy", "view")))
+    assert "targets" not in study["split"] and "too few users" in said
+
+
+def test_amounts_are_searched_as_weights_and_returns_are_left_out(proposed):
+    study, said = proposed(with_column("Qty", 1, 2, 12, -1, events=REPEATED), where="item <> 'i3'")
+    assert study["events"]["where"] == "(item <> 'i3') AND (Qty > 0)" and "returns" in said
+    assert study["factors"]["recent-history"]["event_weight"] == ["1", "ln(1 + Qty)"]
+    study, _ = proposed(with_column("hours", 0.5, None, -1, 30))
+    assert "where" not in study["events"] and len(study["factors"]["similar-items"]["event_weight"]) == 2
+
+
+def on_attributes(study):
+    keys = ("attribute", "separator", "by")
+    found = [{key: factor[key] for key in keys if key in factor} for factor in study["factors"].values()]
+    return list(filter(None, found))
+
+
+def test_tables_of_attributes_get_factors(proposed, tmp_path):
+    n = np.arange(len(ITEMS))
+    items = {
+        "url": [f"https://example.org/{item}" for item in ITEMS],
+        "code": ITEMS,
+        "title": [f"Word{a % 9} word{a // 9} n{a}" for a in n],
+        "genres": [f"g{a % 4}|h{a % 7}" for a in n],
+        "brand": n % 5,
+        "colour": [f"dark c{a % 3}" for a in n],
+        "shop": "ours",
+    }
+    pd.DataFrame(items).to_csv(tmp_path / "items.csv", index=False)
+    (tmp_path / "users.dat").write_text("".join(f"{u}::{u}@x::land{len(u)}\n" for u in USERS))
+    study, said = proposed(ONCE, items=tmp_path / "items.csv", users=tmp_path / "users.dat")
+    assert (study["items"]["id"], study["users"]["id"]) == ("code", "column1")
+    assert f"users.dat describes {len(USERS)} of" in said
+    assert on_attributes(study) == [
+        {"attribute": "title", "separator": " "},
+        {"attribute": "genres", "separator": "|"},
+        {"attribute": ["brand", "colour"]},
+        {"by": "column3"},
+    ]
+
+
+def test_the_log_itself_gives_the_attributes_that_stay_with_an_id(proposed, tmp_path):
+    events = ONCE.assign(land=ONCE.user.str[-1] == "7", shelf="s" + ONCE.item.str[-1])
+    study, _ = proposed(events, items=tmp_path / "log.csv", users=tmp_path / "log.csv")
+    assert on_attributes(study) == [{"attribute": "shelf"}, {"by": "land"}]
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("sku,colour\nx,red\n", 'no column holds the items of the events, such as "i'),
+        ("item,colour\nx,red\n", "only 0 of its 1 item IDs"),
+        ("item,colour\ni1,red\ni2\ni3,red\n", r"skip_ragged.*leave out --items, and add a \[items\]"),
+    ],
+)
+def test_a_table_that_does_not_fit_is_refused(proposed, tmp_path, text, message):
+    (tmp_path / "items.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        proposed(ONCE, items=tmp_path / "items.csv")
+
+
+def test_a_large_log_gets_a_cheaper_study_whose_baselines_are_searched(proposed, tmp_path, monkeypatch):
+    usual, _ = proposed(REPEATED)
+    monkeypatch.setattr(problem, "LARGE_LOG", len(REPEATED))
+    monkeypatch.setattr(problem, "LARGE_USERS", {"tune_users": 60, "test_users": 5_000})
+    study, said = proposed(REPEATED)
+    assert study["split"] == usual["split"] | {"tune_users": 60} and 'combinations = "auto"' in said
+    sizes = [found["factors"]["similar-users"]["neighbors"] for found in (study, usual)]
+    assert set(sizes[0]) < set(sizes[1])
+    study["search"]["trials"] = 10
+    report = Study(study, data=tmp_path, dir=tmp_path / "state").run(workers=1)
+    assert sorted(len(result.factors) for result in report.combinations) == [1] * 7 + [7]
+    assert {"repeat_items", "new_items"} <= set(report.segments)
+
+
+def test_the_command_takes_the_tables(tmp_path, capsys):
+    ONCE.assign(land=ONCE.user.str[-1], shelf=ONCE.item.str[-1]).to_csv(
+        log := tmp_path / "log.csv", index=False
+    )
+    said = call_command(capsys, "init", log, "--items", log, "--users", log, "-o", tmp_path / "s.toml").stdout
+    assert "same-shelf, popular-by-land." in said

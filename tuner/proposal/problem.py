@@ -1,0 +1,159 @@
+"""What a log gives to predict, and a split that leaves enough users to measure it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from factors.durations import seconds_in
+from factors.errors import InputError
+from factors.events.holding_out import choose_scheme
+from factors.events.log import Log
+from factors.events.options import SplitOptions
+from factors.events.splitting import Division, divide
+from factors.runs import first_of_run, run_starts
+from tuner.proposal.feedback import Feedback
+from tuner.proposal.sections import Section, assignment
+
+ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
+MANY_REPEATS = 0.1  # of the events to predict
+LARGE_LOG = 2_000_000  # events
+LARGE_USERS = {"tune_users": 3_000, "test_users": 10_000}
+
+
+@dataclass(frozen=True)
+class Problem:
+    log: Log  # with the chosen split among its options
+    division: Division
+    feedback: Feedback
+    repeats: float  # the share of the events to predict whose user had that item before
+    why_not_forward: str | None
+
+    @property
+    def split(self) -> SplitOptions:
+        return self.log.options.split
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.log.users) >= LARGE_LOG
+
+    @property
+    def has_sequences(self) -> bool:
+        """A log with one time for each user has an order, but nothing follows."""
+        return self.split.kind != "random"
+
+    @property
+    def horizon(self) -> float | None:
+        """For about how many seconds a list has to hold. None if the log has no calendar."""
+        if windows := self.division.summary.windows:
+            return seconds_in(windows["window"])
+        return None if self.log.seconds is None else float(np.ptp(self.log.seconds)) / 10 or None
+
+    def can_train_on(self, condition: str) -> bool:
+        return bool((self.log.values[condition] & self.division.tune.train).any())
+
+    def sentences(self) -> list[str]:
+        """The problem in plain words, each part with the line that changes it."""
+        split, lines = self.split, list(self.feedback.reasons)
+        if split.targets:
+            lines.append(
+                "So the study predicts only such events. To count every event as a hit, delete "
+                f"{assignment('targets', split.targets)} from [split]."
+            )
+        elif lines:
+            lines.append("But too few users have such an event, so every event counts as a hit.")
+        share = f"{self.repeats:.0%} of the events to predict repeat an item that the user had before"
+        if split.exclude_seen is False:
+            lines.append(
+                f"{share}, so the study predicts repeats as well as new items. "
+                "For new items only, set exclude_seen = true in [split]."
+            )
+        elif split.exclude_seen is True:
+            lines.append(
+                (f"Only {share}, so the" if self.repeats >= 0.01 else "The")
+                + " study predicts items that are new to the user. "
+                "To predict repeats too, set exclude_seen = false in [split], best with a history factor."
+            )
+        else:
+            lines.append(
+                "An item may be recommended until the user has such an event with it. "
+                "For items that the user never touched, set exclude_seen = true in [split]."
+            )
+        if self.why_not_forward:
+            lines.append(f'The split is not "forward", because {self.why_not_forward}.')
+        return lines
+
+    def section(self) -> Section:
+        split, section = self.split, Section("split")
+        section.set("kind", split.kind, "forward, last, random, time (with at) or given (with test)")
+        if windows := self.division.summary.windows:
+            section.offer("window", windows["window"], "the length of the tuning and the test window")
+        else:
+            section.set("n", split.n, "items held out for each evaluated user")
+            section.set("min_items", split.min_items, "distinct items that a user needs to be evaluated")
+        if split.targets:
+            section.set("targets", split.targets, "the events that are hits; without this line, all are")
+        section.set("exclude_seen", split.exclude_seen, "true: new items only; false: repeats too")
+        for key in LARGE_USERS:
+            if count := getattr(split, key):
+                section.set(key, count, "more are slower, and more exact")
+        return section
+
+
+def find_problem(log: Log, feedback: Feedback) -> Problem:
+    """`log` was read with the feedback's targets and expressions."""
+    problem = _with_targets(log, feedback, feedback.targets)
+    if problem is None and feedback.targets:
+        problem = _with_targets(replace(log, targets=np.ones_like(log.targets)), feedback, None)
+    if problem is None:
+        events = log.options.events
+        raise InputError(
+            f'{events.label}: fewer than two users ("{events.user}") have two or more items '
+            f'("{events.item}"), so there is nothing to evaluate. '
+            "Use a longer log, or check events.user and events.item."
+        )
+    summary = problem.division.summary
+    fewer = {key: most for key, most in LARGE_USERS.items() if getattr(summary, key) > most}
+    if problem.is_large and fewer:
+        log = _split_by(problem.log, problem.split.model_dump(exclude_unset=True) | fewer)
+        return replace(problem, log=log, division=divide(log))
+    return problem
+
+
+def _with_targets(log: Log, feedback: Feedback, targets: str | None) -> Problem | None:
+    """Forward if the log allows it. Else the usual split if it leaves enough users, or the one with most."""
+    repeats = _share_of_repeats(log)
+    ruling = feedback.goal if targets and feedback.kinds and feedback.goal else True
+    keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else ruling}
+    scheme = choose_scheme(_split_by(log, keys))
+    tiers: list[list[dict[str, Any]]] = [[{"kind": "forward"}]] if scheme.windows else []
+    for kind in ("last", "random") if log.times else ("random",):
+        tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])
+    for tier in tiers:
+        usable = []
+        for split in tier:
+            with suppress(InputError):
+                tried = _split_by(log, keys | split)
+                usable.append(Problem(tried, divide(tried), feedback, repeats, scheme.reason))
+                if _users(usable[-1]) >= ENOUGH_USERS:
+                    break
+        if usable:
+            return max(usable, key=_users)
+    return None
+
+
+def _users(problem: Problem) -> int:
+    return problem.division.summary.tune_users + problem.division.summary.test_users
+
+
+def _split_by(log: Log, keys: dict[str, Any]) -> Log:
+    return replace(log, options=log.options.model_copy(update={"split": SplitOptions.model_validate(keys)}))
+
+
+def _share_of_repeats(log: Log) -> float:
+    """Of the targets after their user's first time. Rows that share a pair's first time are no repeats."""
+    first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
+    later = int(np.count_nonzero(log.targets & (log.steps > first_seen[log.users])))
+    steps = log.steps[log.targets]
+    return float(np.sum(steps > first_of_run(steps, run_starts(log.pairs[log.targets]))) / max(later, 1))

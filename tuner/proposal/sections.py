@@ -1,0 +1,48 @@
+"""Tables of a study file, with the comments that explain them."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from factors.files import seen_from
+from factors.tables.options import OptionalTable
+
+
+@dataclass
+class Section:
+    name: str
+    about: str = ""
+    lines: list[str] = field(default_factory=list)
+
+    @classmethod
+    def for_table(cls, name: str, options: OptionalTable, folder: Path, *always: str) -> Self:
+        """The keys that read a table, in a study file in `folder`. A frame gets no path."""
+        paths = [Path(path).parent.resolve() / Path(path).name for path in options.path]
+        seen = [seen_from(folder, path).as_posix() for path in paths]
+        keys: dict[str, Any] = {"path": seen if seen[1:] else seen[0]} if seen else {}
+        keys |= {key: getattr(options, key) for key in always}
+        keys |= options.model_dump(exclude_defaults=True, exclude={"path"})
+        keys |= options.model_dump(exclude_unset=True, include={"quoted"})
+        return cls(name).update(**keys)
+
+    def set(self, key: str, value: Any, why: str = "") -> Self:
+        self.lines.append(assignment(key, value) + (f"   # {why}" if why else ""))
+        return self
+
+    def update(self, **keys: Any) -> Self:
+        """Sets those that have a value."""
+        self.lines += [assignment(key, value) for key, value in keys.items() if value is not None]
+        return self
+
+    def offer(self, key: str, value: Any, why: str) -> Self:
+        """A line that is commented out."""
+        return self.set(f"# {key}", value, why)
+
+    def __str__(self) -> str:
+        return "\n".join([*([f"# {self.about}"] if self.about else []), f"[{self.name}]", *self.lines])
+
+
+def assignment(key: str, value: Any) -> str:
+    """JSON's strings and lists are TOML's too, but for one control character."""
+    return f"{key} = " + json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
