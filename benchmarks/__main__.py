@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 PARTS = [
+    "future",
     "trials",
     "machine",
     "studies",
