@@ -105,6 +105,7 @@ class Study:
             dir, storage, factors: As for `Study`.
             progress: As for `Study`. It also prints what was found in the log.
             **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
+                `users` and `items` are tables of attributes, as files or frames.
 
         Returns:
             A study that is ready to run. Nothing is written yet.
@@ -117,6 +118,9 @@ class Study:
         table = tomllib.loads(proposal.study_text(Path("study.toml")))
         if is_frame(events):
             table["candidates" if "candidates" in table else "events"]["data"] = events
+        for name in ("users", "items"):
+            if is_frame(keys.get(name)):
+                table[name]["data"] = keys[name]
         study = cls(table, dir=dir, storage=storage, factors=factors, progress=progress)
         study._workspace.progress.say("\n".join(proposal.findings))
         return study

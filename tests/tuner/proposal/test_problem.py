@@ -184,6 +184,12 @@ def test_a_large_log_gets_a_cheaper_study_whose_baselines_are_searched(proposed,
     assert {"repeat_items", "new_items"} <= set(report.segments)
 
 
+def test_the_tables_may_be_frames(tmp_path):
+    items = pd.DataFrame({"id": ITEMS, "shelf": [item[-1] for item in ITEMS]})
+    study = Study.propose(ONCE, items=items, dir=tmp_path)
+    assert study.evaluate({"same-shelf": 1}).metrics["ndcg@10"] > 0
+
+
 def test_the_command_takes_the_tables(tmp_path, capsys):
     ONCE.assign(land=ONCE.user.str[-1], shelf=ONCE.item.str[-1]).to_csv(
         log := tmp_path / "log.csv", index=False
