@@ -12,6 +12,7 @@ PARTS = [
     "studies",
     "dashboard",
     "growth",
+    "candidates",
     "peers",
     "published",
     "samplers",

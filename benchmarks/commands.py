@@ -30,7 +30,12 @@ class Usage:
 
 
 def watch(work: Path, *arguments: object, **environment: str) -> Usage:
-    command = [sys.executable, "-m", "tuner", *map(str, arguments), "--json"]
+    return watch_module(work, "tuner", *arguments, "--json", **environment)
+
+
+def watch_module(work: Path, module: str, *arguments: object, **environment: str) -> Usage:
+    """The module prints its result as JSON."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     used_before, private, disk = psutil.disk_usage(str(work)).used, 0, 0
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()

@@ -5,10 +5,13 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 
+from tests.candidates import shown
 from tests.studies import ROOT, blocks, call_command, made_up_events, write_events
 from tuner.cli import app
 
@@ -31,6 +34,22 @@ def test_the_commands_run(page, folder, capsys):
     for line in lines:
         result = call_command(capsys, *shlex.split(line, comments=True)[1:])
         assert (result.returncode, bool(result.stdout)) == (0, True), f"{line}\n{result.stderr}"
+
+
+def test_the_page_on_candidates_runs(folder, capsys):
+    frame = shown().rename(columns={"day": "time", "noise": "price"}).drop(columns=["margin", "fresh"])
+    frame.to_csv("shown.csv", index=False)
+    frame.drop(columns="clicked").to_csv("new.csv", index=False)
+    for line in blocks("docs/candidates.md", "sh")[0].splitlines():
+        result = call_command(capsys, *shlex.split(line)[1:])
+        assert result.returncode == 0, f"{line}\n{result.stderr}"
+    exec(blocks("docs/candidates.md", "python")[0], names := {"shown": frame, "new": frame})
+    assert (
+        pd.read_csv("ranked.csv").item.tolist()
+        == names["ranked"].sort_values(["request", "rank"]).item.tolist()
+    )
+    Path("own.toml").write_text(blocks("docs/candidates.md", "toml")[0])
+    assert call_command(capsys, "evaluate", "own.toml", "--weights", "ctr=1,cheap=1").returncode == 0
 
 
 def test_the_python_example_runs_as_a_plain_script(folder):

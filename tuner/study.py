@@ -100,19 +100,23 @@ class Study:
     ) -> Self:
         """Looks at a log and chooses its columns, a split and factors, as `tuner init` does.
 
-        Args:
-            events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
-            dir, storage, factors: As for `Study`.
-            progress: As for `Study`. It also prints what was found in the log.
-            **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
-                `users` and `items` are tables of attributes, as files or frames.
+                Args:
+                    events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
+                    dir, storage, factors: As for `Study`.
+                    progress: As for `Study`. It also prints what was found in the log.
+                    **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
+        <<<<<<< HEAD
+                        `users` and `items` are tables of attributes, as files or frames.
+        =======
+                        With `label`, the rows are lists of candidates, and each column of scores gets a factor.
+        >>>>>>> ddf1197 (Propose a study for a table of candidates, and document them)
 
-        Returns:
-            A study that is ready to run. Nothing is written yet.
+                Returns:
+                    A study that is ready to run. Nothing is written yet.
 
-        Example:
-            >>> tuner.Study.propose(events, user="user", item="item")
-            <Study "study": ...popular...>
+                Example:
+                    >>> tuner.Study.propose(events, user="user", item="item")
+                    <Study "study": ...popular...>
         """
         proposal = propose(events, **keys)
         table = tomllib.loads(proposal.study_text(Path("study.toml")))
@@ -283,7 +287,8 @@ class Study:
         Args:
             weights, options: As for `evaluate`.
             path: Write the lists to this .csv or .parquet file, and not to a frame.
-            k: How many items for each user.
+            k: How many items for each user. By default 10, or all of a list of candidates.
+            candidates: For a study of candidates: new lists to reorder, as a file or a frame.
             users: Their IDs. By default every user in the events.
             users_file: More IDs, one a line.
             held_out: Keep the split and don't refit, to check the lists against the held-out events.

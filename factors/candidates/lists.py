@@ -11,6 +11,9 @@ from factors.data import Indices, Mask, Training, tie_key
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
 
+# What cells of text mean as numbers: R and databases write empty cells as words, and frames their flags.
+WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["na", "n/a", "#n/a", "null", "none", r"\n"], np.nan)
+
 
 @dataclass(frozen=True)
 class Lists(Training):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import Lists, by_list_and_item, repeated, tie_ranks
+from factors.candidates.lists import WORDS, Lists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute, Indices, Mask
 from factors.errors import InputError
 from factors.events.options import CandidatesOptions
@@ -87,8 +87,8 @@ class Shown:
                 f'{table.source}: no column "{name}" for the factor that reads it. Found '
                 f"{', '.join(table.names)[:500]}. Add the column, or set that factor's `column`."
             )
-        numbers, unreadable = _numbers(table, column)
-        scores = numbers[self.rows]
+        scores, unreadable = _numbers(table, column)
+        scores = scores[self.rows]
         if unreadable and len(bad := self.rows[np.isnan(scores) & table.array(unreadable)[self.rows]]):
             raise InputError(
                 f"{table.cell(int(bad.min()), column)} is not a number. Leave the cell empty for a missing "
@@ -157,11 +157,12 @@ def _shown(table: Table, options: CandidatesOptions) -> Shown:
 
 
 def number_or_flag_sql(table: Table, column: int) -> str:
-    """As `number_sql`, with true and false as 1 and 0: a frame's flags become those words in a text file."""
+    """As `number_sql`, and it reads the WORDS."""
     number = number_sql(table, column)
     if table.types[column] != "VARCHAR":
         return number
-    return f"coalesce({number}, CASE lower(c{column}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
+    cases = " ".join(f"WHEN '{word}' THEN '{value}'::DOUBLE" for word, value in WORDS.items())
+    return f"coalesce({number}, CASE lower(c{column}) {cases} END)"
 
 
 def _numbers(table: Table, column: int) -> tuple[NDArray[np.float64], str | None]:

@@ -48,6 +48,9 @@ def init(
     item: Column = None,
     time: Column = None,
     ordered: Annotated[bool, Option("--ordered", help="No time column, but the rows are in order.")] = False,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="The rows are scored candidates, and this says which won.")
+    ] = None,
     items: Annotated[str | None, Option(metavar="FILE", help="A table of the items' attributes.")] = None,
     users: Annotated[str | None, Option(metavar="FILE", help="A table of the users' attributes.")] = None,
     where: Annotated[str | None, Option(metavar="SQL", help="A condition: which rows count.")] = None,
@@ -74,6 +77,7 @@ def init(
         item=item,
         time=time,
         ordered=ordered,
+        label=label,
         items=items,
         users=users,
         where=where,

@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from factors.data import Side
 from factors.errors import InputError
 from factors.events.log import Log, read_log
-from factors.events.options import DataOptions, EventsOptions, SplitOptions
+from factors.events.options import CandidatesOptions, DataOptions, EventsOptions, SplitOptions
 from tuner.proposal.attributes import Described, describe
+from tuner.proposal.candidates import ListProposal, propose_for_lists
 from tuner.proposal.columns import find_columns
 from tuner.proposal.problem import find_problem
 from tuner.proposal.recipe import propose_factors
@@ -48,12 +49,14 @@ class Proposal:
         return "\n\n".join(map(str, [HEADING, events, *tables.values(), *self.sections])) + "\n"
 
 
-def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -> Proposal:
+def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -> Proposal | ListProposal:
     """Reads and splits the whole log, so that the proposed study is known to run.
 
     `events`, and the tables of attributes `users` and `items`, are each a path, a list of paths or a frame.
-    `keys` are those of [events], and beat guesses.
+    `keys` are those of [events], and beat guesses. With a `label`, they are those of [candidates].
     """
+    if keys.get("label") is not None:
+        return _for_lists(_source(events) | keys | {"users": users, "items": items})
     try:
         options = EventsOptions.model_validate(
             _source(events) | {k: v for k, v in keys.items() if v is not None}
@@ -90,6 +93,17 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
     return Proposal(options, tables, sections, findings)
 
 
+def _for_lists(keys: dict[str, Any]) -> ListProposal:
+    if any(keys[table] is not None for table in ("users", "items")):
+        raise InputError("With --label, all scores are columns of one table. Drop --users and --items.")
+    try:
+        options = CandidatesOptions.model_validate({k: v for k, v in keys.items() if v is not None})
+        return propose_for_lists(options)
+    except (ValidationError, InputError) as error:
+        message = _first_problem("candidates", error) if isinstance(error, ValidationError) else str(error)
+        raise InputError(_with_flags(message)) from None
+
+
 def _source(table: Any) -> dict[str, Any]:
     paths = table if isinstance(table, list | tuple) else [table]
     is_path = all(isinstance(path, str | PathLike) for path in paths)
@@ -123,4 +137,4 @@ def _with_flags(message: str) -> str:
     def flag(found: re.Match[str]) -> str:
         return ("--no-" if found[2] == "false" else "--") + found[1].replace("_", "-")
 
-    return re.sub(rf"(?<!\S)events\.({FLAGS})\b(?: = (true|false))?", flag, message)
+    return re.sub(rf"(?<!\S)(?:events|candidates)\.({FLAGS}|label)\b(?: = (true|false))?", flag, message)

@@ -103,6 +103,12 @@ class Model:
         Returns:
             The same kind of frame, with each list's best row first and the lists in the order they came. It
             gains `rank` and `score`, or `blend_rank` and `blend_score` where the frame has such a column.
+
+        Example:
+            >>> shown = events.drop_duplicates(["user", "item"]).assign(ctr=lambda rows: rows.index % 7)
+            >>> lists = tuner.Study.propose(shown.assign(clicked=shown.ctr == 6), label="clicked")
+            >>> lists.fit({"ctr": 1}).rerank(shown, k=1).ctr.tolist()
+            [6, ...]
         """
         raise InputError(
             "This model was fitted on events, so it has no score columns to blend. To order some items for a "

@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import Lists, by_list_and_item, repeated, tie_ranks
+from factors.candidates.lists import WORDS, Lists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute
 from factors.errors import InputError
 from factors.kinds.outside.finite import rankable, refuse_unrankable
@@ -112,7 +112,7 @@ def _scores(column: nw.Series[Any]) -> NDArray[np.float32]:
         scores = np.empty(len(column))
         for row, text in enumerate(_texts(column)):
             try:
-                scores[row] = float({"": "nan", "true": "1", "false": "0"}.get(text.lower(), text))
+                scores[row] = float(WORDS.get(text.lower(), text or "nan"))
             except ValueError:
                 raise InputError(f"{cell(row)} is not a number. Leave a missing score empty.") from None
     refuse_unrankable(scores, ~np.isnan(scores), cell)

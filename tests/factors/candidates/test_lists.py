@@ -27,8 +27,9 @@ def test_files_frames_and_row_orders_give_the_same_split(tmp_path):
     frame = shown()
     frame.loc[::7, "ctr"] = np.nan
     frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_csv(tmp_path / "r.csv", index=False, na_rep="NA")
     frame.to_parquet(tmp_path / "a.parquet")
-    sources = [tmp_path / "a.csv", tmp_path / "a.parquet", pl.from_pandas(frame), pa.table(frame)]
+    sources = [*tmp_path.iterdir(), pl.from_pandas(frame), pa.table(frame)]
     expected, _ = divided(frame, time="day")
     for source in [*sources, frame.sort_values("clicked")]:
         split, _ = divided(source, time="day")

@@ -1,0 +1,150 @@
+"""`tuner init --label`: looks at lists of candidates, and proposes a factor for each column of scores."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from factors.candidates.reading import number_or_flag_sql
+from factors.candidates.splitting import split_candidates
+from factors.data import Holdout
+from factors.errors import InputError
+from factors.events.options import CandidatesOptions, SplitOptions
+from factors.tables.names import plain
+from factors.tables.table import Table
+from tuner.proposal import values
+from tuner.proposal.columns import cannot_tell, open_table
+from tuner.proposal.names import named_like, unknown_ids
+from tuner.proposal.sections import Section
+from tuner.spec.study_file import MAX_FACTORS
+
+LISTS = r"(request|req|impression|query|q|list|slate|search|srch|auction|pageview|group)(id|key|no|uuid)?"
+ITEMS = r"(candidate|doc|ad|offer|listing|result)(id|key|no|uuid)?"
+ROW_NUMBERS = r"|unnamed:\d+|index|indexlevel\d+|id|row(id|no|number)?"
+PLACES_SHOWN = r"(shown|display|displayed)?(position|pos|slot)"
+SAMPLED_LISTS = 1000
+
+
+@dataclass(frozen=True)
+class ListProposal:
+    """What was found in a table of candidates, and the study for it."""
+
+    options: CandidatesOptions
+    factors: list[Section]
+    findings: list[str]
+
+    def study_text(self, study_path: Path) -> str:
+        unlabelled = self.options.model_copy(update={"label_column": "label"})
+        table = Section.for_table("candidates", unlabelled, study_path.parent, "user", "item")
+        table.set("label", self.options.label_column, "0 or 1, or a grade")
+        heading = (
+            "# Written by tuner init. It runs as it is; remove scores that you won't have when you rank.\n"
+            'metric = "ndcg@10"   # or map@k, recall@k, precision@k, hit@k, mrr@k'
+        )
+        return "\n\n".join(map(str, [heading, table, *self.factors])) + "\n"
+
+
+def propose_for_lists(options: CandidatesOptions) -> ListProposal:
+    """Reads and splits the whole table, so that the proposed study is known to run."""
+    given = {r: getattr(options, r) for r in ("user", "item", "time") if r in options.model_fields_set}
+    options, table = open_table(options, "candidates", [*given.values(), options.label_column])
+    with table:
+        roles = _find_roles(table, given | {"label": options.label_column}, options.ordered)
+        findings = [
+            f'The {role.replace("user", "list")} is "{table.names[n]}": {values.examples(table, n)}'
+            for role, n in roles.items()
+        ]
+        others = [n for n in range(len(table.names)) if n not in roles.values() and _holds_numbers(table, n)]
+        objections = {table.names[n]: _objection(table, n, roles["user"]) for n in others}
+    options = options.model_copy(update={r: table.names[n] for r, n in roles.items() if r != "label"})
+    columns = [name for name, objection in objections.items() if not objection]
+    split, summary = split_candidates(options, SplitOptions(), Path(), columns)
+    objections |= dict.fromkeys(summary.outcomes, "only chosen rows have it, so it seems to be an outcome")
+    columns = [name for name in columns if not objections[name]]
+    objections |= dict.fromkeys(columns[MAX_FACTORS:], f"a study takes {MAX_FACTORS} factors")
+    findings += summary.lines()
+    findings += [f'"{name}" gets no factor: {why}.' for name, why in objections.items() if why]
+    if not columns:
+        raise InputError(
+            "\n".join([f"{table.source}: found no column of scores. Add some, or drop --label.", *findings])
+        )
+    factors: dict[str, Section] = {}
+    for column in columns[:MAX_FACTORS]:
+        name = re.sub(r"[^\w-]+", "-", column)[:90].strip("-") or "score"
+        name += f"-{len(factors) + 1}" * (name in factors)
+        key = name if name.isascii() else json.dumps(name, ensure_ascii=False)
+        factors[name] = Section(f"factors.{key}").update(
+            kind="column", column=None if name == column else column
+        )
+        if _lower_is_better(split.tune, column):
+            factors[name].set("prefer", "low", "in the tuning lists, chosen rows have lower values")
+    return ListProposal(options, [*factors.values()], [*findings, f"The factors are {', '.join(factors)}."])
+
+
+def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str, int]:
+    roles = {role: table.column(name, role) for role, name in given.items()}
+
+    def choose(role: str, groups: Iterable[list[str]], suits: Callable[[int], bool]) -> None:
+        """The first of the best-named columns that suit the role, if it has no equal."""
+        for group in groups if role not in roles else ():
+            found = [n for n in map(table.names.index, group) if n not in roles.values() and suits(n)]
+            if found:
+                roles.update({role: found[0]} if len(found) == 1 else {})
+                break
+
+    def named(pattern: str) -> list[str]:
+        return [name for name in table.names if re.fullmatch(pattern, plain(name))]
+
+    def is_time(n: int) -> bool:
+        """An item's own date differs within a list, and the time of a click is mostly empty."""
+        is_full = table.row(f"bool_and(c{n} IS NOT NULL)")[0]
+        if not is_full or not (table.form.time_format or values.look_like_times(table, n)):
+            return False
+        return plain(table.names[n]) in ("time", "timestamp") or _varies(table, n, roles["user"]) < 0.1
+
+    unknown = unknown_ids(table.names)
+    lists = [named(LISTS), named(r"session(id)?"), *named_like("user", table.names)]
+    choose("user", lists, lambda n: values.distinct(table, n) < len(table))
+    choose("item", [*named_like("item", table.names), named(ITEMS), unknown], lambda n: True)
+    if unclear := [role for role in ("user", "item") if role not in roles]:
+        raise cannot_tell(table, unclear, " (the user is whatever groups one list)" * ("user" in unclear))
+    if not ordered:
+        choose("time", named_like("time", table.names), is_time)
+    return {role: roles[role] for role in ("user", "item", "label", "time") if role in roles}
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    """A stray word in such a column is an error, and no reason to pass it over."""
+    (share,) = table.row(f"count({number_or_flag_sql(table, column)}) / nullif(count(c{column}), 0)")
+    return bool(share and share > 0.5)
+
+
+def _objection(table: Table, column: int, lists: int) -> str | None:
+    name = table.names[column]
+    if re.fullmatch(ROW_NUMBERS, plain(name)) or re.search(r"[\s_-](?i:id)$|[a-z]I[dD]$", name):
+        return "it seems to be an ID"
+    if re.fullmatch(PLACES_SHOWN, plain(name)):
+        return "it seems to be where the item was shown, which a ranking decides and can't use"
+    return None if _varies(table, column, lists) else "it is the same throughout each list"
+
+
+def _varies(table: Table, column: int, lists: int) -> float:
+    """The share of lists in which the column has two values, of which one may be empty."""
+    differs = f"min(c{column}) IS DISTINCT FROM max(c{column}) OR count(c{column}) NOT IN (0, count(*))"
+    of_lists = f"SELECT ({differs})::INTEGER AS differs FROM cells GROUP BY c{lists}"
+    return float(table.connection.sql(f"SELECT avg(differs) FROM ({of_lists})").fetchall()[0][0] or 0)
+
+
+def _lower_is_better(tune: Holdout, column: str) -> bool:
+    """Whether chosen rows are below the rest of their lists by more than chance would have it."""
+    rows, leads = tune.train.histories, []
+    for n in range(0, len(tune.users), -(-len(tune.users) // SAMPLED_LISTS)):
+        scores = rows.values[column][rows.starts[tune.users[n]] : rows.starts[tune.users[n] + 1]]
+        chosen, known = scores[tune.held(n)], np.sort(scores[scores > -np.inf])
+        if len(chosen := chosen[chosen > -np.inf]):
+            places = known.searchsorted(chosen, "left") + known.searchsorted(chosen, "right")
+            leads.append(places.mean() / len(known) - 1)
+    return bool(sum(leads) < -2 * np.linalg.norm(leads))
