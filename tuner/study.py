@@ -100,23 +100,20 @@ class Study:
     ) -> Self:
         """Looks at a log and chooses its columns, a split and factors, as `tuner init` does.
 
-                Args:
-                    events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
-                    dir, storage, factors: As for `Study`.
-                    progress: As for `Study`. It also prints what was found in the log.
-                    **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
-        <<<<<<< HEAD
-                        `users` and `items` are tables of attributes, as files or frames.
-        =======
-                        With `label`, the rows are lists of candidates, and each column of scores gets a factor.
-        >>>>>>> ddf1197 (Propose a study for a table of candidates, and document them)
+        Args:
+            events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
+            dir, storage, factors: As for `Study`.
+            progress: As for `Study`. It also prints what was found in the log.
+            **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
+                `users` and `items` are tables of attributes, as files or frames.
+                With `label`, the rows are lists of candidates, and each column of scores gets a factor.
 
-                Returns:
-                    A study that is ready to run. Nothing is written yet.
+        Returns:
+            A study that is ready to run. Nothing is written yet.
 
-                Example:
-                    >>> tuner.Study.propose(events, user="user", item="item")
-                    <Study "study": ...popular...>
+        Example:
+            >>> tuner.Study.propose(events, user="user", item="item")
+            <Study "study": ...popular...>
         """
         proposal = propose(events, **keys)
         table = tomllib.loads(proposal.study_text(Path("study.toml")))
