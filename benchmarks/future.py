@@ -137,7 +137,7 @@ def deliver(text: str, study: Path, users: list[str]) -> tuple[float, Lists]:
     wanted.write_text("\n".join(users), encoding="utf-8")
     report = _tuner("run", study, "--workers", 1)
     _tuner("export", study, "-o", weights)
-    _tuner("recommend", study, "--weights", weights, "--users", wanted, "-k", K, "-o", lists)
+    _tuner("recommend", study, "--weights", weights, "--users-file", wanted, "-k", K, "-o", lists)
     rows = pd.read_csv(lists, dtype={"user": str, "item": str}).sort_values("rank")
     return report["recommended"]["test"], rows.groupby("user").item.agg(list).to_dict()
 

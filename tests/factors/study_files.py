@@ -6,6 +6,7 @@ from pathlib import Path
 from factors.events.log import read_log
 from factors.events.options import DataOptions
 from factors.events.splitting import split_log
+from factors.events.training import outliers_among
 from factors.kinds import KINDS
 
 STUDIES = Path(__file__).parents[2] / "studies"
@@ -20,7 +21,9 @@ def checked_split(path, folder, **split_changes):
     study["split"] |= split_changes
     options = DataOptions(**{key: study[key] for key in DataOptions.model_fields if key in study})
     factors = [KINDS[definition["kind"]](**definition) for definition in study["factors"].values()]
-    split, _ = split_log(read_log(options, folder, [e for factor in factors for e in factor.expressions()]))
+    log = read_log(options, folder, [e for factor in factors for e in factor.expressions()])
+    split, summary = split_log(log)
+    assert not summary.outliers and not outliers_among(log, log.users >= 0).any(), "heavy users are real"
     for factor in factors:
         factor.check(split.tune.train)
     return split

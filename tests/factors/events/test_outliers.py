@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
 
-from factors.events.log import read_log
-from factors.events.options import DataOptions
 from factors.events.outliers import find_outliers
-from factors.events.splitting import divide, split_log
+from factors.events.splitting import split_log
 from factors.events.training import whole_log
-from tests.factors.study_files import STUDIES, read_study
 from tests.studies import dated_events, made_up_events
 
 
@@ -34,10 +31,3 @@ def test_a_long_tail_is_spared_and_several_crawlers_are_not(seed):
         20_001,
         20_002,
     ]
-
-
-@pytest.mark.parametrize("name", ["online-retail", "movietweetings", "amazon-beauty", "citeulike-a"])
-def test_real_heavy_users_are_spared(shared_data, name):
-    study = read_study(STUDIES / f"{name}.toml")
-    options = DataOptions(events=study["events"], split=study["split"])
-    assert divide(read_log(options, shared_data / name)).summary.outliers == {}

@@ -61,6 +61,20 @@ def test_held_out_lists_give_the_figures_of_known_and_new_users_and_of_repeats(t
     assert "Users with no history get hot, half_life 2d" in report.as_json()["verdict"]
 
 
+def test_no_event_after_the_cut_changes_a_blends_list(tmp_path):
+    cut, random = NEW_YEAR + 56 * DAY, np.random.default_rng(0)
+    changed = [(u, f"i{random.integers(100)}", t, *rest) for u, _, t, *rest in ROWS if t >= cut][::2]
+    added = [(f"x{n}", "i3", cut + n, "buy", 1) for n in range(300)]
+    lists = []
+    for name, rows in (("as-is", ROWS), ("other", [row for row in ROWS if row[2] < cut] + changed + added)):
+        more = 'scale = "global"\n[split]\nwindow = "1w"\ntest_from = 2024-02-26'
+        study = Study(write_dated_study(tmp_path / name, rows, factors=DATED_FACTORS + more))
+        options, users = {"hot": {"half_life": "2d"}}, [f"u{n}" for n in range(1, 200, 3)]
+        found = study.recommend({"hot": 1, "ucf": 2}, options=options, k=100, users=users, held_out=True)
+        lists.append(found.to_dict("list"))
+    assert lists[0] == lists[1] and len(lists[0]["item"]) > 3000
+
+
 def test_trials_under_last_are_kept_and_come_back(tmp_path, capsys):
     last = write_dated_study(tmp_path, trials=5, more='[split]\nkind = "last"')
     before, trials = Study(last).run(workers=1).as_json(), stored_trials(tmp_path / ".tuner/trials.db")

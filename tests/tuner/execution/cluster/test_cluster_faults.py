@@ -4,6 +4,7 @@ import signal
 
 from tests.processes import DEADLINE, wait_until
 from tests.servers import Cluster
+from tests.studies import Study, write_dated_study
 from tests.tuner.execution.cluster.rig import PostgresRig
 
 
@@ -23,6 +24,15 @@ def test_three_workers_agree_with_one_and_outlive_a_killed_run(tmp_path, postgre
         wait_until(rig.a_writer_waits_for_a_study, "a new run reaches a locked study")
         rig.open_gate()
         assert [rig.finish(run) for run in again] == [undisturbed] * 2
+
+
+def test_a_forward_study_gives_the_same_report(tmp_path, postgres, cluster):
+    cluster.add_workers(1)
+    here, there = (write_dated_study(tmp_path / name, trials=10) for name in ("here", "there"))
+    expected = Study(here).run(workers=1).as_json()
+    assert expected["data"]["kind"] == "forward" and expected["new_users"]
+    study = Study(there, storage=postgres.url(postgres.new_database()))
+    assert study.run(scheduler=cluster.address).as_json() == expected
 
 
 def test_workers_join_leave_and_are_killed(on_postgres, cluster, undisturbed):
