@@ -23,6 +23,7 @@ from tuner.spec.study_file import MAX_FACTORS
 
 LISTS = r"(request|req|impression|query|q|list|slate|search|srch|auction|pageview|group)(id|key|no|uuid)?"
 ITEMS = r"(candidate|doc|ad|offer|listing|result)(id|key|no|uuid)?"
+PLAIN_TIMES = r"time|timestamp|datetime|date|day|ts"
 ROW_NUMBERS = r"|unnamed:\d+|index|indexlevel\d+|id|row(id|no|number)?"
 PLACES_SHOWN = r"(shown|display|displayed)?(position|pos|slot)"
 SAMPLED_LISTS = 1000
@@ -52,6 +53,8 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
     given = {r: getattr(options, r) for r in ("user", "item", "time") if r in options.model_fields_set}
     options, table = open_table(options, "candidates", [*given.values(), options.label_column])
     with table:
+        if not len(table):
+            raise InputError(f"{table.source}: the file has a header but no rows. Export it again.")
         roles = _find_roles(table, given | {"label": options.label_column}, options.ordered)
         findings = [
             f'The {role.replace("user", "list")} is "{table.names[n]}": {values.examples(table, n)}'
@@ -65,6 +68,8 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
     objections |= dict.fromkeys(summary.outcomes, "only chosen rows have it, so it seems to be an outcome")
     columns = [name for name in columns if not objections[name]]
     objections |= dict.fromkeys(columns[MAX_FACTORS:], f"a study takes {MAX_FACTORS} factors")
+    if "time" not in roles and not options.ordered:
+        findings.append("Found no time column. Name one with --time, so that later lists test.")
     findings += summary.lines()
     findings += [f'"{name}" gets no factor: {why}.' for name, why in objections.items() if why]
     if not columns:
@@ -100,10 +105,11 @@ def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str,
 
     def is_time(n: int) -> bool:
         """An item's own date differs within a list, and the time of a click is mostly empty."""
-        is_full = table.row(f"bool_and(c{n} IS NOT NULL)")[0]
-        if not is_full or not (table.form.time_format or values.look_like_times(table, n)):
-            return False
-        return plain(table.names[n]) in ("time", "timestamp") or _varies(table, n, roles["user"]) < 0.1
+        are_times = bool(table.form.time_format) or values.look_like_times(table, n)
+        are_of_lists = _varies(table, n, roles["user"]) < 0.1
+        if table.names[n] in named(PLAIN_TIMES):
+            return are_times or (are_of_lists and values.could_be_times(table, n))
+        return are_times and are_of_lists and table.row(f"count(c{n}) / count(*)")[0] > 0.9
 
     unknown = unknown_ids(table.names)
     lists = [named(LISTS), named(r"session(id)?"), *named_like("user", table.names)]

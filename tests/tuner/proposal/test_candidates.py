@@ -38,6 +38,15 @@ def test_each_column_that_could_be_a_score_gets_a_factor():
     assert all(f'"{name}" gets no factor' in findings for name in passed_over)
 
 
+def test_the_time_is_found_in_serial_days_and_above_a_total_and_is_missed_aloud():
+    frame = shown()
+    serial = frame.assign(day=45_000 + frame.day.dt.dayofyear)
+    with_total = pd.concat([frame, pd.DataFrame({"request": ["Total"], "clicked": [720]})])
+    assert [proposed(table)[0]["candidates"]["time"] for table in (serial, with_total)] == ["day", "day"]
+    study, findings = proposed(frame.drop(columns="day").rename(columns={"noise": "time"}))
+    assert "time" in study["factors"] and "Found no time column" in findings
+
+
 def test_any_column_name_makes_a_study_that_runs(tmp_path):
     names = {
         "request": "qid",
@@ -57,6 +66,8 @@ def test_any_column_name_makes_a_study_that_runs(tmp_path):
         (lambda f: f.rename(columns={"request": "batch"}), {}, "Add --user COLUMN"),
         (lambda f: f.rename(columns={"clicked": "won"}), {}, "Set --label"),
         (lambda f: f.drop(columns=[*PLANTED]), {}, "no column of scores"),
+        (lambda f: f[:0], {}, "no rows"),
+        (lambda f: f.assign(day=f.day.mask(f.index == 3)), {}, "row 4"),
         (lambda f: pd.concat([f, f[:1]]), {}, "twice"),
         (lambda f: f, {"items": "items.csv"}, "Drop --users and --items"),
         (lambda f: f, {"encoding": "klingon"}, "--encoding"),
