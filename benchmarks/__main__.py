@@ -14,6 +14,7 @@ PARTS = [
     "growth",
     "candidates",
     "peers",
+    "serving",
     "published",
     "samplers",
     "scales",

@@ -47,11 +47,17 @@ class Affinity(Decaying):
         return {"vectors": vectors, "by_value": by_value} | ({"alike": alike} if dense else {})
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
-        blocks = []
+        from factors.kinds.common.products import dense_product
+
+        blocks: list[Scores] = []
         for weights in self.pair_weights(histories, self.decay):
-            sums = histories.as_matrix(weights) @ fitted["vectors"] @ fitted["by_value"]
-            sums.data = sums.data.astype(np.float32)
-            blocks.append(sums.toarray().take(fitted["alike"], axis=1) if "alike" in fitted else sums)
+            if "alike" in fitted:
+                rows = histories.pair_starts, histories.pair_items, weights
+                blocks.append(dense_product(rows, fitted["vectors"], fitted["by_value"], fitted["alike"]))
+            else:
+                sums = histories.as_matrix(weights) @ fitted["vectors"] @ fitted["by_value"]
+                sums.data = sums.data.astype(np.float32)
+                blocks.append(sums)
         return blocks
 
     def _attributes(self, train: Training) -> list[Attribute]:

@@ -44,13 +44,14 @@ def as_rows(scores: Scores, from_outside: bool = False) -> Rows:
         dense[np.repeat(np.arange(users), np.diff(scores.indptr)), scores.indices] = scores.data
         scores = dense
     if not isinstance(scores, SharedRows):
-        scores = SharedRows(scores, np.arange(len(scores), dtype=np.int32))
-    n_items = scores.rows.shape[1]
-    used, row_of = np.unique(scores.row_of, return_inverse=True)
-    rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]
-    return _rows(
-        rows.ravel(), np.empty(0, np.int32), row_of * n_items, (row_of + 1) * n_items, [from_outside]
-    )
+        rows, row_of = scores, np.arange(len(scores))
+    elif len(scores.rows) == 1:
+        rows, row_of = scores.rows, scores.row_of.astype(np.intp)
+    else:
+        used, row_of = np.unique(scores.row_of, return_inverse=True)
+        rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]
+    starts = row_of * rows.shape[1]
+    return _rows(rows.ravel(), [], starts, starts + rows.shape[1], [from_outside])
 
 
 def _rows(*arrays: ArrayLike) -> Rows:

@@ -20,7 +20,7 @@ def as_id(value: object) -> str:
 
 def listed(values: Iterable[object] | int) -> Iterable[object]:
     """One ID is a list of one, and a string is not its letters."""
-    return [values] if isinstance(values, str | int) else values
+    return [values] if isinstance(values, str | int | np.integer) else values
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,13 @@ class Catalogue:
 
     def find_items(self, items: Iterable[object]) -> Indices:
         """Each item's index, or -1."""
-        find, spelling = self._item_index.get, (lambda item: fold(as_id(item))) if self.fold_case else as_id
-        return np.array([find(spelling(item), -1) for item in listed(items)], np.int32)
+        index, spelling = self._item_index, (lambda item: fold(as_id(item))) if self.fold_case else as_id
+        # A list of what is in stock is long, and nearly always spelled as the model has it.
+        found = [
+            index[item] if type(item) is str and item in index else index.get(spelling(item), -1)
+            for item in listed(items)
+        ]
+        return np.array(found, np.int32)
 
     @cached_property
     def _item_index(self) -> dict[str, int]:

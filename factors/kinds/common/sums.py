@@ -1,6 +1,9 @@
 """Adding up sparse rows, at a cost that follows their entries and not their width."""
 
 from collections.abc import Sequence
+from copy import copy
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -37,8 +40,15 @@ def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
     if not rows:
         return csr_array(np.empty((0, width), np.float32))
     columns, values = zip(*rows, strict=True)
-    starts = np.cumsum([0, *map(len, columns)], dtype=np.int32)
-    return csr_array((np.concatenate(values), np.concatenate(columns), starts), shape=(len(rows), width))
+    block = copy(_empty(len(rows), width))  # SciPy's checks of new arrays cost more than one user's sums
+    block.data, block.indices = np.concatenate(values), np.concatenate(columns, dtype=np.int32)
+    block.indptr = np.array([0, *accumulate(map(len, columns))], np.int32)
+    return block
+
+
+@lru_cache(maxsize=16)
+def _empty(n_rows: int, width: int) -> csr_array:
+    return csr_array(([], [], np.zeros(n_rows + 1, np.int32)), shape=(n_rows, width), dtype=np.float32)
 
 
 class RowSum:

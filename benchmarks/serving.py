@@ -1,0 +1,76 @@
+"""One request to a saved model of the reference's five factors, beside `implicit`'s."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from implicit.cpu.als import AlternatingLeastSquares
+from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
+
+import tuner
+from benchmarks import STUDIES
+from benchmarks.tables import markdown
+from factors.events.training import whole_log
+from tests.studies import Study
+
+REQUESTS = 2000
+TURN = 20  # requests in a row: each server has its own warm cache, and all meet the same load on the host
+SIZES = [500, "all"]  # of user-kNN's neighbourhood
+START = """import sys, time
+began = time.perf_counter()
+import tuner
+load = tuner.load
+imported = time.perf_counter()
+model = load(sys.argv[1])
+loaded = time.perf_counter()
+model.recommend(user=sys.argv[2])
+print(imported - began, loaded - imported, time.perf_counter() - loaded)"""
+
+
+def run(data: Path, work: Path) -> str:
+    study = Study(STUDIES / "amazon-sports.toml", data=data / "amazon-sports", dir=work)
+    train, random = whole_log(study.log), np.random.default_rng(0)
+    matrix, users = csr_matrix(train.matrix), random.choice(len(train.user_ids), REQUESTS)
+    rows, ids = [matrix[user] for user in users], [train.user_ids[user] for user in users]
+    sessions = [[train.item_ids[item] for item in random.choice(row.indices, 3, False)] for row in rows]
+
+    with threadpool_limits(1):
+        als = AlternatingLeastSquares(factors=64, iterations=2, num_threads=1, random_state=0)
+        als.fit(matrix, show_progress=False)
+        calls = {"`implicit`, 64 dimensions": lambda n: als.recommend(users[n], rows[n], N=10)}
+        for size in SIZES:
+            folder = work / f"model-{size}"
+            study.fit(dict.fromkeys(study.file.factors, 1), {"user-knn": {"neighbors": size}}).save(folder)
+            ask = tuner.load(folder).recommend
+            calls[f"A known user, {size} neighbours"] = lambda n, ask=ask: ask(user=ids[n])
+            calls[f"Three items, {size} neighbours"] = lambda n, ask=ask: ask(history=sessions[n])
+        times = {name: np.percentile(found, [50, 99]) * 1e3 for name, found in _in_turns(calls).items()}
+
+    baseline = next(iter(times.values()))[0]
+    table = [
+        [name, f"{p50:.2f} ms", f"{p99:.2f} ms", f"{p50 / baseline:.1f}×"]
+        for name, (p50, p99) in times.items()
+    ]
+    start = subprocess.check_output([sys.executable, "-c", START, folder, ids[0]], text=True)
+    steps = ["Importing, in a new process", "`tuner.load`", "The first request, which loads compiled code"]
+    figures = [[step, f"{float(seconds):.2f} s"] for step, seconds in zip(steps, start.split(), strict=True)]
+    figures.append(["The folder", f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f} MB"])
+    header = ["Request", "Median", "99th percentile", "Median against `implicit`"]
+    return f"{markdown(header, table)}\n\n{markdown(['Figure', 'Measured'], figures)}"
+
+
+def _in_turns(calls: dict[str, Callable[[int], object]]) -> dict[str, list[float]]:
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for call in calls.values():
+        call(0)
+    for first in range(0, REQUESTS, TURN):
+        for name, call in calls.items():
+            for n in range(first, first + TURN):
+                began = time.thread_time()  # not the time that other processes take from the core
+                call(n)
+                seconds[name].append(time.thread_time() - began)
+    return seconds
