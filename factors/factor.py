@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from factors.data import Indices, Split, Training
+from factors.data import HoldoutName, Indices, Split, Training
 from factors.histories import Expression, Histories
 from factors.options import OneOrMore, Options
 
@@ -92,6 +92,10 @@ class Factor(Options):
     def files(self) -> list[str]:
         """Those that it reads, besides the log's."""
         return []
+
+    def sources(self, holdout: HoldoutName) -> list[str]:
+        """Where each variant's scores come from, as the user gave it."""
+        return ["its own code"] * len(self.variants())
 
     def notes(self, train: Training) -> list[str]:
         """What the user should hear about how it fits this data."""

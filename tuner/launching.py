@@ -89,5 +89,5 @@ def _workers(
 def _introduce(study: Workspace) -> None:
     study.progress.say("\n".join([*study.summary.lines(), *study.about_other_trials()]))
     for name in study.factors:
-        for line in study.file.factors[name].notes(study.split.tune.train):
+        for line in study.file.factors[name].notes_on_split(study.split):
             study.progress.say(f"{name}: {line}")

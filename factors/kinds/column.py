@@ -8,7 +8,6 @@ from pydantic import model_validator
 from factors.data import Training
 from factors.factor import Factor, Fitted, ListScores
 from factors.histories import Expression, Histories
-from factors.kinds.outside.masks import MISSING, drop_masks
 from factors.options import OneOrMore
 from factors.tables.options import Text
 
@@ -47,6 +46,8 @@ class ScoreColumn(Factor):
 
 def _negated(scores: ListScores) -> ListScores:
     """Masks go first, or they would become the best scores."""
+    from factors.kinds.outside.masks import MISSING, drop_masks
+
     values = scores.values.copy()
     for of_list in np.split(values, scores.starts[1:-1]):
         drop_masks(of_list)

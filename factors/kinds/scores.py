@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from factors.data import Split, Training
+from factors.data import HoldoutName, Split, Training
 from factors.factor import Factor, Fitted, Scores
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
@@ -31,7 +31,23 @@ _readings: dict[int, dict[str, tuple[list[object], object, "Model"]]] = {}
 
 
 class OutsideScores(Factor, FileForm):
-    """What the user's own model says: a table, NumPy arrays with ID lists, or a Python function."""
+    """What the user's own model says: a table, NumPy arrays with ID lists, or a Python function.
+
+    Args:
+        path: A table or arrays of scores. A list of files is searched.
+        data: A frame of user, item and score, or of item and score alone.
+        function: Takes a list of user IDs and one of item IDs, and returns a users × items array.
+        test_path, test_data, test_function: The model trained on test-train.csv, where the split has two.
+        user, item, score: The names of a table's columns.
+        user_ids, item_ids, test_user_ids, test_item_ids: Files of one ID a line, for a bare array.
+        version: Change it to discard the stored scores and trials of a function that has changed.
+        floor, scale: As for every factor.
+
+    Example:
+        >>> mine = tuner.OutsideScores(function=lambda users, items: [list(map(len, items))] * len(users))
+        >>> tuner.Study("shop.toml", factors={"mine": mine}).evaluate({"mine": 1, "pop": 1})
+        Evaluation(...)
+    """
 
     kind: Literal["scores"] = "scores"
     path: OneOrMore[Text] = ()
@@ -153,6 +169,11 @@ class OutsideScores(Factor, FileForm):
     def files(self) -> list[str]:
         id_files = self.user_ids, self.item_ids, self.test_user_ids, self.test_item_ids
         return [name for name in (*self.path, *self.test_path, *id_files) if name]
+
+    def sources(self, holdout: HoldoutName) -> list[str]:
+        used = self.for_testing() if holdout == "test" else self
+        form = "function" if used.data is None else "frame"
+        return list(used.path) or [f"a {form}" if used is self else f"the test {form}"]
 
     def fit(self, train: Training) -> Fitted:
         models = enumerate(self._models(train))

@@ -10,17 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from factors.data import UNKNOWN_ITEM, HoldoutName, Indices, Training
+from factors.factor import Factor
 from factors.fingerprint import fingerprint
-from factors.kinds.scores import OutsideScores
+from factors.kinds.baselines import TRENDING, simple_factors
 from tuner.ranking.blend import Floats
 from tuner.ranking.rows import MISSING, Rows
 from tuner.reports.intervals import Interval
-from tuner.spec.study_file import parse_factor
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store, block_size
 
 SAMPLED_USERS = 1000
-TRENDS = ["1d", "7d"]  # half-lives
 MOST_TIMES_BETTER = 2  # than every simple method, in mean reciprocal rank
 # A lift is how much higher than popularity a model ranks some items, in mean log rank.
 LEAST_OWN_LIFT = 0.5  # below this, the model doesn't remember its training items
@@ -43,7 +42,10 @@ def leak_warnings(store: Store, factors: KeyedFactors) -> list[str]:
     for holdout in list(files)[: 1 + store.split.trains_twice] if outside else []:
         simple, trending = _simple_methods(store, holdout)
         for name, keyed in outside.items():
-            for source, places in zip(_sources(keyed, holdout), _places(store, keyed, holdout), strict=True):
+            assert keyed.factor
+            for source, places in zip(
+                keyed.factor.sources(holdout), _places(store, keyed, holdout), strict=True
+            ):
                 if (name, source) not in warnings and (sign := _sign_of_a_leak(places, simple, trending)):
                     warnings[name, source] = (
                         f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {sign}. If it '
@@ -53,28 +55,15 @@ def leak_warnings(store: Store, factors: KeyedFactors) -> list[str]:
     return list(warnings.values())
 
 
-def _sources(keyed: KeyedFactor, holdout: HoldoutName) -> list[str]:
-    """Where each variant's scores come from, as the user gave it."""
-    factor = keyed.factor
-    if not isinstance(factor, OutsideScores):
-        return ["its own code"] * len(keyed.keys)
-    used = factor.for_testing() if holdout == "test" else factor
-    form = "function" if used.data is None else "frame"
-    return list(used.path) or [f"a {form}" if used is factor else f"the test {form}"]
-
-
 def _simple_methods(store: Store, holdout: HoldoutName) -> tuple[list[Places], list[Places]]:
     """Those of any log, and trending items, which are hard to beat where the future is held out."""
 
-    def places(**options: object) -> list[Places]:
-        return _places(store, KeyedFactor.of(parse_factor(options), store.split), holdout)
+    def places(factor: Factor) -> list[Places]:
+        return _places(store, KeyedFactor.of(factor, store.split), holdout)
 
     events = store.split.holdout(holdout).train.histories
-    kinds = ["popularity", "user-knn", *(["transitions"] if events.steps is not None else [])]
     trends = store.split.trains_twice and events.elapsed is not None
-    return [places(kind=kind)[0] for kind in kinds], places(
-        kind="popularity", half_life=TRENDS
-    ) if trends else []
+    return [places(factor)[0] for factor in simple_factors(events)], places(TRENDING) if trends else []
 
 
 def _sign_of_a_leak(model: Places, simple: list[Places], trending: list[Places]) -> str | None:

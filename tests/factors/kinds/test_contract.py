@@ -1,5 +1,6 @@
 """What every factor kind promises."""
 
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -121,7 +122,7 @@ def test_users_and_items_without_events_change_no_score(subject, train):
 
 
 def test_its_definition_survives_json(subject):
-    assert type(subject).model_validate_json(subject.model_dump_json()) == subject
+    assert type(subject).model_validate_json(json.dumps(subject.definition())) == subject
 
 
 def test_its_inputs_change_when_attributes_change_its_scores(subject, train):
