@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.studies import ROOT, stored_trials
-from tuner import Study
+from tuner import Study, load
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
 
@@ -44,3 +44,14 @@ def test_the_study_can_be_extended(folder):
     after = stored_trials(folder / "trials.db")
     assert all(after[name][: len(trials)] == trials for name, trials in before.items())
     assert (after.keys(), max(map(len, after.values()))) == (before.keys(), 20)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((ROOT / "tests" / "fixtures").glob("model-*")), ids=lambda f: f.name
+)
+def test_a_saved_model_gives_its_answers(folder):
+    model, answers = load(folder / "model"), json.loads((folder / "answers.json").read_text())
+    assert answers
+    for answer in answers:
+        found = dict(model.recommend(**answer["request"]))
+        assert (list(found), found) == (list(answer["scores"]), pytest.approx(answer["scores"], rel=1e-4))

@@ -99,9 +99,9 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Cat
             f"{folder} has no {DESCRIPTION}. Give a folder that `tuner fit` or Model.save wrote."
         )
     try:
-        about = json.loads((folder / DESCRIPTION).read_bytes())
+        about = json.loads(description := (folder / DESCRIPTION).read_bytes())
         version, name = int(about["format"]), Path(about.get("arrays", "")).name
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise damaged from None
     if version > MODEL_FORMAT:
         raise InputError(
@@ -111,6 +111,8 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Cat
     try:
         arrays, items = read_arrays(folder / name, fingerprint(about))
     except (TunerError, FileNotFoundError, IsADirectoryError):
+        if (folder / DESCRIPTION).read_bytes() != description:  # another was saved over it just now
+            return read_model(folder, kinds)
         raise damaged from None
 
     classes = ALL_KINDS | {kind.model_fields["kind"].default: kind for kind in kinds}

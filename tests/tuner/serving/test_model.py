@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Literal
@@ -9,12 +10,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import tuner
 from factors.factor import Factor, SharedRows
 from tests.studies import DATED_FACTORS, call_command, dated_events, write_dated_study
 from tuner import InputError, Study
+from tuner.store.arrayfile import read_arrays
 
 COLUMNS = ["user", "item", "time", "event", "quantity"]
 ROWS = dated_events(users=60, items=30)
@@ -85,7 +88,7 @@ def personal(tmp_path_factory):
     return reloaded(study.fit(dict.fromkeys(kinds, 1)), folder)
 
 
-@pytest.mark.parametrize("form", ["dicts", "pandas", "polars", "datetimes", "text"])
+@pytest.mark.parametrize("form", ["dicts", "pandas", "polars", "arrow", "datetimes", "text"])
 def test_a_stranger_with_a_users_events_gets_that_users_list(personal, form):
     for user in ("u1", "u2", "u3"):
         own = EVENTS[EVENTS["user"] == user].sample(frac=1, random_state=0)
@@ -94,6 +97,7 @@ def test_a_stranger_with_a_users_events_gets_that_users_list(personal, form):
             "dicts": own.to_dict("records"),
             "pandas": own,
             "polars": pl.from_pandas(dated),
+            "arrow": pa.table(dated),
             "datetimes": dated,
             "text": dated.astype({"time": str}),
         }[form]
@@ -217,6 +221,28 @@ def test_saving_replaces_only_a_model_and_leaves_no_part(personal, tmp_path, mon
     assert tuner.load(tmp_path / "model").recommend() == earlier.recommend()
     assert reloaded(personal, tmp_path).weights == personal.weights
     assert len(list((tmp_path / "model").iterdir())) == 2 and earlier.recommend()
+
+
+def test_a_model_that_is_saved_during_a_load_is_not_taken_for_damage(personal, tmp_path, monkeypatch):
+    study_of(tmp_path / "work", {"p": {"kind": "popularity"}}).fit({"p": 1}).save(tmp_path / "model")
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        personal.save(tmp_path / "model")
+        return read_arrays(*arguments)
+
+    monkeypatch.setattr("tuner.serving.saving.read_arrays", overtaken)
+    assert tuner.load(tmp_path / "model").weights == personal.weights
+
+
+def test_any_frame_shares_the_trials_and_the_lists_of_its_file(tmp_path):
+    path = write_dated_study(tmp_path, ROWS, trials=5)
+    report, table = Study(path).run(workers=1), tomllib.loads(path.read_text())
+    expected = Study(path).recommend(report.recommended)
+    for frame in (EVENTS, pl.from_pandas(EVENTS), pa.table(EVENTS)):
+        study = Study(table | {"name": "shop", "events": {"data": frame}}, dir=tmp_path / ".tuner")
+        assert study.report().as_json() == report.as_json()
+        assert study.recommend(report.recommended).equals(expected)
 
 
 class Rarity(Factor):
