@@ -1,21 +1,26 @@
-"""The documented commands and examples run. own-models.md and deploying.md have tests of their own."""
+"""The documented commands and examples run. Some pages have tests beside their subjects."""
 
+import json
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from wsgiref.simple_server import make_server
 
 import pandas as pd
 import pytest
 import typer
 
+import tuner
 from tests.candidates import shown
 from tests.studies import ROOT, blocks, call_command, made_up_events, write_events
 from tuner.cli import app
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
@@ -52,11 +57,50 @@ def test_the_page_on_candidates_runs(folder, capsys):
     assert call_command(capsys, "evaluate", "own.toml", "--weights", "ctr=1,cheap=1").returncode == 0
 
 
-def test_the_python_example_runs_as_a_plain_script(folder):
-    (folder / "example.py").write_text(blocks("docs/commands.md", "python")[0])
+def test_the_python_examples_run_as_a_plain_script(folder):
+    write_events(folder / "events.csv", made_up_events(users=60, items=40))
+    (folder / "example.py").write_text("".join(blocks("docs/python.md", "python")))
     result = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True, check=True)
     assert ("ndcg@10" in result.stdout, result.stderr) == (True, "")
     assert (folder / "weights.json").exists()
+
+
+def test_the_example_of_a_kind_is_scored_and_served(folder):
+    exec(blocks("docs/factors.md", "python")[-1], names := {})
+    study, weights = names["study"], ({"together": 1}, {"together": {"damping": 0.5}})
+    assert study.evaluate(*weights).metrics["map@100"] > 0.08
+    (model := study.fit(*weights)).save("model")
+    assert tuner.load("model", kinds=[names["BoughtTogether"]]).recommend("u1") == model.recommend("u1")
+
+
+def test_the_notebook_goes_from_a_frame_to_a_recommendation(folder):
+    cells, names = json.loads((ROOT / "examples/from-a-frame.ipynb").read_text())["cells"], {}
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert (names["report"].outcome, names["report"].data["kind"]) == ("gain", "forward")
+    assert [item[0] for item, _ in names["for_visitor"]] == ["C"] * 5
+
+
+def test_the_endpoint_answers(folder):
+    tuner.Study("shop.toml").fit(
+        {"popular": 1, "neighbours": 3}, {"neighbours": {"neighbors": 20, "floor": 0.1}}
+    ).save("model")
+    asking, endpoint = blocks("docs/serving.md", "python")
+    exec(asking, {})
+    exec(endpoint, names := {})
+    assert len(list(filter(None, endpoint.splitlines()))) <= 10
+    with make_server("127.0.0.1", 0, names["app"]) as server:
+        for query, request in (
+            ("user=u1&seen=i3&seen=i8", {"user": "u1", "history": ["i3", "i8"]}),
+            ("", {}),
+        ):
+            with closing(HTTPConnection(*server.server_address, timeout=60)) as client:
+                client.request("GET", f"/?{query}")
+                server.handle_request()
+                assert list(map(tuple, json.load(client.getresponse()))) == names["model"].recommend(
+                    **request
+                )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

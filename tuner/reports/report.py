@@ -20,7 +20,15 @@ REPORT_FORMAT = 1
 
 @dataclass(frozen=True)
 class Result:
-    """A weight set, chosen on the tuning users and measured on the test users."""
+    """A weight set, chosen on the tuning users and measured on the test users.
+
+    Attributes:
+        factors: The names of its combination's factors.
+        weight_set: Its `weights`, and its `options` from the searched lists.
+        tune: Its score on the tuning users, which the search flatters.
+        test: Its score on the test users.
+        trials: How many were spent on its combination.
+    """
 
     factors: Combination
     weight_set: WeightSet
@@ -64,6 +72,22 @@ class Curve:
 
 @dataclass(frozen=True)
 class Report:
+    """What `Study.run` found. Start with `verdict()` and `recommended`. It shows itself in a notebook.
+
+    Attributes:
+        combinations: Each combination's best `Result`, best first by the tuning users.
+        production: The `Result` of the study's [production] weights, if it has any.
+        finished: Whether the search has spent its budget.
+        warnings: What makes the scores doubtful, such as a model that saw the held-out items.
+        data: The counts of what was read and left out.
+
+    Example:
+        >>> report.outcome in ("gain", "no-gain", "inconclusive")
+        True
+        >>> report.to_frame().loc[0, "test"].item() == report.best.test
+        True
+    """
+
     study: str
     metric: Metric
     combinations: list[Result]  # best first, by the tuning users
@@ -78,6 +102,7 @@ class Report:
 
     @property
     def best(self) -> Result:
+        """The winner on the tuning users."""
         return self.combinations[0]
 
     @property
@@ -99,6 +124,7 @@ class Report:
 
     @property
     def outcome(self) -> Outcome:
+        """One of "gain", "no-gain" and "inconclusive": whether blending beats every single factor."""
         return self.judgement.outcome
 
     @property
@@ -112,6 +138,7 @@ class Report:
 
     @property
     def gain(self) -> Interval:
+        """`best` minus `baseline` on the test users: its `mean`, and the 95% interval `low` to `high`."""
         return self.test_difference(self.best, self.baseline)
 
     @property
@@ -143,6 +170,7 @@ class Report:
         return [*findings_in_words(self), *self.warnings]
 
     def as_json(self) -> dict[str, Any]:
+        """What `tuner report --json` prints."""
         production = self.production and self.production.as_json() | {
             "gain": asdict(self.test_difference(self.recommended, self.production))
         }
