@@ -119,7 +119,7 @@ def test_a_functions_exported_floor_and_scale_outlive_a_change_to_the_study(tmp_
     changed = study_with(floor=[0, 0.99], scale="rank")
     assert best.factors == ("mine", "pop")
     assert changed.evaluate(tmp_path / "weights.json").metrics["map@20"] == best.tune
-    with pytest.raises(InputError, match=r"factors\.mine: .*give a function"):
+    with pytest.raises(InputError, match=r"factors\.mine: .*or a function"):
         Study(write_study(tmp_path, factors='[factors.mine]\nkind = "popularity"\n' + FACTORS)).evaluate(
             tmp_path / "weights.json"
         )
