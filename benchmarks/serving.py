@@ -21,14 +21,14 @@ REQUESTS = 2000
 TURN = 20  # requests in a row: each server has its own warm cache, and all meet the same load on the host
 SIZES = [500, "all"]  # of user-kNN's neighbourhood
 START = """import sys, time
-began = time.perf_counter()
+began = time.process_time()
 import tuner
 load = tuner.load
-imported = time.perf_counter()
+imported = time.process_time()
 model = load(sys.argv[1])
-loaded = time.perf_counter()
+loaded = time.process_time()
 model.recommend(user=sys.argv[2])
-print(imported - began, loaded - imported, time.perf_counter() - loaded)"""
+print(imported - began, loaded - imported, time.process_time() - loaded)"""
 
 
 def run(data: Path, work: Path) -> str:

@@ -83,3 +83,19 @@ def test_a_proposed_study_is_the_one_that_init_writes(names, capsys):
             written.split.fingerprint,
             written.file.factors,
         )
+
+
+def test_a_dict_takes_paths_and_frames_as_python_has_them(names):
+    expected = names["study"].evaluate({"pop": 1}, metrics="map@1000")
+    for events in ({"path": Path("events.csv")}, {"path": [Path("events.csv")]}, names["events"]):
+        study = tuner.Study({"events": events, "factors": {"pop": {"kind": "popularity"}}})
+        assert study.evaluate({"pop": 1}) == expected
+
+
+def test_a_proposed_study_takes_a_metric(names):
+    assert tuner.Study.propose(names["events"], metric="hit@3").status()["metric"] == "hit@3"
+
+
+def test_a_report_is_not_taken_for_weights(names):
+    with pytest.raises(tuner.InputError, match=r"Give report\.recommended"):
+        names["study"].fit(names["report"])

@@ -92,6 +92,7 @@ class Study:
         cls,
         events: Any,
         *,
+        metric: str | None = None,
         dir: PathLike | None = None,
         storage: str | None = None,
         factors: Mapping[str, Factor] | None = None,
@@ -102,6 +103,7 @@ class Study:
 
         Args:
             events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
+            metric: What to tune, such as "ndcg@10", in place of the proposed one.
             dir, storage, factors: As for `Study`.
             progress: As for `Study`. It also prints what was found in the log.
             **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
@@ -117,6 +119,8 @@ class Study:
         """
         proposal = propose(events, **keys)
         table = tomllib.loads(proposal.study_text(Path("study.toml")))
+        if metric:
+            table["metric"] = metric
         if is_frame(events):
             table["candidates" if "candidates" in table else "events"]["data"] = events
         for name in ("users", "items"):

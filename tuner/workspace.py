@@ -17,6 +17,7 @@ from factors.factor import Factor
 from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
 from factors.histories import Expression
+from factors.tables.options import is_frame
 from factors.tables.paths import files_at
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.progress import Progress
@@ -53,7 +54,7 @@ class Workspace:
         if isinstance(path, Mapping):
             self.path, self.folder = None, Path()
             with explained("the study"):
-                file = parse_study({"name": "study", **path}, factors or {})
+                file = parse_study({"name": "study", **_as_in_a_file(path)}, factors or {})
         elif isinstance(path, str | os.PathLike):
             self.path, self.folder = Path(path), Path(path).parent
             file = read_study_file(self.path, factors or {})
@@ -173,3 +174,14 @@ class Workspace:
         return Reader(
             self.file, self.data, expressions_of(self.file.factors) + self._more_expressions, folder
         )
+
+
+def _as_in_a_file(value: Any, key: str = "") -> Any:
+    """A study's dict, with paths as text, and a table for a frame that stands in place of one."""
+    if isinstance(value, Mapping):
+        return {name: _as_in_a_file(inner, name) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_in_a_file, value))
+    if is_frame(value) and key in ("events", "candidates", "users", "items"):
+        return {"data": value}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

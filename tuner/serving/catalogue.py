@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Indices, Training, tie_key
+from factors.errors import InputError
 from factors.tables.names import fold
+from factors.tables.options import is_frame
 
 
 def as_id(value: object) -> str:
@@ -20,6 +22,8 @@ def as_id(value: object) -> str:
 
 def listed(values: Iterable[object] | int) -> Iterable[object]:
     """One ID is a list of one, and a string is not its letters."""
+    if is_frame(values):
+        raise InputError('A whole frame was given as a list of IDs. Give its column, as in frame["item"].')
     return [values] if isinstance(values, str | int | np.integer) else values
 
 
@@ -38,6 +42,8 @@ class Catalogue:
 
     def find_user(self, user: object) -> int:
         """The user's index, or -1."""
+        if isinstance(user, Iterable) and not isinstance(user, str):
+            raise InputError(f"user is a {type(user).__name__}. Give one ID; Study.recommend takes many.")
         key = np.uint64(int.from_bytes(tie_key(as_id(user))))
         index = int(self.user_keys.searchsorted(key))
         return index if index < len(self.user_keys) and self.user_keys[index] == key else -1

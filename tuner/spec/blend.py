@@ -113,6 +113,11 @@ def _as_export(weights: Weights) -> Export:
         return read_export(Path(weights))
     if isinstance(weights, Exportable):
         return Export(weight_sets=[ExportedWeights.model_validate(weights.as_exported())])
+    if not isinstance(weights, WeightSet | Mapping):
+        raise InputError(
+            f"weights is a {type(weights).__name__}. Give report.recommended, a dict of weights by factor, "
+            "or the path of an export."
+        )
     given = weights.as_json() if isinstance(weights, WeightSet) else {"weights": weights}
     return Export(weight_sets=[ExportedWeights.model_construct(**given)])
 

@@ -149,6 +149,8 @@ def test_threads_share_it(personal):
         ({"history": [("i1", 1_710_000_000_000)]}, "not in the log's unit"),
         ({"history": [("i1", "2024-04-01"), "i2"]}, "Give all or none"),
         ({"history": [{"item": "i1", "quantity": -1}]}, "finite and not negative"),
+        ({"user": ["u1", "u2"]}, "Give one ID"),
+        ({"allow": EVENTS[["item"]]}, "Give its column"),
         ({"scores": {"eas": {}}}, 'Did you mean "ease"'),
     ],
 )
