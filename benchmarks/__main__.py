@@ -7,6 +7,7 @@ from pathlib import Path
 
 PARTS = [
     "future",
+    "sizing",
     "trials",
     "machine",
     "studies",

@@ -21,6 +21,7 @@ from tuner.proposal.values import RATING_STEPS, distinct, in_sql, is_unnamed
 
 MOST_KINDS = 20
 RARE_KIND = 0.002  # of the events
+FEW_HIGH = 0.05  # of the events
 LIKED = 0.6  # of the top rating, which a hit exceeds: 4 of 5 stars, or 7 of 10
 
 
@@ -67,6 +68,9 @@ def find_feedback(table: Table, events: EventsOptions) -> Feedback:
         _read_kinds(columns, found)
         _read_ratings(columns, found)
         _read_amounts(columns, found)
+    if found.goal and found.liked and not condition(table, found.targets or "", "", ids, time)[kept].any():
+        found.liked = None  # the ratings belong to other kinds of event
+        found.reasons.pop()
     return found
 
 
@@ -147,8 +151,8 @@ def _read_ratings(columns: _Columns, found: Feedback) -> None:
         lowest, top = steps[0], steps[-1]
         if column not in named and (top > 10 or len(steps) < 3 or counts.argmax() == 0):
             continue  # counts and codes are mostly at their lowest, and ratings are not
-        if top > 100 or top <= 0:
-            continue
+        if top <= 0 or (len(steps) > RATING_STEPS and np.mean(values > LIKED * top) < FEW_HIGH):
+            continue  # a long tail, as of counts
         # Some logs write 0 or -1 for an event that has no rating, and then that is no step of the scale.
         has_code = lowest in (0, -1) and top >= 5 and counts[0] > counts[1] + counts[2:3].sum()
         is_signed = lowest <= -top / 2
@@ -173,7 +177,8 @@ def _read_ratings(columns: _Columns, found: Feedback) -> None:
 
 def _read_amounts(columns: _Columns, found: Feedback) -> None:
     quantities = columns.named(names.QUANTITY_COLUMNS)
-    for column, sql, values in columns.numbers([*quantities, *columns.named(names.AMOUNT_COLUMNS)]):
+    others = columns.named(f"{names.AMOUNT_COLUMNS}|{names.RATING_COLUMNS}")
+    for column, sql, values in columns.numbers([*quantities, *others]):
         has_gaps, is_negative = np.isnan(values).any(), values < 0
         if column in quantities and 0 < is_negative.mean() < 0.5 and not found.goal:
             found.no_returns = f"{sql} > 0" + (f" OR {sql} IS NULL" if has_gaps else "")

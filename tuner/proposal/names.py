@@ -39,7 +39,10 @@ OTHER_IDS = (
     r"store|shop|seller|category|type|brand|country|campaign"
 )
 
-RATING_COLUMNS = r"(user|review|star|overall|book|movie|my)?(rating|star|score)s?|overall|rate|grade|vote"
+RATING_COLUMNS = (
+    r"(user|review|star|overall|book|movie|my)?(rating|star|score)s?|overall|rate|grade|vote|"
+    r"label|(is)?(click(ed)?|liked?)"
+)
 KIND_COLUMNS = r"(event|action|behaviou?r|interaction|activity|feedback)(type|name|kind)?"
 QUANTITY_COLUMNS = r"(lineitem|order|item|product)?(quantity|qty)|units|menge|anzahl"
 AMOUNT_COLUMNS = (

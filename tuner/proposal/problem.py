@@ -14,7 +14,7 @@ from factors.events.options import SplitOptions
 from factors.events.splitting import Division, divide
 from factors.runs import first_of_run, run_starts
 from tuner.proposal.feedback import Feedback
-from tuner.proposal.sections import Section, assignment
+from tuner.proposal.sections import Section
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
 MANY_REPEATS = 0.1  # of the events to predict
@@ -44,11 +44,20 @@ class Problem:
         return self.split.kind != "random"
 
     @property
-    def horizon(self) -> float | None:
-        """For about how many seconds a list has to hold. None if the log has no calendar."""
-        if windows := self.division.summary.windows:
-            return seconds_in(windows["window"])
-        return None if self.log.seconds is None else float(np.ptp(self.log.seconds)) / 10 or None
+    def span(self) -> float:
+        """The seconds from the first event to the last. 0 if the log has no calendar."""
+        return 0 if self.log.seconds is None else float(self.log.seconds[-1] - self.log.seconds[0])
+
+    @property
+    def window(self) -> float:
+        """For about how many seconds a list has to hold."""
+        windows = self.division.summary.windows
+        return seconds_in(windows["window"]) if windows else self.span / 10
+
+    @property
+    def pace(self) -> float:
+        """The scale on which tastes may change. A busy log has short windows, however slowly they do."""
+        return max(self.window, self.span / 30)
 
     def can_train_on(self, condition: str) -> bool:
         return bool((self.log.values[condition] & self.division.tune.train).any())
@@ -58,8 +67,8 @@ class Problem:
         split, lines = self.split, list(self.feedback.reasons)
         if split.targets:
             lines.append(
-                "So the study predicts only such events. To count every event as a hit, delete "
-                f"{assignment('targets', split.targets)} from [split]."
+                f"So the study predicts only events with {split.targets}. "
+                "To count every event as a hit, delete the line targets in [split]."
             )
         elif lines:
             lines.append("But too few users have such an event, so every event counts as a hit.")
@@ -127,7 +136,10 @@ def _with_targets(log: Log, feedback: Feedback, targets: str | None) -> Problem 
     ruling = feedback.goal if targets and feedback.kinds and feedback.goal else True
     keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else ruling}
     scheme = choose_scheme(_split_by(log, keys))
-    tiers: list[list[dict[str, Any]]] = [[{"kind": "forward"}]] if scheme.windows else []
+    tiers: list[list[dict[str, Any]]] = []
+    if scheme.windows:  # here the numbers of users are upper limits, so they can be set at once
+        limits = LARGE_USERS if len(log.users) >= LARGE_LOG else {}
+        tiers.append([{"kind": "forward", "window": scheme.windows.length, **limits}])
     for kind in ("last", "random") if log.times else ("random",):
         tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])
     for tier in tiers:

@@ -27,12 +27,12 @@ class Section:
         return cls(name).update(**keys)
 
     def set(self, key: str, value: Any, why: str = "") -> Self:
-        self.lines.append(assignment(key, value) + (f"   # {why}" if why else ""))
+        self.lines.append(_assignment(key, value) + (f"   # {why}" if why else ""))
         return self
 
     def update(self, **keys: Any) -> Self:
         """Sets those that have a value."""
-        self.lines += [assignment(key, value) for key, value in keys.items() if value is not None]
+        self.lines += [_assignment(key, value) for key, value in keys.items() if value is not None]
         return self
 
     def offer(self, key: str, value: Any, why: str) -> Self:
@@ -43,6 +43,6 @@ class Section:
         return "\n".join([*([f"# {self.about}"] if self.about else []), f"[{self.name}]", *self.lines])
 
 
-def assignment(key: str, value: Any) -> str:
+def _assignment(key: str, value: Any) -> str:
     """JSON's strings and lists are TOML's too, but for one control character."""
     return f"{key} = " + json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

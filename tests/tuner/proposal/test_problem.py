@@ -6,9 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from factors.events.options import EventsOptions
+from factors.events.values import event_values
+from factors.tables.table import read_table
 from tests.studies import call_command, dated_events
 from tuner import InputError, Study
 from tuner.proposal import problem
+from tuner.proposal.feedback import find_feedback
 from tuner.proposal.proposing import propose
 from tuner.spec.blend import check_factors
 from tuner.workspace import Workspace
@@ -73,6 +77,8 @@ def test_rows_written_twice_are_no_repeats(proposed):
         ("rating", (1, 4, 5, None), "rating >= 4 OR rating IS NULL"),
         ("score", (1, 4, 5, "n/a"), "try_cast(score AS DOUBLE) >= 4 OR try_cast(score AS DOUBLE) IS NULL"),
         ("vote", (-1, 1, 1), "vote >= 1"),
+        ("is_click", (0, 0, 0, 1), "is_click >= 1"),
+        ("score", (*[1] * 30, *range(2, 14), 90), None),
         ("rating", (4, 5), None),
         ("rating", (1,), None),
         ("price", (1, 2, 3, 4, 5), None),
@@ -85,17 +91,19 @@ def test_rows_written_twice_are_no_repeats(proposed):
         ("category", ("books", "toys", "sale"), None),
     ],
 )
-def test_ratings_and_kinds_of_event_choose_the_targets(proposed, name, cells, targets):
-    study, said = proposed(with_column(name, *cells))
-    assert study["split"].get("targets") == targets
-    assert study["factors"].get("popular-hits", {}).get("where") == targets
-    assert ("delete targets = " in said) == bool(targets)
+def test_ratings_and_kinds_of_event_choose_the_targets(tmp_path, name, cells, targets):
+    with_column(name, *cells, events=ONCE[:200]).to_csv(tmp_path / "log.csv", index=False)
+    with read_table(events := EventsOptions(path="log.csv", time="time"), tmp_path, "events") as table:
+        feedback = find_feedback(table, events)
+        event_values(table, feedback.expressions(), np.ones(200, bool), (0, 1), 2)  # refuses bad weights
+    assert feedback.targets == targets
 
 
 def test_a_column_with_no_name_holds_ratings_unless_it_looks_like_counts(proposed):
     ratings, counts = (with_column("x", *cells) for cells in ((1, 3, 4, 4, 5), (1, 1, 1, 2, 5)))
-    study = proposed(ratings, header=False)[0]
-    assert study["split"]["targets"] == "column4 >= 4"
+    study, said = proposed(ratings, header=False)
+    assert study["split"]["targets"] == study["factors"]["popular-hits"]["where"] == "column4 >= 4"
+    assert "delete the line targets" in said
     assert study["factors"]["similar-items"]["event_weight"] == ["1", "column4"]
     assert "targets" not in proposed(counts, header=False)[0]["split"]
 
@@ -105,6 +113,12 @@ def test_a_view_is_evidence_for_a_purchase_and_does_not_rule_it_out(proposed):
     study, _ = proposed(pd.concat([ONCE.assign(event="view"), bought]))
     assert study["split"]["exclude_seen"] == study["split"]["targets"] == "event = 'buy'"
     assert study["factors"]["history-view"]["where"] == "event = 'view'"
+
+
+def test_ratings_of_other_events_do_not_narrow_the_targets(proposed):
+    events = with_column("event", "buy", "view", "view")
+    study, said = proposed(with_column("rating", 1, 3, 5, events=events))
+    assert study["split"]["targets"] == "event = 'buy'" and "holds ratings" not in said
 
 
 def test_targets_that_nobody_can_be_measured_on_are_given_up(proposed):
@@ -174,8 +188,10 @@ def test_a_large_log_gets_a_cheaper_study_whose_baselines_are_searched(proposed,
     usual, _ = proposed(REPEATED)
     monkeypatch.setattr(problem, "LARGE_LOG", len(REPEATED))
     monkeypatch.setattr(problem, "LARGE_USERS", {"tune_users": 60, "test_users": 5_000})
+    undated = proposed(REPEATED.assign(time=REPEATED.time.rank()))[0]["split"]
+    assert (undated["tune_users"], "test_users" in undated) == (60, False)
     study, said = proposed(REPEATED)
-    assert study["split"] == usual["split"] | {"tune_users": 60} and 'combinations = "auto"' in said
+    assert study["split"] == usual["split"] | problem.LARGE_USERS and 'combinations = "auto"' in said
     sizes = [found["factors"]["similar-users"]["neighbors"] for found in (study, usual)]
     assert set(sizes[0]) < set(sizes[1])
     study["search"]["trials"] = 10
