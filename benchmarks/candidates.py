@@ -34,7 +34,7 @@ def run(data: Path, work: Path) -> str:
         rows.append([name, f"{found['seconds']:.0f} s", *sizes, found["outcome"], f"{error:.3f}"])
     header = [
         "Lists",
-        "Frame to verdict",
+        "CPU time",
         "Peak private memory",
         "Of it, the frame",
         "Outcome",
@@ -103,9 +103,9 @@ def _numpy_seconds(frame: pd.DataFrame, study: Study) -> float:
 
 def _frame_to_verdict(folder: str, split: str) -> None:
     frame = shown()
-    began = time.perf_counter()
+    began = time.process_time()
     report = study_of(frame, Path(folder), json.loads(split)).run(workers=1)
-    found = {"seconds": time.perf_counter() - began, "frame": int(frame.memory_usage().sum())}
+    found = {"seconds": time.process_time() - began, "frame": int(frame.memory_usage().sum())}
     print(json.dumps(found | {"outcome": report.outcome, "weights": report.best.weight_set.weights}))
 
 

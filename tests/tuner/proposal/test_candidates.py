@@ -40,7 +40,7 @@ def test_each_column_that_could_be_a_score_gets_a_factor():
 
 def test_the_time_is_found_in_serial_days_and_above_a_total_and_is_missed_aloud():
     frame = shown()
-    serial = frame.assign(day=45_000 + frame.day.dt.dayofyear)
+    serial = frame.assign(day=45_000 + frame.day.dt.day_of_year)
     with_total = pd.concat([frame, pd.DataFrame({"request": ["Total"], "clicked": [720]})])
     assert [proposed(table)[0]["candidates"]["time"] for table in (serial, with_total)] == ["day", "day"]
     study, findings = proposed(frame.drop(columns="day").rename(columns={"noise": "time"}))
