@@ -18,6 +18,7 @@ import typer
 import tuner
 from tests.candidates import shown
 from tests.studies import ROOT, blocks, call_command, made_up_events, write_events
+from tests.tuner.dashboard.rig import listed, serving
 from tuner.cli import app
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,6 +49,8 @@ def test_the_page_on_candidates_runs(folder, capsys):
     for line in blocks("docs/candidates.md", "sh")[0].splitlines():
         result = call_command(capsys, *shlex.split(line)[1:])
         assert result.returncode == 0, f"{line}\n{result.stderr}"
+    with serving(Path("study.toml")) as port:
+        assert "ctr" in listed(port)
     exec(blocks("docs/candidates.md", "python")[0], names := {"shown": frame, "new": frame})
     assert (
         pd.read_csv("ranked.csv").item.tolist()
