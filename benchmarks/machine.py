@@ -10,12 +10,12 @@ from unittest.mock import patch
 
 import numba
 import numpy as np
+from tuner.ranking.kernel.lanes import LANES, add, add_product, load, store
 
 from benchmarks import STUDIES
 from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
 from tuner.ranking.kernel import counting as kernel
-from tuner.ranking.kernel.lanes import LANES, add, add_product, load, store
 from tuner.ranking.kernel.tree import END, Words
 from tuner.spec.weights import WEIGHT_STEPS
 

@@ -40,10 +40,9 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
     import tuner.search.samplers.cma_es  # noqa: F401 - a worker imports it once for all its runs
 
     began = time.perf_counter()
-    evaluator.prepare(names)
+    size = sum(array.nbytes for index, _ in evaluator.parts() for array in index)
     prepared = time.perf_counter()
     carry_out(job, evaluator)
     ended = time.perf_counter()
     trials = study.standings.open(names).n_trials
-    size = sum(getattr(array, "nbytes", 0) for index in evaluator.indexes for array in index)
     return Timing(prepared - began, (ended - prepared) / trials, trials, size)

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled
+from factors.compiled import compiled, compiled_inner
 from factors.data import UNKNOWN_ITEM, Indices, Mask
 from tuner.ranking.scaling import LAST, LogScores
 
 Floats = NDArray[np.float64]
 
 UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
+BLOCK = 1024  # items whose scores stay in the fastest cache
 
 
 @compiled
@@ -30,22 +31,49 @@ def blend(log_scores: LogScores, weights: Floats, candidates: Mask) -> Floats:
 @compiled
 def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask) -> Indices:
     """For each held-out item and each row of weights, how many items come before it."""
-    ranks = np.empty((len(held), len(weights)), np.int32)
-    for vector in range(len(weights)):
-        scores = blend(log_scores, weights[vector], candidates)
-        for n, item in enumerate(held):
-            if item == UNKNOWN_ITEM:
-                ranks[n, vector] = UNRANKED
-                continue
-            # An earlier item wins a tie.
-            own, earlier, later = scores[item], scores[:item], scores[item:]
-            ahead = 0
-            for other in range(len(earlier)):
-                ahead += int(earlier[other] >= own)
-            for other in range(len(later)):
-                ahead += int(later[other] > own)
-            ranks[n, vector] = ahead
+    # What an earlier item, which wins a tie, and a later one must exceed. Scores are whole numbers.
+    earlier, later = np.empty((2, len(weights), len(held)))
+    ranks = np.zeros((len(held), len(weights)), np.int32)
+    for vector, n in np.ndindex(earlier.shape):
+        own = 0.0
+        for column in range(len(log_scores)):
+            own += weights[vector, column] * log_scores[column, held[n]]
+        earlier[vector, n], later[vector, n] = own - 1 if own > LAST else -np.inf, max(own, LAST)
+
+    barred, scores = np.empty((2, BLOCK))
+    for start in range(0, len(candidates), BLOCK):
+        size = min(BLOCK, len(candidates) - start)
+        for n, is_candidate in enumerate(candidates[start : start + size]):
+            barred[n] = 0 if is_candidate else -np.inf
+        for vector in range(len(weights)):
+            _blend_block(log_scores, start, weights[vector], barred[:size], scores)
+            for n, item in enumerate(held):
+                cut = min(max(item - start, 0), size)
+                ranks[n, vector] += _count_above(scores[:cut], earlier[vector, n])
+                ranks[n, vector] += _count_above(scores[cut:size], later[vector, n])
+    for n, item in enumerate(held):
+        for vector in range(len(weights) if item == UNKNOWN_ITEM else 0):
+            ranks[n, vector] = UNRANKED
     return ranks
+
+
+@compiled_inner
+def _blend_block(log_scores: LogScores, start: int, weights: Floats, barred: Floats, scores: Floats) -> None:
+    first = True
+    for column, weight in enumerate(weights):
+        if weight:
+            row = log_scores[column, start:]
+            for n in range(len(barred)):
+                scores[n] = (barred[n] if first else scores[n]) + weight * row[n]
+            first = False
+
+
+@compiled_inner
+def _count_above(scores: Floats, least: float) -> int:
+    count = 0
+    for n in range(len(scores)):
+        count += int(scores[n] > least)
+    return count
 
 
 def top_items(scores: Floats, k: int) -> NDArray[np.intp]:

@@ -24,6 +24,7 @@ ZERO = np.float32(
 )  # the log score of d = 0: it outweighs everything else, even at the least weight
 LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for last place
 RANKS = 1000
+SAMPLED = 8
 _NEARLY_ZERO = np.float32(-460.517 * UNITS_PER_NAT)  # the log score of d = 10⁻²⁰⁰
 _FAR = np.float32(np.inf)
 
@@ -57,9 +58,10 @@ def _scale(
         )
     values = np.empty_like(raw)
     low, span = _keep_candidates(raw, items, candidates, values)
-    return _write_log_scores(
-        _by_rank(values, low, scaling) if span else values, items, 0.0, float(span > 0), floor, log_scores
-    )
+    if span:
+        ranked, values = _by_rank(values, low, scaling)
+        items = read_only(items[ranked] if len(items) else ranked.astype(np.int32))
+    return _write_log_scores(values, items, 0.0, float(span > 0), floor, log_scores)
 
 
 def _scale_in_order(
@@ -121,18 +123,17 @@ def _scale_by_span(
     )
 
 
-def _by_rank(values: NDArray[np.float32], low: float, scaling: Scaling) -> NDArray[np.float32]:
-    """x′ under the rank scales. Equal scores share their best rank."""
-    best = np.sort(values)[-RANKS:]
-    ranked = np.flatnonzero(values >= best[0] if best[0] > low else values > low)
+def _by_rank(values: LogScores, low: float, scaling: Scaling) -> tuple[NDArray[np.intp], LogScores]:
+    """Which values have an x′ above 0 under the rank scales, and that x′. Ties share their best rank."""
+    # The RANKS-th best of a sample is a bound that spares most of the sorting.
+    bound = np.sort(values[::SAMPLED])[-RANKS] if len(values) > 2 * SAMPLED * RANKS else low
+    ranked = np.flatnonzero(values >= bound if bound > low else values > low)
+    best = np.sort(contenders := values[ranked])[-RANKS:]
+    ranked = ranked[contenders >= best[0]]
     better = len(best) - np.searchsorted(best, values[ranked], side="right")
-    scaled = np.zeros_like(values)
-    if scaling.scale == "rank":
-        fall = (1 - max(0.1, scaling.floor)) / (1 - scaling.floor)
-        scaled[ranked] = 1 - fall * (better / (RANKS - 1))
-    else:
-        scaled[ranked] = 1 / (1 + better)
-    return scaled
+    fall = (1 - max(0.1, scaling.floor)) / (1 - scaling.floor)
+    scaled = 1 - fall * (better / (RANKS - 1)) if scaling.scale == "rank" else 1 / (1 + better)
+    return ranked, scaled.astype(np.float32)
 
 
 @compiled_without_nan

@@ -3,14 +3,15 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from threadpoolctl import threadpool_limits
 
 from factors.errors import TunerError
+from tuner.evaluation.indexing import SharedIndex, shared_index
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
-from tuner.search.plan import plan
+from tuner.search.plan import plan, shares_index
 from tuner.search.run import Assignment, carry_out
 from tuner.search.standings import Standing, Standings, subsets_of
 from tuner.spec.weights import Combination
@@ -29,19 +30,22 @@ class Dispatcher:
         # Runs in this process set the same limit, and the first to end would lift it for the others.
         with (
             threadpool_limits(1),
+            self._shared_index(workers, progress) as index,
             progress.bar("Searching") as show,
             _every_second(lambda: show(*self._count())),
         ):
             while ready := plan(self.file, self._finished).ready(self._finished):
                 for combination in sorted(set(ready) - set(running.values()), key=self._costliest_first):
-                    job = self.assignment(combination, threads=max(1, workers.cores // len(ready)))
+                    job = self.assignment(combination, max(1, workers.cores // len(ready)), index)
                     running[workers.anywhere.submit(carry_out, job)] = combination
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
                     self._record(self.standings.own_best(self.standings.open(running.pop(future))))
             show(*self._count())
 
-    def assignment(self, combination: Combination, threads: int = 1) -> Assignment:
+    def assignment(
+        self, combination: Combination, threads: int = 1, index: SharedIndex | None = None
+    ) -> Assignment:
         return Assignment(
             self.store,
             self.standings.ledger,
@@ -51,7 +55,15 @@ class Dispatcher:
             self.file.search,
             tuple(self._starts(combination)),
             threads,
+            index,
         )
+
+    def _shared_index(
+        self, workers: Workers, progress: Progress
+    ) -> AbstractContextManager[SharedIndex | None]:
+        if not shares_index(self.file) or not plan(self.file, self._finished).ready(self._finished):
+            return nullcontext()
+        return shared_index(self.store, self.standings.factors, self.file.tuned_metric, workers, progress)
 
     def _starts(self, combination: Combination) -> Iterator[Start]:
         own, subsets = self._known.get(combination), subsets_of(combination, self._known.values())

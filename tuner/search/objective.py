@@ -19,16 +19,14 @@ class Objective:
 
     def __init__(self, store: Store, factors: KeyedFactors, metric: Metric) -> None:
         self._arguments = store, factors, metric
-        # A weight of 0 needs a preparation of its own, which must not evict the one that most trials use.
-        self._of_all, self._of_fewer = Evaluator(*self._arguments), Evaluator(*self._arguments)
+        self._evaluator = Evaluator(*self._arguments)
         self._space = Space.of({name: factor.search_space for name, factor in factors.items()})
         self._lock = Lock()
 
     def __call__(self, trial: "BaseTrial") -> float:
         weight_set = self.weight_set(trial)
-        evaluator = self._of_all if weight_set.support == self._space.factors else self._of_fewer
         with self._lock:
-            return evaluator.scores([weight_set])[0]
+            return self._evaluator.scores([weight_set])[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, self._arguments

@@ -9,6 +9,7 @@ from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import Combination
 
 MOST_FOR_EVERY_SUBSET = 5
+MOST_TRIALS_TO_SHARE = 2000
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
         complete_up_to = len(steps)
     to_come = sum(len(names) - size + 1 for size in range(complete_up_to + 1, len(names) - 1))
     return Plan(sorted(wanted, key=lambda c: (len(c), c)), complete_up_to, to_come)
+
+
+def shares_index(file: StudyFile) -> bool:
+    """One index for all combinations saves building the others, but is slower for each trial of a subset."""
+    few = len(file.factors) <= MOST_FOR_EVERY_SUBSET and file.search.trials <= MOST_TRIALS_TO_SHARE
+    return few and len(plan(file, {}).combinations[-1]) == len(file.factors)
 
 
 def most_at_once(file: StudyFile) -> int:

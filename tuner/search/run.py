@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from factors.fingerprint import fingerprint
 from tuner.evaluation.evaluator import Evaluator
+from tuner.evaluation.indexing import SharedIndex
 from tuner.search.samplers.repeats import without_repeats
 from tuner.spec.metric import Metric
 from tuner.spec.space import Sampler, SamplerContext, Space
@@ -47,10 +48,11 @@ class Assignment:
     search: SearchOptions
     starts: tuple[Start, ...]
     threads: int = 1
+    index: SharedIndex | None = None
 
 
 def carry_out(job: Assignment, evaluator: Evaluator | None = None) -> None:
-    evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads)
+    evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads, job.index)
     space = Space.of({name: factor.search_space for name, factor in job.factors.items()})
     ledger, study_id = job.ledger, job.study_id
     # The samplers' small matrices gain nothing from threads, and must not depend on how many there are.

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -33,14 +34,35 @@ def sharing(store_folder: Path) -> Iterator[None]:
 def alone_in(store_folder: Path) -> Iterator[None]:
     with _gate(store_folder) as locks:
         for path in locks.glob("run-*"):
-            try:
-                FileLock(path).acquire(blocking=False).lock.release()
-            except Timeout:
+            if _is_held(path):
                 raise TunerError(
                     f"A build or run is using the store {store_folder}. Clean it when that has ended."
-                ) from None
+                )
             path.unlink(missing_ok=True)  # its process was killed
         yield
+
+
+@contextmanager
+def temporary_folder(store_folder: Path) -> Iterator[Path]:
+    """For files that a run's workers share. If the run is killed, the next one removes it."""
+    with ExitStack() as held:
+        with _gate(store_folder):
+            for left in store_folder.glob("temporary-*"):
+                if not _is_held(left / "lock"):
+                    shutil.rmtree(left, ignore_errors=True)
+            folder = store_folder / f"temporary-{secrets.token_hex(8)}"
+            held.callback(shutil.rmtree, folder, ignore_errors=True)
+            with writing_to(folder / "lock"):
+                held.enter_context(FileLock(folder / "lock"))
+        yield folder
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        FileLock(lock).acquire(blocking=False).lock.release()
+    except Timeout:
+        return True
+    return False
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The fast paths against the oracle, on random scores."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from factors.options import OneOrMore
 from tests import oracle
 from tests.factors.kinds.logs import training
 from tuner.evaluation.evaluator import Evaluator
+from tuner.evaluation.indexing import shared_index
 from tuner.evaluation.measuring import measure
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
@@ -21,6 +23,7 @@ from tuner.ranking.rows import as_rows
 from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling, scale_row
 from tuner.spec.metric import METRICS, Metric
 from tuner.spec.space import Space
+from tuner.store.building import build
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import Store
 
@@ -148,6 +151,29 @@ def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
         searched = Evaluator(case.store, case.factors, metric, threads=1 + seed % 2).scores(case.weight_sets)
         assert searched == pytest.approx(expected, abs=1e-10)
         assert [ranks.mean(metric) for ranks in streamed] == searched
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_shared_index_serves_every_subset_exactly(seed, tmp_path):
+    case, random = random_case(seed, tmp_path), np.random.default_rng(seed)
+    space = Space.of({name: factor.search_space for name, factor in case.factors.items()})
+    points = [
+        space.point(
+            random.random(len(used)) * used,
+            [random.integers(len(a.values)) for a in space.axes],
+            inside=False,
+        )
+        for used in list(product([1, 0], repeat=len(case.factors)))[:-1] * 2
+    ]
+    quiet = Progress(shown=False)
+    with local_threads(1) as pool:
+        build(case.store, case.factors, pool, quiet, verify=False)
+        streamed = measure(case.store, case.factors, points, "tune", pool, quiet)
+        for metric in (Metric("map", 5), Metric("ndcg", 200)):
+            with shared_index(case.store, case.factors, metric, pool, quiet) as shared:
+                searched = Evaluator(case.store, case.factors, metric, shared=shared).scores(points)
+            assert searched == [ranks.mean(metric) for ranks in streamed]
+    assert not list(tmp_path.glob("temporary-*"))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,8 +1,6 @@
 """The kernel on trees of awkward sizes, and on scores that float32 can't tell apart."""
 
 import errno
-from pathlib import Path
-from tempfile import gettempdir
 
 import numpy as np
 import pytest
@@ -11,9 +9,8 @@ from factors.data import Holdout
 from factors.errors import TunerError
 from tests.factors.kinds.logs import training
 from tuner.ranking.blend import ranks_of
-from tuner.ranking.kernel.counting import total_points
+from tuner.ranking.kernel.counting import LANES, total_points
 from tuner.ranking.kernel.index import build_index
-from tuner.ranking.kernel.lanes import LANES
 from tuner.ranking.kernel.spool import spool
 from tuner.ranking.log_scores import Column, walk_log_scores
 from tuner.ranking.metrics import MetricTables, user_points
@@ -29,15 +26,14 @@ def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     train = training(np.zeros((1, n_items), int))
     holdout = Holdout(train, *(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
     columns = [Column(as_rows(row[None].astype(np.float32)), Scaling("max", 0.01)) for row in raw]
-    weights = np.array([first_weights, WEIGHT_STEPS - first_weights], np.float64)
+    weights = np.column_stack([first_weights, WEIGHT_STEPS - first_weights]).astype(np.float64)
     metric = Metric("map", n_items)
 
     ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
-    ranks = ranks_of(holdout.held(0), log_scores, np.ascontiguousarray(weights.T), candidates)
-    index = build_index(holdout, [(range(1), [[column] for column in columns])], n_items, Path(gettempdir()))
-    found = total_points(
-        index, weights, MetricTables.of(metric, holdout, n_items).only(index.user_places, index.held_places)
-    )
+    ranks = ranks_of(holdout.held(0), log_scores, weights, candidates)
+    index = build_index(holdout, [(range(1), [[column] for column in columns])], n_items)
+    tables = MetricTables.of(metric, holdout, n_items).only(index.user_places, index.held_places)
+    found = total_points(index, tables, np.tile([0, 1], (LANES, 1)), weights)
     assert found.tolist() == [user_points(metric, lane, holdout)[0] for lane in ranks.T]
 
 
@@ -61,7 +57,7 @@ def test_scores_that_differ_by_less_than_float32_rounding(seed):
 
 def test_a_full_temporary_folder_is_named(tmp_path):
     def parts():
-        yield np.zeros(4, np.uint32)
+        yield from ()
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(TunerError, match=f"{tmp_path}: No space left on device.*--dir"):

@@ -9,7 +9,6 @@ import pytest
 
 from tests.studies import write_study
 from tuner import InputError, Study
-from tuner.evaluation.evaluator import Evaluator
 
 WORKER = """
 import pickle, sys
@@ -51,19 +50,12 @@ def test_a_pickled_copy_works_in_other_processes(study, tmp_path):
     assert_scores_are_exact(study, objective, search.trials)
 
 
-def test_a_weight_of_zero_removes_its_factor_and_keeps_the_main_preparation(study, monkeypatch):
-    objective, prepared, prepare = study.objective(["next", "pop"]), set(), Evaluator.prepare
-
-    def noting(evaluator, support):
-        prepared.add((evaluator, support))
-        prepare(evaluator, support)
-
-    monkeypatch.setattr(Evaluator, "prepare", noting)
+def test_a_weight_of_zero_removes_its_factor(study):
+    objective = study.objective(["next", "pop"])
     grid = optuna.samplers.GridSampler({"next.weight": [0.0, 0.3, 1.0], "pop.weight": [0.0, 0.5]}, seed=0)
     search = optuna.create_study(direction="maximize", sampler=grid)
     search.optimize(objective)
-    (main,) = [evaluator for evaluator, support in prepared if support == ("next", "pop")]
-    assert {support for evaluator, support in prepared if evaluator is not main} == {("next",), ("pop",)}
+    assert len({objective.weight_set(trial).support for trial in search.trials}) == 3
     assert_scores_are_exact(study, objective, search.trials)
 
 

@@ -1,21 +1,21 @@
-"""Prepares users for the kernel, once for each combination."""
+"""Prepares users for the kernel."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled
-from factors.data import Holdout, Indices
+from factors.data import Holdout, Indices, Mask
 from tuner.ranking.blend import Floats
 from tuner.ranking.kernel.ordering import near_ones_together
-from tuner.ranking.kernel.rivals import find_rivals, mark_zeros, merge_variants
-from tuner.ranking.kernel.spool import spool
+from tuner.ranking.kernel.rivals import extent, find_rivals, first_late, merge_variants
 from tuner.ranking.kernel.tree import Words, pack
 from tuner.ranking.log_scores import Column, walk_log_scores
-from tuner.ranking.scaling import ZERO, LogScores
+from tuner.ranking.scaling import LogScores
+
+# Some users' places in the holdout, and each factor's columns for them.
+ShardColumns = tuple[range, Sequence[Sequence[Column]]]
 
 
 class RankIndex(NamedTuple):
@@ -24,100 +24,51 @@ class RankIndex(NamedTuple):
     words: Words
     held: Indices  # the held-out items that can reach the top k
     held_log_scores: LogScores  # those items × columns
-    merged: Indices  # users × columns: the column of the tree that stands for each
-    branches: NDArray[np.int64]  # for each user, where in their tree the branches start
-    roots: NDArray[np.int64]  # and where the root does
-    user_places: NDArray[np.intp]  # in the holdout
-    held_places: NDArray[np.intp]
-    highest_log_scores: Floats  # each user's, in magnitude and zeros aside; it bounds the rounding of a sum
+    held_is_late: Mask
+    held_places: NDArray[np.int64]  # in the holdout
+    user_places: NDArray[np.int64]
+    bottoms: LogScores  # users × columns
+    magnitudes: Floats  # of each user's log scores; it bounds the rounding of a sum
     word_starts: NDArray[np.int64]  # where each user's tree starts, and where the last one ends
     held_starts: NDArray[np.int64]
 
 
-class _User(NamedTuple):
-    """One user's part of a index, but for the tree."""
-
-    held: Indices
-    held_log_scores: LogScores
-    merged: Indices
-    branches: int
-    root: int
-    place: int
-    held_places: NDArray[np.intp]
-    highest_log_score: float
-    n_words: int
-
-
-ShardColumns = tuple[
-    range, Sequence[Sequence[Column]]
-]  # some users' places, and each factor's columns for them
-
-
-def build_index(holdout: Holdout, shards: Iterable[ShardColumns], k: int, scratch: Path) -> RankIndex | None:
-    """The index for weight vectors that give one column of each factor a weight above 0."""
-    users: list[_User] = []
-    words = spool((tree for shard in shards for tree in _trees(holdout, *shard, k, users)), scratch)
+def build_index(holdout: Holdout, shards: Iterable[ShardColumns], k: int) -> RankIndex | None:
+    """It serves any weight vector that uses at most one column of each factor."""
+    users = [user for shard in shards for user in _hopeful_users(holdout, *shard, k)]
     if not users:
         return None
-    held, held_log_scores, merged, branches, roots, places, held_places, highest_log_scores, n_words = zip(
-        *users, strict=True
-    )
-    return RankIndex(
-        words,
-        np.concatenate(held),
-        np.concatenate(held_log_scores),
-        np.array(merged),
-        np.array(branches),
-        np.array(roots),
-        np.array(places),
-        np.concatenate(held_places),
-        np.array(highest_log_scores),
-        np.cumsum([0, *n_words]),
-        np.cumsum([0, *map(len, held)]),
-    )
+    trees, held, *_ = parts = list(zip(*users, strict=True))
+    starts = [np.cumsum([0, *map(len, arrays)]) for arrays in (trees, held)]
+    return RankIndex._make([*map(np.concatenate, parts), *starts])
 
 
-def _trees(
-    holdout: Holdout, places: range, factors: Sequence[Sequence[Column]], k: int, users: list[_User]
-) -> Iterator[Words]:
-    """The tree of each user who has any hope. The rest of their part joins `users`."""
-    columns = [column for factor in factors for column in factor]
+def _hopeful_users(
+    holdout: Holdout, places: range, factors: Sequence[Sequence[Column]], k: int
+) -> Iterator[tuple[Any, ...]]:
+    """Each one's part of the index's arrays, but for the starts."""
     all_offsets = np.cumsum([0, *map(len, factors)], dtype=np.int32)
-    strict = any(column.scaling.floor == 0 for column in columns)
-    walk = walk_log_scores(holdout.train, holdout.users[places], columns)
+    walk = walk_log_scores(holdout.train, holdout.users[places], [column for f in factors for column in f])
     for place, (candidates, all_log_scores, _) in zip(places, walk, strict=True):
-        zeroed = mark_zeros(all_log_scores, all_offsets) if strict else np.zeros(len(candidates), np.bool_)
-        merged, column_offsets = merge_variants(all_log_scores, all_offsets)
-        log_scores, held = all_log_scores[: column_offsets[-1]], holdout.held(place).copy()
-        hopeful, rivals = find_rivals(held, log_scores, column_offsets, candidates, zeroed, k)
-        if len(hopeful):
-            items = held[hopeful]
-            tree, branches, root = pack(
-                near_ones_together(rivals, log_scores, column_offsets), log_scores, column_offsets, k
-            )
-            held_log_scores = log_scores.T[items].take(merged, axis=1)
-            users.append(
-                _User(
-                    items,
-                    held_log_scores,
+        merged, offsets = merge_variants(all_log_scores, all_offsets)
+        log_scores, held = all_log_scores[: offsets[-1]], holdout.held(place).copy()
+        (bottoms, magnitude), late = extent(log_scores), first_late(candidates, k)
+        hopeful, is_rival = find_rivals(held, log_scores, bottoms, candidates, late, k)
+        if len(items := held[hopeful]):
+            yield (
+                pack(
+                    near_ones_together(is_rival, log_scores, offsets, late),
+                    log_scores,
+                    bottoms,
                     merged,
-                    branches,
-                    root,
-                    place,
-                    holdout.starts[place] + hopeful,
-                    _magnitude(log_scores),
-                    len(tree),
-                )
+                    late,
+                    k,
+                ),
+                items,
+                log_scores.T[items].take(merged, axis=1),
+                items >= late,
+                hopeful + np.int64(holdout.starts[place]),
+                [place],
+                [bottoms[merged]],
+                [magnitude],
             )
-            yield tree
-
-
-@compiled
-def _magnitude(log_scores: LogScores) -> float:
-    """The bits of floats without their sign order as their magnitudes do, and integers vectorise."""
-    bits, highest = log_scores.ravel().view(np.int32), np.int32(0)
-    zero = np.float32(-ZERO).view(np.int32)
-    for n in range(len(bits)):
-        size = np.int32(bits[n] & 0x7FFFFFFF)
-        highest = max(highest, size if size < zero else np.int32(0))
-    return float(np.int32(highest).view(np.float32))

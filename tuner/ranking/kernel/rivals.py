@@ -1,44 +1,44 @@
-"""Finds the items that can change the rank of a user's held-out items, whatever the (positive) weights.
+"""Finds the items that can change the rank of a user's held-out items, whatever the weights, 0 included.
 
-`log_scores` has a column for each variant of each factor; factor f owns columns
-`column_offsets[f]:column_offsets[f + 1]`, and a weight vector uses one of them.
+A column's lowest log score is its bottom. An item at the bottom of every column in a blend comes after all
+the earlier candidates, so it is out of the top k if k of those exist: it is then "late". Under any other
+blend, it loses to each item that is above it in all the columns where it is off the bottom.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from factors.compiled import compiled
+from factors.compiled import compiled, compiled_without_nan
 from factors.data import UNKNOWN_ITEM, Indices, Mask
 from tuner.ranking.scaling import ZERO, LogScores
 
-ABOVE, BELOW = np.uint8(1), np.uint8(2)
+
+@compiled_without_nan
+def extent(log_scores: LogScores) -> tuple[LogScores, float]:
+    """Each column's bottom, and the greatest magnitude of any log score but ZERO."""
+    bottoms, magnitude = np.empty(len(log_scores), np.float32), np.float32(0)
+    for column, row in enumerate(log_scores):
+        bottom = np.float32(np.inf)
+        for item in range(len(row)):
+            bottom = np.minimum(bottom, row[item])
+            magnitude = np.maximum(magnitude, np.abs(row[item]) if row[item] > ZERO else np.float32(0))
+        bottoms[column] = bottom
+    return bottoms, float(magnitude)
 
 
 @compiled
-def mark_zeros(log_scores: LogScores, column_offsets: Indices) -> Mask:
-    """Which items have d = 0 under some choice of variants. Those that always do are made alike."""
-    n_items = log_scores.shape[1]
-    sometimes, always = np.zeros(n_items, np.bool_), np.zeros(n_items, np.bool_)
-    for factor in range(len(column_offsets) - 1):
-        in_every_variant = np.ones(n_items, np.bool_)
-        for column in range(column_offsets[factor], column_offsets[factor + 1]):
-            row = log_scores[column]
-            for item in range(n_items):
-                sometimes[item] |= row[item] == ZERO
-                in_every_variant[item] &= row[item] == ZERO
-        for item in range(n_items):
-            always[item] |= in_every_variant[item]
-    for column in range(len(log_scores)):
-        row = log_scores[column]
-        for item in range(n_items):
-            row[item] = ZERO if always[item] else row[item]
-    return sometimes
+def first_late(candidates: Mask, k: int) -> int:
+    """The item from which on k candidates come earlier."""
+    item = earlier = 0
+    while earlier < k and item < len(candidates):
+        item, earlier = item + 1, earlier + int(candidates[item])
+    return item
 
 
 @compiled
 def merge_variants(log_scores: LogScores, column_offsets: Indices) -> tuple[Indices, Indices]:
     """Moves the distinct columns to the front, and returns where each one went and who owns them now.
 
+    Factor f owns `column_offsets[f]:column_offsets[f + 1]`, a column for each of its variants.
     A user with 300 neighbours has the same scores at every size from there on.
     """
     merged, new_offsets, n_kept = (
@@ -73,47 +73,40 @@ def _equal(a: LogScores, b: LogScores) -> bool:
 
 @compiled
 def find_rivals(
-    held: Indices, log_scores: LogScores, column_offsets: Indices, candidates: Mask, zeroed: Mask, k: int
+    held: Indices, log_scores: LogScores, bottoms: LogScores, candidates: Mask, late: int, k: int
 ) -> tuple[Indices, Mask]:
     """Which of the held-out items can reach the top k, and the candidates that can beat one of those."""
-    n_items = log_scores.shape[1]
-    hopeful, n_hopeful = np.empty(len(held), np.int32), 0
-    is_rival = np.zeros(n_items, np.bool_)
-    for n, target in enumerate(held):
-        if target == UNKNOWN_ITEM:
-            continue
-        somewhere, surely = _compare(log_scores, column_offsets, target)
-        winners = np.int32(0)
-        for item in range(n_items):
-            wins_ties = (item < target) | ((surely[item] & ABOVE != 0) & (not zeroed[item]))
-            winners = np.int32(winners + (candidates[item] & (somewhere[item] & BELOW == 0) & wins_ties))
-        if winners < k:
-            hopeful[n_hopeful] = n
-            n_hopeful += 1
-            is_rival[target] = True  # it never beats itself, and no tree is empty
-            decisive = np.uint8(0) if zeroed[target] else BELOW
-            for item in range(n_items):
-                may_win_tie = (item < target) & (surely[item] & decisive == 0)
-                is_rival[item] |= candidates[item] & ((somewhere[item] & ABOVE != 0) | may_win_tie)
-    return hopeful[:n_hopeful], is_rival
+    hopeful = [
+        n
+        for n, target in enumerate(held)
+        if target != UNKNOWN_ITEM and _always_ahead(log_scores, bottoms, candidates, target, late) < k
+    ]
+    is_rival, least = np.zeros(len(candidates), np.bool_), np.full(len(log_scores), np.inf, np.float32)
+    for n in hopeful:
+        is_rival[: held[n] if held[n] < late else 0] = True
+        is_rival[held[n]] = True  # it never beats itself, and no tree is empty
+        for column in range(len(log_scores)):
+            least[column] = min(least[column], log_scores[column, held[n]])
+    for column, row in enumerate(log_scores if hopeful else log_scores[:0]):
+        enough, bottom = least[column], bottoms[column]
+        for item in range(len(row)):
+            is_rival[item] |= (row[item] >= enough) & (row[item] > bottom)
+    for item in range(len(candidates)):
+        is_rival[item] &= candidates[item]
+    return np.array(hopeful, np.int32), is_rival
 
 
 @compiled
-def _compare(
-    log_scores: LogScores, column_offsets: Indices, target: int
-) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Whether each item is ABOVE or BELOW the target in some column, and in all columns of some factor."""
-    n_items = log_scores.shape[1]
-    somewhere, surely = np.zeros(n_items, np.uint8), np.zeros(n_items, np.uint8)
-    throughout = np.empty(n_items, np.uint8)
-    for factor in range(len(column_offsets) - 1):
-        throughout[:] = ABOVE | BELOW
-        for column in range(column_offsets[factor], column_offsets[factor + 1]):
-            row, own = log_scores[column], log_scores[column, target]
-            for item in range(n_items):
-                side = ABOVE * (row[item] > own) | BELOW * (row[item] < own)
-                somewhere[item] |= side
-                throughout[item] &= side
-        for item in range(n_items):
-            surely[item] |= throughout[item]
-    return somewhere, surely
+def _always_ahead(log_scores: LogScores, bottoms: LogScores, candidates: Mask, target: int, late: int) -> int:
+    ahead = candidates.copy()
+    for column, row in enumerate(log_scores):
+        own, later, others = row[target], row[target:], ahead[target:]
+        if own > bottoms[column] or target < late:
+            for item in range(target):
+                ahead[item] &= row[item] >= own
+            for item in range(len(later)):
+                others[item] &= later[item] > own
+    count = 0
+    for item in range(len(ahead)):
+        count += int(ahead[item])
+    return count

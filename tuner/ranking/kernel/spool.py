@@ -4,26 +4,33 @@ import errno
 import mmap
 import tempfile
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from factors.errors import TunerError
-from tuner.ranking.kernel.tree import Words
-
-BUFFER_BYTES = 1 << 20
+from tuner.ranking.kernel.index import RankIndex
 
 
-def spool(parts: Iterable[Words], folder: Path) -> Words:
-    """The parts end to end. The folder should be on a disk, which TMPDIR often isn't."""
+def spool(parts: Iterable[RankIndex], folder: Path) -> list[RankIndex]:
+    """The same indexes, with their trees mapped. The folder should be on a disk, which TMPDIR often isn't."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(buffering=BUFFER_BYTES, dir=folder) as file:
-            file.writelines(part.data for part in parts)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            starts, rest = [0], []
+            for part in parts:
+                starts.append(starts[-1] + len(part.words))
+                file.write(part.words.data)
+                rest.append(part[1:])
             file.flush()
-            if not file.tell():
-                return np.empty(0, np.uint32)
-            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint32)
+            if not rest:
+                return []
+            words = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint32)
+            return [
+                RankIndex(words[start:end], *others)
+                for (start, end), others in zip(pairwise(starts), rest, strict=True)
+            ]
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

@@ -1,16 +1,15 @@
 """Packs each user's rivals into a tree of boxes, which lets the kernel settle hundreds at a time.
 
-A tree is one array of 32-bit words, a layer at a time from the leaves to the root. A node is one stretch of
-it, so that it can be fetched from memory in one go:
+A tree is one array of 32-bit words, in lines of FANOUT. Two lines of zeros come first, then a table with a
+row for each node, from the root down to the leaves, and then the lines that the table points to:
 
-    a leaf                                  a branch
-    FANOUT items                            FANOUT × (a child's address, its number of rivals)
-    the number of entries                   the number of entries                    <- the node's address
-    columns × (column, FANOUT log scores)   columns × (column, FANOUT × (a child's lowest, its highest))
-    END                                     END
+    row         a leaf                      a branch
+    FIRST       a line of items             its first child; the others follow it
+    SIZE        0                           how many rivals are under each child
+    COLUMNS...  a line of log scores        a line of its children's lowest, then one of their highest
 
-Log scores and numbers of rivals are float32. A column that is all 0 is left out, and a node with fewer
-entries repeats its last one.
+Log scores are float32. A column that is all 0 points to the zeros. Spare entries score −∞, so a box that
+holds one never wins whole.
 """
 
 import numpy as np
@@ -18,69 +17,79 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_without_nan
 from factors.data import Indices
-from tuner.ranking.kernel.lanes import LANES, above, count_lanes, load, splat
-from tuner.ranking.scaling import ZERO, LogScores
+from tuner.ranking.blend import UNRANKED
+from tuner.ranking.kernel.vectors import WIDTH, above, count_bits, load, splat
+from tuner.ranking.scaling import LogScores
 
 Words = NDArray[np.uint32]
 
-FANOUT = 16
-END = 0xFFFFFFFF
-LEAF_COLUMN, BRANCH_COLUMN = 1 + FANOUT, 1 + 2 * FANOUT  # in words
+FANOUT = WIDTH
+TABLE = 2 * FANOUT  # where it starts
+FIRST, SIZE, COLUMNS = range(3)
 
 
 @compiled
-def pack(rivals: Indices, log_scores: LogScores, column_offsets: Indices, k: int) -> tuple[Words, int, int]:
-    """A tree, and where its branches and its root start. Rivals come strongest first, near ones together."""
+def pack(
+    rivals: Indices, log_scores: LogScores, bottoms: LogScores, merged: Indices, late: int, k: int
+) -> Words:
+    """Rivals come strongest first, near ones together."""
     low, high = _leaf_boxes(rivals, log_scores)
-    kept = _leaves_in_reach(low, high, column_offsets, k)
-    n_columns, n_leaves = len(log_scores), len(kept)
-    most_nodes = n_leaves + n_leaves // (FANOUT - 1) + 8
-    words = np.empty((2 * most_nodes - n_leaves) * ((n_columns + 1) * LEAF_COLUMN + 1), np.uint32)
-    floats, at = words.view(np.float32), 0
-    addresses, sizes = np.empty(most_nodes, np.uint32), np.zeros(most_nodes, np.float32)
-    lows = np.empty((most_nodes, n_columns), np.float32)
-    highs = np.empty((most_nodes, n_columns), np.float32)
+    kept = _leaves_in_reach(rivals, low, high, bottoms, late, k)
+    layers = [len(kept), -(-len(kept) // FANOUT)]
+    while layers[-1] > 1:
+        layers.append(-(-layers[-1] // FANOUT))
+    n_columns, n_nodes, stride = len(log_scores), sum(layers), COLUMNS + len(merged)
+    first_leaf, at = n_nodes - len(kept), TABLE + -(-n_nodes * stride // FANOUT) * FANOUT
+    words = np.empty(at + FANOUT * (len(kept) + n_columns * (n_nodes + first_leaf)), np.uint32)
+    words[:at] = 0
+    floats, lines = words.view(np.float32), np.empty(n_columns, np.uint32)
+    table = words[TABLE : TABLE + n_nodes * stride].reshape(n_nodes, stride)
 
-    for node in range(n_leaves):
-        leaf, items = kept[node], words[at : at + FANOUT]
-        n_entries = min(FANOUT, len(rivals) - leaf * FANOUT)
-        for entry in range(FANOUT):
-            items[entry] = rivals[np.uint32(leaf * FANOUT + min(entry, n_entries - 1))]
-        addresses[node], words[at + FANOUT], sizes[node] = at + FANOUT, n_entries, n_entries
-        at += FANOUT + 1
-        for column in range(n_columns):
-            lows[node, column], highs[node, column] = low[column, leaf], high[column, leaf]
-            if low[column, leaf] != 0 or high[column, leaf] != 0:
-                words[at] = column
+    lows, highs = np.empty((2, n_columns, n_nodes), np.float32)
+    for column in range(n_columns):
+        for n, leaf in enumerate(kept):
+            lows[column, first_leaf + n], highs[column, first_leaf + n] = (
+                low[column, leaf],
+                high[column, leaf],
+            )
+    end, size = n_nodes, FANOUT
+    for layer in range(1, len(layers)):
+        start = end - layers[layer - 1]
+        for n in range(layers[layer]):
+            node, first = start - layers[layer] + n, start + n * FANOUT
+            for column in range(n_columns):
+                lowest, highest = np.float32(np.inf), np.float32(-np.inf)
                 for entry in range(FANOUT):
-                    floats[np.uint64(at + 1 + entry)] = log_scores[column, items[entry]]
-                at += LEAF_COLUMN
-        words[at] = END
-        at += 1
+                    spare = first + entry >= end
+                    low_there = np.float32(-np.inf) if spare else lows[column, first + entry]
+                    high_there = np.float32(-np.inf) if spare else highs[column, first + entry]
+                    floats[at + entry], floats[at + FANOUT + entry] = low_there, high_there
+                    lowest, highest = min(lowest, low_there), max(highest, high_there)
+                lows[column, node], highs[column, node] = lowest, highest
+                lines[column] = at if lowest != 0 or highest != 0 else 0
+                at += 2 * FANOUT if lines[column] else 0
+            table[node, FIRST], table[node, SIZE] = first, size
+            for column in range(len(merged)):
+                table[node, COLUMNS + column] = lines[merged[column]]
+        end, size = start, size * FANOUT
 
-    node, first, layer_end, branches = n_leaves, 0, n_leaves, at
-    while first < node - 1:
-        if first == layer_end:
-            layer_end = node
-        n_entries = min(FANOUT, layer_end - first)
+    for n, leaf in enumerate(kept):
+        items, row = rivals[leaf * FANOUT : (leaf + 1) * FANOUT], table[first_leaf + n]
+        row[FIRST] = at
         for entry in range(FANOUT):
-            child = first + min(entry, n_entries - 1)
-            words[at + 2 * entry], floats[at + 2 * entry + 1] = addresses[child], sizes[child]
-            sizes[node] += sizes[child] if entry < n_entries else 0
-        addresses[node], words[at + 2 * FANOUT] = at + 2 * FANOUT, n_entries
-        at += 2 * FANOUT + 1
+            words[at + entry] = items[entry] if entry < len(items) else UNRANKED
+        at += FANOUT
         for column in range(n_columns):
-            words[at], lowest, highest = column, np.float32(np.inf), np.float32(-np.inf)
-            for entry in range(FANOUT):
-                child = first + min(entry, n_entries - 1)
-                low_there, high_there = lows[child, column], highs[child, column]
-                floats[at + 1 + 2 * entry], floats[at + 2 + 2 * entry] = low_there, high_there
-                lowest, highest = min(lowest, low_there), max(highest, high_there)
-            lows[node, column], highs[node, column] = lowest, highest
-            at += BRANCH_COLUMN if lowest != 0 or highest != 0 else 0
-        words[at] = END
-        node, first, at = node + 1, first + n_entries, at + 1
-    return words[:at], branches, addresses[node - 1]
+            lines[column] = at if low[column, leaf] != 0 or high[column, leaf] != 0 else 0
+            if lines[column]:
+                for entry in range(len(items)):
+                    floats[np.uint64(at + entry)] = log_scores[column, np.uint32(items[entry])]
+                for entry in range(len(items), FANOUT):
+                    floats[at + entry] = -np.inf
+                at += FANOUT
+        for column in range(len(merged)):
+            row[COLUMNS + column] = lines[merged[column]]
+    return words[:at]
 
 
 @compiled_without_nan
@@ -99,33 +108,34 @@ def _leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogS
                 log_score = row[entries[leaf]]
                 lowest[leaf] = log_score if log_score < lowest[leaf] else lowest[leaf]
                 highest[leaf] = log_score if log_score > highest[leaf] else highest[leaf]
+    if len(rivals) % FANOUT:
+        low[:, -1] = -np.inf
     return low, high
 
 
 @compiled
-def _leaves_in_reach(low: LogScores, high: LogScores, column_offsets: Indices, k: int) -> Indices:
-    """Drops the leaves that k rivals always beat: no rank below k depends on them."""
+def _leaves_in_reach(
+    rivals: Indices, low: LogScores, high: LogScores, bottoms: LogScores, late: int, k: int
+) -> Indices:
+    """Drops the leaves of late items that k rivals always beat: no rank below k depends on them."""
     n_columns, n_leaves = low.shape
     kept, n_kept = np.empty(n_leaves, np.int32), 0
-    # The lowest corners of the kept leaves, LANES leaves to a set of rows.
-    corners = np.full(((n_leaves // LANES + 1) * n_columns, LANES), -np.inf, np.float32)
+    corners = np.full((n_columns, n_leaves + WIDTH), -np.inf, np.float32)  # the lowest, of the kept leaves
+    scoring = np.empty(n_columns, np.uint32)
     for leaf in range(n_leaves):
-        n_better = first_row = 0
-        while first_row * LANES < n_kept * n_columns and n_better * FANOUT < k:
-            worse = better = np.uint32(0)
-            for factor in range(len(column_offsets) - 1):
-                throughout = np.uint32((1 << LANES) - 1)
-                for column in range(column_offsets[factor], column_offsets[factor + 1]):
-                    lowest, highest = load(corners, first_row + column), splat(high[np.uint32(column), leaf])
-                    worse |= above(highest, lowest)
-                    throughout &= above(lowest, highest)
-                better |= throughout
-            n_better += count_lanes(better & ~worse)
-            first_row += n_columns
+        n_scoring = n_better = first = 0
+        for column in range(n_columns):
+            scoring[n_scoring] = column
+            n_scoring += int(high[column, leaf] > bottoms[column])
+        all_late = rivals[leaf * FANOUT : (leaf + 1) * FANOUT].min() >= late
+        while all_late and first < n_kept and n_better * FANOUT < k:
+            better = (1 << min(WIDTH, n_kept - first)) - 1
+            for column in scoring[:n_scoring]:
+                lowest = load(corners, column * corners.shape[1] + first, np.float32)
+                better &= above(lowest, splat(high[column, leaf]))
+            n_better, first = n_better + count_bits(better), first + WIDTH
         if n_better * FANOUT < k:
-            kept[n_kept] = leaf
             for column in range(n_columns):
-                if low[column, leaf] > ZERO:  # a rival that may have a zero beats nobody for sure
-                    corners[n_kept // LANES * n_columns + column, n_kept % LANES] = low[column, leaf]
-            n_kept += 1
+                corners[column, n_kept] = low[column, leaf]
+            kept[n_kept], n_kept = leaf, n_kept + 1
     return kept[:n_kept]

@@ -1,0 +1,73 @@
+"""Builds the tuning users' rank index from the store, in parts: for one worker, or in files for them all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.execution.progress import Progress
+from tuner.execution.stopping import give_way, stop_signal
+from tuner.execution.workers import Workers, gather
+from tuner.ranking.kernel.index import RankIndex, ShardColumns, build_index
+from tuner.spec.metric import Metric
+from tuner.store.arrayfile import read_arrays, write_arrays
+from tuner.store.keyed import KeyedFactors
+from tuner.store.locking import temporary_folder
+from tuner.store.store import Store
+
+MOST_PARTS = 100  # each one that is mapped holds a file open
+
+
+@dataclass(frozen=True)
+class SharedIndex:
+    """Files that serve every combination of some factors."""
+
+    n_columns: dict[str, int]  # of each factor, in the index's order
+    files: tuple[Path, ...]
+
+    def parts(self) -> list[RankIndex]:
+        return [RankIndex(**read_arrays(path, path.name)[0]) for path in self.files]
+
+
+def depth_of(store: Store, metric: Metric) -> int:
+    """How far down a list a held-out item can count."""
+    return min(metric.k, len(store.split.tune.train.allowed))
+
+
+def parts_of(store: Store) -> list[range]:
+    """The tuning users' shards, in groups that are indexed together."""
+    shards = store.shards("tune")
+    size = -(-len(shards) // MOST_PARTS)
+    return [shards[start : start + size] for start in range(0, len(shards), size)]
+
+
+def index_part(store: Store, factors: KeyedFactors, metric: Metric, shards: range) -> RankIndex | None:
+    def columns_of(shard: int) -> ShardColumns:
+        give_way(stop_signal.get())
+        columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors.values()]
+        return store.places("tune", shard), columns
+
+    return build_index(store.split.tune, map(columns_of, shards), depth_of(store, metric))
+
+
+@contextmanager
+def shared_index(
+    store: Store, factors: KeyedFactors, metric: Metric, workers: Workers, progress: Progress
+) -> Iterator[SharedIndex]:
+    """All workers build it, and its files go when the block ends."""
+    factors = {name: factor.from_store() for name, factor in factors.items()}
+    with temporary_folder(store.folder) as folder:
+        with progress.bar("Indexing") as show:
+            tasks = [
+                (store, factors, metric, shards, folder / f"index-{shards[0]}") for shards in parts_of(store)
+            ]
+            files = gather([workers.anywhere.submit(_write_part, *task) for task in tasks], show)
+        yield SharedIndex({name: f.n_columns for name, f in factors.items()}, tuple(filter(None, files)))
+
+
+def _write_part(
+    store: Store, factors: KeyedFactors, metric: Metric, shards: range, path: Path
+) -> Path | None:
+    if part := index_part(store, factors, metric, shards):
+        write_arrays(path, path.name, part._asdict())
+    return path if part else None
