@@ -40,7 +40,7 @@ def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: 
             own += weights[vector, column] * log_scores[column, held[n]]
         earlier[vector, n], later[vector, n] = own - 1 if own > LAST else -np.inf, max(own, LAST)
 
-    barred, scores = np.empty((2, BLOCK))
+    barred, scores = np.empty(BLOCK), np.empty(BLOCK)
     for start in range(0, len(candidates), BLOCK):
         size = min(BLOCK, len(candidates) - start)
         for n, is_candidate in enumerate(candidates[start : start + size]):
@@ -60,12 +60,15 @@ def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: 
 @compiled_inner
 def _blend_block(log_scores: LogScores, start: int, weights: Floats, barred: Floats, scores: Floats) -> None:
     first = True
-    for column, weight in enumerate(weights):
-        if weight:
-            row = log_scores[column, start:]
+    for column in range(len(weights)):
+        weight, row = weights[column], log_scores[column][start:]
+        if weight and first:
             for n in range(len(barred)):
-                scores[n] = (barred[n] if first else scores[n]) + weight * row[n]
+                scores[n] = barred[n] + weight * row[n]
             first = False
+        elif weight:
+            for n in range(len(barred)):
+                scores[n] += weight * row[n]
 
 
 @compiled_inner

@@ -16,8 +16,8 @@ from tuner.ranking.scaling import ZERO, LogScores
 def extent(log_scores: LogScores) -> tuple[LogScores, float]:
     """Each column's bottom, and the greatest magnitude of any log score but ZERO."""
     bottoms, magnitude = np.empty(len(log_scores), np.float32), np.float32(0)
-    for column, row in enumerate(log_scores):
-        bottom = np.float32(np.inf)
+    for column in range(len(log_scores)):
+        row, bottom = log_scores[column], np.float32(np.inf)
         for item in range(len(row)):
             bottom = np.minimum(bottom, row[item])
             magnitude = np.maximum(magnitude, np.abs(row[item]) if row[item] > ZERO else np.float32(0))
@@ -87,8 +87,8 @@ def find_rivals(
         is_rival[held[n]] = True  # it never beats itself, and no tree is empty
         for column in range(len(log_scores)):
             least[column] = min(least[column], log_scores[column, held[n]])
-    for column, row in enumerate(log_scores if hopeful else log_scores[:0]):
-        enough, bottom = least[column], bottoms[column]
+    for column in range(len(log_scores) if hopeful else 0):
+        row, enough, bottom = log_scores[column], least[column], bottoms[column]
         for item in range(len(row)):
             is_rival[item] |= (row[item] >= enough) & (row[item] > bottom)
     for item in range(len(candidates)):
@@ -99,7 +99,8 @@ def find_rivals(
 @compiled
 def _always_ahead(log_scores: LogScores, bottoms: LogScores, candidates: Mask, target: int, late: int) -> int:
     ahead = candidates.copy()
-    for column, row in enumerate(log_scores):
+    for column in range(len(log_scores)):
+        row = log_scores[column]
         own, later, others = row[target], row[target:], ahead[target:]
         if own > bottoms[column] or target < late:
             for item in range(target):

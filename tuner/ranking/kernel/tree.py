@@ -45,7 +45,7 @@ def pack(
     floats, lines = words.view(np.float32), np.empty(n_columns, np.uint32)
     table = words[TABLE : TABLE + n_nodes * stride].reshape(n_nodes, stride)
 
-    lows, highs = np.empty((2, n_columns, n_nodes), np.float32)
+    lows, highs = np.empty((n_columns, n_nodes), np.float32), np.empty((n_columns, n_nodes), np.float32)
     for column in range(n_columns):
         for n, leaf in enumerate(kept):
             lows[column, first_leaf + n], highs[column, first_leaf + n] = (
