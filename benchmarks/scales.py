@@ -13,6 +13,7 @@ from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
 from tuner.ranking.blend import Floats
 from tuner.reports.intervals import Interval
+from tuner.search.plan import TRIALS
 from tuner.search.samplers import cma_es
 from tuner.spec.space import SamplerContext
 from tuner.spec.weights import WeightSet
@@ -76,7 +77,7 @@ def cross_validated(study: Study) -> Floats:
 
 
 def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:
-    space, budget = study.standings.space(tuple(study.factors)), study.file.search.trials
+    space, budget = study.standings.space(tuple(study.factors)), TRIALS
     sampler = cma_es.sample(SamplerContext(space, space.even(), np.random.default_rng(seed), budget, []))
     trials: list[tuple[WeightSet, float]] = []
     points = next(sampler)

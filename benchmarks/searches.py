@@ -40,7 +40,7 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
     import tuner.search.samplers.cma_es  # noqa: F401 - a worker imports it once for all its runs
 
     began = time.perf_counter()
-    size = sum(array.nbytes for index, _ in evaluator.parts() for array in index)
+    size = sum(array.nbytes for part in evaluator.parts() for array in part.trees)
     prepared = time.perf_counter()
     carry_out(job, evaluator)
     ended = time.perf_counter()

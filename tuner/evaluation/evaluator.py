@@ -11,8 +11,7 @@ import numpy as np
 from tuner.evaluation.indexing import SharedIndex, depth_of, index_part, parts_of
 from tuner.execution.scratch import worker_scratch
 from tuner.execution.stopping import give_way, stop_signal
-from tuner.ranking.kernel.counting import LANES, total_points
-from tuner.ranking.kernel.index import RankIndex
+from tuner.ranking.kernel.counting import LANES, Part, total_points
 from tuner.ranking.kernel.spool import spool
 from tuner.ranking.metrics import MetricTables, mean_score
 from tuner.spec.metric import Metric
@@ -37,7 +36,7 @@ class Evaluator:
     ) -> None:
         self.store, self.factors, self.metric, self.threads = store, factors, metric, threads
         self._shared = shared
-        self._parts: list[tuple[RankIndex, MetricTables]] | None = None
+        self._parts: list[Part] | None = None
         n_columns = shared.n_columns if shared else {name: f.n_columns for name, f in factors.items()}
         self._column_offsets = dict(zip(n_columns, accumulate(n_columns.values(), initial=0), strict=False))
 
@@ -50,12 +49,12 @@ class Evaluator:
                 scores |= zip(chunk, self._generation(support, [weight_sets[n] for n in chunk]), strict=True)
         return [scores[n] for n in range(len(weight_sets))]
 
-    def parts(self) -> list[tuple[RankIndex, MetricTables]]:
+    def parts(self) -> list[Part]:
         if self._parts is None:  # a cached_property would make all evaluators take turns
             self._parts = self._open_index()
         return self._parts
 
-    def _open_index(self) -> list[tuple[RankIndex, MetricTables]]:
+    def _open_index(self) -> list[Part]:
         if self._shared:
             parts = self._shared.parts()
         else:
@@ -64,13 +63,15 @@ class Evaluator:
             )
             parts = spool(filter(None, built), worker_scratch.get() or self.store.folder)
         tables = MetricTables.of(self.metric, self.store.split.tune, depth_of(self.store, self.metric))
-        return [(part, tables.only(part.user_places, part.held_places)) for part in parts]
+        return [Part.of(part, tables) for part in parts]
 
     def _generation(self, support: Combination, weight_sets: Sequence[WeightSet]) -> list[float]:
         give_way(stop_signal.get())
         columns = np.array([[self._column(name, w) for name in support] for w in weight_sets])
         weights = np.array([[w.weights[name] for name in support] for w in weight_sets], float) * WEIGHT_STEPS
-        points = self._map(lambda part: total_points(*part, columns, weights), self.parts())
+        parts = self.parts()
+        shares = [parts[thread :: self.threads] for thread in range(min(self.threads, len(parts)))]
+        points = self._map(lambda share: total_points(share, columns, weights), shares)
         totals = sum(points, np.zeros(len(weight_sets), np.int64))
         return [mean_score(total, len(self.store.split.tune.users)) for total in totals]
 

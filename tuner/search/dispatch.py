@@ -53,6 +53,7 @@ class Dispatcher:
             {name: self.standings.factors[name].from_store() for name in combination},
             self.file.tuned_metric,
             self.file.search,
+            self.standings.budget(combination),
             tuple(self._starts(combination)),
             threads,
             index,
@@ -88,11 +89,10 @@ class Dispatcher:
 
     def _count(self) -> tuple[int, int]:
         """Trials stored, and about how many there will be."""
-        budget, searched = self.file.search.trials, self.standings.searched()
-        planned = plan(self.file, self._finished)
-        done, total = 0, planned.to_come * budget
+        planned, searched = plan(self.file, self._finished), self.standings.searched()
+        done, total = 0, planned.to_come * self.standings.budget(planned.combinations[-1])
         for combination in planned.combinations:
-            found = searched.get(combination)
+            found, budget = searched.get(combination), self.standings.budget(combination)
             done += found.n_trials if found else 0
             if found and found.has_spent(budget):
                 total += found.n_trials

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from tuner.spec.space import Space
 from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import Combination
 
 MOST_FOR_EVERY_SUBSET = 5
 MOST_TRIALS_TO_SHARE = 2000
+TRIALS, TRIALS_A_DIMENSION = 600, 128
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,16 @@ def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
     return Plan(sorted(wanted, key=lambda c: (len(c), c)), complete_up_to, to_come)
 
 
+def budget(file: StudyFile, space: Space) -> int:
+    """A combination's trials. By default a small subset gets fewer, as CMA-ES settles sooner on it."""
+    if file.search.trials or file.search.sampler != "cma" or len(space.factors) in (1, len(file.factors)):
+        return file.search.trials or TRIALS
+    return min(TRIALS, TRIALS_A_DIMENSION * (len(space.factors) - 1 + len(space.axes)))
+
+
 def shares_index(file: StudyFile) -> bool:
     """One index for all combinations saves building the others, but is slower for each trial of a subset."""
-    few = len(file.factors) <= MOST_FOR_EVERY_SUBSET and file.search.trials <= MOST_TRIALS_TO_SHARE
+    few = len(file.factors) <= MOST_FOR_EVERY_SUBSET and (file.search.trials or 0) <= MOST_TRIALS_TO_SHARE
     return few and len(plan(file, {}).combinations[-1]) == len(file.factors)
 
 

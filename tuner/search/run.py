@@ -46,6 +46,7 @@ class Assignment:
     factors: KeyedFactors
     metric: Metric
     search: SearchOptions
+    budget: int
     starts: tuple[Start, ...]
     threads: int = 1
     index: SharedIndex | None = None
@@ -57,25 +58,25 @@ def carry_out(job: Assignment, evaluator: Evaluator | None = None) -> None:
     ledger, study_id = job.ledger, job.study_id
     # The samplers' small matrices gain nothing from threads, and must not depend on how many there are.
     with threadpool_limits(1):
-        while run := ledger.next_run(study_id, job.search.trials, job.starts):
+        while run := ledger.next_run(study_id, job.budget, job.starts):
             stored = ledger.trials(study_id) if run.first + run.stored else []
             batch: list[Trial] = []
             written = time.monotonic()
-            for generation in _new_trials(run, space, job.search, stored, evaluator.scores):
+            for generation in _new_trials(run, space, job, stored, evaluator.scores):
                 batch += generation
                 if len(batch) >= BATCH_TRIALS or time.monotonic() - written > BATCH_SECONDS:
                     ledger.append(study_id, run, space, batch)
                     batch, written = [], time.monotonic()
-            ledger.append(study_id, run, space, batch, reached=min(run.until, job.search.trials))
+            ledger.append(study_id, run, space, batch, reached=min(run.until, job.budget))
 
 
 def _new_trials(
-    run: Run, space: Space, search: SearchOptions, stored: list[Trial], score: Score
+    run: Run, space: Space, job: Assignment, stored: list[Trial], score: Score
 ) -> Iterator[list[Trial]]:
     """The run's missing trials, by generation. Stored ones are replayed, which costs no evaluation."""
     earlier = [trial for trial in stored if trial.run < run.number]
     trials = [trial for trial in stored if trial.run == run.number]
-    budget = min(run.until, search.trials) - run.first
+    search, budget = job.search, min(run.until, job.budget) - run.first
 
     def add(points: Sequence[WeightSet], known: float | None = None) -> list[Trial]:
         began = datetime.now(UTC)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from factors.data import Split
 from factors.fingerprint import fingerprint
-from tuner.search.plan import plan
+from tuner.search.plan import budget, plan
 from tuner.spec.space import Space
 from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import Combination, WeightSet
@@ -62,7 +62,7 @@ class Standings:
 
     def finished(self, own_bests: Iterable[Standing]) -> dict[Combination, float]:
         """The scores that steer the plan. They are each combination's own, whatever its subsets reached."""
-        return {s.combination: s.score for s in own_bests if s.searched.has_spent(self.file.search.trials)}
+        return {s.combination: s.score for s in own_bests if s.searched.has_spent(self.budget(s.combination))}
 
     def is_finished(self, own_bests: Iterable[Standing]) -> bool:
         finished = self.finished(own_bests)
@@ -105,6 +105,9 @@ class Standings:
 
     def space(self, combination: Combination) -> Space:
         return Space.of({name: self.factors[name].search_space for name in combination})
+
+    def budget(self, combination: Combination) -> int:
+        return budget(self.file, self.space(combination))
 
     def _order(self, standing: Standing) -> tuple[float, int, list[float]]:
         weight_set, sizes = standing.weight_set, []

@@ -44,7 +44,7 @@ AnyFactor = Annotated[Factor, BeforeValidator(parse_factor)]
 
 class SearchOptions(Options):
     sampler: SamplerName = "cma"
-    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS, strict=True)] = 600
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS, strict=True)] | None = None
     combinations: Literal["auto", "all", "full"] | tuple[tuple[str, ...], ...] = "auto"
     seed: Annotated[int, Field(strict=True)] = 0
 

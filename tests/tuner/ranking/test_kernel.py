@@ -9,7 +9,7 @@ from factors.data import Holdout
 from factors.errors import TunerError
 from tests.factors.kinds.logs import training
 from tuner.ranking.blend import ranks_of
-from tuner.ranking.kernel.counting import LANES, total_points
+from tuner.ranking.kernel.counting import LANES, Part, total_points
 from tuner.ranking.kernel.index import build_index
 from tuner.ranking.kernel.spool import spool
 from tuner.ranking.log_scores import Column, walk_log_scores
@@ -32,8 +32,8 @@ def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
     ranks = ranks_of(holdout.held(0), log_scores, weights, candidates)
     index = build_index(holdout, [(range(1), [[column] for column in columns])], n_items)
-    tables = MetricTables.of(metric, holdout, n_items).only(index.user_places, index.held_places)
-    found = total_points(index, tables, np.tile([0, 1], (LANES, 1)), weights)
+    part = Part.of(index, MetricTables.of(metric, holdout, n_items))
+    found = total_points([part], np.tile([0, 1], (LANES, 1)), weights)
     assert found.tolist() == [user_points(metric, lane, holdout)[0] for lane in ranks.T]
 
 

@@ -6,6 +6,7 @@ counting at k. Scores are first summed in float32; a leaf with one that is too c
 in float64, which is exact.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy import float32, int32, int64, uint32, uint64
 from factors.compiled import compiled_inner
 from factors.data import Indices
 from factors.fitting import read_only
+from factors.prefetch import prefetch
 from tuner.ranking.blend import Floats
 from tuner.ranking.kernel.index import RankIndex
 from tuner.ranking.kernel.tree import COLUMNS, FANOUT, FIRST, SIZE, TABLE, Words
@@ -26,7 +28,6 @@ from tuner.ranking.kernel.vectors import (
     larger,
     load,
     lowest_bit,
-    prefetch,
     splat,
     store,
     where,
@@ -66,10 +67,27 @@ class Generation(NamedTuple):
     in_doubt: Words  # for each of those, the lanes that need it
 
 
-def total_points(index: RankIndex, tables: MetricTables, columns: Indices, weights: Floats) -> Points:
+class Part(NamedTuple):
+    """Some users' index, and the metric for them."""
+
+    trees: RankIndex
+    tables: MetricTables
+    most_nodes: int  # of any user
+    most_held: int
+
+    @classmethod
+    def of(cls, index: RankIndex, tables: MetricTables) -> "Part":
+        """`tables` are the whole holdout's."""
+        # Numba would compile again for each mix of mapped and writable arrays.
+        trees = RankIndex._make(read_only(np.asarray(array)) for array in index)
+        sizes = np.diff(index.word_starts).max() // FANOUT, np.diff(index.held_starts).max()
+        return cls(trees, tables.only(index.user_places, index.held_places), *sizes)
+
+
+def total_points(parts: Sequence[Part], columns: Indices, weights: Floats) -> Points:
     """The sum of the users' scores in each lane. A lane gives a weight above 0 to each of its columns."""
     n_lanes, n_factors = weights.shape
-    most_nodes, most_held = np.diff(index.word_starts).max() // FANOUT, np.diff(index.held_starts).max()
+    most_nodes = max(part.most_nodes for part in parts)
     lanes = np.zeros((n_lanes, TERMS + 2 * n_factors + 1), uint32)
     lanes[:, TERMS:-1:2], lanes[:, TERMS + 1 :: 2] = COLUMNS + columns, weights.astype(float32).view(uint32)
     generation = Generation(
@@ -77,10 +95,10 @@ def total_points(index: RankIndex, tables: MetricTables, columns: Indices, weigh
         weights=weights,
         lanes=lanes,
         used=np.unique(COLUMNS + columns).astype(uint32),
-        stride=COLUMNS + index.held_log_scores.shape[1],
+        stride=COLUMNS + parts[0].trees.bottoms.shape[1],
         # Each factor's term rounds once or twice, and the thresholds round too.
         rounding=(2 * n_factors + 2) * 2.0**-24 * WEIGHT_STEPS,
-        ranks=np.zeros((most_held, LANES), int32),
+        ranks=np.empty((max(part.most_held for part in parts), LANES), int32),
         nth=np.empty(n_lanes, int32),
         totals=np.empty(n_lanes),
         own_scores=np.empty(n_lanes),
@@ -88,8 +106,8 @@ def total_points(index: RankIndex, tables: MetricTables, columns: Indices, weigh
         in_doubt=np.empty(most_nodes + FANOUT, uint32),
     )
     points = np.zeros(n_lanes, int64)
-    # Numba would compile again for each mix of mapped and writable arrays.
-    _count_index(RankIndex._make(read_only(np.asarray(a)) for a in index), generation, tables, points)
+    for part in parts:
+        _count_index(part.trees, generation, part.tables, points)
     return points
 
 

@@ -13,15 +13,11 @@ CELL_BITS = 7
 REACH = np.float32(5 * UNITS_PER_NAT)  # about the range of log scores at the default floor
 
 
-def near_ones_together(is_rival: Mask, log_scores: LogScores, column_offsets: Indices, late: int) -> Indices:
-    """Strongest first: by which factors score them at all, and then along a Z-curve.
-
-    The items before `late` come last, on a curve of their own. They can't be dropped, nor could their leaves.
-    """
+def near_ones_together(is_rival: Mask, log_scores: LogScores, column_offsets: Indices) -> Indices:
+    """Strongest first: by which factors score them at all, and then along a Z-curve."""
     item_bits = log_scores.shape[1].bit_length()
     keys = _keys(is_rival, log_scores, column_offsets, _key_parts(len(column_offsets) - 1, item_bits))
-    early = np.count_nonzero(is_rival[:late])
-    keys = np.concatenate([np.sort(keys[early:]), np.sort(keys[:early])])
+    keys.sort()
     rivals: Indices = keys.astype(np.int32) & ((1 << item_bits) - 1)
     return rivals
 

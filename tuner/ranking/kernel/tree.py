@@ -15,10 +15,10 @@ holds one never wins whole.
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled, compiled_without_nan
+from factors.compiled import compiled, compiled_inner, compiled_without_nan
 from factors.data import Indices
 from tuner.ranking.blend import UNRANKED
-from tuner.ranking.kernel.vectors import WIDTH, above, count_bits, load, splat
+from tuner.ranking.kernel.vectors import WIDTH
 from tuner.ranking.scaling import LogScores
 
 Words = NDArray[np.uint32]
@@ -29,29 +29,26 @@ FIRST, SIZE, COLUMNS = range(3)
 
 
 @compiled
-def pack(
-    rivals: Indices, log_scores: LogScores, bottoms: LogScores, merged: Indices, late: int, k: int
-) -> Words:
-    """Rivals come strongest first, near ones together."""
-    low, high = _leaf_boxes(rivals, log_scores)
-    kept = _leaves_in_reach(rivals, low, high, bottoms, late, k)
-    layers = [len(kept), -(-len(kept) // FANOUT)]
+def pack(rivals: Indices, log_scores: LogScores, merged: Indices) -> Words:
+    """Rivals come strongest first, near ones together. The table gets column `merged[n]` as its n-th."""
+    low, high = leaf_boxes(rivals, log_scores)
+    n_columns, n_leaves = low.shape
+    layers = [n_leaves, -(-n_leaves // FANOUT)]
     while layers[-1] > 1:
         layers.append(-(-layers[-1] // FANOUT))
-    n_columns, n_nodes, stride = len(log_scores), sum(layers), COLUMNS + len(merged)
-    first_leaf, at = n_nodes - len(kept), TABLE + -(-n_nodes * stride // FANOUT) * FANOUT
-    words = np.empty(at + FANOUT * (len(kept) + n_columns * (n_nodes + first_leaf)), np.uint32)
+    n_nodes, stride = sum(layers), COLUMNS + len(merged)
+    first_leaf, at = n_nodes - n_leaves, TABLE + -(-n_nodes * stride // FANOUT) * FANOUT
+    words = np.empty(at + FANOUT * (n_leaves + n_columns * (n_nodes + first_leaf)), np.uint32)
     words[:at] = 0
     floats, lines = words.view(np.float32), np.empty(n_columns, np.uint32)
     table = words[TABLE : TABLE + n_nodes * stride].reshape(n_nodes, stride)
 
     lows, highs = np.empty((n_columns, n_nodes), np.float32), np.empty((n_columns, n_nodes), np.float32)
-    for column in range(n_columns):
-        for n, leaf in enumerate(kept):
-            lows[column, first_leaf + n], highs[column, first_leaf + n] = (
-                low[column, leaf],
-                high[column, leaf],
-            )
+    for column, leaf in np.ndindex(low.shape):
+        lows[column, first_leaf + leaf], highs[column, first_leaf + leaf] = (
+            low[column, leaf],
+            high[column, leaf],
+        )
     end, size = n_nodes, FANOUT
     for layer in range(1, len(layers)):
         start = end - layers[layer - 1]
@@ -60,22 +57,19 @@ def pack(
             for column in range(n_columns):
                 lowest, highest = np.float32(np.inf), np.float32(-np.inf)
                 for entry in range(FANOUT):
-                    spare = first + entry >= end
-                    low_there = np.float32(-np.inf) if spare else lows[column, first + entry]
-                    high_there = np.float32(-np.inf) if spare else highs[column, first + entry]
+                    is_spare = first + entry >= end
+                    low_there = np.float32(-np.inf) if is_spare else lows[column, first + entry]
+                    high_there = np.float32(-np.inf) if is_spare else highs[column, first + entry]
                     floats[at + entry], floats[at + FANOUT + entry] = low_there, high_there
                     lowest, highest = min(lowest, low_there), max(highest, high_there)
                 lows[column, node], highs[column, node] = lowest, highest
                 lines[column] = at if lowest != 0 or highest != 0 else 0
                 at += 2 * FANOUT if lines[column] else 0
-            table[node, FIRST], table[node, SIZE] = first, size
-            for column in range(len(merged)):
-                table[node, COLUMNS + column] = lines[merged[column]]
+            _fill_row(table[node], first, size, lines, merged)
         end, size = start, size * FANOUT
 
-    for n, leaf in enumerate(kept):
-        items, row = rivals[leaf * FANOUT : (leaf + 1) * FANOUT], table[first_leaf + n]
-        row[FIRST] = at
+    for leaf in range(n_leaves):
+        items, first = rivals[leaf * FANOUT : (leaf + 1) * FANOUT], at
         for entry in range(FANOUT):
             words[at + entry] = items[entry] if entry < len(items) else UNRANKED
         at += FANOUT
@@ -87,13 +81,19 @@ def pack(
                 for entry in range(len(items), FANOUT):
                     floats[at + entry] = -np.inf
                 at += FANOUT
-        for column in range(len(merged)):
-            row[COLUMNS + column] = lines[merged[column]]
+        _fill_row(table[first_leaf + leaf], first, 0, lines, merged)
     return words[:at]
 
 
+@compiled_inner
+def _fill_row(row: Words, first: int, size: int, lines: Words, merged: Indices) -> None:
+    row[FIRST], row[SIZE] = first, size
+    for column in range(len(merged)):
+        row[COLUMNS + column] = lines[merged[column]]
+
+
 @compiled_without_nan
-def _leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogScores]:
+def leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogScores]:
     """The lowest and highest log score in each column, for each stretch of FANOUT rivals."""
     n_leaves = -(-len(rivals) // FANOUT)
     low = np.full((len(log_scores), n_leaves), np.inf, np.float32)
@@ -109,33 +109,6 @@ def _leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogS
                 lowest[leaf] = log_score if log_score < lowest[leaf] else lowest[leaf]
                 highest[leaf] = log_score if log_score > highest[leaf] else highest[leaf]
     if len(rivals) % FANOUT:
-        low[:, -1] = -np.inf
+        for column in range(len(low)):
+            low[column, n_leaves - 1] = -np.inf
     return low, high
-
-
-@compiled
-def _leaves_in_reach(
-    rivals: Indices, low: LogScores, high: LogScores, bottoms: LogScores, late: int, k: int
-) -> Indices:
-    """Drops the leaves of late items that k rivals always beat: no rank below k depends on them."""
-    n_columns, n_leaves = low.shape
-    kept, n_kept = np.empty(n_leaves, np.int32), 0
-    corners = np.full((n_columns, n_leaves + WIDTH), -np.inf, np.float32)  # the lowest, of the kept leaves
-    scoring = np.empty(n_columns, np.uint32)
-    for leaf in range(n_leaves):
-        n_scoring = n_better = first = 0
-        for column in range(n_columns):
-            scoring[n_scoring] = column
-            n_scoring += int(high[column, leaf] > bottoms[column])
-        all_late = rivals[leaf * FANOUT : (leaf + 1) * FANOUT].min() >= late
-        while all_late and first < n_kept and n_better * FANOUT < k:
-            better = (1 << min(WIDTH, n_kept - first)) - 1
-            for column in scoring[:n_scoring]:
-                lowest = load(corners, column * corners.shape[1] + first, np.float32)
-                better &= above(lowest, splat(high[column, leaf]))
-            n_better, first = n_better + count_bits(better), first + WIDTH
-        if n_better * FANOUT < k:
-            for column in range(n_columns):
-                corners[column, n_kept] = low[column, leaf]
-            kept[n_kept], n_kept = leaf, n_kept + 1
-    return kept[:n_kept]

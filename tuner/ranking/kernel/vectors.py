@@ -49,20 +49,6 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, element
     return builder.bitcast(builder.gep(data, [arguments[1]]), _of(element).as_pointer())
 
 
-def _prefetch(_typing: Any, array: Any, at: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, flag = _address(context, builder, signature, arguments, types.int32), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        for_reading_data = [flag(0), flag(3), flag(1)]
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-            [builder.bitcast(address, cgutils.voidptr_t), *for_reading_data],
-        )
-        return context.get_dummy_value()
-
-    return types.none(array, types.intp), emit
-
-
 def _load(_typing: Any, array: Any, at: Any, kind: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, kind.dtype), align=4)
@@ -135,7 +121,6 @@ def _lowest_bit(_typing: Any, mask: Any) -> Any:
 
 load = intrinsic(_load)  # (array, flat index, type): the 16 words from there on, as float32 or int32
 store = intrinsic(_store)  # (array, flat index, vector)
-prefetch = intrinsic(_prefetch)  # (array, flat index): a hint to the cache, harmless past the end
 splat = intrinsic(_splat)  # (number): the number in every entry
 widened = intrinsic(_widened)  # (vector): float32 as float64
 add = intrinsic(_add)  # (a, b)
