@@ -15,7 +15,7 @@ from factors.kinds.common.knn import Knn
 from factors.kinds.common.weighting import WEIGHTING
 
 # From this share of all users on, one sweep over all events is faster than a visit to each neighbour.
-CROWD = 0.125
+CROWD = 0.4
 
 
 class UserKnn(Knn):

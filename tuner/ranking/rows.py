@@ -1,5 +1,6 @@
 """One layout for dense, sparse and shared raw scores, so that one loop reads them all."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,8 @@ def as_rows(scores: Scores, from_outside: bool = False) -> Rows:
         if 2 * scores.nnz <= users * n_items:
             return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:], [from_outside])
         dense = np.full(scores.shape, MISSING)
-        dense[np.repeat(np.arange(users), np.diff(scores.indptr)), scores.indices] = scores.data
+        for row, (start, stop) in zip(dense, pairwise(scores.indptr.tolist()), strict=True):
+            row[scores.indices[start:stop]] = scores.data[start:stop]
         scores = dense
     if not isinstance(scores, SharedRows):
         rows, row_of = scores, np.arange(len(scores))

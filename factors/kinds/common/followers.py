@@ -7,7 +7,7 @@ from factors.data import Indices
 from factors.factor import Fitted
 from factors.fitting import read_only
 from factors.histories import Histories
-from factors.kinds.common.sums import Pattern, SparseRow, both_ways, patterns_in
+from factors.kinds.common.sums import Pattern, SparseRow, add_noting, both_ways, fetch_rows_after, patterns_in
 
 
 def fit_followers(histories: Histories) -> Fitted:
@@ -20,7 +20,8 @@ def followers_of(fitted: Fitted, item: int, window: int) -> SparseRow:
     """Each follower's share. One that comes g time steps later counts 1/g."""
     by_user, by_item = patterns_in(fitted)
     followers, counts = _count(item, window, (by_user, fitted["ages"]), (by_item, fitted["ages_by_item"]))
-    return followers.copy(), counts[followers] / counts[followers].sum()
+    counts = counts[followers]
+    return followers.copy(), counts / counts.sum()
 
 
 @compiled
@@ -32,13 +33,12 @@ def _count(
     counts = np.zeros(len(item_starts))
     followers = np.empty(len(item_starts), np.int32)
     found = 0
-    for holder in range(item_starts[item], item_starts[item + 1]):
-        user = users[holder]
-        for entry in range(user_starts[user], user_starts[user + 1]):
-            gap = item_ages[holder] - ages[entry]
+    holders, their_ages = users[item_starts[item] : item_starts[item + 1]], item_ages[item_starts[item] :]
+    for n, user in enumerate(holders):
+        fetch_rows_after(n, holders, user_starts, ages)
+        fetch_rows_after(n, holders, user_starts, items)
+        for entry in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
+            gap = their_ages[n] - ages[entry]
             if 0 < gap <= window:
-                if counts[items[entry]] == 0:
-                    followers[found] = items[entry]
-                    found += 1
-                counts[items[entry]] += 1 / gap
+                found = add_noting(counts, followers, found, items[entry], 1 / gap)
     return followers[:found], counts

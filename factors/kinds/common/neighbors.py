@@ -16,7 +16,7 @@ from factors.factor import Fitted
 from factors.fitting import read_only
 from factors.kinds.common.knn import Similarity
 from factors.kinds.common.similarity import cosine, jaccard, loglikelihood, x_log_x_table
-from factors.kinds.common.sums import Pattern, both_ways, patterns_in
+from factors.kinds.common.sums import Pattern, add_noting, both_ways, fetch_rows_after, patterns_in
 
 Keys = NDArray[np.int64]
 SIMILARITIES = get_args(Similarity)
@@ -77,13 +77,11 @@ def _keys(
     shared = np.zeros(len(row_starts), np.int32)
     keys = np.empty(len(row_starts), np.int64)
     found = size = 0
-    for column in own:
+    for n, column in enumerate(own):
+        fetch_rows_after(n, own, column_starts, column_rows)
         size += int(column_starts[column] < column_starts[column + 1])  # one that no row has says nothing
         for other in column_rows[column_starts[column] : column_starts[column + 1]]:
-            if shared[other] == 0:
-                keys[found] = other
-                found += 1
-            shared[other] += 1
+            found = add_noting(shared, keys, found, other, 1)
     one = float(1 << (62 - index_bits))
     kept = 0
     for other in keys[:found]:

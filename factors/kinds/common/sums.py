@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_array
 
-from factors.compiled import compiled
+from factors.compiled import compiled, compiled_inner
 from factors.data import Indices
 from factors.factor import Fitted
 from factors.fitting import read_only
+from factors.prefetch import prefetch
 
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
 SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
 
+ROWS_AHEAD = 6
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
 
 
@@ -56,7 +58,7 @@ class RowSum:
 
     def __init__(self, width: int, dtype: DTypeLike = np.float64) -> None:
         self._totals = np.zeros(width, dtype)
-        self._columns = np.empty(width, np.int32)
+        self._columns = np.empty(width + 1, np.int32)
         self._count = 0
 
     def add(self, row: SparseRow, weight: float) -> None:
@@ -77,16 +79,32 @@ class RowSum:
         self._count = 0
 
 
+@compiled_inner
+def add_noting(totals: NDArray[Any], noted: NDArray[Any], count: int, column: int, term: float) -> int:
+    """Notes a column at its first term above 0, and returns how many are noted. `noted` needs a spare place.
+
+    A branch would be guessed wrong too often.
+    """
+    total = totals[np.uint32(column)]
+    noted[np.uint64(count)], totals[np.uint32(column)] = column, total + term
+    return count + int((total == 0) & (term > 0))
+
+
+@compiled_inner
+def fetch_rows_after(n: int, rows: NDArray[Any], starts: NDArray[np.int64], entries: NDArray[Any]) -> None:
+    """For a loop over scattered rows of a large matrix, which is now at the n-th."""
+    prefetch(starts, rows[min(n + 2 * ROWS_AHEAD, len(rows) - 1)])
+    first = starts[rows[min(n + ROWS_AHEAD, len(rows) - 1)]]
+    for line in range(3):
+        prefetch(entries, first + 16 * line)
+
+
 @compiled
 def _add(
     totals: NDArray[Any], noted: Indices, count: int, columns: Indices, values: NDArray[Any], weight: float
 ) -> int:
     for entry in range(len(columns)):
-        column, term = columns[entry], weight * values[entry]
-        if totals[column] == 0 and term > 0:
-            noted[count] = column
-            count += 1
-        totals[column] += term
+        count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
     return count
 
 
@@ -102,13 +120,12 @@ def _add_rows(
 ) -> int:
     starts, columns = matrix
     for n in range(len(rows)):
-        weight = weights[n]
-        for entry in range(starts[rows[n]], starts[rows[n] + 1]):
-            column, term = columns[entry], int(weight * shares[entry]) if len(shares) else weight
-            if totals[column] == 0 and term > 0:
-                noted[count] = column
-                count += 1
-            totals[column] += term
+        fetch_rows_after(n, rows, starts, columns)
+        weight, first = weights[n], starts[rows[n]]
+        row = columns[first : starts[rows[n] + 1]]
+        for entry in range(len(row)):
+            term = int(weight * shares[first + entry]) if len(shares) else weight
+            count = add_noting(totals, noted, count, row[entry], term)
     return count
 
 
