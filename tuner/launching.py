@@ -13,6 +13,7 @@ from tuner.reports.assembling import Assembler
 from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
+from tuner.search.forecast import forecast
 from tuner.search.plan import most_at_once
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
@@ -46,7 +47,11 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
         if not workers.remote and standings.is_finished(standings.own_bests()):
             workers = replace(workers, anywhere=workers.here)  # only this process can do without the store
         else:
-            build(study.store, study.factors, workers, study.progress, verify=False)
+            cost = forecast(study.store, standings, workers)
+            study.progress.say(cost.sentence(workers.cores))
+            build(
+                study.store, study.factors, workers, study.progress, verify=False, spare=cost.temporary_bytes
+            )
             create_schema(study.database)
             Dispatcher(study.store, standings).search(workers, study.progress)
         report = Assembler(study, workers).report()

@@ -55,14 +55,20 @@ def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[S
 
 
 def build(
-    store: Store, factors: KeyedFactors, workers: Workers, progress: Progress, *, verify: bool
+    store: Store,
+    factors: KeyedFactors,
+    workers: Workers,
+    progress: Progress,
+    *,
+    verify: bool,
+    spare: float = 0,
 ) -> Built:
-    """With `verify`, reads every stored file and replaces the damaged ones."""
+    """With `verify`, reads every stored file and replaces the damaged ones. `spare` bytes must stay free."""
     missing = {name: missing_shards(store, factor, verify=verify) for name, factor in factors.items()}
     missing = {name: shards for name, shards in missing.items() if shards}
     if missing:
         sizes = workers.here.map(partial(_estimate, store), map(factors.get, missing), missing.values())
-        _require_room(store, dict(zip(missing, sizes, strict=True)), progress)
+        _require_room(store, dict(zip(missing, sizes, strict=True)), spare, progress)
     store.share_split()
 
     list(workers.here.map(store.share_fit, map(factors.get, missing), repeat("tune")))
@@ -115,15 +121,15 @@ def _estimate(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> flo
     return size
 
 
-def _require_room(store: Store, sizes: dict[str, float], progress: Progress) -> None:
-    total = sum(sizes.values())
+def _require_room(store: Store, sizes: dict[str, float], spare: float, progress: Progress) -> None:
+    total = sum(sizes.values()) + (0 if store.has_split() else store.split_bytes())
     free = shutil.disk_usage(
         next(path for path in (store.folder, *store.folder.parents) if path.exists())
     ).free
-    if total * DISK_MARGIN > free:
+    if (total + spare) * DISK_MARGIN > free:
         largest = max(sizes, key=sizes.__getitem__)
         raise InputError(
-            f"The store needs about {in_bytes(total)}, and {store.folder} has {in_bytes(free)} free. "
+            f"The store needs about {in_bytes(total + spare)}, and {store.folder} has {in_bytes(free)} free. "
             f'Lower split.tune_users, shorten the lists of "{largest}" ({in_bytes(sizes[largest])}), '
             "run `tuner clean`, or choose another disk with --dir."
         )

@@ -1,5 +1,6 @@
 """A split or a log as plain arrays and JSON, so that workers and later commands needn't read it again."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -24,6 +25,10 @@ class Snapshot:
     @property
     def fingerprint(self) -> str:
         return fingerprint(self._about, *self._arrays.values())
+
+    @property
+    def n_bytes(self) -> int:
+        return len(json.dumps(self._about)) + sum(array.nbytes for array in self._arrays.values())
 
     def write(self, path: Path, key: str) -> None:
         write_arrays(path, key, self._arrays, self._about)

@@ -62,6 +62,9 @@ class Store:
     def has_split(self) -> bool:
         return is_sound(self.split_folder / "split", self.key)
 
+    def split_bytes(self) -> int:
+        return _snapshot(self.split).n_bytes
+
     def share_split(self) -> None:
         if not self.has_split():
             _snapshot(self.split).write(self.split_folder / "split", self.key)
@@ -143,11 +146,18 @@ class Store:
     ) -> list[Column]:
         return self.scaled(factor, choices, self.rows(factor, holdout, shard))
 
-    def scaled(self, factor: KeyedFactor, choices: Sequence[Choices], rows: Sequence[Rows]) -> list[Column]:
+    def scaled(
+        self,
+        factor: KeyedFactor,
+        choices: Sequence[Choices],
+        rows: Sequence[Rows],
+        typical_span: float | None = None,
+    ) -> list[Column]:
         columns = []
         for choice in choices:
             scale, floor = cast(Scale, factor.value_of("scale", choice)), factor.value_of("floor", choice)
-            scaling = Scaling(scale, float(floor), self.typical_span(factor, choice) or 0.0)
+            span = self.typical_span(factor, choice) if typical_span is None else typical_span
+            scaling = Scaling(scale, float(floor), span or 0.0)
             columns.append(Column(rows[factor.variant_of(choice)], scaling))
         return columns
 

@@ -35,7 +35,7 @@ def test_a_list_of_attributes_is_not_searched():
         ("transitions", {"decay": 1.5}, "less than or equal to 1"),
         ("ease", {"l2": 1e39}, "less than or equal to"),
         ("scores", {}, "set path to a file"),
-        ("scores", {"path": "a.csv", "function": print}, "one of the two"),
+        ("scores", {"path": "a.csv", "function": print}, "only one"),
     ],
 )
 def test_bad_options(kind, options, message):

@@ -1,0 +1,53 @@
+"""What a run says that it will cost, and what it leaves behind."""
+
+import re
+
+import pytest
+
+from tests.studies import Study, write_study
+from tuner.execution.progress import Progress
+from tuner.search import dispatch
+from tuner.search.forecast import Forecast
+from tuner.search.plan import budget
+from tuner.store.locking import temporary_folder
+
+
+def megabytes(paths):
+    return sum(path.stat().st_size for path in paths if path.is_file()) / 1e6
+
+
+def test_the_sizes_that_are_announced_are_about_those_written(tmp_path, monkeypatch):
+    said, temporary, carry_out = [], [], dispatch.carry_out
+
+    def watched(job):
+        temporary.append(megabytes(job.index.files))
+        carry_out(job)
+
+    monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
+    monkeypatch.setattr(dispatch, "carry_out", watched)
+    study = Study(write_study(tmp_path, users=1200))
+    study.run(workers=1)
+    announced = re.search(r"about ([\d.]+) MB of temporary.*grow by about ([\d.]+) MB", " ".join(said))
+    assert float(announced[1]) == pytest.approx(temporary[0], rel=0.3)
+    assert float(announced[2]) == pytest.approx(megabytes(study.store.folder.rglob("*")), rel=0.3)
+    assert not list(study.store.folder.glob("temporary-*"))
+
+
+def test_a_killed_runs_files_go_and_a_running_ones_stay(tmp_path):
+    (left := tmp_path / "temporary-0123456789abcdef").mkdir()
+    (left / "index-0").write_text("left by a run that was killed")
+    with temporary_folder(tmp_path) as first, temporary_folder(tmp_path) as second:
+        assert set(tmp_path.glob("temporary-*")) == {first, second}
+
+
+def test_the_time_is_given_roughly():
+    assert "roughly 40 s on 2 cores, and about 2.0 GB" in Forecast(2e9, 77, []).sentence(2)
+    assert "20 min of one core's time, besides fitting ease," in Forecast(0, 1260, ["ease"]).sentence(0)
+
+
+def test_small_subsets_get_fewer_trials_unless_a_budget_is_set(tmp_path):
+    study = Study(write_study(tmp_path, trials=50))
+    spaces = [study.standings.space(c) for c in (("next", "pop"), ("pop", "ucf"), tuple(study.factors))]
+    default = study.file.model_copy(update={"search": study.file.search.model_copy(update={"trials": None})})
+    assert [budget(default, space) for space in spaces] == [128, 256, 600]
+    assert [budget(study.file, space) for space in spaces] == [50, 50, 50]

@@ -1,0 +1,101 @@
+"""What a run will cost, from doing its work for a few of the tuning users."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TypeVar
+
+import numpy as np
+
+from tuner.evaluation.indexing import depth_of
+from tuner.execution.progress import in_bytes
+from tuner.execution.workers import Workers
+from tuner.ranking.kernel.counting import LANES, Part, total_points
+from tuner.ranking.kernel.index import build_index
+from tuner.ranking.metrics import MetricTables
+from tuner.ranking.rows import Rows, as_rows
+from tuner.search.plan import most_at_once, plan, shares_index
+from tuner.search.standings import Standings
+from tuner.spec.weights import WEIGHT_STEPS
+from tuner.store.building import missing_shards
+from tuner.store.keyed import KeyedFactor
+from tuner.store.store import Store
+
+T = TypeVar("T")
+
+SAMPLE_USERS = 32
+SECONDS_A_TRIAL = 3e-4  # to propose and store it
+
+
+@dataclass(frozen=True)
+class Forecast:
+    temporary_bytes: float  # at the peak
+    core_seconds: float
+    unknown_fits: list[str]  # factors that are too slow to try out
+
+    def sentence(self, cores: int) -> str:
+        """For a cluster, whose size may change, `cores` is 0."""
+        seconds = self.core_seconds / max(cores, 1)
+        amount, unit = (seconds, "s") if seconds < 90 else (seconds / 60, "min")
+        where = f"on {cores} cores" if cores > 1 else "of one core's time"
+        return (
+            f"The run will take roughly {float(f'{max(amount, 1):.1g}'):,.0f} {unit} {where}"
+            + (f", besides fitting {', '.join(self.unknown_fits)}" if self.unknown_fits else "")
+            + f", and about {in_bytes(self.temporary_bytes)} of temporary files."
+        )
+
+
+def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
+    file, factors, tune = standings.file, standings.factors, store.split.tune
+    sample = store.places("tune", 0)[:SAMPLE_USERS]  # tie order is as good as random
+    n_tune, n_test = len(tune.users) / len(sample), len(store.split.test.users) / len(sample)
+
+    quick = [f for f in factors.values() if not f.fitted_once]
+    list(workers.here.map(lambda factor: store.fitted(factor, "tune"), quick))  # the build needs them too
+    seconds, columns, unknown_fits = 0.0, [], []
+    for name, factor in factors.items():
+        is_missing = bool(missing_shards(store, factor, verify=False))
+        rows, scoring = _sample_rows(store, factor, len(sample), is_missing)
+        seconds += scoring * (n_test + n_tune * is_missing)
+        columns.append(store.scaled(factor, factor.all_choices(), rows, typical_span=0.0))
+        unknown_fits += [name] if is_missing and factor.factor and factor.factor.slow_to_fit else []
+
+    depth = depth_of(store, file.tuned_metric)
+    build_index(tune, [(sample[:2], columns)], depth)  # loads the compiled code
+    index, indexing = _timed(lambda: build_index(tune, [(sample, columns)], depth))
+    size = trial = 0.0
+    if index:
+        parts = [Part.of(index, MetricTables.of(file.tuned_metric, tune, depth))]
+        lanes = np.tile(np.cumsum([0, *map(len, columns[:-1])]), (LANES, 1))
+        weights = np.ceil(np.random.default_rng(0).dirichlet([9] * len(columns), LANES) * WEIGHT_STEPS)
+        trial = min(_timed(lambda: total_points(parts, lanes, weights))[1] for _ in range(2)) / LANES
+        size = index.words.nbytes * n_tune
+
+    planned, finished = plan(file, {}), standings.finished(standings.own_bests())
+    left = [c for c in planned.combinations if c not in finished]
+    trials = sum(standings.budget(c) for c in left if len(c) > 1)
+    trials += planned.to_come * standings.budget(planned.combinations[-1])
+    n_indexes = 1 if shares_index(file) else sum(map(len, left)) / len(factors) + planned.to_come / 2
+    # Measuring the winners costs each user about as much as indexing does.
+    seconds += indexing * (n_tune * (n_indexes + 1) + n_test) + trials * (trial * n_tune + SECONDS_A_TRIAL)
+    at_once = 1 if shares_index(file) else min(workers.cores or 1, most_at_once(file), max(n_indexes, 1))
+    return Forecast(size * at_once, seconds, unknown_fits)
+
+
+def _sample_rows(
+    store: Store, factor: KeyedFactor, n_users: int, is_missing: bool
+) -> tuple[list[Rows], float]:
+    """The first users' raw scores, and how long they take to compute."""
+    tune = store.split.tune
+    if factor.fitted_once and not is_missing:
+        return store.rows(factor, "tune", 0), 0.0
+    if factor.factor and factor.factor.slow_to_fit:  # such a model scores every item
+        noise = np.random.default_rng(0).random((n_users, len(tune.train.allowed)), np.float32)
+        return [as_rows(noise)] * len(factor.keys), 0.0
+    store.compute(factor, "tune", tune.users[:2].copy())  # loads the compiled code
+    return _timed(lambda: store.compute(factor, "tune", tune.users[:n_users].copy()))
+
+
+def _timed(action: Callable[[], T]) -> tuple[T, float]:
+    began = perf_counter()
+    return action(), perf_counter() - began
