@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from factors.data import Mask
 from factors.durations import seconds_in
 from factors.errors import InputError
 from factors.events.holding_out import choose_scheme
@@ -132,8 +133,9 @@ def find_problem(log: Log, feedback: Feedback) -> Problem:
 
 def _with_targets(log: Log, feedback: Feedback, targets: str | None) -> Problem | None:
     """Forward if the log allows it. Else the usual split if it leaves enough users, or the one with most."""
-    repeats = _share_of_repeats(log)
-    ruling = feedback.goal if targets and feedback.kinds and feedback.goal else True
+    goal = feedback.goal if targets else None
+    repeats = _share_of_repeats(log, log.values[goal] if goal else np.ones_like(log.targets))
+    ruling = goal if goal and feedback.kinds else True
     keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else ruling}
     scheme = choose_scheme(_split_by(log, keys))
     tiers: list[list[dict[str, Any]]] = []
@@ -163,9 +165,12 @@ def _split_by(log: Log, keys: dict[str, Any]) -> Log:
     return replace(log, options=log.options.model_copy(update={"split": SplitOptions.model_validate(keys)}))
 
 
-def _share_of_repeats(log: Log) -> float:
+def _share_of_repeats(log: Log, of_same_kind: Mask) -> float:
     """Of the targets after their user's first time. Rows that share a pair's first time are no repeats."""
     first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
-    later = int(np.count_nonzero(log.targets & (log.steps > first_seen[log.users])))
-    steps = log.steps[log.targets]
-    return float(np.sum(steps > first_of_run(steps, run_starts(log.pairs[log.targets]))) / max(later, 1))
+    counted = log.targets & (log.steps > first_seen[log.users])
+    if log.seconds is not None:  # repeats grow with the histories, and it is the end that is predicted
+        counted &= log.steps >= np.median(log.steps)
+    steps = log.steps[of_same_kind]
+    repeated = steps > first_of_run(steps, run_starts(log.pairs[of_same_kind]))
+    return int(np.sum(repeated & counted[of_same_kind])) / max(int(counted.sum()), 1)
