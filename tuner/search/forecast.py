@@ -50,15 +50,16 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     sample = store.places("tune", 0)[:SAMPLE_USERS]  # tie order is as good as random
     n_tune, n_test = len(tune.users) / len(sample), len(store.split.test.users) / len(sample)
 
-    quick = [f for f in factors.values() if not f.fitted_once]
-    list(workers.here.map(lambda factor: store.fitted(factor, "tune"), quick))  # the build needs them too
-    seconds, columns, unknown_fits = 0.0, [], []
+    missing = [name for name, factor in factors.items() if missing_shards(store, factor, verify=False)]
+    unknown_fits = [name for name in missing if file.factors[name].slow_to_fit]
+    # The build needs these fits too. Under a split that trains twice, testing repeats them.
+    tried = [factors[name] for name in missing if name not in unknown_fits]
+    fitting = sum(workers.here.map(lambda factor: _timed(lambda: store.fitted(factor, "tune"))[1], tried))
+    seconds, columns = fitting * store.split.trains_twice, []
     for name, factor in factors.items():
-        is_missing = bool(missing_shards(store, factor, verify=False))
-        rows, scoring = _sample_rows(store, factor, len(sample), is_missing)
-        seconds += scoring * (n_test + n_tune * is_missing)
+        rows, scoring = _sample_rows(store, factor, len(sample), name in missing)
+        seconds += scoring * (n_test + n_tune * (name in missing))
         columns.append(store.scaled(factor, factor.all_choices(), rows, typical_span=0.0))
-        unknown_fits += [name] if is_missing and factor.factor and factor.factor.slow_to_fit else []
 
     depth = depth_of(store, file.tuned_metric)
     build_index(tune, [(sample[:2], columns)], depth)  # loads the compiled code
@@ -85,9 +86,9 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
 def _sample_rows(
     store: Store, factor: KeyedFactor, n_users: int, is_missing: bool
 ) -> tuple[list[Rows], float]:
-    """The first users' raw scores, and how long they take to compute."""
+    """The first users' raw scores, and how long they take to compute, where that is cheap to learn."""
     tune = store.split.tune
-    if factor.fitted_once and not is_missing:
+    if not is_missing and not store.fit_file(factor, "tune")[0].exists():
         return store.rows(factor, "tune", 0), 0.0
     if factor.factor and factor.factor.slow_to_fit:  # such a model scores every item
         noise = np.random.default_rng(0).random((n_users, len(tune.train.allowed)), np.float32)

@@ -90,6 +90,9 @@ def build(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
+    for factor in factors.values():
+        if factor.keys != factor.test_keys:  # the test users get another fit, and this one has done its work
+            store.drop_fit(factor, "tune")
     paths |= {path for path in fit_files(store, factors) if path.exists()}
     return Built(list(missing), sum(path.stat().st_size for path in paths))
 
@@ -116,8 +119,7 @@ def _estimate(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> flo
         shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
         size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_users / len(sample))
     if not factor.fitted_once:
-        fit = sum(array.nbytes for array in store.fitted(factor, "tune").as_arrays().values())
-        size += fit * (1 + store.split.trains_twice)
+        size += sum(array.nbytes for array in store.fitted(factor, "tune").as_arrays().values())
     return size
 
 

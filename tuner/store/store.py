@@ -22,7 +22,7 @@ from tuner.ranking.log_scores import Column
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Scaling, span_of_row
 from tuner.spec.weights import Choices
-from tuner.store.arrayfile import is_sound, read_arrays, write_arrays
+from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor
 from tuner.store.snapshot import Snapshot, read_snapshot
 
@@ -125,10 +125,11 @@ class Store:
         keys, file = factor.keys_for(holdout), self.fit_file(factor, holdout)
         defined = factor.factor.for_testing() if keys != factor.keys else factor.factor
         with self._lock(factor, holdout):
-            if keys not in self._fitted and is_sound(*file):
-                self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
-            elif keys not in self._fitted:
-                self._fitted[keys] = FittedFactor.fit(defined, self.split.holdout(holdout).train)
+            if keys not in self._fitted:
+                try:
+                    self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
+                except (FileNotFoundError, NotADirectoryError, DamagedStoreError):
+                    self._fitted[keys] = FittedFactor.fit(defined, self.split.holdout(holdout).train)
             return self._fitted[keys]
 
     def share_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
@@ -136,6 +137,11 @@ class Store:
         if not factor.fitted_once and not is_sound(*(file := self.fit_file(factor, holdout))):
             write_arrays(*file, self.fitted(factor, holdout).as_arrays())
             self.forget_fit(factor, holdout)
+
+    def drop_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
+        self.forget_fit(factor, holdout)
+        with suppress(OSError):  # it only frees room
+            self.fit_file(factor, holdout)[0].unlink()
 
     def forget_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
         with self._lock(factor, holdout):
