@@ -1,6 +1,6 @@
 """LightGBM's LambdaMART over the same factors, trained on the tuning users alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightgbm
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from factors.data import Holdout, HoldoutName
 from tests.studies import Study
-from tuner.evaluation.measuring import Ranks
-from tuner.ranking.blend import top_items
+from tuner.evaluation.measuring import Ranks, shard_columns
+from tuner.ranking.blend import blend, top_items
 from tuner.ranking.log_scores import walk_log_scores
+from tuner.spec.weights import WeightSet
 from tuner.store.keyed import KeyedFactor
 
 POOL = 300
@@ -36,6 +37,7 @@ SETTINGS = [
 ]
 MOST_TREES, PATIENCE = 600, 50
 LEAST_TREES = 50  # the first trees' scores jump about, and a lucky one would leave the model half trained
+SMOOTHED_OVER = 20  # trees, since a few hundred users' NDCG is noisy
 VALIDATE_EVERY = 4
 
 
@@ -47,6 +49,9 @@ class Pools:
     items: NDArray[np.intp]  # users × POOL
     features: NDArray[np.float32]  # users × POOL × features
     labels: NDArray[np.bool_]
+
+    def without_winner(self) -> "Pools":
+        return replace(self, features=self.features[:, :, :-2])
 
     def dataset(self, rows: NDArray[np.intp], reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
         features, labels = np.concatenate(self.features[rows]), self.labels[rows].ravel()
@@ -66,8 +71,12 @@ def ranks_in_lists(holdout: Holdout, lists: list[NDArray[np.intp]]) -> Ranks:
     return Ranks(holdout, np.array(ranks, np.int32))
 
 
-def pools_of(study: Study, name: HoldoutName) -> Pools:
-    """Three views of every variant of every factor; their fusion and its rank; the length of the history."""
+def pools_of(study: Study, winner: WeightSet, name: HoldoutName) -> Pools:
+    """The items that lead under the plain winner or the fusion of all views: weak factors can't spoil it.
+
+    The features are three views of every variant of every factor, their fusion and its rank, the length of
+    the history, and last the winner's score and rank.
+    """
     store, holdout = study.store, study.split.holdout(name)
     train = holdout.train
     factors = [
@@ -79,14 +88,20 @@ def pools_of(study: Study, name: HoldoutName) -> Pools:
     for shard in store.shards(name):
         users = store.shard(name, shard).users
         columns = [column for f in factors for column in store.columns(f, f.all_choices(), name, shard)]
+        own, (steps,) = shard_columns(store, study.factors, [winner], name, shard)
         for user, (candidates, log_scores, _) in zip(
-            users, walk_log_scores(train, users, columns), strict=True
+            users, walk_log_scores(train, users, columns + own), strict=True
         ):
-            fused = np.where(candidates, shares @ log_scores, -np.inf)
-            pool = top_items(fused, POOL)
-            more = [fused[pool], np.arange(POOL), np.full(POOL, lengths[user])]
+            views = log_scores[: len(columns)]
+            fused = np.where(candidates, shares @ views, -np.inf)
+            won = blend(log_scores[len(columns) :], steps, candidates)
+            places = np.full((2, len(fused)), POOL)
+            for place, scores in zip(places, (fused, won), strict=True):
+                place[top_items(scores, POOL)] = np.arange(POOL)
+            pool = top_items(-1.0 * places.min(axis=0), POOL)
+            more = [fused[pool], places[0, pool], np.full(POOL, lengths[user]), won[pool], places[1, pool]]
             items.append(pool)
-            features.append(np.vstack([log_scores[:, pool], *more], dtype=np.float32).T)
+            features.append(np.vstack([views[:, pool], *more], dtype=np.float32).T)
     labels = [np.isin(pool, holdout.held(n)) for n, pool in enumerate(items)]
     return Pools(holdout, np.array(items), np.array(features), np.array(labels))
 
@@ -99,12 +114,17 @@ def fit(pools: Pools, k: int) -> lightgbm.Booster:
     validation = pools.dataset(rows[validating], training)
 
     def attempt(settings: dict[str, Any]) -> tuple[float, int, dict[str, Any]]:
-        history: dict[str, Any] = {}
-        callbacks = [lightgbm.early_stopping(PATIENCE, verbose=False), lightgbm.record_evaluation(history)]
-        parameters = FIXED | settings | {"eval_at": [k]}
-        lightgbm.train(parameters, training, MOST_TREES, [validation], callbacks=callbacks)
-        scores = history["valid_0"][f"ndcg@{k}"][LEAST_TREES - 1 :]
-        return max(scores), LEAST_TREES + int(np.argmax(scores)), settings
+        model = lightgbm.Booster(FIXED | settings | {"eval_at": [k]}, training)
+        model.add_valid(validation, "validation")
+        scores, best, best_trees = [], -1.0, LEAST_TREES
+        for n_trees in range(1, MOST_TREES + 1):
+            model.update()
+            scores.append(model.eval_valid()[0][2])
+            if n_trees >= LEAST_TREES and (score := float(np.mean(scores[-SMOOTHED_OVER:]))) > best:
+                best, best_trees = score, n_trees
+            if n_trees == best_trees + PATIENCE:
+                break
+        return best, best_trees, settings
 
     _, n_trees, settings = max(map(attempt, SETTINGS), key=lambda found: found[0])
     # A third more users bear about a third more trees.
