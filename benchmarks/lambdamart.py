@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from factors.data import Holdout, HoldoutName
 from tests.studies import Study
 from tuner.evaluation.measuring import Ranks, shard_columns
+from tuner.evaluation.pools import ShardRows
 from tuner.ranking.blend import blend, top_items
 from tuner.ranking.log_scores import walk_log_scores
 from tuner.spec.weights import WeightSet
@@ -88,7 +89,7 @@ def pools_of(study: Study, winner: WeightSet, name: HoldoutName) -> Pools:
     for shard in store.shards(name):
         users = store.shard(name, shard).users
         columns = [column for f in factors for column in store.columns(f, f.all_choices(), name, shard)]
-        own, (steps,) = shard_columns(store, study.factors, [winner], name, shard)
+        own, (steps,) = shard_columns(ShardRows(store, study.factors, name, shard), [winner])
         for user, (candidates, log_scores, _) in zip(
             users, walk_log_scores(train, users, columns + own), strict=True
         ):
@@ -106,8 +107,11 @@ def pools_of(study: Study, winner: WeightSet, name: HoldoutName) -> Pools:
     return Pools(holdout, np.array(items), np.array(features), np.array(labels))
 
 
-def fit(pools: Pools, k: int) -> lightgbm.Booster:
-    """A quarter of the users picks the settings and stops the boosting; then all of them train the model."""
+def fit(pools: Pools, k: int, like: lightgbm.Booster | None = None) -> lightgbm.Booster:
+    """A quarter of the users picks the settings and stops the boosting; then all of them train the model.
+
+    `like` is a model whose settings are kept.
+    """
     rows = np.flatnonzero(pools.labels.any(axis=1))  # the others have no gradient
     validating = rows % VALIDATE_EVERY == 0
     training = pools.dataset(rows[~validating])
@@ -126,7 +130,8 @@ def fit(pools: Pools, k: int) -> lightgbm.Booster:
                 break
         return best, best_trees, settings
 
-    _, n_trees, settings = max(map(attempt, SETTINGS), key=lambda found: found[0])
+    choices = [s for s in SETTINGS if like is None or s.items() <= like.params.items()]
+    _, n_trees, settings = max(map(attempt, choices), key=lambda found: found[0])
     # A third more users bear about a third more trees.
     n_trees = round(n_trees * VALIDATE_EVERY / (VALIDATE_EVERY - 1))
     return lightgbm.train(FIXED | settings, pools.dataset(rows), n_trees)

@@ -201,7 +201,7 @@ class Study:
 
                 write_text(html, report_html(report, study.store, study.standings, assembler.measure))
         if csv:
-            write_text(csv, results_csv(report.combinations, report.recommended, str(report.metric)))
+            write_text(csv, results_csv(report.results, report.recommended, str(report.metric)))
         return report
 
     def evaluate(
@@ -264,9 +264,9 @@ class Study:
         if top is not None and top < 1:
             raise InputError(f"--top is {top}. Give 1 or more.")
         with local_threads() as pool:
-            results, recommended = Assembler(study, pool).to_export(self._combination(combination), top)
-        export = export_json(study, results, recommended)
-        write_export(path, export, results, recommended)
+            chosen = Assembler(study, pool).to_export(self._combination(combination), top)
+        export = export_json(study, chosen)
+        write_export(path, export, chosen)
         return export
 
     def recommend(

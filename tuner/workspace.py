@@ -26,7 +26,6 @@ from tuner.search.standings import Standings
 from tuner.spec.blend import Blend, expressions_of, files_of
 from tuner.spec.production import with_production_read
 from tuner.spec.study_file import explained, parse_study, read_study_file
-from tuner.spec.weights import WeightSet
 from tuner.store.keyed import KeyedFactors, key_factors
 from tuner.store.locking import require_no_links
 from tuner.store.reading import Reader
@@ -105,10 +104,7 @@ class Workspace:
         return other
 
     def measure(self, blend: Blend, holdouts: Sequence[HoldoutName]) -> list[Ranks]:
-        factors, weight_set = (
-            key_factors(blend.factors, self.split, blend.typical_spans),
-            WeightSet(blend.weights),
-        )
+        factors, weight_set = key_factors(blend.factors, self.split, blend.typical_spans), blend.weight_set
         with local_threads() as pool:
             return [
                 measure(self.store, factors, [weight_set], name, pool, self.progress)[0] for name in holdouts

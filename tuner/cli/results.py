@@ -90,4 +90,6 @@ def export(
     written = open_study(study, data, dir, storage).export(output, top=top, combination=names)
     count = len(written["weight_sets"])
     wrote = f"Wrote {count} weight set{'s' * (count > 1)} to {output}."
-    show(json, written, f"{wrote} It recommends {' + '.join(written['recommended']['factors'])}.")
+    chosen = written["recommended"]
+    what = "the adaptive blend of " * ("coefficients" in chosen) + " + ".join(chosen["factors"])
+    show(json, written, f"{wrote} It recommends {what}.")

@@ -42,6 +42,7 @@ class Ranking:
     n_planned: int
     n_finished: int
     verdict: list[str]  # empty unless a run has ended on just these trials
+    adaptive: bool  # whether it recommends the adaptive blend
 
 
 class Listing:
@@ -124,4 +125,5 @@ def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
         n_planned=len(planned.combinations) + planned.to_come,
         n_finished=sum(combination in finished for combination in planned.combinations),
         verdict=verdict.sentences if verdict else [],
+        adaptive=verdict is not None and verdict.adaptive,
     )

@@ -25,6 +25,9 @@ class Rows(NamedTuple):
     stops: NDArray[np.int64]
     from_outside: Mask  # `Factor.from_outside`, as an array of one so that it is stored with the rest
 
+    def only(self, rows: NDArray[np.intp]) -> "Rows":
+        return self._replace(starts=read_only(self.starts[rows]), stops=read_only(self.stops[rows]))
+
 
 def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
     """Each variant's raw scores."""

@@ -1,15 +1,17 @@
 """Turns what the search chose into results, by measuring it on the test users."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from factors.data import HoldoutName
 from factors.errors import InputError
+from tuner.evaluation.adapting import Adapted, Adapter
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.evaluation.newcomers import Fallback, choose_fallback
 from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
+from tuner.reports.exporting import Exported
 from tuner.reports.leaks import leak_warnings
 from tuner.reports.report import Curve, Report, Result
 from tuner.search.standings import Standing, Standings
@@ -36,44 +38,51 @@ class Assembler:
     def report(self) -> Report:
         # One reading, or a search that ends meanwhile would make older standings pass for final.
         study, own_bests = self.study, self.study.standings.own_bests()
-        chosen = study.standings.ranked(own_bests)
-        results, production = self.results(chosen)
+        chosen, finished = study.standings.ranked(own_bests), study.standings.is_finished(own_bests)
+        adapted = self._adapted(chosen) if finished and study.file.search.adaptive else None
+        results, production, adaptive = self.results(chosen, adapted)
         return Report(
             study=study.file.name,
             metric=study.file.tuned_metric,
             combinations=results,
             production=production,
             curves=_size_curves(study.standings, chosen),
-            finished=study.standings.is_finished(own_bests),
+            finished=finished,
             warnings=[*study.summary.cautions(), *leak_warnings(study.store, study.factors)],
             data=study.summary.as_json(),
             commands=next_commands(study),
             fallback=self.fallback,
             predicts_repeats=study.file.split.exclude_seen is not True,
+            of_lists=study.file.candidates is not None,
+            adaptive=adaptive,
+            adapted=adapted,
         )
 
-    def to_export(self, combination: Combination, top: int | None) -> tuple[list[Result], Result]:
+    def to_export(self, combination: Combination, top: int | None) -> Exported:
         """The weight sets of an export, and the one that it recommends. Naming a combination chooses it."""
         if not combination:
             report = self.report()
-            return report.combinations[:top], report.recommended
+            return Exported(report.combinations[:top], report.recommended, report)
         chosen = self.study.standings.top(combination, top or 1)
         if not chosen and self.study.standings.ranked():
             raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
-        results, _ = self.results(chosen)
-        return results, results[0]
+        results, _, _ = self.results(chosen)
+        return Exported(results, results[0])
 
-    def results(self, chosen: Sequence[Standing]) -> tuple[list[Result], Result | None]:
-        """A result for each standing, and one for the weights in production."""
+    def results(
+        self, chosen: Sequence[Standing], adapted: Adapted | None = None
+    ) -> tuple[list[Result], Result | None, Result | None]:
+        """A result for each standing, for the weights in production, and for the adaptive blend."""
         if not chosen:
             raise InputError(
                 f"{self.study.database.address} has no trials for this study with its present data and "
                 "options. Run `tuner run` first, with the same --data, --dir and --storage."
                 + "".join(f" {line}" for line in self.study.about_other_trials()[1:])
             )
-        metric, production = self.study.file.tuned_metric, self.study.standings.production
+        metric, production = self.study.file.tuned_metric, self.study.file.production_weights()
         weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])
-        tune, test = self.measure(weight_sets, "tune"), self.measure(weight_sets, "test")
+        tune = self.measure(weight_sets, "tune")
+        test = self.measure(weight_sets + ([adapted.weight_set] if adapted else []), "test")
         results, new_users = [], self.fallback.weight_set if self.fallback else None
         for n, standing in enumerate(chosen):
             scores = standing.score, test[n].mean(metric)
@@ -83,10 +92,27 @@ class Assembler:
                     standing.combination, standing.weight_set, *scores, *search, tune[n], test[n], new_users
                 )
             )
-        if production is None:
-            return results, None
-        scores = tune[-1].mean(metric), test[-1].mean(metric)
-        return results, Result(production.support, production, *scores, 0, None, tune[-1], test[-1])
+
+        def unsearched(weight_set: WeightSet, tune: Ranks, test: Ranks) -> Result:
+            return Result(
+                weight_set.used, weight_set, tune.mean(metric), test.mean(metric), 0, None, tune, test
+            )
+
+        in_use = unsearched(production, tune[-1], test[len(chosen)]) if production else None
+        if adapted is None:
+            return results, in_use, None
+        adaptive = unsearched(adapted.weight_set, adapted.tune_ranks, test[-1])
+        return results, in_use, replace(adaptive, new_users=new_users)
+
+    def _adapted(self, chosen: Sequence[Standing]) -> Adapted | None:
+        """Its factors are the winner's by weight, and then the others by their scores alone."""
+        study, winner = self.study, chosen[0].weight_set.reduced()
+        alone = [standing.combination[0] for standing in chosen if len(standing.combination) == 1]
+        names = sorted(alone, key=lambda name: -winner.weights.get(name, 0))
+        widened = study.standings.widened(winner, tuple(study.factors), chosen)
+        adapter = Adapter(study.store, study.factors, study.file.tuned_metric, self.workers, study.progress)
+        self.measure([standing.weight_set for standing in chosen], "tune")  # in one pass with the winner's
+        return adapter.adapt(widened, names)
 
 
 def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, Curve]:

@@ -110,4 +110,6 @@ def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:
             f"The weights were chosen with events up to {blend.last_event}, which may flatter them."
         )
     singles = list(map(rival, fresh.singles))
-    return Check(str(fresh.metric), since, len(ours), Interval.of(ours), rival(fresh.best), singles, warnings)
+    return Check(
+        str(fresh.metric), since, len(ours), Interval.of(ours), rival(fresh.winner), singles, warnings
+    )

@@ -10,7 +10,7 @@ from tuner.spec.export import WEIGHT_PREFIX
 
 def report_frame(report: Report) -> Any:
     rows = []
-    for result in report.combinations:
+    for result in report.results:
         gain = report.test_difference(result, report.baseline)
         rows.append(
             {

@@ -23,14 +23,17 @@ class StoredVerdict:
     recommended: str | None
     test: dict[str | None, float]
     trials: dict[str | None, int]
+    adaptive: bool = False  # the adaptive blend is recommended, and `recommended` is what it reorders
 
 
 def store_findings(report: Report, standings: Standings) -> None:
     searched, ledger = standings.searched(), standings.ledger
     ledger.set_notes({searched[c].study_id: note for c, note in notes_for(report).items()})
+    adaptive = report.recommended is report.adaptive
     verdict = StoredVerdict(
         sentences=report.verdict(),
-        recommended=report.recommended.optuna_study,
+        recommended=(report.best if adaptive else report.recommended).optuna_study,
+        adaptive=adaptive,
         test={result.optuna_study: result.test for result in report.combinations},
         trials={result.optuna_study: result.trials for result in report.combinations},
     )
@@ -61,6 +64,8 @@ def _about(result: Result, report: Report) -> list[str]:
     )
     if result is report.recommended:
         own = f"This is the recommended one. {own}"
+    elif result is report.best and report.recommended is report.adaptive:
+        own = f"The recommended adaptive blend reorders this one's best items. {own}"
     return [own, f"Weights: {weights}." + (f" Choices: {choices}." if choices else "")]
 
 

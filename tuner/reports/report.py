@@ -5,17 +5,19 @@ from functools import cached_property
 from typing import Any
 
 from factors.factor import OptionValue
+from tuner.evaluation.adapting import Adapted
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback
 from tuner.ranking.blend import Floats
 from tuner.reports.intervals import NO_GAIN, Interval
 from tuner.reports.segments import Segment, new_user_segment, repeat_segments
 from tuner.reports.sentences import findings_in_words
-from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single
+from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single, leads_in_tuning
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
 
 REPORT_FORMAT = 1
+ADAPTIVE_LABEL = "the adaptive blend"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Result:
     Attributes:
         factors: The names of its combination's factors.
         weight_set: Its `weights`, and its `options` from the searched lists.
-        tune: Its score on the tuning users, which the search flatters.
+        tune: Its score on the tuning users, which the search flatters. The adaptive blend's is
+            cross-validated.
         test: Its score on the test users.
         trials: How many were spent on its combination.
     """
@@ -42,12 +45,12 @@ class Result:
 
     @property
     def label(self) -> str:
-        return " + ".join(self.factors)
+        return ADAPTIVE_LABEL if self.weight_set.adaptive else " + ".join(self.factors)
 
     @property
     def repeats_a_subset(self) -> bool:
-        """Whether one of its factors has no weight."""
-        return self.weight_set.support != self.factors
+        """Whether one of its factors is not used."""
+        return self.weight_set.used != self.factors
 
     def as_json(self) -> dict[str, Any]:
         scores = {"tune": self.tune, "test": self.test, "trials": self.trials}
@@ -76,6 +79,8 @@ class Report:
 
     Attributes:
         combinations: Each combination's best `Result`, best first by the tuning users.
+        adaptive: The `Result` of the adaptive blend, which reorders the best items of `best`. None if it is
+            turned off, the search is not finished, or the tuning users are too few.
         production: The `Result` of the study's [production] weights, if it has any.
         finished: Whether the search has spent its budget.
         warnings: What makes the scores doubtful, such as a model that saw the held-out items.
@@ -99,11 +104,33 @@ class Report:
     commands: dict[str, str]  # what to run next, by purpose
     fallback: Fallback | None = None  # for new users
     predicts_repeats: bool = False
+    of_lists: bool = False  # of candidates, which stand where users and their histories do
+    adaptive: Result | None = None
+    adapted: Adapted | None = field(default=None, repr=False, compare=False)  # more about its fit
 
     @property
     def best(self) -> Result:
         """The winner on the tuning users."""
         return self.combinations[0]
+
+    @property
+    def results(self) -> list[Result]:
+        """Each combination's best, and then the adaptive blend."""
+        return [*self.combinations, *filter(None, [self.adaptive])]
+
+    @cached_property
+    def prefers_adaptive(self) -> bool:
+        """Whether cross-validation on the tuning users puts it above `best`, by more than noise."""
+        if self.adaptive is None:
+            return False
+        return leads_in_tuning(*(r.tune_ranks.user_scores(self.metric) for r in (self.adaptive, self.best)))
+
+    @cached_property
+    def winner(self) -> Result:
+        """What the verdict is about. The test users can reject the adaptive blend, but never choose it."""
+        if self.adaptive and self.prefers_adaptive and not self.beats(self.best, self.adaptive):
+            return self.adaptive
+        return self.best
 
     @property
     def baseline(self) -> Result:
@@ -118,9 +145,9 @@ class Report:
     @cached_property
     def judgement(self) -> Judgement:
         baseline, *others = map(self._test_scores, self.singles)
-        if self.best is self.baseline:
+        if self.winner is self.baseline:
             return judge_single(self.baseline.tune_ranks.user_scores(self.metric), baseline)
-        return judge_blend(self._test_scores(self.best), baseline, others)
+        return judge_blend(self._test_scores(self.winner), baseline, others)
 
     @property
     def outcome(self) -> Outcome:
@@ -130,7 +157,7 @@ class Report:
     @property
     def recommended(self) -> Result:
         """What to ship: the best single factor if that will do, and otherwise the best on tuning."""
-        return self.baseline if self.outcome == "no-gain" else self.best
+        return self.baseline if self.outcome == "no-gain" else self.winner
 
     @property
     def trials(self) -> int:
@@ -183,6 +210,7 @@ class Report:
             "outcome": self.outcome,
             "users_needed": self.judgement.users_needed,
             "recommended": self.recommended.as_json(),
+            "adaptive": self.adaptive_as_json(),
             "combinations": [result.as_json() for result in self.combinations],
             "best": self.best.as_json(),
             "baseline": self.baseline.as_json(),
@@ -200,8 +228,19 @@ class Report:
             "data": self.data,
         }
 
+    def adaptive_as_json(self) -> dict[str, Any] | None:
+        """Its `gain` is over `best` on the test users, and its `tune_gain` is cross-validated."""
+        if not (self.adaptive and self.adapted):
+            return None
+        return self.adaptive.as_json() | {
+            "gain": asdict(self.test_difference(self.adaptive, self.best)),
+            "tune_gain": asdict(self.difference(self.adaptive.tune_ranks, self.best.tune_ranks)),
+            "penalty": self.adapted.penalty,
+            "shares_by_history": list(map(asdict, self.adapted.says)),
+        }
+
     def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each combination, best first. pandas must be installed."""
+        """A pandas DataFrame with a row for each of the `results`. pandas must be installed."""
         from tuner.reports.frame import report_frame
 
         return report_frame(self)

@@ -19,7 +19,7 @@ class Row:
 
 
 def table_rows(report: Report) -> list[Row]:
-    """In the order of tuning, and then the weights in production."""
+    """The adaptive blend, the combinations in the order of tuning, and then the weights in production."""
     holders = {
         "recommended": report.recommended,
         "best on tuning": None if report.best is report.recommended else report.best,
@@ -27,8 +27,8 @@ def table_rows(report: Report) -> list[Row]:
         "best single": report.baseline,
         "in production": report.production,
     }
-    leading, rows = [*distinct_blends(report)[:LEADING_BLENDS], *report.singles], []
-    for result in filter(None, [*report.combinations, report.production]):
+    leading, rows = [report.adaptive, *distinct_blends(report)[:LEADING_BLENDS], *report.singles], []
+    for result in filter(None, [report.adaptive, *report.combinations, report.production]):
         roles = [role for role, holder in holders.items() if holder is result]
         test = Interval.of(result.test_ranks.user_scores(report.metric))
         gain = report.test_difference(result, report.baseline)

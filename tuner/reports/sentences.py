@@ -9,6 +9,7 @@ from tuner.spec.metric import Metric
 if TYPE_CHECKING:
     from tuner.reports.report import Report, Result
 
+NOTABLE_SHIFT = 0.05  # in two factors' shares together
 MEANINGS = {
     "map": "measures how many of a user's real choices are in the first {k} recommendations, and how early: "
     "1 if they all come first, and 0 if none is there",
@@ -26,6 +27,7 @@ def advice(report: "Report") -> str:
     """What to do, as a heading."""
     chosen = report.recommended
     what = f"the blend of {_listed(chosen.factors)}" if len(chosen.factors) > 1 else f"{chosen.label} alone"
+    what = f"{chosen.label} of {_listed(chosen.factors)}" if chosen.weight_set.adaptive else what
     if report.warnings:
         return f"Check the warning before you ship {what}"
     if production := report.production:
@@ -37,7 +39,7 @@ def advice(report: "Report") -> str:
 
 
 def unused_in_words(report: "Report") -> str:
-    unused = sorted({single.label for single in report.singles} - set(report.recommended.weight_set.support))
+    unused = sorted({single.label for single in report.singles} - set(report.recommended.weight_set.used))
     return f"You can drop {_listed(unused)}, which the recommendation doesn't use." if unused else ""
 
 
@@ -55,6 +57,7 @@ def weight_in_words(weight: float) -> str:
 def findings_in_words(report: "Report") -> Iterator[str]:
     """The first sentence is the verdict itself."""
     yield from {"gain": _gain, "no-gain": _no_gain, "inconclusive": _inconclusive}[report.outcome](report)
+    yield from _adaptive(report)
     if production := report.production:
         ours = report.recommended
         won, lost = report.beats(ours, production), report.beats(production, ours)
@@ -63,6 +66,40 @@ def findings_in_words(report: "Report") -> Iterator[str]:
     yield from _segments(report)
     if not report.finished:
         yield "The search is not finished, so this may change. `tuner run` continues it."
+
+
+def says_in_words(report: "Report") -> str:
+    """How the adaptive blend shifts between short and long histories."""
+    if not report.adapted:
+        return ""
+    short, *_, long = report.adapted.says * 2
+    change = {name: share - long.shares[name] for name, share in short.shares.items()}
+    early, late = max(change, key=lambda name: change[name]), min(change, key=lambda name: change[name])
+    what = "lists" if report.of_lists else "histories"
+    if change[early] - change[late] < NOTABLE_SHIFT:
+        chief = max(short.shares, key=lambda name: short.shares[name] + long.shares[name])
+        return f"The adaptive blend treats short and long {what} about alike, and {chief} counts most in it."
+    return (
+        f"In the adaptive blend, {early} counts more for short {what} ({short.shares[early]:.0%} of the "
+        f"score, against {long.shares[early]:.0%} for long ones), and {late} for long ones "
+        f"({long.shares[late]:.0%} against {short.shares[late]:.0%})."
+    )
+
+
+def _adaptive(report: "Report") -> Iterator[str]:
+    adaptive, best = report.adaptive, report.best
+    if not (adaptive and adaptive.weight_set.adaptive):
+        return
+    if adaptive is report.winner:
+        standing = "Cross-validation prefers it to that"
+    elif report.prefers_adaptive:
+        standing = "Cross-validation prefers it, but the test users reject it"
+    else:
+        standing = "Cross-validation doesn't prefer it by more than noise, so it is not recommended"
+    yield (
+        f"The adaptive blend reorders the first {adaptive.weight_set.adaptive.top} items of {best.label}. "
+        f"{standing}. It adds {_lead(report, adaptive, best)}."
+    )
 
 
 def _segments(report: "Report") -> Iterator[str]:
@@ -82,18 +119,19 @@ def _segments(report: "Report") -> Iterator[str]:
 
 
 def _gain(report: "Report") -> Iterator[str]:
-    best, baseline = report.best, report.baseline
-    yield f"{best.label} beats the best single factor, {baseline.label}: {_lead(report, best, baseline)}."
+    best, baseline = report.winner, report.baseline
+    subject = best.label.capitalize() if best is report.adaptive else best.label
+    yield f"{subject} beats the best single factor, {baseline.label}: {_lead(report, best, baseline)}."
     closest = max(report.singles, key=lambda single: single.test)
     if closest is not baseline:
         lead = _lead(report, best, closest)
         yield f"It also beats {closest.label}, the best alone on the test users: {lead}."
-    if report.simplest is not best:
+    if best is report.best and report.simplest is not best:
         yield f"The tuning users can't tell it from {report.simplest.label}, which has fewer factors."
 
 
 def _no_gain(report: "Report") -> Iterator[str]:
-    best, baseline = report.best, report.baseline
+    best, baseline = report.winner, report.baseline
     reason = (
         "Nothing that was tried beat it on the tuning users."
         if best is baseline
@@ -106,7 +144,7 @@ def _no_gain(report: "Report") -> Iterator[str]:
 
 
 def _inconclusive(report: "Report") -> Iterator[str]:
-    best, needed = report.best, f"About {report.judgement.users_needed:,} test users"
+    best, needed = report.winner, f"About {report.judgement.users_needed:,} test users"
     if best is report.baseline:
         yield (
             f"It is inconclusive whether a blend would help. None did better than {best.label} in tuning, "

@@ -2,12 +2,22 @@
 
 import csv
 import io
+import json
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from factors.factor import OptionValue
 from tuner.reports.report import Result
-from tuner.spec.export import EXPORT_FORMAT, NEW_USERS, OPTION_PREFIX, RECOMMENDED, SPAN_PREFIX, WEIGHT_PREFIX
+from tuner.spec.export import (
+    COEFFICIENTS,
+    EXPORT_FORMAT,
+    NEW_USERS,
+    OPTION_PREFIX,
+    PLAIN_FORMAT,
+    RECOMMENDED,
+    SPAN_PREFIX,
+    WEIGHT_PREFIX,
+)
 from tuner.spec.weights import WeightSet
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -22,7 +32,7 @@ def results_csv(
     rows = []
     for result, spans in zip_longest(results, typical_spans):
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
-        row |= {"trials": result.trials, "format": EXPORT_FORMAT}
+        row |= {"trials": result.trials, "format": format_for(recommended)}
         row |= {RECOMMENDED: "yes" if result == recommended else ""}
         row |= settings_columns(result.weight_set)
         row |= {SPAN_PREFIX + name: span for name, span in (spans or {}).items()}
@@ -30,12 +40,18 @@ def results_csv(
             (name,) = fallback.support
             choices = fallback.options.get(name, {})
             row |= {NEW_USERS: name} | {f"{NEW_USERS}.{option}": value for option, value in choices.items()}
+        if adaptive := result.weight_set.adaptive:
+            row[COEFFICIENTS] = json.dumps(adaptive.model_dump(mode="json"))
         rows.append({column: _inert(value) for column, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def format_for(recommended: Result) -> int:
+    return EXPORT_FORMAT if recommended.weight_set.adaptive else PLAIN_FORMAT
 
 
 def settings_columns(weight_set: WeightSet) -> dict[str, OptionValue]:

@@ -7,12 +7,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from tuner.evaluation.adapting import Say
 from tuner.execution.progress import plain_text
 from tuner.reports.report import Report
 from tuner.reports.rows import Row, table_rows
-from tuner.reports.sentences import advice, unused_in_words, weight_in_words
+from tuner.reports.sentences import advice, says_in_words, unused_in_words, weight_in_words
 from tuner.spec.weights import WeightSet
 
+BAR = 20  # characters for a share of 100%
 SIDE_BY_SIDE = 120  # the least width at which a row's names, weights and options get a column each
 
 
@@ -37,6 +39,9 @@ def print_report(report: Report, *, everything: bool = False) -> None:
         say(f"{name} alone, on the tuning users", "bold")
         scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.scores.values()))]
         console.print(_table([curve.option], list(map(str, curve.scores)), scores))
+    if report.adapted and (everything or report.recommended is report.adaptive):
+        say(says_in_words(report), "bold")
+        console.print(_says_table(report.adapted.says))
     if hidden := len(rows) - len(shown):
         say(f"--all prints {hidden:,} more combination{'s' * (hidden > 1)}.")
     if report.commands:
@@ -47,7 +52,9 @@ def _cells(row: Row, report: Report, wide: bool) -> list[str]:
     result, baseline = row.result, report.baseline
     weights = {name: weight_in_words(result.weight_set.weights[name]) for name in result.factors}
     options, role = choices_in_words(result.weight_set), "in production: " * (result is report.production)
-    if wide:
+    if result.weight_set.adaptive:
+        words = [f"{role}{result.label}{' (cross-validated)' * (not role)}", *["", ""] * wide]
+    elif wide:
         words = [role + result.label, " ".join(weights.values()), options]
     else:
         blend = " + ".join(map(" ".join, weights.items())) if len(weights) > 1 else result.label
@@ -59,6 +66,14 @@ def _cells(row: Row, report: Report, wide: bool) -> list[str]:
         f"{result.test:.5f}",
         f"{row.gain.mean / baseline.test:+.1%}" if baseline.test and result is not baseline else "",
     ]
+
+
+def _says_table(says: Sequence[Say]) -> Table:
+    rows = [
+        [name, *(f"{say.shares[name]:4.0%} {'#' * round(BAR * say.shares[name])}" for say in says)]
+        for name in says[0].shares
+    ]
+    return _table(["Share of the score", *(f"{say.lengths} items" for say in says)], [], rows)
 
 
 def print_status(status: dict[str, Any]) -> None:

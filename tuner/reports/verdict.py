@@ -54,6 +54,12 @@ def beats(scores: Floats, other: Floats) -> bool:
     return trusted and Interval.of(lead).low > 0 and _survives_its_skew(lead)
 
 
+def leads_in_tuning(scores: Floats, winner: Floats) -> bool:
+    """By more than a standard error. That is strict: `scores` are cross-validated, and the winner's not."""
+    lead = scores - winner
+    return bool(lead.mean() > lead.std() / math.sqrt(len(lead)))
+
+
 def _survives_its_skew(lead: Floats) -> bool:
     """Student's t flatters many small wins against a few large losses. Hall's transformation mends that."""
     if not (spread := lead.std()):

@@ -31,7 +31,8 @@ class Standings:
 
     def __init__(self, file: StudyFile, split: Split, factors: KeyedFactors, ledger: Ledger) -> None:
         self.file, self.factors, self.ledger = file, factors, ledger
-        self.production = file.production_weights()
+        in_use = file.production_weights()
+        self.production = in_use.plain.reduced() if in_use else None  # what the search can start from
         metric, tune = file.tuned_metric, split.tune
         self._context = fingerprint(
             [file.name, str(metric), metric.kind == "map" and metric.ap_divisor],

@@ -69,12 +69,15 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
         for name, factor in blend.factors.items():
             for line in factor.notes(train):
                 study.progress.say(f"{name}: {line}")
-            span = blend.typical_spans.get(name)
-            if span is None and factor.scale == ("global",):  # only this needs the split, which may not fit
-                span = study.store.typical_span(KeyedFactor.of(factor, study.split), {})
+            span, weight = blend.typical_spans.get(name), blend.weights.get(name, 0.0)
+            # Only this needs the split, which may not fit.
+            if span is None and weight and factor.scale == ("global",):
+                span = study.store.typical_span(
+                    KeyedFactor.of(factor, study.split), blend.options.get(name, {})
+                )
             scaling = Scaling(factor.scale[0], factor.floor[0], span or 0.0)
-            terms[name] = Term(blend.weights[name], scaling, fit(name, factor))
-        return FittedBlend(terms)
+            terms[name] = Term(weight, scaling, fit(name, factor))
+        return FittedBlend(terms, blend.adaptive)
 
     popularity = np.bincount(train.histories.pair_items, minlength=len(train.item_ids)).astype(np.float64)
     return Lister(train, fitted(chosen), fitted(chosen.new_users) if chosen.new_users else None, popularity)

@@ -15,7 +15,7 @@ from factors.kinds.outside.finite import as_float32, candidates_of, rankable
 from factors.options import nearest
 from tuner.ranking.rows import MISSING, Rows, as_rows
 from tuner.serving.catalogue import Catalogue
-from tuner.serving.lists import Lister, Request
+from tuner.serving.lists import FittedBlend, Lister, Request
 from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
 from tuner.serving.saving import read_model, write_model, write_reranker
@@ -42,8 +42,12 @@ class Model:
 
     @property
     def weights(self) -> dict[str, float]:
-        """Each factor's weight."""
-        return {name: term.weight for name, term in self._lister.blend.terms.items()}
+        """Each factor's weight. An adaptive model then reorders the best items under these."""
+        return dict(self._blend.weights)
+
+    @property
+    def _blend(self) -> FittedBlend:
+        return self._lister.blend
 
     def recommend(
         self,
@@ -128,7 +132,7 @@ class Model:
 
     def __repr__(self) -> str:
         weights = ", ".join(f"{name} {weight:.3g}" for name, weight in self.weights.items())
-        return f"<Model of {self._subject()}: {weights}>"
+        return f"<Model of {self._subject()}: {weights}{', adaptive' * bool(self._blend.adaptive)}>"
 
     def _subject(self) -> str:
         return f"{len(self._catalogue.items):,} items"
@@ -175,8 +179,8 @@ class CandidatesModel(Model):
         return []
 
     @property
-    def weights(self) -> dict[str, float]:
-        return {name: term.weight for name, term in self._reranker.blend.terms.items()}
+    def _blend(self) -> FittedBlend:
+        return self._reranker.blend
 
     def recommend(self, *_: Any, **__: Any) -> list[tuple[str, float]]:
         raise InputError("This model is from a study of candidates, so it needs them: call rerank(frame).")

@@ -78,10 +78,10 @@ def recommend(
         raise InputError(f"-k is {k}. Give 1 or more.")
     if shares and submission:
         raise InputError("A submission file has no place for shares. Drop --shares or --submission.")
-    if shares and len({name.encode().lower() for name in chosen.weights}) < len(chosen.weights):
+    if shares and len({name.encode().lower() for name in chosen.factors}) < len(chosen.factors):
         # DuckDB's column names ignore the case of ASCII letters.
         raise InputError("Two factors' names differ only in case. Rename one, or drop --shares.")
-    names = list({name: None for blend in chosen.with_fallback() for name in blend.weights if shares})
+    names = list({name: None for blend in chosen.with_fallback() for name in blend.weight_set.used if shares})
     if study.file.candidates:
         done, blocks = _reordered(study, chosen, k, user_ids, names, candidates)
     elif candidates is None:

@@ -24,6 +24,7 @@ from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
 from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
+from tuner.spec.adaptive import Adaptive
 from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
 
 MODEL_FORMAT = 1
@@ -144,7 +145,7 @@ def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any
         terms[name] = {"weight": term.weight, "scaling": term.scaling._asdict(), "factor": definition}
         if term.fitted:
             arrays |= {f"{prefix}/{name}/{part}": array for part, array in term.fitted.as_arrays().items()}
-    return {"terms": terms}
+    return {"terms": terms, "coefficients": blend.adaptive and blend.adaptive.model_dump(mode="json")}
 
 
 def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[Factor]]) -> FittedBlend:
@@ -159,7 +160,8 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
                 )
             fitted = FittedFactor.from_arrays(classes[kind].from_saved(definition), _under(name, arrays))
         terms[name] = Term(term["weight"], Scaling(**term["scaling"]), fitted)
-    return FittedBlend(terms)
+    coefficients = described.get("coefficients")
+    return FittedBlend(terms, Adaptive.model_validate(coefficients) if coefficients else None)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:

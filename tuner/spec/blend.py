@@ -1,6 +1,6 @@
 """One weight set with every option settled, from what a user typed or exported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
@@ -9,12 +9,13 @@ from typing import Any, Protocol, runtime_checkable
 
 from factors.data import Training
 from factors.errors import InputError
-from factors.factor import Factor
+from factors.factor import Factor, OptionValue
 from factors.histories import Expression
 from factors.kinds import ALL_KINDS
+from tuner.spec.adaptive import Adaptive, Variant
 from tuner.spec.export import Export, ExportedWeights, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
-from tuner.spec.weights import WeightSet, rounded
+from tuner.spec.weights import Choices, WeightSet, rounded
 
 
 @runtime_checkable
@@ -29,7 +30,9 @@ Overrides = Mapping[str, Mapping[str, Any]]
 @dataclass(frozen=True)
 class Blend:
     weights: dict[str, float]  # all above 0
-    factors: dict[str, Factor]  # with no lists left
+    factors: dict[str, Factor]  # with no lists left, but for the variants that an adaptive blend reads
+    options: dict[str, Choices]  # the plain blend's values from those lists
+    adaptive: Adaptive | None
     typical_spans: dict[str, float]  # where an exported file gave them
     supplied: set[str]  # the outside models whose scores were given anew
     # Where an exported file gave them:
@@ -40,6 +43,10 @@ class Blend:
 
     def with_fallback(self) -> list["Blend"]:
         return [self, *filter(None, [self.new_users])]
+
+    @property
+    def weight_set(self) -> WeightSet:
+        return WeightSet(self.weights, self.options, self.adaptive)
 
     def for_testing(self) -> "Blend":
         """With the outside models that were trained for the test users, unless others were given."""
@@ -76,18 +83,23 @@ def _resolved(
     study_factors: Mapping[str, Factor], export: Export, chosen: ExportedWeights, overrides: Overrides
 ) -> Blend:
     known = {**study_factors, **export.factors}
-    for name in (*chosen.weights, *overrides):
-        require_factor(name, known, "--weights" if name in chosen.weights else "--option")
+    adaptive = chosen.coefficients
+    named = [*chosen.weights, *(adaptive.factors if adaptive else ())]
+    for name in (*named, *overrides):
+        require_factor(name, known, "--weights" if name in named else "--option")
     if not all(isinstance(weight, Real) for weight in chosen.weights.values()):
         raise InputError(f"The weights {chosen.weights} are not all numbers.")
     kept = WeightSet(rounded(chosen.weights)).reduced().weights
 
     factors = {}
-    for name in {**kept, **overrides}:  # a mistaken option is an error even where its factor weighs 0
+    used = WeightSet(kept, adaptive=adaptive).used
+    for name in dict.fromkeys(
+        [*used, *overrides]
+    ):  # a mistaken option is an error even where its factor weighs 0
         options = {**chosen.options.get(name, {}), **overrides.get(name, {})}
         with explained(f"factors.{name}"):
             factor = _defined(study_factors.get(name), export.factors.get(name, {}), options)
-        if name in kept:
+        if name in used:
             _require_no_list(name, factor)
             factors[name] = factor
     changed = {name: set(overrides.get(name, ())) for name in factors}
@@ -99,13 +111,38 @@ def _resolved(
         if n in factors and changed[n] <= {*sources[n], "floor"}
     }
     supplied = {name for name in factors if changed[name] & sources[name] - {"user_ids", "item_ids"}}
+    choices = {}
+    for name in factors:
+        if variants := [v for v in (adaptive.variants if adaptive else ()) if v.factor == name]:
+            with explained(f"factors.{name}"):
+                factors[name], choices[name] = _with_variants(factors[name], variants)
     new_users = None
     if fallback := chosen.new_users:
         theirs = {name: options for name, options in overrides.items() if name in fallback.weights}
         new_users = _resolved(study_factors, export, fallback, theirs)
     return Blend(
-        kept, factors, spans, supplied, new_users, export.fingerprint, export.last_event, export.exclude_seen
+        kept,
+        factors,
+        choices,
+        adaptive,
+        spans,
+        supplied,
+        new_users,
+        export.fingerprint,
+        export.last_event,
+        export.exclude_seen,
     )
+
+
+def _with_variants(factor: Factor, variants: Sequence[Variant]) -> tuple[Factor, Choices]:
+    """The factor with lists that hold the variants' values too, and its own value from each list."""
+    lists: dict[str, list[OptionValue]] = {}
+    for option, value in (pair for variant in variants for pair in variant.options.items()):
+        if option not in factor.searched or not getattr(factor, option):
+            raise InputError(f"the adaptive blend varies {option}, which this factor doesn't have.")
+        lists.setdefault(option, [*getattr(factor, option)]).append(value)
+    listed = factor.with_options(lists)
+    return listed, {option: values[0] for option, values in listed.search_space().items()}
 
 
 def _as_export(weights: Weights) -> Export:
@@ -118,7 +155,9 @@ def _as_export(weights: Weights) -> Export:
             f"weights is a {type(weights).__name__}. Give report.recommended, a dict of weights by factor, "
             "or the path of an export."
         )
-    given = weights.as_json() if isinstance(weights, WeightSet) else {"weights": weights}
+    given: dict[str, Any] = {"weights": weights}
+    if isinstance(weights, WeightSet):
+        given = {"weights": weights.weights, "options": weights.options, "coefficients": weights.adaptive}
     return Export(weight_sets=[ExportedWeights.model_construct(**given)])
 
 

@@ -13,10 +13,14 @@ from factors.errors import InputError
 from factors.factor import OptionValue
 from factors.tables.decoding import decode
 from factors.tables.options import TableOptions
+from tuner.spec.adaptive import Adaptive
 from tuner.spec.metric import Divisor
 from tuner.spec.study_file import explained
 
-EXPORT_FORMAT = 1  # of JSON exports too. A report's CSV can be read back like an export
+# Of CSV and JSON alike. A report's CSV can be read back like an export. A file that recommends an adaptive
+# blend has the higher one, so that a version which knows only weights refuses it.
+PLAIN_FORMAT, EXPORT_FORMAT = 1, 2
+COEFFICIENTS = "coefficients"  # the column with an adaptive blend's, as JSON
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 RECOMMENDED = "recommended"  # the column that marks a row
 NEW_USERS = "new_users"  # the column that names their factor, and the prefix of those with its options
@@ -27,6 +31,7 @@ class ExportedWeights(BaseModel):
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
     typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
     new_users: "ExportedWeights | None" = None  # what they get instead
+    coefficients: Adaptive | None = None
 
 
 class Export(BaseModel):
@@ -49,7 +54,7 @@ class Export(BaseModel):
 
 
 def read_export(path: Path) -> Export:
-    content = _read_csv(path) if path.suffix.lower() == ".csv" else _read_json(path)
+    content = _read_csv(path) if path.suffix.lower() == ".csv" else _parsed(decode(path), str(path))
     version = content.get("format") if isinstance(content, dict) else None
     if not isinstance(version, int | float):
         raise InputError(f"{path}: this has no format number. Give a file that `tuner export` wrote.")
@@ -70,14 +75,16 @@ def typed_value(text: str) -> OptionValue:
     return value if isinstance(value, int | float | str) else text
 
 
-def _read_json(path: Path) -> Any:
+def _parsed(text: str, where: str) -> Any:
     try:
-        return json.loads(decode(path))
+        return json.loads(text)
     except ValueError as error:
-        raise InputError(f"{path}: not valid JSON: {error}. Give a file that `tuner export` wrote.") from None
+        raise InputError(
+            f"{where}: not valid JSON: {error}. Give a file that `tuner export` wrote."
+        ) from None
     except RecursionError:
         raise InputError(
-            f"{path}: the JSON is nested too deeply. Give a file that `tuner export` wrote."
+            f"{where}: the JSON is nested too deeply. Give a file that `tuner export` wrote."
         ) from None
 
 
@@ -116,6 +123,8 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
     }
     if name := (chosen.get(NEW_USERS) or "").removeprefix("'"):
         weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
+    if cell := chosen.get(COEFFICIENTS):
+        weight_set[COEFFICIENTS] = _parsed(cell, f"{path}, column {COEFFICIENTS}")
     return {"format": values("format").get(""), "weight_sets": [weight_set]}
 
 

@@ -13,7 +13,8 @@ def with_production_read(file: StudyFile, data: Path) -> StudyFile:
         return file
     with explained("production.weights"):
         blend, options = resolve_blend(file.factors, data / name, file.production.options), {}
-        for factor, in_use in blend.factors.items():
+        for factor, listed in blend.factors.items():
+            in_use = listed.with_options(blend.options.get(factor, {}))
             require_factor(factor, file.factors, name)
             ours, theirs = file.factors[factor], in_use.definition()
             options[factor] = {option: theirs.get(option) for option in ours.search_space()}
@@ -24,7 +25,7 @@ def with_production_read(file: StudyFile, data: Path) -> StudyFile:
                     f'{name} has "{factor}" with {differing[0]} = {theirs.get(differing[0])!r}, and the '
                     f"study has {same.get(differing[0])!r}. List both values, or keep that factor as it was."
                 )
-        production = Production.model_validate({"weights": blend.weights, "options": options})
+        production = Production(weights=blend.weights, options=options, coefficients=blend.adaptive)
         read = file.model_copy(update={"production": production})
         read.production_weights()
     return read

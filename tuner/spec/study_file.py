@@ -18,6 +18,7 @@ from factors.kinds import ALL_KINDS
 from factors.options import Options, nearest
 from factors.tables.decoding import decode
 from factors.tables.names import plain
+from tuner.spec.adaptive import Adaptive
 from tuner.spec.metric import Divisor, Metric
 from tuner.spec.weights import WeightSet, rounded
 
@@ -47,6 +48,7 @@ class SearchOptions(Options):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS, strict=True)] | None = None
     combinations: Literal["auto", "all", "full"] | tuple[tuple[str, ...], ...] = "auto"
     seed: Annotated[int, Field(strict=True)] = 0
+    adaptive: Annotated[bool, Field(strict=True)] = True
 
     @field_validator("combinations", mode="before")
     @classmethod
@@ -64,6 +66,7 @@ class Production(Options):
 
     weights: dict[str, float] | str  # or the name of an exported file
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
+    coefficients: Adaptive | None = None  # where the file recommends an adaptive blend
 
 
 class StudyFile(DataOptions):
@@ -134,10 +137,18 @@ class StudyFile(DataOptions):
         if self.production is None or isinstance(self.production.weights, str):
             return None
         weights, options = self.production.weights, self.production.options
-        for name in (*weights, *options):
+        adaptive = self.production.coefficients
+        for name in (*weights, *options, *(adaptive.factors if adaptive else ())):
             require_factor(name, self.factors, "production")
-        blend = WeightSet(rounded(weights)).reduced()
-        for name in blend.support:
+        blend = WeightSet(rounded(weights), adaptive=adaptive).reduced()
+        for variant in adaptive.variants if adaptive else ():
+            for option, used in variant.options.items():
+                if used not in self.factors[variant.factor].search_space().get(option, ()):
+                    raise InputError(
+                        f"the adaptive blend in production also uses {variant.factor} with {option} = "
+                        f"{used!r}. Add that to the factor's list."
+                    )
+        for name in blend.used:
             lists = self.factors[name].search_space()
             for option in options.get(name, {}).keys() - lists:
                 raise InputError(f"production.options: {name}.{option} is not a searched list. Remove it.")

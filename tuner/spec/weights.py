@@ -7,6 +7,7 @@ from typing import Any
 
 from factors.errors import InputError
 from factors.factor import OptionValue
+from tuner.spec.adaptive import Adaptive
 
 WEIGHT_STEPS = 1 << 16
 
@@ -16,25 +17,40 @@ Combination = tuple[str, ...]  # factor names, sorted
 
 @dataclass(frozen=True)
 class WeightSet:
-    """Weights are multiples of 2⁻¹⁶ that sum to 1. `options` has an entry for each factor with a list."""
+    """Weights are multiples of 2⁻¹⁶ that sum to 1. `options` has an entry for each factor with a list.
+
+    With `adaptive`, the best items under those weights are then reordered, also by factors that weigh 0.
+    """
 
     weights: dict[str, float]
     options: dict[str, Choices] = field(default_factory=dict)
+    adaptive: Adaptive | None = field(default=None, repr=False)
 
     @property
     def support(self) -> Combination:
         """The factors that count: a weight of 0 removes a factor."""
         return tuple(sorted(name for name, weight in self.weights.items() if weight > 0))
 
+    @property
+    def used(self) -> Combination:
+        """The factors whose scores are needed."""
+        return tuple(sorted({*self.support, *(self.adaptive.factors if self.adaptive else ())}))
+
+    @property
+    def plain(self) -> "WeightSet":
+        return WeightSet(self.weights, self.options)
+
     def reduced(self) -> "WeightSet":
-        """The same blend without the factors that weigh 0."""
+        """The same blend without the factors that it doesn't use."""
         return WeightSet(
-            {name: self.weights[name] for name in self.support},
-            {name: self.options[name] for name in self.support if self.options.get(name)},
+            {name: self.weights.get(name, 0.0) for name in self.used},
+            {name: self.options[name] for name in self.used if self.options.get(name)},
+            self.adaptive,
         )
 
     def as_json(self) -> dict[str, Any]:
-        return {"weights": self.weights, "options": self.options}
+        coefficients = {"coefficients": self.adaptive.model_dump(mode="json")} if self.adaptive else {}
+        return {"weights": self.weights, "options": self.options, **coefficients}
 
 
 def rounded(weights: Mapping[str, float], least_steps: int = 0) -> dict[str, float]:

@@ -8,11 +8,13 @@ from typing import Literal
 import numpy as np
 
 from tuner.evaluation.measuring import shard_columns
+from tuner.evaluation.pools import ShardRows, walk_pools
+from tuner.ranking.adaptive import Reorderer, best_first
 from tuner.ranking.blend import blend, top_items
 from tuner.ranking.log_scores import walk_log_scores
 from tuner.reports.assembling import Measure
 from tuner.reports.intervals import Interval
-from tuner.reports.report import Report
+from tuner.reports.report import Report, Result
 from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
@@ -54,11 +56,18 @@ class HistoryGroup:
     gain: Interval
 
 
+def plain_choice(report: Report) -> Result:
+    """The recommended weight set, or the one whose items it reorders."""
+    return report.best if report.recommended is report.adaptive else report.recommended
+
+
 def omissions(report: Report, measure: Measure) -> list[Omission]:
     """One for every factor of the study, the dearest first."""
-    ours, searched = report.recommended, {r.factors: r.weight_set for r in report.combinations}
+    ours, searched = plain_choice(report), {r.factors: r.weight_set for r in report.combinations}
     used = ours.weight_set.support
-    unused = [Omission(single.label, "drop") for single in report.singles if single.label not in used]
+    adapting = report.recommended.weight_set.used
+    others = [single.label for single in report.singles if single.label not in used]
+    unused = [Omission(name, "keep" if name in adapting else "drop") for name in others]
     if len(used) < 2:
         return [Omission(used[0], "keep"), *unused]
     found = [searched.get(tuple(other for other in used if other != name)) for name in used]
@@ -75,16 +84,17 @@ def omissions(report: Report, measure: Measure) -> list[Omission]:
 
 def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Sweep]:
     """A weight of 0 is never about as good for the `needed` factors."""
-    best = report.recommended.weight_set
+    ours = plain_choice(report)
+    best = ours.weight_set
     if len(best.support) < 2:
         return []
     steps = [step / SWEEP_STEPS for step in range(SWEEP_STEPS + 1)]
     points = [(name, weight) for name in best.support for weight in steps]
     measured = dict(zip(points, measure([_moved(best, *point) for point in points], "tune"), strict=True))
-    tolerated, found = TOLERATED_LOSS * report.recommended.tune, []
+    tolerated, found = TOLERATED_LOSS * ours.tune, []
     for name in best.support:
         chosen = best.weights[name]
-        ranks = {weight: measured[name, weight] for weight in steps} | {chosen: report.recommended.tune_ranks}
+        ranks = {weight: measured[name, weight] for weight in steps} | {chosen: ours.tune_ranks}
         losses = {weight: report.difference(ranks[chosen], ranks[weight]) for weight in steps}
         worse = [weight for weight, loss in losses.items() if loss.low > 0 and loss.mean > tolerated]
         worse += [0] if name in needed else []
@@ -98,11 +108,11 @@ def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Swe
 
 def history_groups(report: Report) -> list[HistoryGroup]:
     """The test users in groups of about one size, by their number of training items."""
-    if report.best is report.baseline:
+    if report.winner is report.baseline:
         return []
     holdout = report.best.test_ranks.holdout
     lengths = np.diff(holdout.train.matrix.indptr)[holdout.users]
-    best, baseline = (r.test_ranks.user_scores(report.metric) for r in (report.best, report.baseline))
+    best, baseline = (r.test_ranks.user_scores(report.metric) for r in (report.winner, report.baseline))
     starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")
     groups = []
     for start, stop in pairwise([*np.unique(starts), np.inf]):
@@ -125,12 +135,21 @@ def coverage(store: Store, factors: KeyedFactors, weight_sets: list[WeightSet], 
     train = store.split.test.train
     listed = np.zeros((len(weight_sets), len(train.allowed)), dtype=bool)
     for shard in store.shards("test"):
-        columns, weights = shard_columns(store, factors, weight_sets, "test", shard)
-        users = store.shard("test", shard).users
+        rows = ShardRows(store, factors, "test", shard)
+        (columns, weights), users = shard_columns(rows, weight_sets), rows.part.users
+        for seen, weight_set in zip(listed, weight_sets, strict=True):
+            if weight_set.adaptive:
+                reorderer, pools = (
+                    Reorderer(weight_set.adaptive),
+                    walk_pools(rows, weight_set, np.arange(len(users))),
+                )
+                for index, (pool, _) in zip(users, pools, strict=True):
+                    seen[train.items_at(index, pool.items[best_first(reorderer.scores(pool))[:k]])] = True
         for index, user in zip(users, walk_log_scores(train, users, columns), strict=True):
-            for seen, steps in zip(listed, weights, strict=True):
-                best = top_items(blend(user.log_scores, steps, user.candidates), k)
-                seen[train.items_at(index, best)] = True
+            for seen, steps, weight_set in zip(listed, weights, weight_sets, strict=True):
+                if not weight_set.adaptive:
+                    best = top_items(blend(user.log_scores, steps, user.candidates), k)
+                    seen[train.items_at(index, best)] = True
     return [float(seen.sum() / train.allowed.sum()) for seen in listed]
 
 

@@ -13,7 +13,7 @@ from tuner.reports.html.findings import TOLERATED_LOSS, coverage, history_groups
 from tuner.reports.html.rendering import render
 from tuner.reports.report import Report
 from tuner.reports.rows import LEAST_WEIGHT, table_rows
-from tuner.reports.sentences import metric_in_words, unused_in_words
+from tuner.reports.sentences import metric_in_words, says_in_words, unused_in_words
 from tuner.search.standings import Standings
 from tuner.spec.metric import METRICS
 from tuner.spec.study_file import StudyFile
@@ -53,7 +53,8 @@ def report_html(report: Report, store: Store, standings: Standings, measure: Mea
         sweeps=swept,
         tolerated_loss=TOLERATED_LOSS,
         history=history_groups(report),
-        of_lists=standings.file.candidates is not None,
+        of_lists=report.of_lists,
+        says_in_words=says_in_words(report),
         charts={name: chart for name, chart in charts.items() if chart["data"]},
         colours=colours,
         plotly=Markup(get_plotlyjs()),
@@ -63,7 +64,7 @@ def report_html(report: Report, store: Store, standings: Standings, measure: Mea
 def _settings(file: StudyFile, weight_set: WeightSet) -> dict[str, dict[str, str]]:
     """Each factor's options as the study file gives them, with the value chosen from each list."""
     settings = {}
-    for name in sorted(weight_set.support, key=lambda name: -weight_set.weights[name]):
+    for name in sorted(weight_set.used, key=lambda name: -weight_set.weights[name]):
         factor = file.factors[name]
         given = {"kind": factor.kind} | factor.model_dump(
             mode="json", exclude_defaults=True, exclude_none=True

@@ -1,0 +1,240 @@
+"""Fits the adaptive blend on the tuning users, once the search has a winner."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.fingerprint import fingerprint
+from factors.kinds.common.blas import one_blas_thread
+from tuner.evaluation.measuring import Ranks, key_of, measure, on_shards
+from tuner.evaluation.pools import ShardRows, reorder_ranks, users_with_hits, walk_pools
+from tuner.evaluation.softmax import Fold, cross_validated
+from tuner.execution.progress import Progress
+from tuner.execution.workers import Workers
+from tuner.ranking.adaptive import Pool, Reorderer, best_first, evidence_of
+from tuner.ranking.blend import Floats
+from tuner.spec.adaptive import VIEWS, Adaptive, Variant
+from tuner.spec.metric import Metric
+from tuner.spec.weights import Choices, WeightSet
+from tuner.store.keyed import KeyedFactor, KeyedFactors
+from tuner.store.store import Store
+
+REVISION = 1  # raise it when the fit changes
+TOP = 100
+MOST_FACTORS = 8  # the coefficients grow with its square
+MOST_VARIANTS = 8  # of one factor
+LEAST_USERS = 300  # with a held-out item in their top: fewer can't show a gain of a few percent
+MOST_ROWS = 200_000  # users × pooled items
+MOST_HELD = 20  # of one user
+FOLDS = 5
+PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1)
+# A window's users share its luck, such as a hit that the next one forgets. Folds of users can't see that.
+PENALTIES_FOR_LATER = PENALTIES[:4]
+LEAST_SPREAD = 0.5  # or the drift of a score that is alike for all users would pass for evidence
+EVIDENCE_SCALE = 0.3  # penalises its terms more
+SHOWN_ITEMS = 10
+HISTORY_GROUPS = 3
+
+Pooled = tuple[Pool, dict[str, Floats]]
+
+
+@dataclass(frozen=True)
+class Say:
+    """Each factor's mean share in the first items of the tuning users with histories of these lengths."""
+
+    shortest: int
+    longest: int
+    shares: dict[str, float]
+
+    @property
+    def lengths(self) -> str:
+        return f"{self.shortest:,}" + f"–{self.longest:,}" * (self.longest > self.shortest)
+
+
+@dataclass(frozen=True)
+class Adapted:
+    weight_set: WeightSet
+    tune_ranks: Ranks  # each user's come from a fit that didn't see them
+    penalty: float
+    says: list[Say]  # short histories first
+
+
+@dataclass(frozen=True)
+class Adapter:
+    store: Store
+    factors: KeyedFactors
+    metric: Metric
+    workers: Workers
+    progress: Progress
+
+    def adapt(self, winner: WeightSet, names: Sequence[str]) -> Adapted | None:
+        """`winner` has options for all the `names`, the likeliest to help first. None with too few users."""
+        blank = replace(winner, adaptive=self._blank(winner, sorted(names[:MOST_FACTORS]))).reduced()
+        (plain,) = self._measure(winner)
+        places = users_with_hits(plain.holdout, plain.ranks, TOP)
+        if len(names) < 2 or len(places) < LEAST_USERS:
+            return None
+        key = f"adaptive-{fingerprint(REVISION, key_of(self.factors, blank, 'tune'), self._is_graded)}"
+        text, ranks = self.store.recall(key), self.store.recall(f"{key}-ranks")
+        if text is None or ranks is None:
+            fitted = self._fit(blank, plain, places)
+            assert fitted.weight_set.adaptive
+            about = [fitted.weight_set.adaptive.model_dump(), fitted.penalty, list(map(asdict, fitted.says))]
+            self.store.remember(key, text := np.frombuffer(json.dumps(about).encode(), np.uint8))
+            self.store.remember(f"{key}-ranks", ranks := fitted.tune_ranks.ranks)
+        coefficients, penalty, says = json.loads(text.tobytes())
+        weight_set = replace(blank, adaptive=Adaptive.model_validate(coefficients))
+        return Adapted(weight_set, Ranks(plain.holdout, ranks), penalty, [Say(**say) for say in says])
+
+    @property
+    def _is_graded(self) -> bool:
+        return self.metric.kind == "ndcg" and self.store.split.tune.gains is not None
+
+    def _measure(self, weight_set: WeightSet) -> list[Ranks]:
+        return measure(self.store, self.factors, [weight_set], "tune", self.workers, self.progress)
+
+    def _blank(self, winner: WeightSet, names: Sequence[str]) -> Adaptive:
+        """The inputs, with no coefficients yet."""
+        variants = [
+            Variant(factor=name, options=options)
+            for name in names
+            for options in _other_choices(self.factors[name], winner.options.get(name, {}))
+        ]
+        inputs: dict[str, Any] = {"top": TOP, "factors": tuple(names), "variants": tuple(variants)}
+        return Adaptive.model_construct(**inputs)
+
+    def _fit(self, blank: WeightSet, plain: Ranks, places: NDArray[np.intp]) -> Adapted:
+        assert blank.adaptive
+        holdout = plain.holdout
+        some = places[: MOST_ROWS // min(TOP, holdout.train.usual_candidates)]  # tie order is a random one
+        with self.progress.bar("Adapting") as show:
+            tasks = [
+                (shard, blank, within - span.start)
+                for shard in self.store.shards("tune")
+                for span in [self.store.places("tune", shard)]
+                if len(within := some[(span.start <= some) & (some < span.stop)])
+            ]
+            used = {name: self.factors[name] for name in blank.used}
+            pooled = list(chain(*on_shards(_pools, tasks, self.store, used, "tune", self.workers, show)))
+            pools, held = [pool for pool, _ in pooled], [slice(*holdout.starts[n : n + 2]) for n in some]
+            gains = holdout.gains if self._is_graded else None
+            grades = np.ones(len(holdout.items)) if gains is None else gains.astype(np.float64)
+            form = _Form(blank.adaptive, pools)
+            folds = [
+                form.fold(pools[n::FOLDS], [(plain.ranks[own], grades[own]) for own in held[n::FOLDS]])
+                for n in range(FOLDS)
+            ]
+            mean_weight = np.concatenate([fold.weights for fold in folds]).mean()
+            folds = [replace(fold, weights=fold.weights / mean_weight) for fold in folds]
+            with one_blas_thread():
+                fit = cross_validated(
+                    folds, PENALTIES_FOR_LATER if self.store.split.trains_twice else PENALTIES
+                )
+        weight_set = replace(blank, adaptive=form.adaptive(fit.coefficients))
+        ranks = (self._measure(weight_set)[0] if len(some) < len(places) else plain).ranks.copy()
+        reorderers = [Reorderer(form.adaptive(coefficients)) for coefficients in fit.without]
+        for n, (pool, own) in enumerate(zip(pools, held, strict=True)):
+            ranks[own] = plain.ranks[own]
+            reorder_ranks(ranks[own], reorderers[n % FOLDS].scores(pool))
+        return Adapted(weight_set, Ranks(holdout, ranks), fit.penalty, _says(weight_set, pooled))
+
+
+def _other_choices(factor: KeyedFactor, chosen: Choices) -> list[Choices]:
+    """Two half-lives tell what is rising, for one. Each is scored in serving, so long lists are cut."""
+    grid: list[Choices] = [{}]
+    for option, values in factor.search_space.items():
+        if option in ("floor", "scale") or factor.fitted_once:
+            continue
+        for kept in (values, dict.fromkeys([values[0], chosen[option], values[-1]])):
+            if len(grid) * len(kept) <= MOST_VARIANTS:
+                grid = [options | {option: value} for options in grid for value in kept]
+                break
+    return [options for options in grid if not options.items() <= chosen.items()]
+
+
+def _pools(rows: ShardRows, blank: WeightSet, places: NDArray[np.intp]) -> list[Pooled]:
+    return list(walk_pools(rows, blank, places))
+
+
+class _Form:
+    """Lays the adaptive blend out as a linear score, and reads its coefficients back."""
+
+    def __init__(self, blank: Adaptive, pools: Sequence[Pool]) -> None:
+        self.blank, self.n_core = blank, VIEWS * len(blank.factors)
+        signs = np.ma.masked_invalid([pool.signs[: 1 + len(blank.factors)] for pool in pools])
+        self.centres = _short(signs.mean(axis=0).filled(0))
+        self.spreads = _short(np.maximum(signs.std(axis=0).filled(0), LEAST_SPREAD))
+        self.pairs = np.triu_indices(self.n_core)
+        self.ends = np.cumsum([1, len(pools[0].views), self.n_core * len(self.centres), len(self.pairs[0])])
+
+    def fold(self, pools: Sequence[Pool], held: Sequence[tuple[NDArray[np.int32], Floats]]) -> Fold:
+        """`held` has each user's held-out items: their ranks under the plain blend, and their grades."""
+        width = max(1, *(len(pool.items) for pool in pools))
+        features = np.zeros((len(pools), width, self.ends[-1]), np.float32)
+        grades, places, weights = np.full((len(pools), width), np.inf), [], []
+        for pool, (ranks, own), rows, graded in zip(pools, held, features, grades, strict=True):
+            pooled = np.flatnonzero(ranks < (length := len(pool.items)))
+            if length:
+                rows[:length] = self._features(pool)
+            graded[:length] = 0
+            graded[ranks[pooled]] = own[pooled]
+            kept = pooled[best_first(own[pooled])[:MOST_HELD]]
+            places.append(ranks[kept])
+            # One user's items say less than as many users' would.
+            weights.append(own[kept] / own.max() / np.sqrt(max(len(kept), 1)))
+        users, at = (
+            np.arange(len(pools)).repeat(list(map(len, places))),
+            np.concatenate(places).astype(np.intp),
+        )
+        contest = (grades[users] < grades[users, at, None]) | (np.arange(width) == at[:, None])
+        return Fold(features, users, at, contest, np.concatenate(weights))
+
+    def adaptive(self, coefficients: Floats) -> Adaptive:
+        plain, linear, evidence, upper = np.split(coefficients, self.ends[:-1])
+        pairs = np.zeros((self.n_core, self.n_core))
+        pairs[self.pairs] = upper
+        arrays = {
+            "centres": self.centres,
+            "spreads": self.spreads,
+            "plain": plain[0],
+            "linear": linear,
+            "evidence": evidence.reshape(self.n_core, -1) * EVIDENCE_SCALE,
+            "pairs": (pairs + pairs.T) / 2,
+        }
+        return Adaptive.model_validate(dict(self.blank) | {k: _short(a).tolist() for k, a in arrays.items()})
+
+    def _features(self, pool: Pool) -> NDArray[np.float32]:
+        """Items × features. Centred, which changes no order and spares float32's digits."""
+        core = pool.views[: self.n_core].astype(np.float32)
+        evidence = (evidence_of(pool.signs, self.centres, self.spreads) * EVIDENCE_SCALE).astype(np.float32)
+        moved = (core[:, None] * evidence[:, None]).reshape(-1, len(pool.items))
+        rows = [pool.plain[None], pool.views, moved, core[self.pairs[0]] * core[self.pairs[1]]]
+        features = np.concatenate(rows, dtype=np.float32)
+        features -= features.mean(axis=1, keepdims=True)
+        return features.T
+
+
+def _short(numbers: Floats) -> Floats:
+    return np.round(numbers, 4) + 0.0
+
+
+def _says(weight_set: WeightSet, pooled: Sequence[Pooled]) -> list[Say]:
+    assert weight_set.adaptive
+    reorderer, names, lengths, shares = Reorderer(weight_set.adaptive), weight_set.used, [], []
+    for pool, plain_parts in pooled:
+        first = best_first(reorderer.scores(pool))[:SHOWN_ITEMS]
+        lengths.append(round(np.expm1(pool.signs[0])))
+        shares.append(reorderer.shares(pool, plain_parts, names)[:, first].sum(axis=1))
+    of_users, says = np.array(lengths), []
+    starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")
+    for start, stop in pairwise([*np.unique(starts), np.inf]):
+        members = (start <= of_users) & (of_users < stop)
+        total = np.array(shares)[members].sum(axis=0)
+        mean = dict(zip(names, _short(total / (total.sum() or 1)).tolist(), strict=True))
+        says.append(Say(int(start), int(of_users[members].max()), mean))
+    return says

@@ -1,0 +1,58 @@
+"""The adaptive blend's coefficients, as exports and saved models hold them."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from factors.factor import OptionValue
+from factors.options import Options
+
+VIEWS = 2  # of each input: by its share of the best score, and by its rank
+
+Number = Annotated[float, Field(ge=-1e6, le=1e6)]
+Row = tuple[Number, ...]
+
+
+class Variant(Options):
+    """A factor with other values from its lists than the weight set chose."""
+
+    factor: str
+    options: dict[str, OptionValue]
+
+
+class Adaptive(Options):
+    """How to reorder a plain blend's `top` items. Its inputs are `factors`, and then `variants`."""
+
+    top: Annotated[int, Field(ge=1, le=1000)]
+    factors: Annotated[tuple[str, ...], Field(min_length=1)]
+    variants: tuple[Variant, ...]
+    # The evidence is the length of the history, and then each factor's best score.
+    centres: Row
+    spreads: tuple[Annotated[float, Field(ge=1e-6)], ...]
+    plain: Number  # the exponent of the plain blend
+    linear: Row  # for each view of each input
+    evidence: tuple[Row, ...]  # the factors' views × the evidence
+    pairs: tuple[Row, ...]  # the factors' views × the same
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        n_views, n_evidence = VIEWS * len(self.factors), 1 + len(self.factors)
+        for variant in self.variants:
+            if variant.factor not in self.factors:
+                raise ValueError(f'"{variant.factor}" has a variant, but is not in factors. Export it again.')
+        lengths = {
+            "centres": ([self.centres], 1, n_evidence),
+            "spreads": ([self.spreads], 1, n_evidence),
+            "linear": ([self.linear], 1, n_views + VIEWS * len(self.variants)),
+            "evidence": (self.evidence, n_views, n_evidence),
+            "pairs": (self.pairs, n_views, n_views),
+        }
+        for key, (rows, n_rows, length) in lengths.items():
+            if list(map(len, rows)) != [length] * n_rows:
+                raise ValueError(f"{key} needs {n_rows} × {length} numbers. Export it again.")
+        return self
+
+    @property
+    def inputs(self) -> list[tuple[str, dict[str, OptionValue]]]:
+        """Each one's factor, and its options where they differ from the weight set's."""
+        return [*((name, {}) for name in self.factors), *((v.factor, v.options) for v in self.variants)]
