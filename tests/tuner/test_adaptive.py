@@ -1,6 +1,7 @@
 """The adaptive blend, from the fit to the served model."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.studies import DAY, NEW_YEAR, Study, blocks, call_command, write_even
 from tuner import InputError
 from tuner.evaluation import adapting
 from tuner.ranking.rows import score_block
+from tuner.reports.sentences import says_in_words
 from tuner.spec.blend import resolve_blend
 
 N_ITEMS = 160
@@ -178,7 +180,7 @@ def test_the_reports_explain_it(shop, tmp_path, capsys):
     printed = call_command(capsys, "report", study.path, "--html", tmp_path / "report.html").stdout
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for text in (printed, page):
-        assert "next counts more for short histories" in text and "Ship the adaptive blend" in text
+        assert "counts more for short histories" in text and "Ship the adaptive blend" in text
     assert "the adaptive blend (cross-validated)" in printed and "11 items" in printed
     assert '<dl class="says">' in page
 
@@ -210,6 +212,7 @@ def test_later_lists_of_candidates_are_reordered_and_checked(tmp_path):
     study = study_of(frame, tmp_path, ("ctr", "margin", "price"), keys={"time": "day"})
     report = study.run(workers=1)
     assert report.recommended is report.adaptive and report.beats(report.adaptive, report.best)
+    assert re.search("ctr counts more for short lists .* margin for long ones", says_in_words(report))
     study.fit(report.recommended).save(tmp_path / "model")
     test = report.adaptive.test_ranks.holdout
     later = frame[frame.request.isin([test.train.user_ids[n] for n in test.users])]

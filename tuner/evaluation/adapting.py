@@ -32,7 +32,7 @@ LEAST_USERS = 300  # with a held-out item in their top: fewer can't show a gain 
 MOST_ROWS = 200_000  # users × pooled items
 MOST_HELD = 20  # of one user
 FOLDS = 5
-PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1)
+PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1, 0.03)
 # A window's users share its luck, such as a hit that the next one forgets. Folds of users can't see that.
 PENALTIES_FOR_LATER = PENALTIES[:4]
 LEAST_SPREAD = 0.5  # or the drift of a score that is alike for all users would pass for evidence

@@ -57,31 +57,33 @@ class Reorderer:
 
     def scores(self, pool: Pool) -> Floats:
         """In log space. Rounded, so that items which are alike tie, and keep the plain blend's order."""
-        scores: Floats = self.adaptive.plain * pool.plain + self._terms(pool).sum(axis=0)
+        terms = self._exponents(pool, pool.views) * pool.views
+        scores: Floats = self.adaptive.plain * pool.plain + terms.sum(axis=0)
         return scores.round(9)
 
     def shares(self, pool: Pool, plain_parts: Mapping[str, Floats], names: Sequence[str]) -> Floats:
-        """Each named factor's part in lifting an item above the pool's mean by that factor.
+        """Each named factor's part in lifting an item above one with the pool's mean views.
 
         `plain_parts` has each factor's weight in steps, times its log scores of the pool's items.
         """
-        parts = np.zeros((len(names), len(pool.items)))
+        lifts, size = np.zeros((len(names), len(pool.items))), max(len(pool.items), 1)
         for name, part in plain_parts.items():
-            parts[names.index(name)] = part * (self.adaptive.plain / (UNITS_PER_NAT * WEIGHT_STEPS))
-        terms = self._terms(pool)
+            nats = (part - part.sum() / size) / (UNITS_PER_NAT * WEIGHT_STEPS)
+            lifts[names.index(name)] = self.adaptive.plain * nats
+        mean = pool.views.sum(axis=1, keepdims=True) / size
+        terms = self._exponents(pool, pool.views + mean) * (pool.views - mean)  # as a² − b² = (a + b)(a − b)
         for n, (name, _) in enumerate(self.adaptive.inputs):
-            parts[names.index(name)] += terms[VIEWS * n : VIEWS * (n + 1)].sum(axis=0)
-        lifts = np.maximum(parts - parts.sum(axis=1, keepdims=True) / max(len(pool.items), 1), 0)
+            lifts[names.index(name)] += terms[VIEWS * n : VIEWS * (n + 1)].sum(axis=0)
+        lifts = np.maximum(lifts, 0)
         shares: Floats = lifts / np.maximum(lifts.sum(axis=0), 1e-12)
         return shares
 
-    def _terms(self, pool: Pool) -> Floats:
-        """Each view times its exponent, which moves with the evidence and with the item's other views."""
-        core = pool.views[: len(self._pairs)]
-        terms: Floats = self._linear * pool.views
+    def _exponents(self, pool: Pool, views: Floats) -> Floats:
+        """Of each view, for each item. They move with the evidence and with the item's other views."""
+        exponents, n_core = self._linear.repeat(len(pool.items), axis=1), len(self._pairs)
         moved = self._evidence @ evidence_of(pool.signs, self._centres, self._spreads)
-        terms[: len(core)] += (moved[:, None] + self._pairs @ core) * core
-        return terms
+        exponents[:n_core] += moved[:, None] + self._pairs @ views[:n_core]
+        return exponents
 
 
 def best_first(scores: Floats) -> NDArray[np.intp]:
