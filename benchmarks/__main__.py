@@ -20,6 +20,7 @@ PARTS = [
     "samplers",
     "scales",
     "quality",
+    "adaptive",
     "verdicts",
 ]
 

@@ -1,100 +1,115 @@
 """Our blends beside simple fusions and LambdaMART: chosen on the tuning users, scored on the test users."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import lambdamart
-from benchmarks.recipes import DATA_SETS, METRIC, Recipe, open_study, proposed_recipe
+from benchmarks import STUDIES, lambdamart
+from benchmarks.recipes import DATA_SETS, open_study
 from benchmarks.tables import markdown
 from tests.studies import Study
-from tuner.evaluation.measuring import Ranks, measure
-from tuner.execution.workers import local_threads
+from tuner.evaluation.measuring import Ranks
 from tuner.ranking.blend import Floats, top_items
 from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 from tuner.reports.intervals import Interval
-from tuner.search.dispatch import Dispatcher
+from tuner.spec.blend import resolve_blend
 from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactor
-from tuner.trials.schema import create_schema
 
-RIVAL, OURS = "LambdaMART", "Ours, as `init` proposes"
+# Beside the studies of 0.1, as they are in studies/.
+FURTHER = {
+    "online-retail, forward": "online-retail",
+    "movietweetings, forward": "movietweetings",
+    "tafeng": "tafeng",
+}
+RIVAL, INFORMED = "LambdaMART", "LambdaMART, given the winner's score"
+PLAIN, ADAPTIVE = "Plain winner", "Adaptive blend"
 FUSION_CONSTANT = 60  # the usual k of reciprocal rank fusion
 
 
 @dataclass(frozen=True)
 class Outcome:
     scores: dict[str, Floats]  # each method's score for each test user
-    pooled: float  # the share of our hits that LambdaMART's pools held
+    facts: dict[str, str]
 
 
 def run(data: Path, work: Path) -> str:
-    outcomes = [compare(name, data, work) for name in DATA_SETS]
-    scores, differences = [], []
-    for method in outcomes[0].scores:
-        pairs = [(outcome.scores[method], outcome.scores[RIVAL]) for outcome in outcomes]
-        ratio = np.mean([own.mean() / rival.mean() for own, rival in pairs])
-        scores.append([method, *(f"{own.mean():.4f}" for own, _ in pairs), f"{ratio:.3f}"])
-        if method != OURS:
-            gaps = [Interval.of(outcome.scores[OURS] - outcome.scores[method]) for outcome in outcomes]
-            differences.append([method, *(f"{g.mean:+.4f} ({g.low:+.4f}, {g.high:+.4f})" for g in gaps)])
-    pooled = ", ".join(f"{outcome.pooled:.1%}" for outcome in outcomes)
+    return tables({name: compare(_opened(name, data, work / name)) for name in (*DATA_SETS, *FURTHER)})
+
+
+def tables(outcomes: dict[str, Outcome]) -> str:
+    def ratios(method: str, rival: str) -> list[str]:
+        each = {name: o.scores[method].mean() / o.scores[rival].mean() for name, o in outcomes.items()}
+        return [f"{np.mean([each[name] for name in names]):.3f}" for names in (DATA_SETS, outcomes)]
+
+    first, each = next(iter(outcomes.values())), outcomes.values()
+    scores = [[method, *(f"{o.scores[method].mean():.4f}" for o in each)] for method in first.scores]
+    shares = [[method, *ratios(method, RIVAL), *ratios(method, INFORMED)] for method in first.scores]
+    leads = [
+        [method, *(f"{lead.mean:+.4f} ± {lead.margin:.4f}" for lead in found)]
+        for method in (PLAIN, RIVAL, INFORMED)
+        for found in [[Interval.of(o.scores[ADAPTIVE] - o.scores[method]) for o in each]]
+    ]
+    facts = [[fact, *(o.facts[fact] for o in each)] for fact in first.facts]
+    groups = ["the 0.1 studies", "all"]
+    against = [f"To {rival}, {group}" for rival in (RIVAL, "the second") for group in groups]
     return "\n\n".join(
         [
-            markdown([f"Test {METRIC}", *DATA_SETS, f"Mean ratio to {RIVAL}"], scores),
-            markdown([f"{OURS}, minus", *DATA_SETS], differences),
-            f"Share of our hits that were in {RIVAL}'s pools: {pooled}.",
+            markdown(["Test score", *outcomes], scores),
+            markdown(["Mean ratio", *against], shares),
+            markdown([f"{ADAPTIVE}, minus", *outcomes], leads),
+            markdown([ADAPTIVE, *outcomes], facts),
         ]
     )
 
 
-def compare(name: str, data: Path, work: Path) -> Outcome:
-    plain, proposed = open_study(name, data, work), open_study(name, data, work, proposed_recipe())
-    ranked = _searched(plain)
-    singles = [blend for blend in ranked if len(blend.weights) == 1]
-    options = {factor: choices for single in singles for factor, choices in single.options.items()}
-    equal = WeightSet(rounded(dict.fromkeys(plain.factors, 1)), options)
-    best_single, equal_weights, ours_plain = _tested(plain, [singles[0], equal, ranked[0]])
-    (ours,) = _tested(proposed, _searched(proposed)[:1])
+def compare(study: Study) -> Outcome:
+    file = study.file
+    study.file = file.model_copy(update={"search": file.search.model_copy(update={"adaptive": False})})
+    study.run(workers=1)
+    study.file, began = file, time.process_time()
+    report = study.run(workers=1)
+    ours, metric = time.process_time() - began, report.metric
+    assert report.adaptive
 
-    both = open_study(name, data, work, _every_variant(plain, proposed))
-    model = lambdamart.fit(lambdamart.pools_of(both, "tune"), METRIC.k)
-    pools = lambdamart.pools_of(both, "test")
+    options = {name: own for single in report.singles for name, own in single.weight_set.options.items()}
+    equal = WeightSet(rounded(dict.fromkeys(study.factors, 1)), options)
+    rivals, theirs = _rivals(study, report.best.weight_set)
     ranks = {
-        "Best single factor": best_single,
-        "Equal weights": equal_weights,
-        "Reciprocal rank fusion": _rank_fusion(plain, equal),
-        RIVAL: lambdamart.predict(model, pools),
-        "Ours, the study file": ours_plain,
-        OURS: ours,
+        "Best single factor": report.baseline.test_ranks,
+        "Equal weights": study.measure(resolve_blend(file.factors, equal, {}), ["test"])[0],
+        "Reciprocal rank fusion": _rank_fusion(study, equal),
+        **rivals,
+        PLAIN: report.best.test_ranks,
+        ADAPTIVE: report.adaptive.test_ranks,
     }
-    pooled = np.mean(ranks[RIVAL].ranks[ours.ranks < METRIC.k] < lambdamart.POOL)
-    return Outcome({method: found.user_scores(METRIC) for method, found in ranks.items()}, float(pooled))
+    pooled = np.mean(ranks[RIVAL].ranks[ranks[ADAPTIVE].ranks < metric.k] < lambdamart.POOL)
+    facts = {
+        "Cross-validated lead in tuning": f"{report.adaptive.tune / report.best.tune - 1:+.1%}",
+        "Recommended": "yes" if report.recommended is report.adaptive else "no",
+        f"Its hits that {RIVAL}'s pools held": f"{pooled:.1%}",
+        f"Processor time, against {RIVAL}'s": f"{ours:.0f} s of {theirs:.0f} s",
+    }
+    return Outcome({method: found.user_scores(metric) for method, found in ranks.items()}, facts)
 
 
-def _searched(study: Study) -> list[WeightSet]:
-    """The search of `tuner run`: each combination's winner, best first."""
-    study.build(workers=1)
-    create_schema(study.database)
-    with local_threads(1) as workers:
-        Dispatcher(study.store, study.standings).search(workers, study.progress)
-    return [standing.weight_set for standing in study.standings.ranked()]
+def _opened(name: str, data: Path, work: Path) -> Study:
+    if name in DATA_SETS:
+        return open_study(name, data, work)
+    return Study(STUDIES / f"{FURTHER[name]}.toml", data=data / FURTHER[name], dir=work)
 
 
-def _tested(study: Study, blends: list[WeightSet]) -> list[Ranks]:
-    with local_threads(1) as workers:
-        return measure(study.store, study.factors, blends, "test", workers, study.progress)
-
-
-def _every_variant(*studies: Study) -> Recipe:
-    """Lists that hold every value that any of the studies could use."""
-    recipe: dict[str, dict[str, list[object]]] = {}
-    for factor in (factor for study in studies for factor in study.file.factors.values()):
-        for option in factor.searched:
-            recipe.setdefault(factor.kind, {}).setdefault(option, []).extend(getattr(factor, option))
-    return recipe
+def _rivals(study: Study, winner: WeightSet) -> tuple[dict[str, Ranks], float]:
+    """Both LambdaMARTs, and the first one's seconds from its pools to its lists."""
+    began, k = time.process_time(), study.file.tuned_metric.k
+    tune, test = (lambdamart.pools_of(study, winner, name) for name in ("tune", "test"))
+    model = lambdamart.fit(tune.without_winner(), k)
+    ranks = {RIVAL: lambdamart.predict(model, test.without_winner())}
+    seconds = time.process_time() - began
+    return ranks | {INFORMED: lambdamart.predict(lambdamart.fit(tune, k, like=model), test)}, seconds
 
 
 def _rank_fusion(study: Study, choices: WeightSet) -> Ranks:
@@ -110,5 +125,5 @@ def _rank_fusion(study: Study, choices: WeightSet) -> Ranks:
         for candidates, log_scores, _ in walk_log_scores(train, store.shard("test", shard).users, columns):
             inverse_ranks = np.exp(log_scores / UNITS_PER_NAT)
             fused = (inverse_ranks / (FUSION_CONSTANT * inverse_ranks + 1)).sum(axis=0)
-            lists.append(top_items(np.where(candidates, fused, -np.inf), METRIC.k))
+            lists.append(top_items(np.where(candidates, fused, -np.inf), study.file.tuned_metric.k))
     return lambdamart.ranks_in_lists(study.split.test, lists)

@@ -223,8 +223,9 @@ def test_later_lists_of_candidates_are_reordered_and_checked(tmp_path):
     assert (
         listed.item[list(zip(ranked.request, ranked["rank"], strict=True))].tolist() == ranked.item.tolist()
     )
-    checks = [study.check(r, since="2024-02-05", workers=1).advice for r in (report.adaptive, report.best)]
-    assert checks == ["keep", "retune"]
+    ours, plain = (study.check(r, since="2024-02-05", workers=1) for r in (report.adaptive, report.best))
+    assert (ours.advice, plain.advice) == ("keep", "keep") and ours.score.low > plain.score.high
+    assert (ours.retuned.label, "adaptive" in plain.retuned.label) == ("the adaptive blend", False)
 
 
 def test_cross_validation_finds_nothing_in_noise(tmp_path, monkeypatch):

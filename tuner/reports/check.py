@@ -90,9 +90,13 @@ def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
         since = as_date(later[0] - (later[0] % 1 > 0) * 1e-6)
     place_among(times, since, study.file.events.time_format, "--since")
     keys = study.file.split.model_dump(include=_KEPT_KEYS)
-    return study.for_blend(
+    later = study.for_blend(
         blend, SplitOptions(kind="forward", test_from=str(since), test_to_end=True, **keys)
     )
+    # Like is held against like, so that "retune" says that the weights have aged.
+    search = later.file.search.model_copy(update={"adaptive": blend.adaptive is not None})
+    later.file = later.file.model_copy(update={"search": search})
+    return later
 
 
 def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:

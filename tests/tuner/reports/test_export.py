@@ -70,8 +70,8 @@ def test_a_csv_saved_by_a_european_spreadsheet_is_read(study, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("w.json", '{"format": 2, "weight_sets": "of a new shape"}', "has format 2.*Upgrade"),
-        ("w.csv", "combination,format,weight.pop\npop,2,1", "has format 2.*Upgrade"),
+        ("w.json", '{"format": 3, "weight_sets": "of a new shape"}', "has format 3.*Upgrade"),
+        ("w.csv", "combination,format,weight.pop\npop,3,1", "has format 3.*Upgrade"),
         ("w.json", '{"pop": 1}', "no format number"),
         ("w.json", '{"format": 1, "weight', "not valid JSON"),
         pytest.param("w.json", "[" * 100_000, "nested too deeply", id="deep"),

@@ -86,6 +86,7 @@ def study(tmp_path_factory):
         factors='[factors.pop]\nkind = "popularity"',
         more="[production]\nweights = { pop = 1, taste = 9 }",
         trials=40,
+        search="adaptive = false",
         users=1200,
     )
     study = Study(path, factors={"taste": OutsideScores(function=tastes)})
