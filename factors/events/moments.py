@@ -1,7 +1,7 @@
 """Points in time that a study names, placed among the log's."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from factors.tables.coding import coded
 from factors.tables.options import FileForm
 from factors.tables.table import table_of
 from factors.tables.times import Times, read_times
+
+CALENDAR = (-62_135_596_800, 253_402_214_400)  # the years 1 to 9999, in seconds since 1970
 
 
 def place_moment(log: Log, written: object, key: str) -> tuple[int, float | None]:
@@ -35,7 +37,8 @@ def place_among(times: Times, written: object, time_format: str | None, key: str
 
 def as_date(seconds: float) -> str:
     """ISO 8601 in UTC, with no more of the clock than it needs."""
-    return datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+    moment = datetime(1970, 1, 1) + timedelta(seconds=float(np.clip(seconds, *CALENDAR)))
+    return moment.isoformat(" ").removesuffix(" 00:00:00")
 
 
 def seconds_of(date: str) -> float:

@@ -24,6 +24,7 @@ class Affinity(Decaying):
 
     searched = ("decay", *WEIGHTING)
     revision = 1
+    compares_users = False
 
     def check(self, train: Training) -> None:
         self._attributes(train)

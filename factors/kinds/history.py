@@ -18,6 +18,7 @@ class History(Decaying):
 
     searched = ("decay", *WEIGHTING)
     revision = 1
+    compares_users = False
 
     def sees_every_event(self) -> bool:
         return True

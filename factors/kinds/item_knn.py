@@ -25,6 +25,7 @@ class ItemKnn(Knn, Decaying):
 
     searched = ("shrink", "neighbors", "decay", *WEIGHTING)
     revision = 1
+    compares_users = False
 
     def fit(self, train: Training) -> Fitted:
         from factors.kinds.common.item_links import keep_links

@@ -29,6 +29,7 @@ class RandomWalk(Weighted):
 
     searched = ("restart", *WEIGHTING)
     revision = 1
+    compares_users = False
 
     def fit(self, train: Training) -> Fitted:
         return {

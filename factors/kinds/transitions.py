@@ -24,6 +24,7 @@ class Transitions(Decaying):
 
     searched = ("window", "decay", *WEIGHTING)
     revision = 1
+    compares_users = False
 
     def check(self, train: Training) -> None:
         require_order(train, "a transitions factor")

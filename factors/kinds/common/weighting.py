@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ Decays = OneOrMore[Annotated[float, Field(ge=0, le=1)]]
 Sql = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 
 WEIGHTING = ("event_weight", "half_life")  # last among a kind's searched options
+FAINTEST = 60  # half-lives: float32 still tells such a weight from those of much older events
 
 
 class Weighted(Factor):
@@ -28,12 +29,16 @@ class Weighted(Factor):
     event_weight: OneOrMore[Sql] | None = None
     half_life: OneOrMore[Duration] | None = None
 
+    compares_users: ClassVar[bool] = True  # false if a user's weights matter only to their own scores
+
     def check(self, train: Training) -> None:
         if self.half_life and train.histories.elapsed is None:
             raise InputError(
                 "half_life needs dates or epoch values, and the events have none. Set events.time, "
                 "or use decay, which needs only their order."
             )
+        if self.half_life:
+            _refuse_stray_end(train.histories, min(map(seconds_in, self.half_life)))
 
     def expressions(self) -> list[Expression]:
         weights = [Expression("event_weight", sql, False, self.where) for sql in self.event_weight or ()]
@@ -50,7 +55,8 @@ class Weighted(Factor):
             return own
         assert histories.elapsed is not None
         elapsed = histories.elapsed[histories.steps]
-        faded = [np.exp2(-elapsed / seconds_in(half_life)) for half_life in self.half_life]
+        ages = [elapsed / seconds_in(half_life) for half_life in self.half_life]
+        faded = [np.exp2(-(age if self.compares_users else _kept_above_zero(age, histories))) for age in ages]
         return [weights * fading for weights, fading in product(own, faded)]
 
     def pair_weights(self, histories: Histories, decays: Sequence[float] = (1,)) -> list[Weights]:
@@ -63,6 +69,28 @@ class Weighted(Factor):
             weights if decay == 1 else weights * decay ** np.asarray(histories.age)
             for decay, weights in product(decays, summed)
         ]
+
+
+def _kept_above_zero(ages: Weights, histories: Histories) -> Weights:
+    """Moves the events of a user who was long away closer, all alike, or their scores would round to 0."""
+    lengths = np.diff(histories.starts)
+    newest = np.minimum.reduceat(ages, histories.starts[:-1][lengths > 0])
+    return np.asarray(ages - np.maximum(newest - FAINTEST, 0).repeat(lengths[lengths > 0]))
+
+
+def _refuse_stray_end(histories: Histories, half_life: float) -> None:
+    """Weights count back from the last event, so one in the year 2099 would fade all the others to 0."""
+    elapsed, steps = histories.elapsed, histories.steps
+    if elapsed is None or steps is None or len(steps) < 100:
+        return
+    sample = np.sort(steps[:: len(steps) // 10_000 + 1])
+    early, late = sample[[len(sample) // 100, -1 - len(sample) // 100]]
+    gap = -np.diff(elapsed[late:]).min(initial=0)
+    if gap > max(elapsed[early] - elapsed[late], FAINTEST * half_life):
+        raise InputError(
+            f"half_life counts back from the last event, which comes {gap / seconds_in('1d'):,.0f} days "
+            "after nearly all others, so those would weigh nothing. Leave out stray times with events.where."
+        )
 
 
 def require_order(train: Training, needed_by: str) -> None:
