@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from factors.data import Mask
 from factors.errors import InputError
 from factors.histories import Expression
-from factors.tables.expressions import condition, evaluate
+from factors.tables.expressions import condition, evaluate, stray_text
 from factors.tables.table import Table
 
 Values = dict[str, NDArray[Any]]  # by SQL: booleans or float32
@@ -53,6 +53,7 @@ def _numbers(table: Table, sql: str, key: str, ids: Collection[int], time: int |
         except InputError:
             raise error from None
     if found.dtype.kind not in "biuf":
-        raise InputError(f'{key}: "{sql}" is not a number. Write one, such as "ln(1 + quantity)".')
+        mend = stray_text(table, sql, ids) or 'Write one, such as "ln(1 + quantity)".'
+        raise InputError(f'{key}: "{sql}" is not a number. {mend}')
     with np.errstate(over="ignore"):
         return np.asarray(np.ma.filled(found.astype(np.float32), np.nan))

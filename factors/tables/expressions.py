@@ -1,6 +1,5 @@
 """Users' SQL (`where`, `targets`, `derive`) on a table whose cells are text."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -10,13 +9,12 @@ from numpy.typing import NDArray
 
 from factors.data import Mask
 from factors.errors import InputError
+from factors.tables.names import columns_in
 from factors.tables.numbers import number_sql, whole_number_sql
 from factors.tables.sql import identifier, reason
 from factors.tables.table import Table
 from factors.tables.times import date_sql, is_dated, time_sql, unreadable_time
 
-# A string or a comment, which is skipped; a quoted name; or a bare name that is not a function's.
-TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""", re.DOTALL)
 ROW = '"row of the table"'
 
 
@@ -32,7 +30,7 @@ def evaluate(
     table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None, as_text: bool = False
 ) -> NDArray[Any]:
     """An expression's value in each row, masked where NULL. The columns in `ids` stay text."""
-    named = _named_columns(table, sql)
+    named = {name: table.column(name, "columns") for name in columns_in(sql, table.names)}
     cells = {n: table.text(n) if n in ids else _typed(table, n, n == time) for n in named.values()}
     typed = [f"{cells[column]} AS {identifier(name)}" for name, column in named.items()]
     try:
@@ -43,17 +41,10 @@ def evaluate(
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
-        why = _explain(table, error, [column for column in named.values() if column not in ids])
-        raise InputError(f'{key}: can\'t evaluate "{sql}": {why}') from None
+        raise InputError(f'{key}: can\'t evaluate "{sql}": {_explain(table, error, sql, ids)}') from None
     if len(found) != 2 or len(found["row"]) != len(table):
         raise InputError(f'{key}: "{sql}" must give one value for each row.')
     return np.ma.asarray(found["value"])[np.argsort(found["row"], kind="stable")]
-
-
-def _named_columns(table: Table, sql: str) -> dict[str, int]:
-    names = [quoted.replace('""', '"') or bare for quoted, bare in TOKEN.findall(sql)]
-    spellings = {name.lower(): name for name in names if name}  # DuckDB ignores letter case
-    return {name: column for name in spellings.values() if (column := table.find(name)) is not None}
 
 
 def _typed(table: Table, column: int, is_time: bool) -> str:
@@ -86,22 +77,25 @@ def _all_readable(table: Table, column: int, times: str) -> str:
     return times
 
 
-def _explain(table: Table, error: duckdb.Error, columns: list[int]) -> str:
+def _explain(table: Table, error: duckdb.Error, sql: str, ids: Collection[int]) -> str:
     if isinstance(error, duckdb.PermissionException | duckdb.CatalogException):
         mend = "Use DuckDB's built-in functions, on this table's columns only"
     elif isinstance(error, duckdb.ParserException):
         mend = "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes"
     elif "Referenced column" in str(error):
         mend = f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'"
-    elif cell := next(filter(None, (_stray_text(table, column) for column in columns)), None):
-        return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
+    elif stray := stray_text(table, sql, ids):
+        return stray
     else:
         mend = "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT"
     return f"{reason(error)}. {mend}."
 
 
-def _stray_text(table: Table, column: int) -> str | None:
-    """The first cell that is not a number, in a column that has numbers."""
-    number = number_sql(table, column)
-    has_numbers = table.row(f"count({number})")[0]
-    return table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column) if has_numbers else None
+def stray_text(table: Table, sql: str, ids: Collection[int]) -> str | None:
+    """A message about the first cell that is not a number, in a column of the expression that has numbers."""
+    for column in (table.column(name, "columns") for name in columns_in(sql, table.names)):
+        number = "NULL" if column in ids else number_sql(table, column)
+        cell = table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column)
+        if cell and table.row(f"count({number})")[0]:
+            return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
+    return None

@@ -42,7 +42,8 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
     expressions = [
         e for blend in chosen.with_fallback() for f in blend.factors.values() for e in f.expressions()
     ]
-    used = {e.sql for e in (*expressions, *ruling_expressions(train.histories.exclude_seen))}
+    expressions += ruling_expressions(train.histories.exclude_seen)
+    used = {e.sql for e in expressions}
     histories = replace(train.histories, values={sql: train.histories.values[sql] for sql in sorted(used)})
     lister = replace(lister, train=Training([], [], histories, train.allowed))
     until = (
@@ -50,7 +51,7 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
         if histories.elapsed is None or log.seconds is None
         else float(log.seconds[len(histories.elapsed) - 1])
     )
-    form = EventForm.of(events, log, until, histories.values)
+    form = EventForm.of(events, log, until, expressions)
     return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), form)
 
 

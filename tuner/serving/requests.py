@@ -1,9 +1,8 @@
 """Turns the events that come with a request into a history like those that the factors were fitted on."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from math import inf
@@ -14,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.errors import InputError
-from factors.histories import Histories
-from factors.tables.names import plain
+from factors.histories import Expression, Histories
+from factors.tables.names import columns_in, plain
 from factors.tables.options import is_frame
 from tuner.serving.catalogue import Catalogue, as_id, listed
 
@@ -36,23 +35,28 @@ class EventForm:
     ticks: int  # in a second, for a time that is given as a number
     until: float | None  # the last event, in seconds since 1970; None with no calendar
     columns: dict[str, list[str]]  # those that each expression names, by its SQL
+    user: str = "user"
+    where: str | None = None  # which events count at all
+    # For each weight, the conditions of the factors that use it; None stands for all events.
+    needed_where: dict[str, list[str | None]] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, events: "EventsOptions", log: "Log", until: float | None, expressions: Iterable[str]
+        cls, events: "EventsOptions", log: "Log", until: float | None, expressions: Sequence[Expression]
     ) -> "EventForm":
-        def named_in(sql: str) -> list[str]:
-            words = re.findall(r'"([^"]+)"|(\w+)', re.sub(r"'[^']*'", "", sql))
-            spellings = {(quoted or bare).lower(): quoted or bare for quoted, bare in words}
-            return [word for word in spellings.values() if plain(word) in map(plain, log.columns)]
-
-        ticks = log.times.ticks if log.times and not log.times.are_dates else 1
-        columns = {sql: named_in(sql) for sql in expressions}
-        return cls(events.item, events.time or "time", events.time_format, ticks or 1, until, columns)
+        ticks, time = log.times.ticks if log.times and not log.times.are_dates else 1, events.time or "time"
+        # A condition on the time chooses the period to fit on, which a request comes after.
+        where = events.where if events.where and not columns_in(events.where, [time]) else None
+        all_sql = filter(None, [where, *(e.sql for e in expressions)])
+        columns = {sql: columns_in(sql, log.columns) for sql in all_sql}
+        needed = {sql: [e.needed_where for e in expressions if e.sql == sql] for sql in columns}
+        return cls(
+            events.item, time, events.time_format, ticks or 1, until, columns, events.user, where, needed
+        )
 
     def extend(self, known: Histories, history: Any, catalogue: Catalogue) -> Histories:
-        """One user's history with more events, oldest first. Those with an unknown item are left out."""
-        events = [self._event(event) for event in _rows(history)]
+        """One user's history with more events, oldest first. Unknown items and `where` leave some out."""
+        events = [event for event in map(self._event, _rows(history)) if self._counts(event)]
         items = catalogue.find_items([event[plain(self.item)] for event in events])
         events = [event for event, item in zip(events, items, strict=True) if item >= 0]
         if not events:
@@ -85,11 +89,16 @@ class EventForm:
         cells = {plain(name): None if cell != cell else cell for name, cell in given.items()}  # NaN is empty
         if (found := cells.get(item, cells.get("item"))) is None:
             raise InputError(f'history: an event has no "{self.item}". Found {", ".join(given)}.')
-        return (
-            cells
-            | {item: as_id(found)}
-            | ({time: cells["time"]} if "time" in cells and time not in cells else {})
-        )
+        if cells.get(user := plain(self.user)) is not None:
+            cells[user] = as_id(cells[user])
+        return ({time: cells["time"]} if "time" in cells else {}) | cells | {item: as_id(found)}
+
+    def _counts(self, event: Event) -> bool:
+        """Only an event with all the columns of `where` can fail it."""
+        if self.where is None or len(event) == 1:
+            return True
+        has_all = all(plain(name) in event for name in self.columns[self.where])
+        return not has_all or bool(self._value(self.where, event, is_condition=True))
 
     def _steps(
         self, known: Histories, times: list[Any]
@@ -144,6 +153,8 @@ class EventForm:
         if is_condition or value is None:
             return bool(value)
         if not 0 <= value < inf:
+            if all(c and not self._value(c, event, True) for c in self.needed_where.get(sql, [None])):
+                return 0  # no factor sees this event
             raise InputError(
                 f'history: "{sql}" gives {value} for {cells}. A weight is finite and not negative.'
             )

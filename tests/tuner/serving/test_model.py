@@ -314,3 +314,15 @@ def test_embeddings_and_item_numbers_are_saved_and_other_scores_are_passed(tmp_p
 
     by_margin = reloaded(study.fit({"margin": 1}), tmp_path).recommend("stranger", k=30)
     assert [item for item, _ in by_margin] == margins.sort_values("score").item.tolist()[::-1]
+
+
+@pytest.mark.parametrize("table", ["events", "factor"])
+def test_an_event_that_the_log_would_leave_out_is_left_out_of_a_request(tmp_path, table):
+    (tmp_path / "log.csv").write_text("user,item,quantity\n1,x,2\n1,y,-1\n2,y,1\n2,z,1\n")
+    keys = {"events": {"path": "log.csv"}, "factor": {"kind": "history", "event_weight": "quantity"}}
+    keys[table]["where"] = "quantity > 0 AND user <> 'NA'"
+    study = {"events": keys["events"], "split": {"exclude_seen": False}, "factors": {"own": keys["factor"]}}
+    tuner.Study(study, data=tmp_path, dir=tmp_path / "store").fit({"own": 1}).save(tmp_path / "model")
+    model = tuner.load(tmp_path / "model")
+    bought, returned = ({"user": 9, "item": item, "quantity": n} for item, n in (("z", 1), ("y", -3)))
+    assert model.recommend(history=[bought, returned]) == model.recommend(history=["z"])
