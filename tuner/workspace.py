@@ -18,7 +18,7 @@ from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
 from factors.histories import Expression
 from factors.tables.options import is_frame
-from factors.tables.paths import files_at
+from factors.tables.paths import files_at, would_hold
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
@@ -67,6 +67,7 @@ class Workspace:
         exported = file.production.weights if file.production else None
         self._production_file = self.data / exported if isinstance(exported, str) else None
         self._more_expressions: list[Expression] = []
+        self._own_split = self.file.split
         self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.folder / ".tuner").absolute()
         self.database = Database(Address.chosen(storage) or Address.of_file(self.dir / "trials.db"))
         if self.database.address.file == self.dir / "trials.db":
@@ -85,6 +86,11 @@ class Workspace:
             raise InputError(
                 f"{path} is an input of the study, and would be overwritten. Choose another name."
             )
+        for source in (*self.file.input_paths(), *files_of(self.file.factors.values())):
+            if would_hold(source, self.data, path):
+                raise InputError(
+                    f'{path} would be read next time as a part of "{source}". Write it elsewhere.'
+                )
         return path
 
     def for_blend(self, blend: Blend, split: SplitOptions | None = None) -> "Workspace":
@@ -120,7 +126,8 @@ class Workspace:
         others = {
             r.combination for r in records if r.n_trials and r.factors.keys() <= self.file.factors.keys()
         }
-        if not (others := others - self.standings.searched().keys()):
+        others -= self.standings.searched().keys()
+        if not others or self.file.split is not self._own_split:  # `check` leaves the study's trials in use
             return []
         lines = [
             "Combinations whose stored trials are of other data, another split, other options or other "

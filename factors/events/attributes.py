@@ -75,8 +75,12 @@ def read_attributes(
         if plain(options.id or side) not in (side, plain(in_events)):
             raise InputError(f'{side}s.id: in the events file the {side} is "{in_events}". Use that name.')
         return Attributes(side, options, data.events, in_events, None, event_columns)
-    if any(same_file(file, test) for file in options.files(folder) for test in data.held_out_files(folder)):
-        raise InputError(f"{side}s.path: attributes from the test file would leak it. Use the events file.")
+    with_held_out = [*data.events.files(folder), *data.held_out_files(folder)]
+    if any(same_file(file, other) for file in options.files(folder) for other in with_held_out):
+        raise InputError(
+            f"{side}s.path: attributes from a file with held-out events would leak it. "
+            "Give the same path as in [events]: then only the training rows count."
+        )
 
     names = [options.id] if options.id else [in_events, side]
     with read_table(options, folder, f"{side}s", names) as table:

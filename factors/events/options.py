@@ -20,6 +20,7 @@ from pydantic import (
 from factors.durations import Duration
 from factors.options import Options
 from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
+from factors.tables.paths import files_at
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 SplitKind = Literal["forward", "last", "random", "time", "given"]
@@ -143,10 +144,10 @@ class DataOptions(Options):
         names = filter(None, [self.split.tune, self.split.test])
         return [file for name in names for file in self.events.for_file(name).files(folder)]
 
+    def input_paths(self) -> list[str]:
+        """Files, folders and patterns, as the study has them."""
+        others = filter(None, [self.split.tune, self.split.test, self.items.only])
+        return [*self.events.path, *self.users.path, *self.items.path, *others]
+
     def input_files(self, folder: Path) -> list[Path]:
-        files = [file for table in (self.events, self.users, self.items) for file in table.files(folder)]
-        return [
-            *files,
-            *self.held_out_files(folder),
-            *([folder / self.items.only] if self.items.only else []),
-        ]
+        return [file for path in self.input_paths() for file in files_at(path, folder)]

@@ -15,7 +15,7 @@ from factors.events.values import Values, event_values, plain_values
 from factors.histories import Expression, ruling_expressions
 from factors.tables.coding import respelled, stacked, take
 from factors.tables.expressions import condition
-from factors.tables.names import fold, plain
+from factors.tables.names import columns_in, fold, plain
 from factors.tables.overlap import count_matches, refuse_damaged
 from factors.tables.table import Table, read_table
 from factors.tables.times import Times, read_times
@@ -51,9 +51,11 @@ def read_rows(
         if name is None:
             continue
         with _open(events.model_copy(update={"path": (name,), "data": None}), folder) as table:
-            lacking = [column.lower() for column in rows.columns if column and table.find(column) is None]
-            possible = [e for e in expressions if not any(column in e.sql.lower() for column in lacking)]
+            lacking = [column for column in rows.columns if column and table.find(column) is None]
+            possible = [e for e in expressions if not columns_in(e.sql, lacking)]
             later = _rows(table, options, possible, with_other_columns, part)
+        for key in dict.fromkeys(e.key for e in expressions if e not in possible):
+            later.notes.append(f"{name} lacks a column of {key}: its events meet that condition, or weigh 1.")
         later = replace(later, values=plain_values(expressions, len(later.parts)) | later.values)
         if events.ordered and rows.times and later.times:
             later = replace(later, times=Times(later.times.values + rows.times.values.max(), are_dates=False))

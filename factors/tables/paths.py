@@ -2,6 +2,7 @@
 
 import glob
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 
 from factors.errors import InputError
@@ -18,6 +19,21 @@ def files_at(path: str, folder: Path) -> list[Path]:
     return list(dict.fromkeys(files)) or [folder / path]
 
 
+def would_hold(path: str, folder: Path, new: Path) -> bool:
+    """Whether a folder or a pattern would stand for a file too, once that is written."""
+    pattern, new = (Path(os.path.realpath(name)) for name in (folder / path, new))
+    for place in (new, *new.parents):
+        if place == pattern:
+            return True
+        if _is_hidden(place):
+            break
+        if "**" in path and fnmatch(str(place), str(pattern).replace(f"**{os.sep}", "*")):
+            return True
+        if place.match(str(pattern)):
+            return True
+    return False
+
+
 def _inside(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
@@ -28,5 +44,8 @@ def _inside(path: Path) -> list[Path]:
 
 def _is_marker(path: Path) -> bool:
     """What lies beside the data: Spark's _SUCCESS, checksums and empty parts, a study, a README."""
-    hidden = path.name.startswith((".", "_")) and "=" not in path.name
-    return hidden or path.suffix in (".toml", ".md") or (path.is_file() and path.stat().st_size == 0)
+    return _is_hidden(path) or path.suffix in (".toml", ".md") or (path.is_file() and not path.stat().st_size)
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith((".", "_")) and "=" not in path.name

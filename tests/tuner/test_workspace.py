@@ -76,3 +76,20 @@ def test_an_export_from_another_split_is_pointed_out(tmp_path, capsys):
 def test_recommending_on_new_events_needs_no_split(tmp_path):
     study = Study(write_study(tmp_path, users=20, more='[split]\nkind = "time"\nat = 999'))
     assert study.recommend({"pop": 1, "next": 1}, tmp_path / "lists.csv", k=3).rows == 60
+
+
+@pytest.mark.parametrize(
+    ("events", "refused", "allowed"),
+    [
+        ("log", "log/new/lists.csv", "log/_out/lists.csv"),
+        ("log/*.csv", "log/lists.csv", "log/new/lists.csv"),
+        ("l*", "log/lists.csv", "out/lists.csv"),
+        ("**/*.csv", "lists.csv", "log/lists.parquet"),
+    ],
+)
+def test_no_output_becomes_a_part_of_the_log(tmp_path, events, refused, allowed):
+    write_study(tmp_path / "log", users=20)
+    study = Study({"events": {"path": events}, "factors": {"pop": {"kind": "popularity"}}}, data=tmp_path)
+    with pytest.raises(InputError, match="would be read next time"):
+        study.recommend({"pop": 1}, tmp_path / refused)
+    assert study.output(tmp_path / allowed)

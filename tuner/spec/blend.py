@@ -51,7 +51,7 @@ class Blend:
     def for_testing(self) -> "Blend":
         """With the outside models that were trained for the test users, unless others were given."""
         factors = {name: f if name in self.supplied else f.for_testing() for name, f in self.factors.items()}
-        return replace(self, factors=factors)
+        return replace(self, factors=factors, new_users=self.new_users and self.new_users.for_testing())
 
 
 def files_of(factors: Iterable[Factor]) -> list[str]:

@@ -29,7 +29,9 @@ from tuner.store.store import Store
 LEAST_KEPT_ROWS = 1_000_000  # fewer are read in about two seconds
 # SQL with these may give other rows tomorrow.
 _VOLATILE = re.compile(
-    r"\b(now|today|random|uuid\w*|age|\w*current_\w+|local(time|timestamp)|\w+_timestamp|gen_\w+)\b", re.I
+    r"\b(now|today|random|uuid\w*|ag[eo]|\w*current_\w+|transaction_timestamp|gen_\w+)\s*\("
+    r"|\b(current_date|(current_|local)time(stamp)?)\b",
+    re.I,
 )
 
 

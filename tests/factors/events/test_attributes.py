@@ -3,6 +3,8 @@ import sys
 import pytest
 
 from factors.errors import InputError
+from factors.events.log import read_log
+from factors.events.options import DataOptions
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.tables import gender
@@ -78,3 +80,11 @@ def test_gender_without_the_extra_says_how_to_install_it(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "gender_guesser.detector", None)
     with pytest.raises(InputError, match=r"items.derive.g: .* pip install gender-guesser"):
         whole_log(read("user,item\na,anna\n", items={"derive": {"g": "gender(item)"}}))
+
+
+def test_attributes_from_only_some_of_the_events_files_are_refused(tmp_path):
+    for name in ("views.csv", "orders.csv"):
+        (tmp_path / name).write_text("user,item,country\na,x,DE\n")
+    options = DataOptions(events={"path": "*.csv"}, users={"path": "orders.csv"})
+    with pytest.raises(InputError, match=r"users\.path: .* would leak"):
+        read_log(options, tmp_path)

@@ -107,3 +107,47 @@ def test_include_new_makes_candidates_of_items_without_events(read, kind):
     )
     for train in (whole_log(log), split_log(log)[0].tune.train):
         assert sorted(train.item_ids) == ["fresh", "x", "y", "z"] and train.allowed.all()
+
+
+def test_a_given_file_that_lacks_a_column_keeps_the_weights_that_it_has(tmp_path):
+    (tmp_path / "train.csv").write_text("user,item,time,play time\na,x,1,5\n")
+    (tmp_path / "test.csv").write_text("user,item,play time\na,y,7\n")
+    options = DataOptions(events={"path": "train.csv"}, split={"kind": "given", "test": "test.csv"})
+    log = read_log(options, tmp_path, factor("history", event_weight="play_time").expressions())
+    assert sorted(log.values["play_time"]) == [5, 7] and not log.notes
+    log = read_log(options, tmp_path, factor("history", event_weight="2 * time").expressions())
+    assert sorted(log.values["2 * time"]) == [1, 2] and "test.csv lacks a column of event_w" in log.notes[0]
+
+
+def dated_history(folder, rows, kind):
+    (folder / "events.csv").write_text("user,item,time\n" + "".join(f"{u},{i},{t}\n" for u, i, t in rows))
+    train = whole_log(read_log(DataOptions(events={"path": "events.csv"}), folder))
+    return factor(kind, half_life="1d"), train
+
+
+def test_a_user_who_was_long_away_keeps_the_order_of_their_items(tmp_path):
+    rows = [("a", "x", "2020-01-01"), ("a", "y", "2020-01-02"), ("b", "x", "2024-01-01")]
+    subject, train = dated_history(tmp_path, [*rows, ("b", "y", "2024-01-01")], "history")
+    x, y = all_scores(subject, train)[0][train.user_ids.index("a"), [*map(train.item_ids.index, "xy")]]
+    assert y == 2 * x > 0
+
+
+def test_a_stray_date_that_would_fade_every_other_event_is_refused(tmp_path):
+    rows = [(n, "x", f"2024-01-{n % 28 + 1:02}") for n in range(200)]
+    subject, train = dated_history(tmp_path, rows, "popularity")
+    subject.check(train)
+    subject, train = dated_history(tmp_path, [*rows, (1, "y", "2099-12-31")], "popularity")
+    with pytest.raises(InputError, match=r"27,731 days after .* events\.where"):
+        subject.check(train)
+
+
+def test_a_time_beyond_the_calendar_is_still_split(tmp_path):
+    rows = [(user, item, 1_700_000_000 + item) for user in "ab" for item in range(5)]
+    dated_history(tmp_path, [*rows, ("a", 9, 10**15)], "history")
+    _, summary = split_log(read_log(DataOptions(events={"path": "events.csv"}), tmp_path))
+    assert summary.period == ["2023-11-14 22:13:20", "9999-12-31"]
+
+
+def test_a_weight_column_with_a_word_in_it_gives_the_line(read):
+    with pytest.raises(InputError, match=r'line 3: "N/A" in column stars is not a number'):
+        read("user,item,stars\na,x,4\na,y,N/A\n", split={"gain": "stars"})

@@ -116,7 +116,9 @@ def next_week(tmp_path):
 
 def test_check_measures_only_what_the_export_never_saw(next_week, tmp_path, capsys):
     weights = ["--weights", tmp_path / "weights.json", "--workers", 1]
-    found = json.loads(call_command(capsys, "check", next_week, *weights, "--json").stdout)
+    done = call_command(capsys, "check", next_week, *weights, "--json")
+    found = json.loads(done.stdout)
+    assert "starts afresh" not in done.stderr
     had = {row[:2] for row in EARLY}
     assert found["users"] == len({row[0] for row in ROWS if row[:2] not in had} & {user for user, _ in had})
     assert (found["advice"], found["warnings"], len(found["singles"])) == ("keep", [], 2)

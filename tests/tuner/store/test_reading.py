@@ -6,7 +6,7 @@ from tests.studies import DATED_FACTORS, write_dated_study
 from tuner import Study
 from tuner.store import reading
 
-MORE = '[items]\npath = "events.csv"\nderive = { long = "length(item) > 2" }\n'
+MORE = '[items]\npath = "events.csv"\nderive = { age = "length(item)", old = "age > 2" }\n'
 
 
 @pytest.fixture
@@ -40,7 +40,8 @@ def test_a_change_that_keeps_the_size_and_the_date_is_noticed(tmp_path, reads):
     assert Study(path).evaluate({"ucf": 1}) != before
 
 
-def test_sql_that_asks_for_the_date_is_worked_out_each_time(tmp_path, reads):
-    path = write_dated_study(tmp_path, more='[split]\ntargets = "time < epoch(now())"')
+@pytest.mark.parametrize("now", ["now()", "current_date"])
+def test_sql_that_asks_for_the_date_is_worked_out_each_time(tmp_path, reads, now):
+    path = write_dated_study(tmp_path, more=f'[split]\ntargets = "time < epoch({now})"')
     assert Study(path).evaluate({"ucf": 1}) == Study(path).evaluate({"ucf": 1})
     assert len(reads) == 2
