@@ -57,8 +57,8 @@ def budget(file: StudyFile, space: Space) -> int:
 
 def shares_index(file: StudyFile) -> bool:
     """One index for all combinations saves building the others, but is slower for each trial of a subset."""
-    few = len(file.factors) <= MOST_FOR_EVERY_SUBSET and (file.search.trials or 0) <= MOST_TRIALS_TO_SHARE
-    return few and len(plan(file, {}).combinations[-1]) == len(file.factors)
+    has_all = len(plan(file, {}).combinations[-1]) == len(file.factors)
+    return has_all and (file.search.trials or 0) <= MOST_TRIALS_TO_SHARE
 
 
 def most_at_once(file: StudyFile) -> int:
