@@ -16,6 +16,7 @@ from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 from tuner.reports.intervals import Interval
 from tuner.spec.blend import resolve_blend
+from tuner.spec.study_file import SearchOptions
 from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactor
 
@@ -27,6 +28,7 @@ FURTHER = {
 }
 RIVAL, INFORMED = "LambdaMART", "LambdaMART, given the winner's score"
 PLAIN, ADAPTIVE = "Plain winner", "Adaptive blend"
+TRIALS = 600  # for every combination
 FUSION_CONSTANT = 60  # the usual k of reciprocal rank fusion
 
 
@@ -68,10 +70,10 @@ def tables(outcomes: dict[str, Outcome]) -> str:
 
 def compare(study: Study) -> Outcome:
     file = study.file
-    study.file = file.model_copy(update={"search": file.search.model_copy(update={"adaptive": False})})
-    study.run(workers=1)
-    study.file, began = file, time.process_time()
-    report = study.run(workers=1)
+    for adaptive in (False, True):  # the second run finds the search done
+        study.file = file.model_copy(update={"search": SearchOptions(trials=TRIALS, adaptive=adaptive)})
+        began = time.process_time()
+        report = study.run(workers=1)
     ours, metric = time.process_time() - began, report.metric
     assert report.adaptive
 

@@ -1,6 +1,5 @@
 """The studies of the quality benchmarks, with other options for their factors."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,10 +25,3 @@ def open_study(name: str, data: Path, work: Path, recipe: Recipe | None = None) 
     }
     study.file = study.file.model_copy(update={"metric": str(METRIC), "factors": factors})
     return study
-
-
-def proposed_recipe() -> Recipe:
-    """What 0.1's `tuner init` wrote. Other kinds get the floor and scale of popularity."""
-    tables = tomllib.loads((STUDIES_0_1 / "init.toml").read_text(encoding="utf-8"))["factors"].values()
-    recipe = {table.pop("kind"): table for table in tables}
-    return recipe | {EVERY_KIND: recipe["popularity"]}
