@@ -102,6 +102,7 @@ def compare(problem: Problem, work: Path) -> dict[str, str]:
     answers, proposed = problem.answers(), propose(problem, work)
     released = proposed.partition("[split]")[0] + (STUDIES_0_1 / "init.toml").read_text(encoding="utf-8")
     released = released.replace("[split]", f"[split]\nexclude_seen = {json.dumps(not problem.repeats)}")
+    released += "\n[search]\ntrials = 600\nadaptive = false\n"
     claimed, lists = {}, {}
     for method, name, text in ((OURS, "proposed", proposed), (RELEASED, "released", released)):
         claimed[method], lists[method] = deliver(text, work / f"{name}.toml", list(answers))

@@ -12,10 +12,11 @@ import tuner
 from factors.fitting import FittedFactor
 from tests.candidates import study_of
 from tests.studies import DAY, NEW_YEAR, Study, blocks, call_command, write_events, write_study
-from tuner import InputError
+from tuner import InputError, WeightSet
 from tuner.evaluation import adapting
 from tuner.ranking.rows import score_block
 from tuner.reports.sentences import says_in_words
+from tuner.spec.adaptive import Adaptive
 from tuner.spec.blend import resolve_blend
 
 N_ITEMS = 160
@@ -111,6 +112,21 @@ def test_the_lists_are_those_that_were_measured(shop):
     assert (ranks[held] - 1).tolist() == report.adaptive.test_ranks.ranks[:150].tolist()
     assert (lists.groupby("user").score.diff().dropna() <= 0).all()
     assert np.allclose(lists[lists["rank"] <= 10].filter(like="share.").sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(("own", "other"), [(10, 100), (100, 10)])
+def test_a_variant_never_takes_the_place_of_the_chosen_size(shop, tmp_path, own, other):
+    study, report, _ = shop
+    fitted = report.adaptive.weight_set.adaptive.model_dump()
+    idle = {key: (0 * np.array(fitted[key])).tolist() for key in ("linear", "evidence", "pairs")}
+    idle |= {"plain": 1, "variants": [{"factor": "ucf", "options": {"neighbors": other}}]}
+    plain = WeightSet({"next": 0.25, "pop": 0.25, "ucf": 0.5}, {"ucf": {"neighbors": own}})
+    same = replace(plain, adaptive=Adaptive.model_validate(fitted | idle))
+    assert study.evaluate(same) == study.evaluate(plain)
+    study.fit(same).save(tmp_path / "model")
+    served, expected = tuner.load(tmp_path / "model"), study.fit(plain)
+    for user in ("u0", "u1", "u2", "u3"):
+        assert list(dict(served.recommend(user))) == list(dict(expected.recommend(user)))
 
 
 def test_the_docs_give_the_same_lists(shop):

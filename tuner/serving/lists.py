@@ -37,11 +37,12 @@ class Term:
     weight: float  # 0 where only the adaptive blend uses it
     scaling: Scaling
     fitted: FittedFactor | None  # None where its scores come with each request
+    choices: Choices  # the plain blend's, from the lists that an adaptive blend's variants make
 
     def variant(self, options: Choices) -> int:
-        """Which of its scores have these options. The plain blend's come first."""
+        """Which of its scores have these options, and otherwise the plain blend's."""
         variants = self.fitted.factor.variants() if self.fitted else [options]
-        return variants.index(variants[0] | options)
+        return variants.index(variants[0] | self.choices | options)
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,18 @@ class FittedBlend:
         return Reorderer(self.adaptive) if self.adaptive else None
 
     @cached_property
-    def _inputs(self) -> list[tuple[str, int]]:
-        inputs = self.adaptive.inputs if self.adaptive else []
-        return [(name, self.terms[name].variant(options)) for name, options in inputs]
+    def _columns(self) -> list[tuple[str, int, Scaling]]:
+        """The factor and variant of each: the plain blend's, and then the adaptive blend's inputs."""
+        terms, inputs = self.terms, self.adaptive.inputs if self.adaptive else []
+        plain = [(name, terms[name].variant({}), terms[name].scaling) for name in self.weights]
+        return plain + [(name, terms[name].variant(options), UNSCALED) for name, options in inputs]
 
     def lists(
         self, block: Training, request: Request, tie_breaks: Iterator[Floats | None]
     ) -> Iterator[UserList]:
         """For the block's histories. A user who gets no opinion is served by their tie-break, if any."""
         rows = {name: self._rows(name, block.histories, request) for name in self.terms}
-        columns = [Column(rows[name][0], self.terms[name].scaling) for name in self.weights]
-        columns += [Column(rows[name][variant % len(rows[name])], UNSCALED) for name, variant in self._inputs]
+        columns = [Column(rows[name][n % len(rows[name])], scaling) for name, n, scaling in self._columns]
         walk, n_plain = walk_log_scores(block, range(len(block.histories.users)), columns), len(self.steps)
         for row, ((candidates, log_scores, tops), tie_break) in enumerate(zip(walk, tie_breaks, strict=True)):
             user = UserLogScores(candidates, log_scores[:n_plain], tops[:n_plain])

@@ -143,6 +143,7 @@ def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any
     for name, term in blend.terms.items():
         definition = term.fitted and term.fitted.factor.definition()
         terms[name] = {"weight": term.weight, "scaling": term.scaling._asdict(), "factor": definition}
+        terms[name] |= {"choices": term.choices} if term.choices else {}
         if term.fitted:
             arrays |= {f"{prefix}/{name}/{part}": array for part, array in term.fitted.as_arrays().items()}
     return {"terms": terms, "coefficients": blend.adaptive and blend.adaptive.model_dump(mode="json")}
@@ -159,7 +160,7 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
                     "Give its class: tuner.load(folder, kinds=[...])."
                 )
             fitted = FittedFactor.from_arrays(classes[kind].from_saved(definition), _under(name, arrays))
-        terms[name] = Term(term["weight"], Scaling(**term["scaling"]), fitted)
+        terms[name] = Term(term["weight"], Scaling(**term["scaling"]), fitted, term.get("choices", {}))
     coefficients = described.get("coefficients")
     return FittedBlend(terms, Adaptive.model_validate(coefficients) if coefficients else None)
 

@@ -142,7 +142,7 @@ def _with_variants(factor: Factor, variants: Sequence[Variant]) -> tuple[Factor,
             raise InputError(f"the adaptive blend varies {option}, which this factor doesn't have.")
         lists.setdefault(option, [*getattr(factor, option)]).append(value)
     listed = factor.with_options(lists)
-    return listed, {option: values[0] for option, values in listed.search_space().items()}
+    return listed, {option: getattr(factor, option)[0] for option in listed.search_space()}
 
 
 def _as_export(weights: Weights) -> Export:
