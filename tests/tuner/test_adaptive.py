@@ -86,6 +86,8 @@ def test_it_is_recommended_where_users_differ(shop):
     assert export["format"] == 2 and found["adaptive"].items() <= export["adaptive"].items()
     assert export["recommended"]["coefficients"] == found["adaptive"]["coefficients"]
     assert len(found["adaptive"]["coefficients"]["variants"]) == 1
+    by_evidence = np.abs(found["adaptive"]["coefficients"]["evidence"]).sum(axis=0)
+    assert (by_evidence > 0).tolist() == [True, True, False, True]  # the history's length, next, pop, ucf
     assert report.verdict()[0].startswith("The adaptive blend beats the best single factor")
     assert report.to_frame().recommended.tolist() == [False] * 7 + [True]
 

@@ -24,7 +24,7 @@ from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store
 
-REVISION = 1  # raise it when the fit changes
+REVISION = 2  # raise it when the fit changes
 TOP = 100
 MOST_FACTORS = 8  # the coefficients grow with its square
 MOST_VARIANTS = 8  # of one factor
@@ -95,6 +95,10 @@ class Adapter:
     def _is_graded(self) -> bool:
         return self.metric.kind == "ndcg" and self.store.split.tune.gains is not None
 
+    def _are_personal(self, names: Sequence[str]) -> list[bool]:
+        """Popularity's best score says nothing about the user, and drifts as the log grows."""
+        return [(factor := self.factors[name].factor) is None or factor.needs_history() for name in names]
+
     def _measure(self, weight_set: WeightSet) -> list[Ranks]:
         return measure(self.store, self.factors, [weight_set], "tune", self.workers, self.progress)
 
@@ -124,7 +128,7 @@ class Adapter:
             pools, held = [pool for pool, _ in pooled], [slice(*holdout.starts[n : n + 2]) for n in some]
             gains = holdout.gains if self._is_graded else None
             grades = np.ones(len(holdout.items)) if gains is None else gains.astype(np.float64)
-            form = _Form(blank.adaptive, pools)
+            form = _Form(blank.adaptive, pools, self._are_personal(blank.adaptive.factors))
             folds = [
                 form.fold(pools[n::FOLDS], [(plain.ranks[own], grades[own]) for own in held[n::FOLDS]])
                 for n in range(FOLDS)
@@ -164,7 +168,8 @@ def _pools(rows: ShardRows, blank: WeightSet, places: NDArray[np.intp]) -> list[
 class _Form:
     """Lays the adaptive blend out as a linear score, and reads its coefficients back."""
 
-    def __init__(self, blank: Adaptive, pools: Sequence[Pool]) -> None:
+    def __init__(self, blank: Adaptive, pools: Sequence[Pool], are_personal: Sequence[bool]) -> None:
+        self.scales = EVIDENCE_SCALE * np.array([True, *are_personal])
         self.blank, self.n_core = blank, VIEWS * len(blank.factors)
         signs = np.ma.masked_invalid([pool.signs[: 1 + len(blank.factors)] for pool in pools])
         self.centres = _short(signs.mean(axis=0).filled(0))
@@ -203,7 +208,7 @@ class _Form:
             "spreads": self.spreads,
             "plain": plain[0],
             "linear": linear,
-            "evidence": evidence.reshape(self.n_core, -1) * EVIDENCE_SCALE,
+            "evidence": evidence.reshape(self.n_core, -1) * self.scales,
             "pairs": (pairs + pairs.T) / 2,
         }
         return Adaptive.model_validate(dict(self.blank) | {k: _short(a).tolist() for k, a in arrays.items()})
@@ -211,7 +216,7 @@ class _Form:
     def _features(self, pool: Pool) -> NDArray[np.float32]:
         """Items × features. Centred, which changes no order and spares float32's digits."""
         core = pool.views[: self.n_core].astype(np.float32)
-        evidence = (evidence_of(pool.signs, self.centres, self.spreads) * EVIDENCE_SCALE).astype(np.float32)
+        evidence = (evidence_of(pool.signs, self.centres, self.spreads) * self.scales).astype(np.float32)
         moved = (core[:, None] * evidence[:, None]).reshape(-1, len(pool.items))
         rows = [pool.plain[None], pool.views, moved, core[self.pairs[0]] * core[self.pairs[1]]]
         features = np.concatenate(rows, dtype=np.float32)
