@@ -21,7 +21,10 @@ def test_the_database_reports_what_was_exported_from_it(folder):
     exported = json.loads((folder / "weights.json").read_text())["weight_sets"]
     assert report.finished
     for result, weight_set in zip(report.combinations, exported, strict=True):
-        assert all(result.as_json()[key] == weight_set[key] for key in weight_set.keys() - {"typical_spans"})
+        assert all(
+            result.as_json()[key] == weight_set[key]
+            for key in weight_set.keys() - {"typical_spans", "new_users"}
+        )
 
 
 @pytest.mark.parametrize("name", ["weights.json", "weights.csv"])
@@ -30,10 +33,9 @@ def test_the_export_gives_its_scores(name, folder, capsys):
         Study(folder / "shop.toml", progress=True),
         json.loads((folder / "weights.json").read_text()),
     )
-    for users in ("tune", "test"):
-        assert study.evaluate(folder / name, users=users).metrics == {
-            best["metric"]: best["weight_sets"][0][users]
-        }
+    chosen = best.get("recommended", best["weight_sets"][0])
+    for users in ["test"] if "coefficients" in chosen else ["tune", "test"]:  # its "tune" is cross-validated
+        assert study.evaluate(folder / name, users=users).metrics == {best["metric"]: chosen[users]}
     assert "another split" not in capsys.readouterr().err
 
 
