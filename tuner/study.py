@@ -201,7 +201,8 @@ class Study:
 
                 write_text(html, report_html(report, study.store, study.standings, assembler.measure))
         if csv:
-            write_text(csv, results_csv(report.results, report.recommended, str(report.metric)))
+            exclude_seen = self._workspace.file.split.exclude_seen
+            write_text(csv, results_csv(report.results, report.recommended, str(report.metric), exclude_seen))
         return report
 
     def evaluate(

@@ -51,6 +51,8 @@ def write_export(path: Path, export: Mapping[str, Any], chosen: Exported) -> Non
     if path.suffix.lower() == ".csv":
         rows = results if recommended in results else [*results, recommended]
         spans = [entry["typical_spans"] for entry in (*export["weight_sets"], export["recommended"])]
-        write_text(path, results_csv(rows, recommended, export["metric"], spans[: len(rows)]))
+        write_text(
+            path, results_csv(rows, recommended, export["metric"], export["exclude_seen"], spans[: len(rows)])
+        )
     else:
         write_text(path, json.dumps(export, indent=2) + "\n")

@@ -10,6 +10,7 @@ from factors.factor import OptionValue
 from tuner.reports.report import Result
 from tuner.spec.export import (
     COEFFICIENTS,
+    EXCLUDE_SEEN,
     EXPORT_FORMAT,
     NEW_USERS,
     OPTION_PREFIX,
@@ -27,6 +28,7 @@ def results_csv(
     results: Sequence[Result],
     recommended: Result,
     metric: str,
+    exclude_seen: bool | str,
     typical_spans: Sequence[Mapping[str, float]] = (),
 ) -> str:
     rows = []
@@ -40,6 +42,7 @@ def results_csv(
             (name,) = fallback.support
             choices = fallback.options.get(name, {})
             row |= {NEW_USERS: name} | {f"{NEW_USERS}.{option}": value for option, value in choices.items()}
+        row[EXCLUDE_SEEN] = exclude_seen
         if adaptive := result.weight_set.adaptive:
             row[COEFFICIENTS] = json.dumps(adaptive.model_dump(mode="json"))
         rows.append({column: _inert(value) for column, value in row.items()})

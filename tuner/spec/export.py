@@ -23,6 +23,7 @@ PLAIN_FORMAT, EXPORT_FORMAT = 1, 2
 COEFFICIENTS = "coefficients"  # the column with an adaptive blend's, as JSON
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 RECOMMENDED = "recommended"  # the column that marks a row
+EXCLUDE_SEEN = "exclude_seen"
 NEW_USERS = "new_users"  # the column that names their factor, and the prefix of those with its options
 
 
@@ -125,7 +126,9 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
         weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
     if cell := chosen.get(COEFFICIENTS):
         weight_set[COEFFICIENTS] = _parsed(cell, f"{path}, column {COEFFICIENTS}")
-    return {"format": values("format").get(""), "weight_sets": [weight_set]}
+    ruling = (chosen.get(EXCLUDE_SEEN) or "").removeprefix("'")
+    exclude_seen = {"true": True, "false": False, "": None}.get(ruling.lower(), ruling)
+    return {"format": values("format").get(""), EXCLUDE_SEEN: exclude_seen, "weight_sets": [weight_set]}
 
 
 def _cell_value(cell: str, where: str) -> OptionValue:

@@ -101,7 +101,7 @@ def test_a_combination_that_was_not_searched_is_named(study, tmp_path):
 def test_no_cell_starts_a_formula_and_the_text_is_read_back(study, tmp_path, path):
     weight_set = WeightSet({"-mine": 1.0}, {"-mine": {"path": path}})
     result = replace(study.report().best, factors=("-mine",), weight_set=weight_set)
-    text = results_csv([result], result, "map@20")
+    text = results_csv([result], result, "map@20", True)
     assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(text.splitlines()) for cell in row)
     (tmp_path / "weights.csv").write_text(text)
     other = Study(write_study(tmp_path, factors='[factors.-mine]\nkind = "scores"\npath = "other.csv"'))

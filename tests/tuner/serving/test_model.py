@@ -286,6 +286,15 @@ def test_an_exports_exclude_seen_and_sql_apply_whatever_the_study_says(tmp_path)
         assert other.evaluate(weights, users="test").metrics == {"ndcg@10": tested}
 
 
+@pytest.mark.parametrize("exclude_seen", ["true", "\"event = 'buy'\""])
+def test_a_csv_exports_exclude_seen_applies_too(tmp_path, exclude_seen):
+    study = Study(write_dated_study(tmp_path, trials=5, more=f"[split]\nexclude_seen = {exclude_seen}"))
+    study.run(workers=1)
+    study.export(weights := tmp_path / "weights.csv")
+    other = Study(write_dated_study(tmp_path, more="[split]\nexclude_seen = false"))
+    assert other.recommend(weights).equals(study.recommend(weights))
+
+
 def test_embeddings_and_item_numbers_are_saved_and_other_scores_are_passed(tmp_path):
     random, users, items = (
         np.random.default_rng(0),
