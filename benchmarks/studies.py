@@ -22,7 +22,7 @@ from tuner.trials.ledger import Ledger
 from tuner.trials.records import Trial
 from tuner.trials.schema import create_schema
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def run(data: Path, work: Path) -> str:
