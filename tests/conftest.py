@@ -25,6 +25,12 @@ def postgres():
         yield server
 
 
+@pytest.fixture
+def short_searches(monkeypatch):
+    """For studies that set no budget."""
+    monkeypatch.setattr("tuner.search.plan.TRIALS", 32)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _ignore_the_developers_settings():
     for name in ("TUNER_DIR", "TUNER_STORAGE", "TUNER_DASHBOARD_PASSWORD", "PGPASSWORD"):

@@ -44,6 +44,7 @@ def names(tmp_path_factory):
     write_dated_study(folder / "dated", trials=10)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setattr("tuner.search.plan.TRIALS", 32)
         yield run_example(tuner, {"Path": Path})
 
 

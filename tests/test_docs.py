@@ -25,7 +25,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, short_searches):
     monkeypatch.chdir(tmp_path)
     for name in ("events.csv", "orders.csv"):
         write_events(tmp_path / name, made_up_events())
@@ -62,7 +62,8 @@ def test_the_page_on_candidates_runs(folder, capsys):
 
 def test_the_python_examples_run_as_a_plain_script(folder):
     write_events(folder / "events.csv", made_up_events(users=60, items=40))
-    (folder / "example.py").write_text("".join(blocks("docs/python.md", "python")))
+    shortened = "import tuner.search.plan\ntuner.search.plan.TRIALS = 32\n"
+    (folder / "example.py").write_text(shortened + "".join(blocks("docs/python.md", "python")))
     result = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True, check=True)
     assert ("ndcg@10" in result.stdout, result.stderr) == (True, "")
     assert (folder / "weights.json").exists()

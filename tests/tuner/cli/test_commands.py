@@ -181,7 +181,7 @@ def test_factors_stand_alone():
         assert f"from {package}" not in sources
 
 
-def test_init_then_run_on_a_raw_shop_export(shared_data, tmp_path, capsys, monkeypatch):
+def test_init_then_run_on_a_raw_shop_export(shared_data, tmp_path, capsys, monkeypatch, short_searches):
     monkeypatch.chdir(tmp_path)
     events = shared_data / "online-retail" / "online_retail.csv.gz"
     assert "CustomerID" in call_command(capsys, "init", events).stdout
