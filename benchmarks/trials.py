@@ -16,7 +16,7 @@ from factors.simulate import write_demo
 HEADER = [
     "Workload",
     "Trials",
-    "Preparation",
+    "Indexing",
     "A trial",
     "Counting",
     "Ratio",
@@ -44,7 +44,7 @@ def run(data: Path, work: Path) -> str:
         theirs.append(script.stock_optuna_seconds(work / f"stock-{len(rows)}.db", stock_trials))
         del script
         for trials in budgets:
-            timings = [time_search(variant_of(path, folder, work, metric, trials=trials)) for _ in range(3)]
+            timings = [time_search(variant_of(path, folder, work, metric, trials=trials)) for _ in range(2)]
             ours = min(timing.trial for timing in timings)
             cells = [
                 cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")
