@@ -1,4 +1,4 @@
-"""Measures a few weight sets on a holdout, a shard at a time and with no preparation."""
+"""Measures a few weight sets on a holdout, a shard at a time and with no index."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -12,8 +12,7 @@ from factors.errors import InputError
 from factors.factor import ListScores, Scores, SharedRows
 from factors.fitting import FittedFactor, read_only
 from factors.histories import Histories
-
-MISSING = np.float32(-np.inf)
+from factors.kinds.outside.masks import MISSING
 
 
 class Rows(NamedTuple):

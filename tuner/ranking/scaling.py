@@ -13,8 +13,8 @@ from factors.compiled import compiled, compiled_without_nan
 from factors.data import Indices, Mask
 from factors.factor import Scale
 from factors.fitting import read_only
-from factors.kinds.outside.masks import drop_masks
-from tuner.ranking.rows import MISSING, Rows
+from factors.kinds.outside.masks import MISSING, drop_masks
+from tuner.ranking.rows import Rows
 
 LogScores = NDArray[np.float32]
 

@@ -13,8 +13,9 @@ from factors.data import UNKNOWN_ITEM, HoldoutName, Indices, Training
 from factors.factor import Factor
 from factors.fingerprint import fingerprint
 from factors.kinds.baselines import TRENDING, simple_factors
+from factors.kinds.outside.masks import MISSING
 from tuner.ranking.blend import Floats
-from tuner.ranking.rows import MISSING, Rows
+from tuner.ranking.rows import Rows
 from tuner.reports.intervals import Interval
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store, block_size

@@ -12,8 +12,9 @@ from factors.errors import InputError
 from factors.factor import Factor
 from factors.histories import Histories
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable
+from factors.kinds.outside.masks import MISSING
 from factors.options import nearest
-from tuner.ranking.rows import MISSING, Rows, as_rows
+from tuner.ranking.rows import Rows, as_rows
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Request
 from tuner.serving.requests import EventForm
