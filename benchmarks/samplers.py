@@ -26,7 +26,7 @@ def run(data: Path, work: Path) -> str:
         study.build(workers=1)
         evaluator = Evaluator(study.store, study.factors, METRIC)
         for sampler in SAMPLERS:
-            evaluator.prepare(tuple(study.factors))
+            evaluator.parts()  # the index is not the sampler's cost
             began = time.process_time()
             seeds = SEEDS[:1] if sampler == "grid" else SEEDS  # the grid uses no seed
             scores = [_best_score(study, evaluator, sampler, seed) for seed in seeds]
