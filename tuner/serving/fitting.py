@@ -16,6 +16,7 @@ from tuner.ranking.scaling import Scaling
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
 from tuner.serving.model import CandidatesModel, Model
+from tuner.serving.outliers import outlier_ids, with_outliers
 from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
 from tuner.spec.blend import Blend, check_factors
@@ -29,7 +30,7 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
     if study.file.candidates:
         return CandidatesModel(fit_reranker(study, chosen))
     log, events = study.log, study.file.events
-    train = whole_log(log)
+    train = whole_log(log, outliers := outlier_ids(log))
 
     def fit(name: str, factor: Factor) -> FittedFactor | None:
         fitted = FittedFactor.fit(factor, train)
@@ -43,14 +44,11 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
         e for blend in chosen.with_fallback() for f in blend.factors.values() for e in f.expressions()
     ]
     expressions += ruling_expressions(train.histories.exclude_seen)
-    used = {e.sql for e in expressions}
-    histories = replace(train.histories, values={sql: train.histories.values[sql] for sql in sorted(used)})
+    used, histories = {e.sql for e in expressions}, with_outliers(train, log, outliers).histories
+    histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(used)})
     lister = replace(lister, train=Training([], [], histories, train.allowed))
-    until = (
-        None
-        if histories.elapsed is None or log.seconds is None
-        else float(log.seconds[len(histories.elapsed) - 1])
-    )
+    steps = train.histories.steps
+    until = None if steps is None or log.seconds is None else float(log.seconds[steps.max()])
     form = EventForm.of(events, log, until, expressions)
     return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), form)
 

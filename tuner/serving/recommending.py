@@ -17,6 +17,7 @@ from factors.tables.coding import positions
 from tuner.serving.fitting import fit_lister, fit_reranker, require_retrained
 from tuner.serving.list_files import ListBlock, lists_frame, write_submission, write_table
 from tuner.serving.lists import Request, UserList
+from tuner.serving.outliers import outlier_ids, with_outliers
 from tuner.spec.blend import Blend
 from tuner.store.store import block_size
 from tuner.workspace import Workspace
@@ -114,17 +115,18 @@ def _from_events(
     log = study.log
     wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
     if held_out:
-        split, _ = split_log(log, wanted)
-        train = split.test.train
+        split, summary = split_log(log, wanted)
+        train, outliers = split.test.train, list(summary.outliers)
         evaluated = {
             user for part in (split.tune, split.test) if part.train is train for user in part.users.tolist()
         }
         chosen = chosen.for_testing() if split.trains_twice else chosen
     else:
-        train, evaluated = whole_log(log, wanted), set()
+        train, outliers, evaluated = whole_log(log, wanted), outlier_ids(log), set()
         for name, factor in chosen.factors.items():
             require_retrained(chosen, name, factor, train)
     lister = fit_lister(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
+    histories = with_outliers(train, log, outliers).histories
     known, labels = set(log.user_ids), np.array(log.item_labels(train.item_ids), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
     users, size = positions(wanted, train.user_ids), block_size(train)
@@ -132,7 +134,7 @@ def _from_events(
     def blocks() -> Iterator[ListBlock]:
         for start in range(0, len(users), size):
             block = users[start : start + size]
-            lists = lister.lists(train.histories.of(block), Request(k, bool(names)), evaluated)
+            lists = lister.lists(histories.of(block), Request(k, bool(names)), evaluated)
             silent = set(block[[found.no_opinion for found in lists]].tolist())
             done.by_popularity += len(silent - evaluated)
             done.in_tie_order += len(silent & evaluated)

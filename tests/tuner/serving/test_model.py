@@ -77,6 +77,32 @@ def test_known_users_get_the_lists_of_recommend(seed, tmp_path):
             )
 
 
+@pytest.mark.parametrize("exclude_seen", [True, "event = 'buy'"])
+def test_an_outlier_is_served_from_its_own_history(tmp_path, exclude_seen):
+    rows = dated_events(users=80, items=160)
+    items, end = sorted({row[1] for row in rows}), max(row[2] for row in rows)
+    kinds = {item: ["buy", "view"][n % 3 == 0] for n, item in enumerate([*items[8:], "robots.txt"])}
+    crawled = pd.DataFrame(
+        rows + [("bot", i, end + 99, kind, 1) for i, kind in kinds.items()], columns=COLUMNS
+    )
+    factors = {kind: {"kind": kind, **KINDS[kind]} for kind in ("popularity", "affinity")}
+    study, weights = study_of(tmp_path, factors, crawled, exclude_seen), dict.fromkeys(factors, 1)
+    model, lists = reloaded(study.fit(weights), tmp_path), study.recommend(weights, k=200).groupby("user")
+    served = model.recommend(user="bot", k=200)
+    assert "robots.txt" not in model.items
+    allowed = {
+        item for item in items if item not in kinds or (kinds[item] == "view" and exclude_seen is not True)
+    }
+    assert set(dict(served)) == allowed
+    assert set(study.recommend(weights, users=["bot"], k=200, held_out=True)["item"]) == allowed
+    clean = study_of(tmp_path, factors, crawled[crawled["user"] != "bot"], exclude_seen).fit(weights)
+    for user, own in lists:
+        expected = served if user == "bot" else clean.recommend(user=user, k=200)
+        assert (
+            list(zip(own["item"], own["score"], strict=True)) == expected == model.recommend(user=user, k=200)
+        )
+
+
 @pytest.fixture(scope="module")
 def personal(tmp_path_factory):
     """Factors whose fit no single event changes much, and a model of them."""
