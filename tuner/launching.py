@@ -38,7 +38,7 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
     if scheduler and study.database.address.file:
         raise InputError(
             "A cluster can't share SQLite: its locks are unsafe on a network file system. "
-            "Add --storage postgresql://USER@HOST/DATABASE."
+            "Add --storage postgresql://USER@HOST/DATABASE, or in Python storage=."
         )
     has_schema(study.database)  # a wrong address should fail before the heavy work
 
@@ -78,7 +78,7 @@ def _launch(
                     return job(workers)
         except BrokenExecutor:
             study.progress.say("A worker died. Going on from what is stored.")
-    raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer --workers.")
+    raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer workers.")
 
 
 def _workers(
@@ -86,7 +86,9 @@ def _workers(
 ) -> AbstractContextManager[Workers]:
     if scheduler:
         if count is not None:
-            study.progress.say("--workers counts local workers only. The cluster's own will be used.")
+            study.progress.say(
+                "The number of workers is for local ones only. The cluster's own will be used."
+            )
         return cluster_workers(scheduler, study.progress.say)
     return local_workers(count, most_at_once(study.file), modules, worker_environment(study.database.address))
 

@@ -25,7 +25,7 @@ from tuner.reports.report import Report
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.objective import Objective
-from tuner.serving.catalogue import as_id, listed
+from tuner.serving.arguments import as_id, listed, require_count
 from tuner.serving.fitting import fit_model
 from tuner.serving.model import Model
 from tuner.serving.recommending import recommend
@@ -192,7 +192,7 @@ class Study:
         study = self._workspace
         html, csv = (study.output(path) if path else None for path in (html, csv))
         if html and csv and same_file(html, csv):
-            raise InputError(f"--html and --csv both name {html}. Give each its own file.")
+            raise InputError(f"The HTML and the CSV report both name {html}. Give each its own file.")
         with local_threads() as pool:
             assembler = Assembler(study, pool)
             report = assembler.report()
@@ -262,8 +262,8 @@ class Study:
         """
         study = self._workspace
         path = study.output(path, ".json", ".csv")
-        if top is not None and top < 1:
-            raise InputError(f"--top is {top}. Give 1 or more.")
+        if top is not None:
+            require_count("top", top)
         with local_threads() as pool:
             chosen = Assembler(study, pool).to_export(self._combination(combination), top)
         export = export_json(study, chosen)
@@ -430,7 +430,7 @@ class Study:
     def _combination(self, names: Sequence[str]) -> Combination:
         names = _listed(names)
         for name in names:
-            require_factor(name, self._workspace.file.factors, "--combination")
+            require_factor(name, self._workspace.file.factors, "combination")
         return tuple(sorted(set(names)))
 
 

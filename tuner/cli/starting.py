@@ -1,5 +1,6 @@
 """The commands that start a study off."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,7 @@ Column = Annotated[str | None, Option(metavar="COLUMN", help="Instead of the gue
 Form = Annotated[
     str | None, Option(metavar="TEXT", help="As the study file's key, if the file doesn't tell.")
 ]
+_KEYS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where|label"
 
 
 def demo(
@@ -71,27 +73,39 @@ def init(
 
     if output.exists():
         raise InputError(f"{output} exists already. Remove it, or name another file with -o.")
-    proposal = propose(
-        events,
-        user=user,
-        item=item,
-        time=time,
-        ordered=ordered,
-        label=label,
-        items=items,
-        users=users,
-        where=where,
-        columns=[name.strip() for name in columns.split(",")] if columns else None,
-        delimiter=delimiter,
-        quoted=quoted,
-        skip_ragged=skip_ragged,
-        encoding=encoding,
-        decimal=decimal,
-        time_format=time_format,
-    )
+    try:
+        proposal = propose(
+            events,
+            user=user,
+            item=item,
+            time=time,
+            ordered=ordered,
+            label=label,
+            items=items,
+            users=users,
+            where=where,
+            columns=[name.strip() for name in columns.split(",")] if columns else None,
+            delimiter=delimiter,
+            quoted=quoted,
+            skip_ragged=skip_ragged,
+            encoding=encoding,
+            decimal=decimal,
+            time_format=time_format,
+        )
+    except InputError as error:
+        raise InputError(with_flags(str(error))) from None
     write_text(output, proposal.study_text(output))
     lines = [*proposal.findings, f"Wrote {output}. Next: tuner run {shlex.quote(str(output))}"]
     show(json, {"study": str(output), "findings": proposal.findings}, "\n".join(lines))
+
+
+def with_flags(message: str) -> str:
+    """There is no study file yet, so its keys are given as `init`'s flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        return ("--no-" if found[2] == "false" else "--") + found[1].replace("_", "-")
+
+    return re.sub(rf"(?<!\S)(?:events|candidates)\.({_KEYS})\b(?: = (true|false))?", flag, message)
 
 
 def split(

@@ -74,7 +74,7 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
     findings += [f'"{name}" gets no factor: {why}.' for name, why in objections.items() if why]
     if not columns:
         raise InputError(
-            "\n".join([f"{table.source}: found no column of scores. Add some, or drop --label.", *findings])
+            "\n".join([f"{table.source}: found no column of scores. Add some, or drop the label.", *findings])
         )
     factors: dict[str, Section] = {}
     for column in columns[:MAX_FACTORS]:
@@ -116,7 +116,9 @@ def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str,
     choose("user", lists, lambda n: values.distinct(table, n) < len(table))
     choose("item", [*named_like("item", table.names), named(ITEMS), unknown], lambda n: True)
     if unclear := [role for role in ("user", "item") if role not in roles]:
-        raise cannot_tell(table, unclear, " (the user is whatever groups one list)" * ("user" in unclear))
+        raise cannot_tell(
+            table, "candidates", unclear, " (the user is whatever groups one list)" * ("user" in unclear)
+        )
     if not ordered:
         choose("time", named_like("time", table.names), is_time)
     return {role: roles[role] for role in ("user", "item", "label", "time") if role in roles}

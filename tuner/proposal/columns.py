@@ -111,7 +111,7 @@ def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str,
             unclear.append(role)
     if unclear:
         why = " (an item is not a time, and several users share it)" if unclear == ["item"] else ""
-        raise cannot_tell(table, sorted(unclear, key=ROLES.index), why)
+        raise cannot_tell(table, "events", sorted(unclear, key=ROLES.index), why)
     return roles
 
 
@@ -149,10 +149,12 @@ def _by_values(table: Table, role: str, free: dict[str, int], user: int | None) 
     return [name for name in found if values.distinct(table, free[name]) > FEW_VALUES] or found
 
 
-def cannot_tell(table: Table, roles: Sequence[str], why: str) -> InputError:
+def cannot_tell(table: Table, section: str, roles: Sequence[str], why: str) -> InputError:
     listed = [f"  {name}: {values.examples(table, n)}" for n, name in enumerate(table.names)]
-    flags = " ".join(f"--{role} COLUMN" for role in roles)
+    keys = " and ".join(f"{section}.{role}" for role in roles)
     return InputError(
         f"{table.source}: can't tell which column is the {' or the '.join(roles)}{why}. "
-        "These are the columns, with some values:\n" + "\n".join(listed) + f"\nAdd {flags}."
+        "These are the columns, with some values:\n"
+        + "\n".join(listed)
+        + f"\nSet {keys} to the right column{'s' * (len(roles) > 1)}."
     )

@@ -19,7 +19,6 @@ from tuner.proposal.problem import find_problem
 from tuner.proposal.recipe import propose_factors
 from tuner.proposal.sections import Section
 
-FLAGS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where"
 HEADING = """\
 # Written by tuner init. It runs as it is; edit it to try other factors.
 metric = "ndcg@10"   # or map@k, recall@k, precision@k, hit@k, mrr@k"""
@@ -62,13 +61,10 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
             _source(events) | {k: v for k, v in keys.items() if v is not None}
         )
     except ValidationError as error:
-        raise InputError(_with_flags(_first_problem("events", error))) from None
-    try:
-        options, feedback, findings = find_columns(options)
-        data = DataOptions(events=options, split=SplitOptions(targets=feedback.targets))
-        problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback)
-    except InputError as error:
-        raise InputError(_with_flags(str(error))) from None
+        raise InputError(_first_problem("events", error)) from None
+    options, feedback, findings = find_columns(options)
+    data = DataOptions(events=options, split=SplitOptions(targets=feedback.targets))
+    problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback)
     given: dict[Side, Any] = {"user": users, "item": items}
     tables = {
         side: _described(side, table, problem.log) for side, table in given.items() if table is not None
@@ -95,13 +91,12 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
 
 def _for_lists(keys: dict[str, Any]) -> ListProposal:
     if any(keys[table] is not None for table in ("users", "items")):
-        raise InputError("With --label, all scores are columns of one table. Drop --users and --items.")
+        raise InputError("With a label, all scores are columns of one table. Drop the users and items.")
     try:
         options = CandidatesOptions.model_validate({k: v for k, v in keys.items() if v is not None})
-        return propose_for_lists(options)
-    except (ValidationError, InputError) as error:
-        message = _first_problem("candidates", error) if isinstance(error, ValidationError) else str(error)
-        raise InputError(_with_flags(message)) from None
+    except ValidationError as error:
+        raise InputError(_first_problem("candidates", error)) from None
+    return propose_for_lists(options)
 
 
 def _source(table: Any) -> dict[str, Any]:
@@ -121,7 +116,7 @@ def _described(side: Side, table: Any, log: Log) -> Described:
         ):
             raise
         raise InputError(
-            f"{error} That is a key of the study file: leave out --{side}s, and add a [{side}s] table to it."
+            f"{error} That is a key of the study file: start without these {side}s, and add a [{side}s] table to it."
         ) from None
 
 
@@ -129,12 +124,3 @@ def _first_problem(section: str, error: ValidationError) -> str:
     problem = error.errors()[0]
     where = f"{section}.{problem['loc'][0]}: " if problem["loc"] else ""
     return where + problem["msg"].removeprefix("Value error, ")
-
-
-def _with_flags(message: str) -> str:
-    """There is no study file yet, so its keys are given as flags."""
-
-    def flag(found: re.Match[str]) -> str:
-        return ("--no-" if found[2] == "false" else "--") + found[1].replace("_", "-")
-
-    return re.sub(rf"(?<!\S)(?:events|candidates)\.({FLAGS}|label)\b(?: = (true|false))?", flag, message)

@@ -79,7 +79,9 @@ def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
         raise InputError(f"check needs {table} with dates or epoch values. Set {table}.time.")
     seconds = times.values / times.ticks
     if since is None and blend.last_event is None:
-        raise InputError("These weights don't say when they were tuned. Add --since DATE.")
+        raise InputError(
+            "These weights don't say when they were tuned. Add --since DATE, or in Python since=."
+        )
     if since is None:
         later = seconds[seconds > seconds_of(str(blend.last_event)) + 1e-6]
         if not len(later):
@@ -88,7 +90,7 @@ def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
                 f"Add newer {table} to {study.file.events.label}."
             )
         since = as_date(later[0] - (later[0] % 1 > 0) * 1e-6)
-    place_among(times, since, study.file.events.time_format, "--since")
+    place_among(times, since, study.file.events.time_format, "since")
     keys = study.file.split.model_dump(include=_KEPT_KEYS)
     later = study.for_blend(
         blend, SplitOptions(kind="forward", test_from=str(since), test_to_end=True, **keys)

@@ -84,8 +84,10 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
 
 def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:
     if name not in chosen.supplied and factor.needs_retraining(train):
-        way = f"--option {name}.path=FILE" if factor.files() else f'options={{"{name}": {{"function": ...}}}}'
+        source = "path" if factor.files() else "function"
+        way = f'options={{"{name}": {{"{source}": ...}}}}'
+        way += f" in Python, or --option {name}.path=FILE" if factor.files() else ""
         raise InputError(
             f'"{name}" is your own model, so it can\'t be refitted on all events. Train it on them and '
-            f"give its scores with {way}. To check the lists on the split, recommend takes --held-out."
+            f"give its scores with {way}. To check the lists on the split, recommend has a held-out option."
         )

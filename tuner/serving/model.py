@@ -15,6 +15,7 @@ from factors.kinds.outside.finite import as_float32, candidates_of, rankable
 from factors.kinds.outside.masks import MISSING
 from factors.options import nearest
 from tuner.ranking.rows import Rows, as_rows
+from tuner.serving.arguments import require_count
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Request
 from tuner.serving.requests import EventForm
@@ -83,7 +84,7 @@ class Model:
             >>> sorted(item for item, score in found)
             ['i3', 'i8']
         """
-        _require_count(k)
+        require_count("k", k)
         index = -1 if user is None else self._catalogue.find_user(user)
         known = self._lister.train.histories.of(np.array([index], np.int32))
         histories = self._form.extend(known, () if history is None else history, self._catalogue)
@@ -188,7 +189,7 @@ class CandidatesModel(Model):
 
     def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
         if k is not None:
-            _require_count(k)
+            require_count("k", k)
         return self._reranker.rerank(candidates, k)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -196,11 +197,6 @@ class CandidatesModel(Model):
 
     def _subject(self) -> str:
         return "candidates"
-
-
-def _require_count(k: object) -> None:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise InputError(f"k is {k!r}. Give a whole number from 1.")
 
 
 def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) -> Model:

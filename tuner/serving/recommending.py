@@ -14,6 +14,7 @@ from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.fitting import FittedFactor
 from factors.tables.coding import positions
+from tuner.serving.arguments import require_count
 from tuner.serving.fitting import fit_lister, fit_reranker, require_retrained
 from tuner.serving.list_files import ListBlock, lists_frame, write_submission, write_table
 from tuner.serving.lists import Request, UserList
@@ -75,20 +76,22 @@ def recommend(
     submission: bool,
 ) -> Any:
     """Writes the lists and says what was written or, with no path, gives them as a frame."""
-    if k is not None and k < 1:
-        raise InputError(f"-k is {k}. Give 1 or more.")
+    if k is not None:
+        require_count("k", k)
     if shares and submission:
-        raise InputError("A submission file has no place for shares. Drop --shares or --submission.")
+        raise InputError("A submission file has no place for shares. Ask for only one of the two.")
     if shares and len({name.encode().lower() for name in chosen.factors}) < len(chosen.factors):
         # DuckDB's column names ignore the case of ASCII letters.
-        raise InputError("Two factors' names differ only in case. Rename one, or drop --shares.")
+        raise InputError("Two factors' names differ only in case. Rename one, or do without shares.")
     names = list({name: None for blend in chosen.with_fallback() for name in blend.weight_set.used if shares})
     if study.file.candidates:
         done, blocks = _reordered(study, chosen, k, user_ids, names, candidates)
     elif candidates is None:
         done, blocks = _from_events(study, chosen, k or USUAL_K, user_ids, names, held_out)
     else:
-        raise InputError("--candidates is for a study of [candidates], and this one has [events]. Drop it.")
+        raise InputError(
+            "Only a study of [candidates] reorders candidates, and this one has [events]. Drop them."
+        )
 
     def counted() -> Iterator[ListBlock]:
         with study.progress.bar("Recommending") as show:

@@ -16,7 +16,8 @@ from factors.errors import InputError
 from factors.histories import Expression, Histories
 from factors.tables.names import columns_in, plain
 from factors.tables.options import is_frame
-from tuner.serving.catalogue import Catalogue, as_id, listed
+from tuner.serving.arguments import as_id, listed
+from tuner.serving.catalogue import Catalogue
 
 if TYPE_CHECKING:
     from factors.events.log import Log

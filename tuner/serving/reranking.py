@@ -16,7 +16,7 @@ from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import coded
 from factors.tables.names import places_of
 from factors.tables.options import is_frame
-from tuner.serving.catalogue import as_id
+from tuner.serving.arguments import as_id
 from tuner.serving.lists import FittedBlend, Request, UserList
 
 Frame = nw.DataFrame[Any]

@@ -86,7 +86,7 @@ def _resolved(
     adaptive = chosen.coefficients
     named = [*chosen.weights, *(adaptive.factors if adaptive else ())]
     for name in (*named, *overrides):
-        require_factor(name, known, "--weights" if name in named else "--option")
+        require_factor(name, known, "weights" if name in named else "options")
     if not all(isinstance(weight, Real) for weight in chosen.weights.values()):
         raise InputError(f"The weights {chosen.weights} are not all numbers.")
     kept = WeightSet(rounded(chosen.weights)).reduced().weights
@@ -177,6 +177,6 @@ def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[st
 def _require_no_list(name: str, factor: Factor) -> None:
     for option, values in factor.search_space().items():
         raise InputError(
-            f"{name}.{option} is searched, so choose a value: --option {name}.{option}={values[0]} "
-            f"(the study has {', '.join(map(str, values))})."
+            f"{name}.{option} is searched, so choose a value (the study has {', '.join(map(str, values))}): "
+            f"--option {name}.{option}={values[0]}, or in Python options={ {name: {option: values[0]}} }."
         )

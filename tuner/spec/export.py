@@ -14,7 +14,6 @@ from factors.factor import OptionValue
 from factors.tables.decoding import decode
 from factors.tables.options import TableOptions
 from tuner.spec.adaptive import Adaptive
-from tuner.spec.metric import Divisor
 from tuner.spec.study_file import explained
 
 # Of CSV and JSON alike. A report's CSV can be read back like an export. A file that recommends an adaptive
@@ -43,7 +42,6 @@ class Export(BaseModel):
         None
     )
     exclude_seen: bool | str | None = None
-    ap_divisor: Divisor | None = None
     factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
     weight_sets: list[ExportedWeights] = Field(min_length=1)
     recommended: ExportedWeights | None = None

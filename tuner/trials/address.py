@@ -37,7 +37,7 @@ class Address:
         if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
             return cls.of_file(Path(url.database or ""))
         if url.get_backend_name() != "postgresql":
-            raise InputError("--storage takes postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE.")
+            raise InputError("storage takes postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE.")
         if re.search(r"(@|\?.*=).*@", text) or (url.username is None and "@" in text):
             raise InputError(
                 "The storage URL has a stray @. Write it as %40, or better, put the password in PGPASSWORD "

@@ -67,7 +67,7 @@ BAD_COMMANDS = [
     ("evaluate --weights pop=0,5", "with decimal points"),
     ("evaluate --weights pop=1,pop=2", 'names "pop" twice'),
     ("evaluate --weights popp=1", 'Did you mean "pop"?'),
-    ("evaluate --weights ucf=1", "--option ucf.neighbors=3"),
+    ("evaluate --weights ucf=1", "--option ucf.neighbors=3, or in Python options={'ucf': {'neighbors': 3}}."),
     ("evaluate --weights ucf=1 --option ucf.neighbours=3", 'Did you mean "neighbors"?'),
     ("evaluate --weights ucf=1 --option neighbors", "FACTOR.KEY=VALUE"),
     ("evaluate --weights pop=1 --option ucf.neighbours=3", "unknown key"),
@@ -78,7 +78,7 @@ BAD_COMMANDS = [
     ("report", "Run `tuner run` first"),
     ("export -o best.txt", "must end in .json or .csv"),
     ("run --workers 0", "Give 1 or more"),
-    ("run --storage mysql://host/trials", "--storage takes postgresql://"),
+    ("run --storage mysql://host/trials", "storage takes postgresql://"),
     ("run --dir events.csv", "Choose another place"),
 ]
 

@@ -63,14 +63,14 @@ def test_any_column_name_makes_a_study_that_runs(tmp_path):
 @pytest.mark.parametrize(
     ("change", "keys", "message"),
     [
-        (lambda f: f.rename(columns={"request": "batch"}), {}, "Add --user COLUMN"),
-        (lambda f: f.rename(columns={"clicked": "won"}), {}, "Set --label"),
+        (lambda f: f.rename(columns={"request": "batch"}), {}, "Set candidates.user"),
+        (lambda f: f.rename(columns={"clicked": "won"}), {}, "Set candidates.label"),
         (lambda f: f.drop(columns=[*PLANTED]), {}, "no column of scores"),
         (lambda f: f[:0], {}, "no rows"),
         (lambda f: f.assign(day=f.day.mask(f.index == 3)), {}, "row 4"),
         (lambda f: pd.concat([f, f[:1]]), {}, "twice"),
-        (lambda f: f, {"items": "items.csv"}, "Drop --users and --items"),
-        (lambda f: f, {"encoding": "klingon"}, "--encoding"),
+        (lambda f: f, {"items": "items.csv"}, "Drop the users and items"),
+        (lambda f: f, {"encoding": "klingon"}, "candidates.encoding"),
     ],
 )
 def test_what_cannot_be_proposed_says_why(change, keys, message):

@@ -7,6 +7,7 @@ from factors.errors import InputError
 from factors.events.log import read_log
 from factors.events.options import DataOptions
 from factors.events.splitting import split_log
+from tuner.cli.starting import with_flags
 from tuner.proposal.proposing import propose
 
 
@@ -71,15 +72,15 @@ def test_columns_are_found(log, tmp_path, header, row, expected):
 @pytest.mark.parametrize(
     "header, row, flags, parts",
     [
-        ("a,b\n", "{u},x{i}", {}, ["the user or the item", "  b: x0", "--user COLUMN --item COLUMN"]),
-        ("user,movie_id,book_id\n", "{u},{i},{i}", {}, ["Add --item COLUMN."]),
-        ("user,item,order_date,ship_date\n", "{u},{i},{n},{n}", {}, ["Add --time COLUMN."]),
+        ("a,b\n", "{u},x{i}", {}, ["the user or the item", "  b: x0", "Set --user and --item to"]),
+        ("user,movie_id,book_id\n", "{u},{i},{i}", {}, ["Set --item to"]),
+        ("user,item,order_date,ship_date\n", "{u},{i},{n},{n}", {}, ["Set --time to"]),
         ("user,item,date\n", "{u},{i},0{n}/02/2024", {}, ["line 2", "Set --time-format"]),
         ("user,item\n", "{u},{i}", {"user": "who"}, ['no column "who"', "Set --user"]),
         ("user,item\n", "{u},{i}", {"encoding": "klingon"}, ["--encoding: unknown encoding"]),
         ("Name,Email\n", "#{u},{u}@x", {}, ["several users share it", "Name: #0, #1, #2"]),
-        ("", "B0000000{i:02},A{u},5,{epoch}", {}, ["column2: A0, A1, A2", "--user COLUMN"]),
-        ("", "{u},{epoch}", {}, ["--item COLUMN"]),
+        ("", "B0000000{i:02},A{u},5,{epoch}", {}, ["column2: A0, A1, A2", "Set --user"]),
+        ("", "{u},{epoch}", {}, ["Set --item"]),
         ("user,item\n0\n", "{u},{i}", {}, ["line 2", "set --skip-ragged to"]),
         ('user,item\n0,"x\n', "{u},{i}", {}, ["line 2", "set --no-quoted."]),
         ("user item\n", "{u} {i}", {}, ["Set --delimiter"]),
@@ -89,7 +90,8 @@ def test_columns_are_found(log, tmp_path, header, row, expected):
 def test_what_is_unclear_is_asked_for(log, header, row, flags, parts):
     with pytest.raises(InputError) as error:
         propose(log(header, row), **flags)
-    assert all(part in str(error.value) for part in parts), str(error.value)
+    assert " --" not in str(error.value)
+    assert all(part in with_flags(str(error.value)) for part in parts), str(error.value)
 
 
 def test_flags_beat_guesses_and_text_stays_text(log, tmp_path):

@@ -175,7 +175,7 @@ def test_the_log_itself_gives_the_attributes_that_stay_with_an_id(proposed, tmp_
     [
         ("sku,colour\nx,red\n", 'no column holds the items of the events, such as "i'),
         ("item,colour\nx,red\n", "only 0 of its 1 item IDs"),
-        ("item,colour\ni1,red\ni2\ni3,red\n", r"skip_ragged.*leave out --items, and add a \[items\]"),
+        ("item,colour\ni1,red\ni2\ni3,red\n", r"skip_ragged.*start without these items, and add a \[items\]"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(proposed, tmp_path, text, message):
