@@ -69,7 +69,8 @@ def evaluate(
     found = opened.evaluate(
         parse_weights(weights), parse_options(option, opened), users=users, metrics=metric or ()
     )
-    lines = [f"{name} {score:.6f} on {found.users:,} users" for name, score in found.metrics.items()]
+    noun = opened._workspace.file.noun
+    lines = [f"{name} {score:.6f} on {found.users:,} {noun}s" for name, score in found.metrics.items()]
     show(json, vars(found), "\n".join(lines))
 
 

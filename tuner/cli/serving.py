@@ -59,9 +59,8 @@ def recommend(
         shares=shares,
         submission=submission,
     )
-    wrote = (
-        f"Wrote {done.rows:,} recommendations for {done.users:,} user{'s' * (done.users != 1)} to {output}."
-    )
+    noun = opened._workspace.file.noun + "s" * (done.users != 1)
+    wrote = f"Wrote {done.rows:,} recommendations for {done.users:,} {noun} to {output}."
     show(json, vars(done), "\n".join([wrote, *done.remarks()]))
 
 

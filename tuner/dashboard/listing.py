@@ -38,6 +38,7 @@ class Place:
 class Ranking:
     study: str
     metric: str
+    noun: str  # "user" or "list"
     places: list[Place]  # best first, by the tuning users
     n_planned: int
     n_finished: int
@@ -121,6 +122,7 @@ def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
     return Ranking(
         study=standings.file.name,
         metric=str(standings.file.tuned_metric),
+        noun=standings.file.noun,
         places=places,
         n_planned=len(planned.combinations) + planned.to_come,
         n_finished=sum(combination in finished for combination in planned.combinations),

@@ -53,7 +53,7 @@ class Assembler:
             commands=next_commands(study),
             fallback=self.fallback,
             predicts_repeats=study.file.split.exclude_seen is not True,
-            of_lists=study.file.candidates is not None,
+            noun=study.file.noun,
             adaptive=adaptive,
             adapted=adapted,
         )

@@ -44,6 +44,7 @@ class Check:
     retuned: Rival
     singles: list[Rival]
     warnings: list[str]
+    noun: str  # "user" or "list"
 
     @property
     def advice(self) -> Literal["keep", "retune"]:
@@ -58,7 +59,7 @@ class Check:
         )
         return [
             f"From {self.since} on, the weights score {score.mean:.5f} {self.metric} on {self.users:,} "
-            f"users, 95% interval {score.low:.5f} to {score.high:.5f}.",
+            f"{self.noun}s, 95% interval {score.low:.5f} to {score.high:.5f}.",
             *(
                 f"Against {name}, at {r.score:.5f}: {r.lead.mean:+.5f} ± {r.lead.margin:.5f}."
                 for name, r in rivals.items()
@@ -116,6 +117,7 @@ def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:
             f"The weights were chosen with events up to {blend.last_event}, which may flatter them."
         )
     singles = list(map(rival, fresh.singles))
+    retuned = rival(fresh.winner)
     return Check(
-        str(fresh.metric), since, len(ours), Interval.of(ours), rival(fresh.winner), singles, warnings
+        str(fresh.metric), since, len(ours), Interval.of(ours), retuned, singles, warnings, fresh.noun
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from tuner.reports.report import Report, Result
-from tuner.reports.terminal import choices_in_words
+from tuner.reports.sentences import choices_in_words
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination
 from tuner.trials.ledger import Ledger
@@ -60,7 +60,7 @@ def _about(result: Result, report: Report) -> list[str]:
     choices = choices_in_words(result.weight_set)
     own = (
         f"Place {report.combinations.index(result) + 1} of {len(report.combinations)}, with {report.metric} "
-        f"{result.tune:.5f} on the tuning users and {result.test:.5f} on the test users."
+        f"{result.tune:.5f} on the tuning {report.noun}s and {result.test:.5f} on the test {report.noun}s."
     )
     if result is report.recommended:
         own = f"This is the recommended one. {own}"

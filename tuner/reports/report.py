@@ -104,9 +104,13 @@ class Report:
     commands: dict[str, str]  # what to run next, by purpose
     fallback: Fallback | None = None  # for new users
     predicts_repeats: bool = False
-    of_lists: bool = False  # of candidates, which stand where users and their histories do
+    noun: str = "user"  # or "list", in a study of candidates
     adaptive: Result | None = None
     adapted: Adapted | None = field(default=None, repr=False, compare=False)  # more about its fit
+
+    @property
+    def of_lists(self) -> bool:
+        return self.noun == "list"
 
     @property
     def best(self) -> Result:

@@ -5,20 +5,21 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tuner.spec.metric import Metric
+from tuner.spec.weights import WeightSet
 
 if TYPE_CHECKING:
     from tuner.reports.report import Report, Result
 
 NOTABLE_SHIFT = 0.05  # in two factors' shares together
 MEANINGS = {
-    "map": "measures how many of a user's real choices are in the first {k} recommendations, and how early: "
+    "map": "measures how many of a {user}'s real choices are in the first {k} recommendations, and how early: "
     "1 if they all come first, and 0 if none is there",
-    "ndcg": "measures how high a user's real choices rank in the first {k} recommendations: 1 for the best "
+    "ndcg": "measures how high a {user}'s real choices rank in the first {k} recommendations: 1 for the best "
     "possible order, and 0 if none is there",
-    "recall": "is the share of a user's real choices that are in the first {k} recommendations",
-    "precision": "is the share of the first {k} recommendations that the user really chose",
-    "hit": "is the share of users who really chose at least one of their first {k} recommendations",
-    "mrr": "measures how soon a user meets one of their real choices: 1 for first place, ½ for second, and "
+    "recall": "is the share of a {user}'s real choices that are in the first {k} recommendations",
+    "precision": "is the share of the first {k} recommendations that were really chosen",
+    "hit": "is the share of {user}s with at least one real choice in the first {k} recommendations",
+    "mrr": "measures how early a {user}'s first real choice comes: 1 for first place, ½ for second, and "
     "so on, and 0 beyond place {k}",
 }
 
@@ -43,8 +44,8 @@ def unused_in_words(report: "Report") -> str:
     return f"You can drop {_listed(unused)}, which the recommendation doesn't use." if unused else ""
 
 
-def metric_in_words(metric: Metric) -> str:
-    return f"{metric} {MEANINGS[metric.kind].format(k=f'{metric.k:,}')}."
+def metric_in_words(metric: Metric, noun: str = "user") -> str:
+    return f"{metric} {MEANINGS[metric.kind].format(k=f'{metric.k:,}', user=noun)}."
 
 
 def weight_in_words(weight: float) -> str:
@@ -52,6 +53,14 @@ def weight_in_words(weight: float) -> str:
     if weight in (0, 1):
         return f"{weight:.0f}"
     return f"{weight:.{max(2, math.ceil(-math.log10(2 * min(weight, 1 - weight)) + 1e-9))}f}"
+
+
+def choices_in_words(weight_set: WeightSet) -> str:
+    """Such as `next decay 0.6, floor 0.1; popular floor 0.2`."""
+    return "; ".join(
+        f"{name} " + ", ".join(f"{option} {value}" for option, value in choices.items())
+        for name, choices in weight_set.reduced().options.items()
+    )
 
 
 def findings_in_words(report: "Report") -> Iterator[str]:
@@ -91,9 +100,9 @@ def _adaptive(report: "Report") -> Iterator[str]:
     if not (adaptive and adaptive.weight_set.adaptive):
         return
     if adaptive is report.winner:
-        standing = "Cross-validation prefers it to that"
+        standing = "Cross-validation prefers it to the plain order"
     elif report.prefers_adaptive:
-        standing = "Cross-validation prefers it, but the test users reject it"
+        standing = f"Cross-validation prefers it, but the test {report.noun}s reject it"
     else:
         standing = "Cross-validation doesn't prefer it by more than noise, so it is not recommended"
     yield (
@@ -125,35 +134,36 @@ def _gain(report: "Report") -> Iterator[str]:
     closest = max(report.singles, key=lambda single: single.test)
     if closest is not baseline:
         lead = _lead(report, best, closest)
-        yield f"It also beats {closest.label}, the best alone on the test users: {lead}."
+        yield f"It also beats {closest.label}, the best alone on the test {report.noun}s: {lead}."
     if best is report.best and report.simplest is not best:
-        yield f"The tuning users can't tell it from {report.simplest.label}, which has fewer factors."
+        yield f"The tuning {report.noun}s can't tell it from {report.simplest.label}, which has fewer factors."
 
 
 def _no_gain(report: "Report") -> Iterator[str]:
     best, baseline = report.winner, report.baseline
     reason = (
-        "Nothing that was tried beat it on the tuning users."
+        f"Nothing that was tried beat it on the tuning {report.noun}s."
         if best is baseline
         else f"The best blend, {best.label}, against it: {_lead(report, best, baseline)}."
     )
     yield f"Blending gains nothing worth having, so {baseline.label} will do alone. {reason}"
     rival = max(report.singles, key=lambda single: single.test)
     if report.beats(rival, baseline):
-        yield f"The test users prefer {rival.label} alone: {_lead(report, rival, baseline)}."
+        yield f"The test {report.noun}s prefer {rival.label} alone: {_lead(report, rival, baseline)}."
 
 
 def _inconclusive(report: "Report") -> Iterator[str]:
-    best, needed = report.winner, f"About {report.judgement.users_needed:,} test users"
+    best, users = report.winner, f"{report.noun}s"
+    needed = f"About {report.judgement.users_needed:,} test {users}"
     if best is report.baseline:
         yield (
             f"It is inconclusive whether a blend would help. None did better than {best.label} in tuning, "
-            f"but on too few users. {needed}, and as many tuning users, would settle it."
+            f"but on too few {users}. {needed}, and as many tuning {users}, would settle it."
         )
     else:
         unbeaten = next(single for single in report.singles if not report.beats(best, single))
         lead = report.test_difference(best, unbeaten)
-        doubt = ", which rests on too few users" if lead.low > 0 or lead.high <= 0 else ""
+        doubt = f", which rests on too few {users}" if lead.low > 0 or lead.high <= 0 else ""
         yield (
             f"It is inconclusive whether {best.label} is better than {unbeaten.label} alone: "
             f"{_lead(report, best, unbeaten)}{doubt}. {needed} would settle it."
@@ -169,6 +179,6 @@ def _lead(report: "Report", result: "Result", other: "Result") -> str:
     lead = report.test_difference(result, other)
     share = f" ({lead.mean / other.test:+.1%})" if other.test else ""
     return (
-        f"{lead.mean:+.5f} {report.metric}{share} on {len(other.test_ranks.holdout.users):,} test users, "
-        f"95% interval {lead.low:+.5f} to {lead.high:+.5f}"
+        f"{lead.mean:+.5f} {report.metric}{share} on {len(other.test_ranks.holdout.users):,} "
+        f"test {report.noun}s, 95% interval {lead.low:+.5f} to {lead.high:+.5f}"
     )

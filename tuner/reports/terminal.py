@@ -11,8 +11,7 @@ from tuner.evaluation.adapting import Say
 from tuner.execution.progress import plain_text
 from tuner.reports.report import Report
 from tuner.reports.rows import Row, table_rows
-from tuner.reports.sentences import advice, says_in_words, unused_in_words, weight_in_words
-from tuner.spec.weights import WeightSet
+from tuner.reports.sentences import advice, choices_in_words, says_in_words, unused_in_words, weight_in_words
 
 BAR = 20  # characters for a share of 100%
 SIDE_BY_SIDE = 120  # the least width at which a row's names, weights and options get a column each
@@ -36,7 +35,7 @@ def print_report(report: Report, *, everything: bool = False) -> None:
     words = ["Combination", "Weights", "Options"] if wide else ["Factors, weights and options"]
     console.print(_table(["", *words], ["Tuning", "Test", "Gain"], [_cells(r, report, wide) for r in shown]))
     for name, curve in report.curves.items() if everything else ():
-        say(f"{name} alone, on the tuning users", "bold")
+        say(f"{name} alone, on the tuning {report.noun}s", "bold")
         scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.scores.values()))]
         console.print(_table([curve.option], list(map(str, curve.scores)), scores))
     if report.adapted and (everything or report.recommended is report.adaptive):
@@ -90,14 +89,6 @@ def print_status(status: dict[str, Any]) -> None:
     console.print(_table(["Combination", "State"], ["Trials", f"Best {status['metric']}"], rows))
     state = "finished" if status["finished"] else "not finished"
     console.print(plain_text(f"{status['study']}: {status['trials']:,} trials, {state}."))
-
-
-def choices_in_words(weight_set: WeightSet) -> str:
-    """Such as `next decay 0.6, floor 0.1; popular floor 0.2`."""
-    return "; ".join(
-        f"{name} " + ", ".join(f"{option} {value}" for option, value in choices.items())
-        for name, choices in weight_set.reduced().options.items()
-    )
 
 
 def _console() -> Console:

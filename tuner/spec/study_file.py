@@ -130,6 +130,11 @@ class StudyFile(DataOptions):
                 raise InputError(f"factors.{name}: its column is the label, which is the answer. Remove it.")
 
     @property
+    def noun(self) -> str:
+        """What reports call those who are scored: a list of candidates stands where a user does."""
+        return "list" if self.candidates else "user"
+
+    @property
     def tuned_metric(self) -> Metric:
         return Metric.parse(self.metric, self.ap_divisor)
 

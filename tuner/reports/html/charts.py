@@ -54,7 +54,10 @@ def size_chart(report: Report, colours: dict[str, str]) -> Chart:
         lines.append(_line(name, list(map(str, own)), [curve.scores[size] for size in own], colours[name]))
     options = ", ".join(sorted({curve.option for curve in report.curves.values()}))
     x_axis = _axis(options, type="category", categoryarray=list(map(str, order)))
-    return {"data": lines, "layout": {"xaxis": x_axis, "yaxis": _axis(f"{report.metric}, tuning users")}}
+    return {
+        "data": lines,
+        "layout": {"xaxis": x_axis, "yaxis": _axis(f"{report.metric}, tuning {report.noun}s")},
+    }
 
 
 def progress_chart(report: Report, standings: Standings) -> Chart:

@@ -1,4 +1,4 @@
-"""What the HTML report measures beyond the verdict. Whatever guides a choice uses tuning users only."""
+"""What the HTML report measures beyond the verdict. None of it changes what is recommended."""
 
 from collections.abc import Container
 from dataclasses import dataclass

@@ -4,8 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tuner.reports.report import Report
 from tuner.reports.rows import table_rows
-from tuner.reports.sentences import advice, weight_in_words
-from tuner.reports.terminal import choices_in_words
+from tuner.reports.sentences import advice, choices_in_words, weight_in_words
 
 
 def render(template: str, report: Report, **values: object) -> str:
@@ -25,4 +24,5 @@ def render(template: str, report: Report, **values: object) -> str:
         "choices": choices_in_words,
     }
     environment.globals |= {"report": report, "advice": advice(report), "rows": table_rows(report), **values}
+    environment.globals |= {"users": f"{report.noun}s", "of_lists": report.of_lists}
     return environment.get_template(template).render()
