@@ -65,7 +65,7 @@ class Workspace:
         self.data = Path(data or self.folder)
         self.file = with_production_read(file, self.data)
         exported = file.production.weights if file.production else None
-        self._production_file = self.data / exported if isinstance(exported, str) else None
+        self.production_file = self.data / exported if isinstance(exported, str) else None
         self._more_expressions: list[Expression] = []
         self._own_split = self.file.split
         self.dir = Path(dir or os.environ.get("TUNER_DIR") or self.folder / ".tuner").absolute()
@@ -79,7 +79,7 @@ class Workspace:
         path = Path(path)
         if endings and path.suffix.lower() not in endings:
             raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
-        inputs = [*filter(None, [self.path, self._production_file, self.database.address.file])]
+        inputs = [*filter(None, [self.path, self.production_file, self.database.address.file])]
         inputs += self.file.input_files(self.data)
         inputs += [*other_inputs, *(self.data / name for name in files_of(self.file.factors.values()))]
         if any(same_file(path, file) for source in inputs for file in files_at(str(source), Path())):

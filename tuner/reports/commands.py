@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from factors.files import same_file
 from tuner.workspace import Workspace
 
 
@@ -17,9 +18,11 @@ def next_commands(study: Workspace) -> dict[str, str]:
     if study.dir != (folder / ".tuner").absolute():
         given += ["--dir", _typed(study.dir)]
     storage = [] if address.file == study.dir / "trials.db" else ["--storage", _url(study)]
+    in_use = study.production_file and same_file(study.production_file, Path("weights.json"))
+    weights = "new-weights.json" if in_use else "weights.json"
     steps = {
-        "Save the weights and settings": ["export", *given, *storage, "-o", "weights.json"],
-        "Fit a model to serve": ["fit", *given, "--weights", "weights.json", "-o", "model"],
+        "Save the weights and settings": ["export", *given, *storage, "-o", weights],
+        "Fit a model to serve": ["fit", *given, "--weights", weights, "-o", "model"],
     }
     return {purpose: shlex.join(["tuner", *arguments]) for purpose, arguments in steps.items()}
 

@@ -180,6 +180,13 @@ def test_commands_name_the_database_without_its_password(tmp_path, monkeypatch):
     assert export == "tuner export ./-x/shop.toml --storage postgresql://me@127.0.0.1/trials -o weights.json"
 
 
+def test_commands_spare_the_file_that_is_in_production(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "weights.json").write_text('{"format": 1, "weight_sets": [{"weights": {"pop": 1}}]}')
+    study = Study(write_study(tmp_path, users=5, more='[production]\nweights = "weights.json"'))
+    assert all("new-weights.json" in command for command in next_commands(study).values())
+
+
 @pytest.mark.parametrize(
     ("weight", "text"),
     [(0.5, "0.50"), (0.005, "0.005"), (0.0049, "0.005"), (2**-16, "0.00002"), (0.998, "0.998")],
