@@ -116,7 +116,8 @@ def _described(side: Side, table: Any, log: Log) -> Described:
         ):
             raise
         raise InputError(
-            f"{error} That is a key of the study file: start without these {side}s, and add a [{side}s] table to it."
+            f"{error} That is a key of the study file: start without these {side}s, and add a "
+            f"[{side}s] table to it."
         ) from None
 
 

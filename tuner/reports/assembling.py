@@ -76,7 +76,7 @@ class Assembler:
         if not chosen:
             raise InputError(
                 f"{self.study.database.address} has no trials for this study with its present data and "
-                "options. Run it first (`tuner run`), with the same data, dir and storage."
+                "options. Run `tuner run` first, or in Python run(), with the same data, dir and storage."
                 + "".join(f" {line}" for line in self.study.about_other_trials()[1:])
             )
         metric, production = self.study.file.tuned_metric, self.study.file.production_weights()

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 NOTABLE_SHIFT = 0.05  # in two factors' shares together
 MEANINGS = {
-    "map": "measures how many of a {user}'s real choices are in the first {k} recommendations, and how early: "
-    "1 if they all come first, and 0 if none is there",
+    "map": "measures how many of a {user}'s real choices are in the first {k} recommendations, and how "
+    "early: 1 if they all come first, and 0 if none is there",
     "ndcg": "measures how high a {user}'s real choices rank in the first {k} recommendations: 1 for the best "
     "possible order, and 0 if none is there",
     "recall": "is the share of a {user}'s real choices that are in the first {k} recommendations",
