@@ -136,7 +136,8 @@ def _gain(report: "Report") -> Iterator[str]:
         lead = _lead(report, best, closest)
         yield f"It also beats {closest.label}, the best alone on the test {report.noun}s: {lead}."
     if best is report.best and report.simplest is not best:
-        yield f"The tuning {report.noun}s can't tell it from {report.simplest.label}, which has fewer factors."
+        simplest = report.simplest.label
+        yield f"The tuning {report.noun}s can't tell it from {simplest}, which has fewer factors."
 
 
 def _no_gain(report: "Report") -> Iterator[str]:
