@@ -34,7 +34,7 @@ class Catalogue:
         index = int(self.user_keys.searchsorted(key))
         return index if index < len(self.user_keys) and self.user_keys[index] == key else -1
 
-    def find_items(self, items: Iterable[object]) -> Indices:
+    def find_items(self, items: Iterable[object] | None) -> Indices:
         """Each item's index, or -1."""
         index, spelling = self._item_index, (lambda item: fold(as_id(item))) if self.fold_case else as_id
         # A list of what is in stock is long, and nearly always spelled as the model has it.

@@ -87,7 +87,7 @@ class Model:
         require_count("k", k)
         index = -1 if user is None else self._catalogue.find_user(user)
         known = self._lister.train.histories.of(np.array([index], np.int32))
-        histories = self._form.extend(known, () if history is None else history, self._catalogue)
+        histories = self._form.extend(known, history, self._catalogue)
         given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
         (found,) = self._lister.lists(
             histories, Request(k, wanted=self._wanted(allow, exclude), scores=given)
@@ -140,11 +140,11 @@ class Model:
         return f"{len(self._catalogue.items):,} items"
 
     def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
-        excluded = self._catalogue.find_items(() if exclude is None else exclude)
+        excluded = self._catalogue.find_items(exclude)
         if allow is None and not len(excluded):
             return None
         wanted = np.full(len(self._catalogue.items) + 1, allow is None)  # unknown items land on the last
-        wanted[self._catalogue.find_items(() if allow is None else allow)] = True
+        wanted[self._catalogue.find_items(allow)] = True
         wanted[excluded] = False
         return wanted[:-1]
 

@@ -81,15 +81,17 @@ class EventForm:
             extended=True,
         )
 
-    def _event(self, given: object) -> Event:
+    def _event(self, given: Any) -> Event:
         item, time = plain(self.item), plain(self.time)
-        if isinstance(given, tuple | list) and len(given) == 2:
+        if type(given) in (tuple, list) and len(given) == 2:
             given = {item: given[0], time: given[1]}
-        if not isinstance(given, Mapping):
+        if hasattr(given, "_asdict"):  # a named tuple
+            given = given._asdict()
+        if not hasattr(given, "items"):  # as a dict and a row of pandas have
             return {item: as_id(given)}
-        cells = {plain(name): None if cell != cell else cell for name, cell in given.items()}  # NaN is empty
+        cells = {plain(name): None if _is_empty(cell) else cell for name, cell in given.items()}
         if (found := cells.get(item, cells.get("item"))) is None:
-            raise InputError(f'history: an event has no "{self.item}". Found {", ".join(given)}.')
+            raise InputError(f'history: an event has no "{self.item}". Found {", ".join(given.keys())}.')
         if cells.get(user := plain(self.user)) is not None:
             cells[user] = as_id(cells[user])
         return ({time: cells["time"]} if "time" in cells else {}) | cells | {item: as_id(found)}
@@ -160,6 +162,11 @@ class EventForm:
                 f'history: "{sql}" gives {value} for {cells}. A weight is finite and not negative.'
             )
         return float(value)
+
+
+def _is_empty(cell: object) -> bool:
+    """NaN, NaT, or pandas' NA, which can't be compared."""
+    return type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
 def _rows(history: Any) -> Sequence[object]:

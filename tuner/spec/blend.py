@@ -75,6 +75,8 @@ def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
 
 def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrides: Overrides) -> Blend:
     """An exported file's definitions come before the study's, and `overrides` before both."""
+    if not all(isinstance(options, Mapping) for options in overrides.values()):
+        raise InputError('options: give a dict for each factor, as in {"ucf": {"neighbors": 50}}.')
     export = _as_export(weights)
     return _resolved(study_factors, export, export.chosen, overrides)
 

@@ -114,13 +114,29 @@ def personal(tmp_path_factory):
     return reloaded(study.fit(dict.fromkeys(kinds, 1)), folder)
 
 
-@pytest.mark.parametrize("form", ["dicts", "pandas", "polars", "arrow", "datetimes", "text"])
+def test_what_is_no_id_is_refused_and_not_ignored(personal):
+    with pytest.raises(InputError, match="A tuple was given as an ID"):
+        personal.recommend(user="u1", exclude=personal.recommend(user="u1"))
+    with pytest.raises(InputError, match="ndarray was given as an ID"):
+        personal.recommend(history=EVENTS[["item", "time"]].to_numpy())
+
+
+def test_options_need_a_dict_for_each_factor(tmp_path):
+    with pytest.raises(InputError, match="a dict for each factor"):
+        study_of(tmp_path, {"ease": {"kind": "ease"}}).fit({"ease": 1}, {"ease": 10})
+
+
+@pytest.mark.parametrize(
+    "form", ["dicts", "series", "named tuples", "pandas", "polars", "arrow", "datetimes", "text"]
+)
 def test_a_stranger_with_a_users_events_gets_that_users_list(personal, form):
     for user in ("u1", "u2", "u3"):
         own = EVENTS[EVENTS["user"] == user].sample(frac=1, random_state=0)
         dated = own.assign(time=pd.to_datetime(own["time"], unit="s"))
         history = {
             "dicts": own.to_dict("records"),
+            "series": [row for _, row in own.assign(note=pd.NA).iterrows()],
+            "named tuples": own.itertuples(),
             "pandas": own,
             "polars": pl.from_pandas(dated),
             "arrow": pa.table(dated),
