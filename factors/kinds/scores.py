@@ -225,7 +225,9 @@ class OutsideScores(Factor, FileForm):
         from factors.kinds.outside.table import read_score_table
 
         if name and Path(name).suffix.lower() in (".npy", ".npz"):
-            return read_score_arrays(name, {"user": self.user_ids, "item": self.item_ids}, train)
+            return read_score_arrays(
+                name, {"user": self.user_ids, "item": self.item_ids}, self.encoding, train
+            )
         options = self.for_file(name) if name else self.for_frame(self.data)
         return read_score_table(options, self.user, self.item, self.score, train)
 

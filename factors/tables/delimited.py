@@ -1,20 +1,24 @@
 """Delimited text into DuckDB, with every line of the file accounted for."""
 
-import re
-from collections.abc import Iterable
+import csv
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice
 
 import duckdb
 
 from factors.errors import InputError
-from factors.tables.header import Header, split_lines
+from factors.tables.decoding import TextFile
+from factors.tables.header import Header, split_rows
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
-from factors.tables.sql import literal
+from factors.tables.sql import literal, only_file, raise_as_builtin, trimmed
 
-MARK = "\x1e"  # in DuckDB's copy, each line that isn't empty starts with this and its number, as a cell
-LONGEST_LINE = 2_000_000  # DuckDB's limit
+BATCH = 20_000  # rows
+LONGEST_CELL = 50_000_000  # or an open quote could take in a whole file
+OPEN_QUOTE = "a quote is not closed, or text follows it"
+SWALLOWS = "a quote opens here and takes in the next rows"
 
 
 class StrayQuoteError(InputError):
@@ -23,100 +27,93 @@ class StrayQuoteError(InputError):
 
 @dataclass
 class DelimitedFile:
-    path: Path
+    file: TextFile
     header: Header
     form: FileForm
-    section: str
+    section: str  # empty if the study has no keys for this file
+    ragged: int = 0  # rows left out so far
 
-    def load(self, connection: duckdb.DuckDBPyConnection, text: Iterable[str], copy: Path, name: str) -> Part:
+    def load(self, connection: duckdb.DuckDBPyConnection, name: str) -> Part:
         """Fills the table `name` with text columns. Empty cells are NULL; empty rows are left out."""
-        lines = self._copy(text, copy)
-        columns = [f"c{n}" for n in range(len(self.header.names))]
-        types = dict.fromkeys(["line", *columns], "VARCHAR")
-        quote = literal('"' if self.form.quoted else "")
-        connection.execute(
-            f"""CREATE TABLE {name} AS SELECT nullif(trim(COLUMNS('^c')), ''), line[2:]::INTEGER AS line
-                FROM read_csv(
-                    {literal(str(copy))}, delim = {literal(self.header.delimiter)}, quote = {quote},
-                    escape = {quote}, columns = {types}, header = false, comment = '',
-                    new_line = '\\n', auto_detect = false, hive_partitioning = false, store_rejects = true
-                ) AS file WHERE starts_with(file.line, '{MARK}')"""
+        path, header = self.file.path, self.header
+        lines = self._load_at_once(connection, name) or self._load_by_row(connection, name)
+        notes = [f"Rows of {path.name} left out: {self.ragged:,} with too few or too many cells."]
+        notes = notes if self.ragged else []
+        return Part(
+            f"FROM {name}", header.names, lambda row: f"{path}, line {lines[row]}", header.delimiter, notes
         )
-        ragged = self._count_ragged(connection, copy)
-        numbers = connection.sql(f"SELECT line FROM {name}").fetchnumpy()["line"]
-        if (lost := lines - len(numbers) - ragged) and lost != self._join_lines(connection, name, columns):
-            raise InputError(
-                f"{self.path}: some lines could not be read. Look for a quote that is not closed."
-            )
-        note = f"Rows of {self.path.name} left out: {ragged:,} with too few or too many cells."
-        notes, delimiter = [note] if ragged else [], self.header.delimiter
-        return Part(f"FROM {name}", self.header.names, lambda row: self._at(numbers[row]), delimiter, notes)
 
-    def _at(self, line: object) -> str:
-        return f"{self.path}, line {line}"
+    def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> range | None:
+        """The rows' lines, if DuckDB finds a row on each. It is fast, but can drop or join lines unasked."""
+        if self.header.last_line > 1 or not self.file.is_utf8:
+            return None
+        end = max(n for n, line in enumerate(self.file.lines(), 1) if line.strip())
+        lines = range(self.header.last_line + 1, end + 1)
+        types = {f"c{n}": "VARCHAR" for n in range(len(self.header.names))}
+        quote = literal('"' if self.form.quoted else "")
+        is_filled = " OR ".join(f"{column} IS NOT NULL" for column in types)
+        kept_quotes = f"""{self.form.quoted} AND COLUMNS(*) LIKE '"%"'"""  # as they are after two spaces
+        try:
+            ((count,),) = connection.execute(
+                f"""CREATE TABLE {name} AS FROM (SELECT {trimmed("COLUMNS(*)")} FROM read_csv(
+                        {only_file(self.file.path)}, compression = '{self.file.compression}', comment = '',
+                        delim = {literal(self.header.delimiter)}, quote = {quote}, escape = {quote},
+                        columns = {types}, header = {self.header.last_line}, auto_detect = false
+                    )) WHERE ({is_filled}) AND ({kept_quotes}) IS NOT TRUE"""
+            ).fetchall()
+        except duckdb.Error as error:
+            raise_as_builtin(error)
+            return None
+        return lines if count == len(lines) else None
 
-    def _copy(self, text: Iterable[str], copy: Path) -> int:
-        delimiter, lines = self.header.delimiter, 0
-        empty = f' \t\n\xa0"{delimiter}'
-        with copy.open("w", encoding="utf-8", newline="\n") as rows:
-            for n, line in enumerate(text, self.header.last_line + 1):
-                if len(line) > LONGEST_LINE:  # DuckDB may drop it without a word
-                    raise InputError(
-                        f"{self._at(n)}: the line is too long. Keep it under 2 MB, or use Parquet."
-                    )
-                lines += (is_filled := bool(line.strip(empty)))
-                rows.write(f"{MARK}{n}{delimiter}{line}" if is_filled else line)
+    def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":
+        """Reads any other file, or says what is wrong with it. Returns the line that each row starts on."""
+        columns, lines = range(len(self.header.names)), array("L")
+        connection.execute(f"CREATE OR REPLACE TABLE {name} ({', '.join(f'c{n} VARCHAR' for n in columns)})")
+        # One long text is the quickest to hand over. Line ends are "\n" by now, so no cell holds a "\r".
+        insert = f"""INSERT INTO {name} SELECT {", ".join(trimmed(f"cells[{n + 1}]") for n in columns)}
+                     FROM (SELECT split(unnest(split(?, '\r;')), '\r,') AS cells)"""
+        rows, usual_limit = map("\r,".join, self._checked_rows(lines)), csv.field_size_limit(LONGEST_CELL)
+        try:
+            while batch := "\r;".join(islice(rows, BATCH)):
+                connection.execute(insert, [batch])
+        finally:
+            csv.field_size_limit(usual_limit)
         return lines
 
-    def _count_ragged(self, connection: duckdb.DuckDBPyConnection, copy: Path) -> int:
-        """The rows that `skip_ragged` leaves out. Any other row that DuckDB rejected is an error."""
-        rejected = connection.execute(
-            f"""SELECT any_value(csv_line) AS text,
-                    min(byte_position) FILTER (error_type::VARCHAR NOT LIKE '%COLUMNS') AS byte
-                FROM reject_errors GROUP BY line HAVING contains(text, '{MARK}') OR byte > 0 ORDER BY line"""
-        ).fetchall()
-        connection.execute("DROP TABLE reject_errors; DROP TABLE reject_scans")
-        section, delimiter = self.section, self.header.delimiter
-        for row, byte in rejected:
-            if byte:  # at a bad quote DuckDB may give the wrong row, so only its byte is trusted
-                with copy.open("rb") as file:
-                    row = MARK + (file.read(byte).rpartition(MARK.encode())[2] + file.readline()).decode()
-            lines = re.findall(rf"{MARK}(\d+){re.escape(delimiter)}(.*)", row)
-            n, line = next(((n, line) for n, line in lines if '"' in line), lines[0])
-            if byte or len(lines) > 1:
-                raise self._stray_quote(
-                    n, f"a quote is not closed, or text follows it: {line[:80]!r}. Mend the row"
-                )
-            if not self.form.skip_ragged:
-                width = sum(len(row.names) for row in split_lines([line], delimiter, self.form.quoted))
-                raise InputError(
-                    f"{self._at(n)}: {f'{section}.columns' if self.form.columns else 'the header'} has "
-                    f"{len(self.header.names)} columns, but this row has {width}: {line[:80]!r}. "
-                    f"Mend the row, set {section}.delimiter if it isn't {delimiter!r}, or set "
-                    f"{section}.skip_ragged = true to skip and count such rows."
-                )
-        return len(rejected)
+    def _checked_rows(self, lines: "array[int]") -> Iterator[list[str]]:
+        """Adds each row's first line to `lines`."""
+        delimiter, width, last = self.header.delimiter, len(self.header.names), self.header.last_line
+        spanning: dict[int, bool] = {}  # for each row of several lines: do they all look like whole rows?
+        rows = split_rows(self.file.lines(), delimiter, self.form.quoted, skip=last, strict=True)
+        try:
+            for first, last, cells in rows:
+                if not "".join(cells).strip():
+                    continue
+                if len(cells) >= width and not any(cells[width:]):
+                    if last > first:
+                        pieces = filter(None, delimiter.join(cells).split("\n"))
+                        spanning[first] = all(piece.count(delimiter) == width - 1 for piece in pieces)
+                    lines.append(first)
+                    yield cells
+                elif last > first:
+                    raise self._error(first, OPEN_QUOTE, "quoted = false")
+                elif self.form.skip_ragged:
+                    self.ragged += 1
+                else:
+                    named_by = f"{self.section}.columns" if self.form.columns else "the header"
+                    what = f"{named_by} has {width} columns, but this row has {len(cells)}"
+                    keys = f"delimiter if it isn't {delimiter!r}, or set {self.section}.skip_ragged = true"
+                    raise self._error(first, what, f"{keys} to skip and count such rows")
+        except csv.Error:
+            raise self._error(last + 1, OPEN_QUOTE, "quoted = false") from None
+        swallowing = [line for line, are_rows in spanning.items() if are_rows]
+        if 2 * len(swallowing) > len(spanning) and "quoted" not in self.form.model_fields_set:
+            raise self._error(swallowing[0], SWALLOWS, "quoted = false, or to true if they are one cell")
 
-    def _join_lines(self, connection: duckdb.DuckDBPyConnection, name: str, cells: Iterable[str]) -> int:
-        """Takes the line numbers out of quoted cells, and counts them."""
-        delimiter = literal(self.header.delimiter)
-        pieces = (
-            f"split(concat_ws({delimiter}, line, {', '.join(map('concat({})'.format, cells))}), '\n{MARK}')"
-        )
-        width = len(self.header.names) + 1
-        are_rows = f"list_bool_and([len(split(x, {delimiter})) = {width} FOR x IN pieces])"
-        ((count, share, first),) = connection.execute(
-            f"""SELECT sum(len(pieces) - 1), avg({are_rows}::INTEGER), min(line) FILTER ({are_rows})
-                FROM (SELECT line, {pieces} AS pieces FROM {name}) WHERE len(pieces) > 1"""
-        ).fetchall()
-        if count and share > 0.5 and "quoted" not in self.form.model_fields_set:
-            mend = f"Set {self.section}.quoted = true if they are one cell"
-            raise self._stray_quote(first, f"a quote opens here and takes in the next rows. {mend}")
-        number = literal(rf"\n{MARK}\d+({re.escape(self.header.delimiter)})?")
-        changes = (f"{cell} = regexp_replace({cell}, {number}, chr(10), 'g')" for cell in cells)
-        connection.execute(f"UPDATE {name} SET {', '.join(changes)} WHERE len({pieces}) > 1")
-        return int(count or 0)
-
-    def _stray_quote(self, line: object, what: str) -> InputError:
-        kind = InputError if self.header.delimiter in (",", ";") else StrayQuoteError
-        return kind(f"{self._at(line)}: {what}, or set {self.section}.quoted = false.")
+    def _error(self, line: int, what: str, keys: str) -> InputError:
+        text = next(islice(self.file.lines(), line - 1, None)).rstrip("\n")
+        mend = f"Mend the row, or set {self.section}.{keys}" if self.section else "Mend the row"
+        may_be_unquoted = what in (OPEN_QUOTE, SWALLOWS) and self.header.delimiter not in (",", ";")
+        kind = StrayQuoteError if may_be_unquoted else InputError
+        return kind(f"{self.file.path}, line {line}: {what}: {text[:80]!r}. {mend}.")

@@ -3,9 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from factors.tables.names import plain
 from factors.tables.options import FileForm
@@ -34,7 +35,7 @@ def find_header(head: list[str], form: FileForm, expected: Sequence[str]) -> Hea
         return max(map(known, rows), default=0), width == len(form.columns or ()), votes * (width > 1), width
 
     delimiters = [form.delimiter] if form.delimiter else DELIMITERS
-    rows = max((split_lines(head, delimiter, form.quoted) for delimiter in delimiters), key=fit)
+    rows = max((_filled_rows(head, delimiter, form.quoted) for delimiter in delimiters), key=fit)
     rows = rows or [Header(delimiters[0], [""])]
     width, _ = _usual_width(rows)
     # A title fills no more than half of a row.
@@ -53,17 +54,28 @@ def holds_lists(head: list[str]) -> bool:
     return are_ids and len(set(map(len, lines))) > 2
 
 
-def split_lines(head: list[str], delimiter: str, quoted: bool) -> list[Header]:
+def split_rows(
+    lines: Iterable[str], delimiter: str, quoted: bool, skip: int = 0, strict: bool = False
+) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row's first line, last line and cells. If `strict`, a stray quote is a `csv.Error`."""
     mark = delimiter if len(delimiter) == 1 else "\x1f"  # the csv module takes one character
-    lines = (line.replace(delimiter, mark) for line in head)
+    lines = (line.replace(delimiter, mark) for line in islice(lines, skip, None))
+    if mark != " ":  # and no spaces after a closing quote
+        padding = re.compile(rf'("[^"]*")( +(?={re.escape(mark)}|$))?')
+        lines = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
     quote = '"' if quoted else None
-    reader = csv.reader(lines, delimiter=mark, quotechar=quote, skipinitialspace=mark != " ")
-    rows, line = [], 0
+    reader = csv.reader(lines, delimiter=mark, quotechar=quote, skipinitialspace=mark != " ", strict=strict)
+    last = skip
+    for cells in reader:
+        first, last = last + 1, skip + reader.line_num
+        yield first, last, cells if mark == delimiter else [cell.replace(mark, delimiter) for cell in cells]
+
+
+def _filled_rows(head: list[str], delimiter: str, quoted: bool) -> list[Header]:
+    rows = []
     with suppress(csv.Error):  # at a huge cell, which is past the header
-        for cells in reader:
-            rows.append(
-                Header(delimiter, [cell.strip() for cell in cells], line + 1, line := reader.line_num)
-            )
+        for first, last, cells in split_rows(head, delimiter, quoted):
+            rows.append(Header(delimiter, [cell.strip() for cell in cells], first, last))
     return [row for row in rows if any(row.names)]
 
 

@@ -1,23 +1,22 @@
 """From a file or a frame to DuckDB, whatever its format."""
 
-import glob
 import re
+from collections import deque
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
 
-from factors.errors import InputError, TunerError
-from factors.tables.decoding import open_bytes, open_text, usual_encoding
+from factors.errors import InputError
+from factors.tables.decoding import TextFile, open_bytes
 from factors.tables.delimited import DelimitedFile
 from factors.tables.header import find_header, holds_lists
 from factors.tables.names import plain
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
-from factors.tables.sql import explained, literal
+from factors.tables.sql import explained, literal, only_file, trimmed
 
 HEAD_LINES = 200  # the header is looked for in these
 JSON_START = r"""(\[\s*)?\{\s*["']"""
@@ -39,35 +38,24 @@ def load_file(
 ) -> Part:
     """Text goes into the table `name`; Parquet is only described."""
     if is_parquet(path):
-        scan = f"read_parquet({literal(glob.escape(str(path.absolute())))}, hive_partitioning = false)"
         with explained(f"{path}: not a readable Parquet file", "Write it again"):
-            return _typed(connection, scan, str(path), form)
-    key, encoding = f"{section}.encoding", form.encoding or usual_encoding(path)
-    try:
-        with TemporaryDirectory(prefix="tuner-") as scratch, open_text(path, encoding, key) as text:
-            copy, head = Path(scratch, "rows"), list(islice(text, HEAD_LINES))
-            if not (start := "".join(head).lstrip()):
-                raise InputError(f"{path}: the file is empty. Export it again.")
-            if not form.delimiter and (re.match(JSON_START, start) or path.suffix in (".jsonl", ".ndjson")):
-                with copy.open("w", encoding="utf-8") as rows:
-                    rows.writelines(chain(head, text))
-                part = _load_json(connection, copy, name, path, form, is_array=start[0] == "[")
-            elif not form.columns and holds_lists(head):
-                raise InputError(
-                    f"{path}: each line seems to list one user's items, but each line must be one event. "
-                    "Write a line for each user and item."
-                )
-            else:
-                header = find_header(head, form, expected)
-                with explained(str(path), f"Check its quotes, and {section}.delimiter"):
-                    file = DelimitedFile(path, header, form, section)
-                    part = file.load(connection, chain(head[header.last_line :], text), copy, name)
-                if header.first_line > 1:
-                    part.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
-    except OSError as error:
-        raise TunerError(f"{path}: can't make a working copy: {error}. Free space, or set TMPDIR.") from None
-    if encoding == "cp1252" and not form.encoding:
-        part.notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {key}.")
+            return _typed(connection, f"read_parquet({only_file(path)})", str(path), form)
+    file = TextFile(path, form.encoding, section and f"{section}.encoding")
+    head = list(islice(file.lines(), HEAD_LINES))
+    if not (start := "".join(head).lstrip()):
+        raise InputError(f"{path}: the file is empty. Export it again.")
+    if not form.delimiter and (re.match(JSON_START, start) or path.suffix in (".jsonl", ".ndjson")):
+        _load_json(connection, file, name, is_array=start[0] == "[")
+        return _typed(connection, name, str(path), form)
+    if not form.columns and holds_lists(head):
+        raise InputError(
+            f"{path}: each line seems to list one user's items, but each line must be one event. "
+            "Write a line for each user and item."
+        )
+    header = find_header(head, form, expected)
+    part = DelimitedFile(file, header, form, section).load(connection, name)
+    if header.first_line > 1:
+        part.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
     return part
 
 
@@ -84,12 +72,15 @@ def load_frame(connection: duckdb.DuckDBPyConnection, frame: Any, source: str, f
         return _typed(connection, "frame", source, form)
 
 
-def _load_json(
-    connection: duckdb.DuckDBPyConnection, copy: Path, name: str, path: Path, form: FileForm, is_array: bool
-) -> Part:
+def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str, is_array: bool) -> None:
     """Values are read as text, since DuckDB would round long IDs and guess at the order in dates."""
-    layout = literal("array" if is_array else "newline_delimited")
-    scan = f"read_json({literal(str(copy))}, format = {layout}, hive_partitioning = false, records = true"
+    if not file.is_utf8:
+        raise InputError(
+            f"{file.path}: JSON must be UTF-8, and this is read as {file.encoding}. Save it as UTF-8."
+        )
+    deque(file.lines(), maxlen=0)  # DuckDB doesn't notice that a packed file is cut short
+    source = f"{only_file(file.path)}, compression = '{file.compression}'"
+    scan = f"read_json({source}, format = '{'array' if is_array else 'newline_delimited'}', records = true"
     try:
         found = connection.sql(
             f"FROM {scan}, sample_size = -1, maximum_depth = 2, map_inference_threshold = -1)"
@@ -101,11 +92,10 @@ def _load_json(
         connection.execute(f"CREATE TABLE {name} AS FROM {scan}, columns = {{{columns}}})")
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         line = re.search(r"Malformed JSON.* in line (\d+)", str(error))  # it counts records, from 2
-        where = f"{path}, record {int(line[1]) - 1}" if line else path
+        where = f"{file.path}, record {int(line[1]) - 1}" if line else file.path
         raise InputError(
             f"{where}: not JSON Lines. Write one JSON object a line, in double quotes."
         ) from None
-    return _typed(connection, name, str(path), form)
 
 
 def _typed(connection: duckdb.DuckDBPyConnection, scan: str, source: str, form: FileForm) -> Part:
@@ -123,4 +113,4 @@ def _cell(column: str, kind: str) -> str:
         return f"nullif({column}, 'NaN'::{kind})"  # DuckDB holds NaN to be above every number
     if kind == "blob":  # some writers don't mark their strings as text
         column = f"coalesce(try(decode({column})), {column}::VARCHAR)"
-    return f"nullif(trim({column}::VARCHAR), '')" if kind in ("varchar", "blob", "enum") else column
+    return trimmed(f"{column}::VARCHAR") if kind in ("varchar", "blob", "enum") else column

@@ -1,8 +1,10 @@
 """DuckDB connections, and users' text in SQL."""
 
+import glob
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 
@@ -50,8 +52,18 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def only_file(path: Path) -> str:
+    """Arguments for DuckDB's readers, which would find a pattern in a name and columns in a folder's."""
+    return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning = false"
+
+
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def trimmed(text: str) -> str:
+    """SQL for text without the spaces around it, NULL if nothing is left."""
+    return f"nullif(trim({text}), '')"
 
 
 def as_text(cell: str, sql_type: str) -> str:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Side
 from factors.errors import InputError
-from factors.tables.decoding import decode
+from factors.tables.decoding import TextFile
 from factors.tables.loading import is_parquet, load_file, load_frame
 from factors.tables.names import places_of
 from factors.tables.numbers import number_sql
@@ -181,14 +181,14 @@ def table_of(
 
 
 def read_ids(path: Path, encoding: str | None = None, key: str | None = None) -> list[str]:
-    """One ID a line, in order and with any repeats. `key` is as for `decode`."""
+    """One ID a line, in order and with any repeats. `key` is as for `TextFile`."""
     if is_parquet(path):
         with read_table(TableOptions(path=(path.name,)), path.parent, "") as table:
             if len(table.names) > 1:
                 raise InputError(f"{path}: found the columns {', '.join(table.names)}. Keep only the IDs.")
             lines = table.array(f"coalesce({table.text(0)}, '')").tolist()
     else:
-        lines = [_unquoted(line.strip()) for line in decode(path, encoding, key).split("\n")]
+        lines = [_unquoted(line.strip()) for line in TextFile(path, encoding, key).lines()]
     if not any(lines):
         raise InputError(f"{path}: the file is empty. Write one ID a line.")
     return [line for line in lines if line]

@@ -15,8 +15,9 @@ from factors.tables.table import Table
 
 YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?\d{4}"
 DATED = rf"^\d{{4}}[-./]\d\d?[-./]\d|{YEAR_LAST}|^\d\d?[ -]\pL{{3,}}[ -]\d{{4}}|^\pL{{3,}} \d\d?, \d{{4}}"
-PIECES = r"(?i)^(.*?)(?:,?[ T](\d\d?:\d\d[\d:.]*) ?([AP]M)? ?(.*))?$"  # day, clock, half of the day, zone
+PIECES = r"(?i)^(.*?)(?:,?[ T](\d\d?:[\d:]+)(\.\d+)? ?([AP]M)? ?(.*))?$"
 DAYS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p"]
 ABBREVIATION = r"(?i):\d\d(?:\.\d+)?(?: ?[AP]M)? ?([A-Z]{3,5})\b(?:[^/]|$)"
 CLEAR_ZONES = ["", "UTC", "GMT", "CET", "EET", "WET", "EST", "HST", "JST"]  # DuckDB takes BST for Bangladesh
 
@@ -119,14 +120,11 @@ def date_sql(table: Table, column: int) -> str:
             return cast
     days = [*DAYS, "%d %m %Y" if _day_comes_first(table, column) else "%m %d %Y"]
     day = f"try_strptime(regexp_replace(t.day, '[-./, ]+', ' ', 'g'), {days})::DATE"
-    zone = "CASE WHEN regexp_matches(t.zone, '^[A-Za-z]..') THEN ' ' ELSE '' END || t.zone"
-    iso = _iso(f"{day} || rtrim(' ' || regexp_replace(t.clock, '^(\\d+:\\d+)$', '\\1:00') || {zone})")
-    hour = "try_cast(split_part(t.clock, ':', 1) AS INTEGER)"
-    afternoon = "12 * (t.half ILIKE 'PM')::INTEGER"
-    shift = f"CASE WHEN t.half = '' THEN 0 WHEN {hour} <= 12 THEN {afternoon} + {hour} % 12 - {hour} END"
-    # With no four digits, DuckDB would take 01/02/24 for a day in the year 1.
-    time = f"CASE WHEN regexp_matches(t.day, '\\d{{4}}') THEN {iso} + to_hours({shift}) END"
-    pieces = f"regexp_extract({_if_clear(text)}, '{PIECES}', ['day', 'clock', 'half', 'zone'])"
+    clock = f"try_strptime(if(t.clock = '', '0:00', t.clock) || t.half, {CLOCKS})::TIME || t.fraction"
+    zone = "if(regexp_matches(t.zone, '^[A-Za-z]..'), ' ', '') || t.zone"  # a name needs a space
+    iso = _iso(f"{day} || ' ' || {clock} || {zone}")
+    time = f"CASE WHEN regexp_matches(t.day, '\\d{{4}}') THEN {iso} END"  # or 01/02/24 is in the year 24
+    pieces = f"regexp_extract({_if_clear(text)}, '{PIECES}', ['day', 'clock', 'fraction', 'half', 'zone'])"
     return f"list_transform([{pieces}], lambda t: {time})[1]"
 
 
@@ -139,13 +137,9 @@ def _day_comes_first(table: Table, column: int) -> bool:
         return bool(days_first >= days_second)
     doubtful = rf"{first} <> {second} AND NOT regexp_matches({text}, '^\d+\.')"
     if cell := table.first(doubtful, column):
-        (example,) = table.row(f"arg_min({text}, rowid) FILTER ({doubtful})")
-        mark = "/" if "/" in example else "-"
-        clock = ["", " %H:%M", " %H:%M:%S"][min(example.count(":"), 2)]
-        clock = clock.replace("%H", "%I") + " %p" if example.upper().endswith("M") else clock
         raise InputError(
-            f"{cell} may have the day or the month first. Set {table.section}.time_format to "
-            f'"%d{mark}%m{mark}%Y{clock}" or "%m{mark}%d{mark}%Y{clock}".'
+            f"{cell} may have the day or the month first. Set {table.section}.time_format, "
+            'such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %I:%M %p".'
         )
     return True
 

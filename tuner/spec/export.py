@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from factors.errors import InputError
 from factors.factor import OptionValue
-from factors.tables.decoding import decode
+from factors.tables.decoding import TextFile
 from factors.tables.options import TableOptions
 from tuner.spec.adaptive import Adaptive
 from tuner.spec.study_file import explained
@@ -53,7 +53,7 @@ class Export(BaseModel):
 
 
 def read_export(path: Path) -> Export:
-    content = _read_csv(path) if path.suffix.lower() == ".csv" else _parsed(decode(path), str(path))
+    content = _read_csv(path) if path.suffix.lower() == ".csv" else _parsed(TextFile(path).read(), str(path))
     version = content.get("format") if isinstance(content, dict) else None
     if not isinstance(version, int | float):
         raise InputError(f"{path}: this has no format number. Give a file that `tuner export` wrote.")

@@ -16,7 +16,7 @@ from factors.events.options import DataOptions
 from factors.factor import Factor, OptionValue
 from factors.kinds import ALL_KINDS
 from factors.options import Options, nearest
-from factors.tables.decoding import decode
+from factors.tables.decoding import TextFile
 from factors.tables.names import plain
 from tuner.spec.adaptive import Adaptive
 from tuner.spec.metric import Divisor, Metric
@@ -174,7 +174,7 @@ def require_factor(name: str, factors: Mapping[str, object], where: str) -> None
 
 
 def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile:
-    text = decode(path)
+    text = TextFile(path).read()
     try:
         with explained(str(path)):
             return parse_study({"name": path.stem} | tomllib.loads(text), more_factors)

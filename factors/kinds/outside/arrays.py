@@ -35,10 +35,14 @@ class MatchedIds:
     summary: str
 
 
-def read_score_arrays(name: str, id_files: Mapping[Side, str | None], train: Training) -> Model:
+def read_score_arrays(
+    name: str, id_files: Mapping[Side, str | None], encoding: str | None, train: Training
+) -> Model:
     path = train.folder / name
     arrays = _load(path)
-    users, items = (_matched_ids(arrays, side, id_files[side], path, train) for side in ("user", "item"))
+    users, items = (
+        _matched_ids(arrays, side, id_files[side], encoding, path, train) for side in ("user", "item")
+    )
     fitted: Fitted = {"rows": np.append(users.position, np.int32(-1)), "columns": items.position}
     surveyed, sampled = np.flatnonzero(users.position >= 0).astype(np.int32), 0
     if "scores" in arrays:
@@ -101,7 +105,9 @@ def _load(path: Path) -> Arrays:
         ) from None
 
 
-def _matched_ids(arrays: Arrays, side: Side, id_file: str | None, path: Path, train: Training) -> MatchedIds:
+def _matched_ids(
+    arrays: Arrays, side: Side, id_file: str | None, encoding: str | None, path: Path, train: Training
+) -> MatchedIds:
     key = f"{side}_ids"
     if key in arrays:
         stored = arrays[key].ravel().tolist()
@@ -110,7 +116,7 @@ def _matched_ids(arrays: Arrays, side: Side, id_file: str | None, path: Path, tr
         ]
     elif id_file:
         path = train.folder / id_file
-        ids = read_ids(path)
+        ids = read_ids(path, encoding, "factors.NAME.encoding")
     else:
         raise InputError(f"{path}: no {side} IDs. Set {key} to a file of them, or save {key} in an .npz.")
     found = match(ids, side, train, path)

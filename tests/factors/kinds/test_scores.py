@@ -265,6 +265,14 @@ def test_a_function_is_not_asked_about_a_stranger_and_may_return_a_masked_array(
     assert block.tolist() == [[-np.inf] * 3, [1, -np.inf, 3]]
 
 
+def test_id_files_are_read_in_the_factor_s_encoding(train, tmp_path):
+    options = npy(tmp_path)
+    (tmp_path / "items.txt").write_bytes("i1\ni0\nKäse".encode("cp1252"))
+    with pytest.raises(InputError, match=r"items.txt, line 3: not utf-8.*factors.NAME.encoding"):
+        factor("scores", **options).check(train)
+    assert "2 of 3 items" in factor("scores", encoding="cp1252", **options).notes(train)[0]
+
+
 def test_each_test_path_stays_with_its_path():
     subject = factor("scores", path=["a", "b"], test_path=["c", "d"], user_ids="u", test_user_ids="v")
     assert subject.files() == ["a", "b", "c", "d", "u", "v"]

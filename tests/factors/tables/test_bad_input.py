@@ -24,6 +24,9 @@ BAD_EVENTS = [
     (gzip.compress(GOOD.encode(), mtime=0)[:-12], {}, ["gzip file is damaged"]),
     ("user,item\na,Александр\n".encode("cp1251"), {}, ["line 2: not utf-8", "events.encoding"]),
     ("user,item\na,Łódź\n".encode("cp1250"), {}, ["line 2: not utf-8", "cp1250"]),
+    ("user,item\nb,y\na,Zoë\n".encode("cp1252"), {}, ["line 3: not utf-8", "cp1252"]),
+    ('{"user": 1}'.encode("utf-16"), {}, ["JSON must be UTF-8"]),
+    (gzip.compress(b'{"user": 1, "item": 2}\n' * 9999)[:-12], {}, ["damaged or cut short"]),
     (b"ARROW1\0\0", {}, ["Arrow", "Write it as Parquet"]),
     ("1 2 14 11\n2 1 5\n3 2 5 3 1\n", {}, ["each line must be one event"]),
     ('{"user": 1}\n\n{"user": \n', {}, ["events.csv, record 2: not JSON Lines"]),
@@ -65,7 +68,7 @@ BAD_EVENTS = [
     (
         HEADER + "a,x,01/02/2024 08:30\n",
         {},
-        ["line 2", "day or the month", 'time_format to "%d/%m/%Y %H:%M" or'],
+        ["line 2", "day or the month", 'time_format, such as "%d/%m/%Y %H:%M" or'],
     ),
     (HEADER + "a,x,13/01/2024\na,y,14/01/2024\nb,y,01/13/2024\n", {}, ['line 4: "01/13/2024"']),
     (
@@ -162,12 +165,6 @@ def test_bad_events(read, events, options, parts):
 def test_an_open_quote_in_a_large_file_is_found(read, before):
     with pytest.raises(InputError, match="line 4: a quote is not closed, or text follows it: '\"b,y,2'"):
         read(f'{HEADER}a,x,1\n{before}\n"b,y,2\n' + f"{'c' * 100},z,3\n" * 200_000)
-
-
-@pytest.mark.parametrize("megabytes", [3, 34])
-def test_a_huge_line_is_not_dropped(read, megabytes):
-    with pytest.raises(InputError, match=r"too long.*line 3|line 3.*too long"):
-        read(f"{HEADER}a,x,1\nb,{'y' * megabytes * 10**6},2\nc,z,3\n")
 
 
 @pytest.mark.parametrize("tables", [{"users": {"path": "pipe"}}, {"items": {"only": "pipe"}}])

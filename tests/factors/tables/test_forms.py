@@ -12,7 +12,8 @@ import pytest
 from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
-from factors.tables.decoding import decode, zstd
+from factors.tables.decoding import TextFile, zstd
+from factors.tables.delimited import DelimitedFile
 from factors.tables.options import TableOptions
 from factors.tables.table import read_ids, read_table
 
@@ -31,7 +32,7 @@ TIMES = [
     lambda t: int(t.timestamp()) * 1000,
     lambda t: t.timestamp(),
 ]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "utf-16-be"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 STUDY = {
     "options": {"where": "unit_price > 2.5"},
     "items": {"path": "items.csv", "only": "only.txt", "derive": {"heavy": "weight >= 10"}},
@@ -199,10 +200,9 @@ def test_times_keep_their_order(read, ages, times, time_format):
     assert ages(whole_log(log)) == {("a", "new"): 0, ("a", "old"): 1}
 
 
-def test_a_late_accent_decides_the_encoding(read):
-    log = read(("user,item\n" + f"{'u' * 100},plain\n" * 12_000 + "a,Zoë\n").encode("cp1252"))
-    assert set(log.item_ids) == {"plain", "Zoë"}
-    assert "events.csv was read as Windows-1252" in log.notes[0]
+@pytest.mark.parametrize("item, encoding", [("Zoë £5", "cp1252"), ("Łódź", "cp1250"), ("Ã©", "cp1252")])
+def test_a_legacy_encoding_is_read_when_it_is_given(read, item, encoding):
+    assert read(f"user,item\na,{item}\n".encode(encoding), options={"encoding": encoding}).item_ids == [item]
 
 
 @pytest.mark.parametrize("item", ["Александр", "山田", "🙂🙂🙂", "×÷§¶", "−2", "a\x1bb", "Ã©", "ÀÉÎÕÜàéîõü"])
@@ -236,7 +236,7 @@ def test_a_first_row_that_resembles_the_column_names_is_kept(read):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_small_text_files(tmp_path, encoding):
     (tmp_path / "ids").write_bytes('007\r\n\r\n "Zoë, B" \r\nNA\r\n007'.encode(encoding))
-    assert decode(tmp_path / "ids") == '007\n\n "Zoë, B" \nNA\n007'
+    assert TextFile(tmp_path / "ids").read() == '007\n\n "Zoë, B" \nNA\n007'
     assert read_ids(tmp_path / "ids") == ["007", "Zoë, B", "NA", "007"]
 
 
@@ -261,10 +261,30 @@ def test_a_cell_may_span_lines(read):
     assert read('user,item\na,"x\nb,y"\n', options={"quoted": True}).item_ids == ["x\nb,y"]
 
 
-def test_a_large_cell_is_read_and_the_csv_module_is_left_as_it_was(read):
-    limit = csv.field_size_limit()
-    assert read(f"user,item\na,{'x' * 200_000}\n").item_ids == ["x" * 200_000]
-    assert csv.field_size_limit() == limit == 131_072
+@pytest.mark.parametrize("megabytes", [0.2, 3, 34])
+def test_a_huge_cell_is_read_and_the_csv_module_is_left_as_it_was(read, megabytes):
+    log = read(f"user,item,note\na,x,1\nb,y,{'y' * int(megabytes * 10**6)}\nc,z,3\n")
+    assert set(log.item_ids) == {"x", "y", "z"}
+    assert csv.field_size_limit() == 131_072
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
+def test_a_plain_file_is_left_to_duckdb(read, monkeypatch, pack):
+    monkeypatch.delattr(DelimitedFile, "_load_by_row")
+    assert set(read(pack('user,item\r\na,"x, y"\r\nb,\r\nc,z\r\n\r\n'.encode("utf-8-sig"))).item_ids) == {
+        "x, y",
+        "z",
+    }
+
+
+@pytest.mark.parametrize("delimiter", [",", "::"])
+@pytest.mark.parametrize(
+    "written, item",
+    [('"x" ', "x"), ('  "x"', "x"), ('"a ""b"" , c"', 'a "b" , c'), ('12"', '12"'), ('"a::b"', "a::b")],
+)
+def test_an_empty_line_changes_no_cell(read, delimiter, written, item):
+    header, row = delimiter.join(["user", "item", "n"]), delimiter.join(["a", written, "1"])
+    assert read(f"{header}\n{row}\n").item_ids == read(f"{header}\n\n{row}\n").item_ids == [item]
 
 
 def test_attribute_values_are_one_however_their_accents_are_coded(read):
