@@ -252,3 +252,21 @@ def test_cross_validation_finds_nothing_in_noise(tmp_path, monkeypatch):
     report = study.run(workers=1)
     assert report.adaptive and not report.prefers_adaptive and report.outcome != "gain"
     assert study.export(tmp_path / "weights.json")["format"] == 1
+
+
+def test_a_hit_of_the_tuning_window_is_not_taken_for_a_rule(tmp_path, monkeypatch):
+    """Three users in five take one middling item, which nobody cares about a week later."""
+    random, rows = np.random.default_rng(0), []
+    for user in range(900):
+        liking = np.where(np.arange(60) % 4 == user % 4, 3, 1) / np.arange(2, 62)
+        items = [*random.choice(60, 6, replace=False, p=liking / liking.sum())]
+        items[4] = 9 if user % 5 < 3 and 9 not in items else items[4]
+        rows += [(f"u{user}", f"i{item}", NEW_YEAR + week * 7 * DAY) for week, item in enumerate(items)]
+    write_events(tmp_path / "events.csv", rows)
+    factors = '[factors.pop]\nkind = "popularity"\n[factors.ucf]\nkind = "user-knn"'
+    path = write_study(tmp_path, factors=factors, trials=32, metric="ndcg@10", more='[split]\nwindow = "7d"')
+    wary = Study(path).run(workers=1)
+    monkeypatch.setattr(adapting, "LUCKY_ITEMS", 0)
+    fooled = Study(path, dir=tmp_path / "fooled").run(workers=1)
+    assert fooled.adaptive.test < 0.95 * fooled.best.test
+    assert wary.adaptive.test > 0.99 * wary.best.test

@@ -24,7 +24,7 @@ from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store
 
-REVISION = 2  # raise it when the fit changes
+REVISION = 3  # raise it when the fit changes
 TOP = 100
 MOST_FACTORS = 8  # the coefficients grow with its square
 MOST_VARIANTS = 8  # of one factor
@@ -34,7 +34,10 @@ MOST_HELD = 20  # of one user
 FOLDS = 5
 PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1, 0.03)
 # A window's users share its luck, such as a hit that the next one forgets. Folds of users can't see that.
+# So its leading items get a term each, which takes up their luck in the fit and is then thrown away.
 PENALTIES_FOR_LATER = PENALTIES[:4]
+LUCKY_ITEMS = 48
+LUCK_PENALTY = 8  # in users: a prior that an item does about a third better or worse than it should
 LEAST_SPREAD = 0.5  # or the drift of a score that is alike for all users would pass for evidence
 EVIDENCE_SCALE = 0.3  # penalises its terms more
 SHOWN_ITEMS = 10
@@ -128,17 +131,19 @@ class Adapter:
             pools, held = [pool for pool, _ in pooled], [slice(*holdout.starts[n : n + 2]) for n in some]
             gains = holdout.gains if self._is_graded else None
             grades = np.ones(len(holdout.items)) if gains is None else gains.astype(np.float64)
-            form = _Form(blank.adaptive, pools, self._are_personal(blank.adaptive.factors))
+            for_later = self.store.split.trains_twice
+            lucky = _leading_items(pools, [plain.ranks[own] for own in held])[: LUCKY_ITEMS * for_later]
+            form = _Form(blank.adaptive, pools, self._are_personal(blank.adaptive.factors), lucky)
             folds = [
                 form.fold(pools[n::FOLDS], [(plain.ranks[own], grades[own]) for own in held[n::FOLDS]])
                 for n in range(FOLDS)
             ]
             mean_weight = np.concatenate([fold.weights for fold in folds]).mean()
             folds = [replace(fold, weights=fold.weights / mean_weight) for fold in folds]
+            of_luck = LUCK_PENALTY * sum(len(fold.weights) for fold in folds) / len(pools)
+            ridges = {p: form.ridge(p, of_luck) for p in (PENALTIES_FOR_LATER if for_later else PENALTIES)}
             with one_blas_thread():
-                fit = cross_validated(
-                    folds, PENALTIES_FOR_LATER if self.store.split.trains_twice else PENALTIES
-                )
+                fit = cross_validated(folds, ridges)
         weight_set = replace(blank, adaptive=form.adaptive(fit.coefficients))
         ranks = (self._measure(weight_set)[0] if len(some) < len(places) else plain).ranks.copy()
         reorderers = [Reorderer(form.adaptive(coefficients)) for coefficients in fit.without]
@@ -161,6 +166,15 @@ def _other_choices(factor: KeyedFactor, chosen: Choices) -> list[Choices]:
     return [options for options in grid if not options.items() <= chosen.items()]
 
 
+def _leading_items(pools: Sequence[Pool], ranks: Sequence[NDArray[np.int32]]) -> NDArray[np.intp]:
+    """By how often they are held out. One that the plain blend often shows in vain leads too."""
+    hits = [pool.items[own[own < len(pool.items)]] for pool, own in zip(pools, ranks, strict=True)]
+    shown = np.bincount(np.concatenate([pool.items for pool in pools]))
+    counts = np.bincount(np.concatenate(hits), minlength=len(shown))
+    first = np.bincount(np.concatenate([pool.items[:SHOWN_ITEMS] for pool in pools]), minlength=len(shown))
+    return best_first(counts + first / TOP)
+
+
 def _pools(rows: ShardRows, blank: WeightSet, places: NDArray[np.intp]) -> list[Pooled]:
     return list(walk_pools(rows, blank, places))
 
@@ -168,7 +182,10 @@ def _pools(rows: ShardRows, blank: WeightSet, places: NDArray[np.intp]) -> list[
 class _Form:
     """Lays the adaptive blend out as a linear score, and reads its coefficients back."""
 
-    def __init__(self, blank: Adaptive, pools: Sequence[Pool], are_personal: Sequence[bool]) -> None:
+    def __init__(
+        self, blank: Adaptive, pools: Sequence[Pool], are_personal: Sequence[bool], lucky: NDArray[np.intp]
+    ) -> None:
+        self.lucky = lucky
         self.scales = EVIDENCE_SCALE * np.array([True, *are_personal])
         self.blank, self.n_core = blank, VIEWS * len(blank.factors)
         signs = np.ma.masked_invalid([pool.signs[: 1 + len(blank.factors)] for pool in pools])
@@ -180,7 +197,7 @@ class _Form:
     def fold(self, pools: Sequence[Pool], held: Sequence[tuple[NDArray[np.int32], Floats]]) -> Fold:
         """`held` has each user's held-out items: their ranks under the plain blend, and their grades."""
         width = max(1, *(len(pool.items) for pool in pools))
-        features = np.zeros((len(pools), width, self.ends[-1]), np.float32)
+        features = np.zeros((len(pools), width, self.ends[-1] + len(self.lucky)), np.float32)
         grades, places, weights = np.full((len(pools), width), np.inf), [], []
         for pool, (ranks, own), rows, graded in zip(pools, held, features, grades, strict=True):
             pooled = np.flatnonzero(ranks < (length := len(pool.items)))
@@ -199,8 +216,12 @@ class _Form:
         contest = (grades[users] < grades[users, at, None]) | (np.arange(width) == at[:, None])
         return Fold(features, users, at, contest, np.concatenate(weights))
 
+    def ridge(self, penalty: float, of_luck: float) -> Floats:
+        """The plain score is spared, so a strong penalty leaves the order that it gives."""
+        return np.repeat([0.01, penalty, of_luck], [1, self.ends[-1] - 1, len(self.lucky)])
+
     def adaptive(self, coefficients: Floats) -> Adaptive:
-        plain, linear, evidence, upper = np.split(coefficients, self.ends[:-1])
+        plain, linear, evidence, upper, _ = np.split(coefficients, self.ends)
         pairs = np.zeros((self.n_core, self.n_core))
         pairs[self.pairs] = upper
         arrays = {
@@ -219,7 +240,7 @@ class _Form:
         evidence = (evidence_of(pool.signs, self.centres, self.spreads) * self.scales).astype(np.float32)
         moved = (core[:, None] * evidence[:, None]).reshape(-1, len(pool.items))
         rows = [pool.plain[None], pool.views, moved, core[self.pairs[0]] * core[self.pairs[1]]]
-        features = np.concatenate(rows, dtype=np.float32)
+        features = np.concatenate([*rows, self.lucky[:, None] == pool.items], dtype=np.float32)
         features -= features.mean(axis=1, keepdims=True)
         return features.T
 

@@ -3,7 +3,7 @@
 The loss of a held-out item is log(1 + Σ exp(rival − item)). It is convex, so Newton's method needs few steps.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,10 +67,10 @@ class Fit(NamedTuple):
     slopes: list[Slope]
 
 
-def cross_validated(folds: Sequence[Fold], penalties: Sequence[float]) -> Fit:
-    """The penalties fall. The first feature is spared, so a strong one leaves the order that it gives."""
+def cross_validated(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Fit:
+    """`ridges` has what each penalty means for each feature. The strongest comes first."""
     fits, losses = [], []
-    for fit in _path(folds, penalties):
+    for fit in _path(folds, ridges):
         fits.append(fit)
         held_out = (f.slope(other, curved=False).losses for f, other in zip(folds, fit.without, strict=True))
         losses.append(np.concatenate(list(held_out)))
@@ -79,15 +79,15 @@ def cross_validated(folds: Sequence[Fold], penalties: Sequence[float]) -> Fit:
     # The strongest penalty within a standard error of the best: it holds up better on later events.
     excess = np.array(losses) - min(losses, key=np.sum)
     as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(excess.shape[1])
-    return _refined(fits[as_good.argmax()], folds)
+    chosen = fits[as_good.argmax()]
+    return _refined(chosen, folds, ridges[chosen.penalty])
 
 
-def _path(folds: Sequence[Fold], penalties: Sequence[float]) -> Iterator[Fit]:
+def _path(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Iterator[Fit]:
     """Each penalty starts from the last one's solution, and leaving out a fold is one step from its own."""
     coefficients = np.zeros(folds[0].features.shape[2])
     slopes = [fold.slope(coefficients) for fold in folds]
-    for penalty in penalties:
-        ridge = _ridge(penalty, len(coefficients))
+    for penalty, ridge in ridges.items():
         for _ in range(MOST_STEPS):
             step, saving = _step(slopes, slopes, coefficients, ridge)
             if saving < CLOSE_ENOUGH:
@@ -104,9 +104,9 @@ def _path(folds: Sequence[Fold], penalties: Sequence[float]) -> Iterator[Fit]:
         yield Fit(penalty, coefficients, without, slopes)
 
 
-def _refined(fit: Fit, folds: Sequence[Fold]) -> Fit:
+def _refined(fit: Fit, folds: Sequence[Fold], ridge: Floats) -> Fit:
     """Further steps on the other folds alone, so that nothing of a fold is left in what scores it."""
-    ridge, without = _ridge(fit.penalty, len(fit.coefficients)), []
+    without = []
     for n, coefficients in enumerate(fit.without):
         for _ in range(REFINEMENTS):
             slopes = [fold.slope(coefficients, curved=False) for fold in (*folds[:n], *folds[n + 1 :])]
@@ -114,10 +114,6 @@ def _refined(fit: Fit, folds: Sequence[Fold]) -> Fit:
             coefficients = coefficients - step
         without.append(coefficients)
     return fit._replace(without=without)
-
-
-def _ridge(penalty: float, n_features: int) -> Floats:
-    return np.append(0.01, np.full(n_features - 1, penalty))
 
 
 def _step(
