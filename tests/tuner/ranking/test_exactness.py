@@ -231,6 +231,16 @@ def test_log_scores_are_the_logarithms_of_the_documented_scales(scale, floor):
             assert d == pytest.approx(oracle.scaled(raw[0, candidates], scale, floor, span), rel=5e-6, abs=0)
 
 
+@pytest.mark.parametrize("distinct", [3, 500, 10**6])
+def test_ranks_in_a_row_that_is_too_long_to_sort_whole(distinct):
+    raw = np.random.default_rng(0).integers(1, distinct + 1, (1, 40_000)).astype(np.float32)
+    log_scores = np.empty(raw.size, np.float32)
+    top = scale_row(as_rows(raw), 0, np.ones(raw.size, bool), Scaling("reciprocal-rank", 0), log_scores)
+    ranks = 1 + np.sort(-raw[0]).searchsorted(-raw[0])
+    d = np.exp((log_scores.astype(np.float64) - top) / UNITS_PER_NAT)
+    assert d == pytest.approx((ranks <= 1000) / ranks, rel=5e-6, abs=0)
+
+
 def test_top_items_fill_the_list_with_zeros_in_tie_order():
     log_scores = np.array([[ZERO, 5, ZERO, 9, 5, 7], [8, 0, 9, ZERO, 0, 0]], np.float32)
     scores = blend(log_scores, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))

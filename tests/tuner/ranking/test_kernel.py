@@ -11,11 +11,12 @@ from tests.factors.kinds.logs import training
 from tuner.ranking.blend import ranks_of
 from tuner.ranking.kernel.counting import LANES, Part, total_points
 from tuner.ranking.kernel.index import build_index
+from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.spool import spool
 from tuner.ranking.log_scores import Column, walk_log_scores
 from tuner.ranking.metrics import MetricTables, user_points
 from tuner.ranking.rows import as_rows
-from tuner.ranking.scaling import Scaling
+from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WEIGHT_STEPS
 
@@ -53,6 +54,19 @@ def test_scores_that_differ_by_less_than_float32_rounding(seed):
     raw[:, 0] = 2
     weights = random.integers(1, WEIGHT_STEPS, LANES)
     assert_kernel_counts_as_the_plain_loop_does(raw, [3, 500, 999], weights)
+
+
+@pytest.mark.parametrize(("k", "bottom"), [(1, 0), (10, ZERO), (300, 0)])
+def test_most_rivals_that_k_others_always_beat_are_dropped_and_no_other(k, bottom):
+    random, n_items = np.random.default_rng(k), 3000
+    log_scores = np.rint(random.exponential(0.5, (3, n_items)) * UNITS_PER_NAT).astype(np.float32)
+    log_scores[random.random(log_scores.shape) < 0.3] = bottom
+    is_rival = np.ones(n_items, bool)
+    drop_outclassed(is_rival, log_scores, log_scores.min(axis=1), k, k)
+    beats = ((log_scores[:, None] > log_scores[..., None]) | (log_scores[..., None] == bottom)).all(axis=0)
+    outclassed = (beats.sum(axis=1) >= k) & (np.arange(n_items) >= k)
+    assert is_rival[~outclassed].all()
+    assert is_rival[outclassed].mean() < 0.2
 
 
 def test_a_full_temporary_folder_is_named(tmp_path):

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from factors.data import Holdout, Indices, Mask
 from tuner.ranking.blend import Floats
 from tuner.ranking.kernel.ordering import near_ones_together
-from tuner.ranking.kernel.rivals import extent, find_rivals, first_late, in_reach, merge_variants
+from tuner.ranking.kernel.rivals import extent, find_rivals, first_late, merge_variants
+from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.tree import Words, pack
 from tuner.ranking.log_scores import Column, walk_log_scores
 from tuner.ranking.scaling import LogScores
@@ -55,9 +56,9 @@ def _hopeful_users(
         (bottoms, magnitude), late = extent(log_scores), first_late(candidates, k)
         hopeful, is_rival = find_rivals(held, log_scores, bottoms, candidates, late, k)
         if len(items := held[hopeful]):
-            rivals = in_reach(near_ones_together(is_rival, log_scores, offsets), log_scores, bottoms, late, k)
+            drop_outclassed(is_rival, log_scores, bottoms, late, k)
             yield (
-                pack(rivals, log_scores, merged),
+                pack(near_ones_together(is_rival, log_scores, offsets), log_scores, merged),
                 items,
                 log_scores.T[items].take(merged, axis=1),
                 items >= late,

@@ -9,8 +9,6 @@ import numpy as np
 
 from factors.compiled import compiled, compiled_without_nan
 from factors.data import UNKNOWN_ITEM, Indices, Mask
-from tuner.ranking.kernel.tree import FANOUT, leaf_boxes
-from tuner.ranking.kernel.vectors import WIDTH, above, count_bits, load, splat
 from tuner.ranking.scaling import ZERO, LogScores
 
 
@@ -113,36 +111,3 @@ def _always_ahead(log_scores: LogScores, bottoms: LogScores, candidates: Mask, t
     for item in range(len(ahead)):
         count += int(ahead[item])
     return count
-
-
-@compiled
-def in_reach(rivals: Indices, log_scores: LogScores, bottoms: LogScores, late: int, k: int) -> Indices:
-    """Drops late rivals that k others always beat, a leaf at a time: no rank below k depends on them."""
-    late_ones, n_late = np.empty_like(rivals), 0
-    for item in rivals:
-        late_ones[n_late], n_late = item, n_late + int(item >= late)
-    low, high = leaf_boxes(late_ones[:n_late], log_scores)
-    n_columns, n_leaves = low.shape
-    corners = np.empty((n_columns, n_leaves + WIDTH), np.float32)  # the lowest, of the leaves that are kept
-    is_beaten, off_bottom, n_kept = np.empty(n_leaves, np.bool_), np.empty(n_columns, np.uint32), 0
-    for leaf in range(n_leaves):
-        n_off_bottom = n_better = first = 0
-        for column in range(n_columns):
-            off_bottom[n_off_bottom] = column
-            n_off_bottom += int(high[column, leaf] > bottoms[column])
-            corners[column, n_kept] = low[column, leaf]
-        while first < n_kept and n_better * FANOUT < k:
-            better = (1 << min(WIDTH, n_kept - first)) - 1
-            for column in off_bottom[:n_off_bottom]:
-                lowest = load(corners, column * corners.shape[1] + first, np.float32)
-                better &= above(lowest, splat(high[column, leaf]))
-            n_better, first = n_better + count_bits(better), first + WIDTH
-        is_beaten[leaf] = n_better * FANOUT >= k
-        n_kept += int(not is_beaten[leaf])
-
-    kept, n_kept, n_late = late_ones, 0, 0
-    for item in rivals:
-        kept[n_kept] = item
-        n_kept += int(item < late or not is_beaten[n_late // FANOUT])
-        n_late += int(item >= late)
-    return kept[:n_kept]

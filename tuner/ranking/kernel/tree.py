@@ -31,7 +31,7 @@ FIRST, SIZE, COLUMNS = range(3)
 @compiled
 def pack(rivals: Indices, log_scores: LogScores, merged: Indices) -> Words:
     """Rivals come strongest first, near ones together. The table gets column `merged[n]` as its n-th."""
-    low, high = leaf_boxes(rivals, log_scores)
+    low, high = _leaf_boxes(rivals, log_scores)
     n_columns, n_leaves = low.shape
     layers = [n_leaves, -(-n_leaves // FANOUT)]
     while layers[-1] > 1:
@@ -93,7 +93,7 @@ def _fill_row(row: Words, first: int, size: int, lines: Words, merged: Indices) 
 
 
 @compiled_without_nan
-def leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogScores]:
+def _leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogScores]:
     """The lowest and highest log score in each column, for each stretch of FANOUT rivals."""
     n_leaves = -(-len(rivals) // FANOUT)
     low = np.full((len(log_scores), n_leaves), np.inf, np.float32)

@@ -115,6 +115,22 @@ def _count_bits(_typing: Any, mask: Any) -> Any:
     return types.int64(types.int64), _simple(ir.IRBuilder.ctpop)
 
 
+def _both(_typing: Any, a: Any, b: Any) -> Any:
+    return a(a, a), _simple(ir.IRBuilder.and_)
+
+
+def _count_all_bits(_typing: Any, vector: Any) -> Any:
+    def emit(builder: Any, words: Any) -> Any:
+        longs = ir.VectorType(ir.IntType(64), WIDTH // 2)  # processors add bytes up by eights
+        value = builder.bitcast(words, longs)
+        for name, result in (("ctpop", longs), ("vector.reduce.add", longs.element)):
+            kind, name = ir.FunctionType(result, [longs]), f"llvm.{name}.v{longs.count}i64"
+            value = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
+        return value
+
+    return types.int64(vector), _simple(emit)
+
+
 def _lowest_bit(_typing: Any, mask: Any) -> Any:
     return types.uint64(types.int64), _simple(lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
 
@@ -129,4 +145,6 @@ larger = intrinsic(_larger)  # (a, b)
 above = intrinsic(_above)  # (a, b): the mask of a > b
 where = intrinsic(_where)  # (mask, then, otherwise)
 count_bits = intrinsic(_count_bits)  # (mask)
+both = intrinsic(_both)  # (a, b): the bits that are set in both
+count_all_bits = intrinsic(_count_all_bits)  # (vector of int32)
 lowest_bit = intrinsic(_lowest_bit)  # (mask that is not 0): the place of its lowest bit
