@@ -4,7 +4,6 @@ from itertools import pairwise, product
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from factors.data import Training
@@ -13,9 +12,6 @@ from factors.fitting import read_only
 from factors.histories import Histories
 from factors.kinds.common.knn import Knn
 from factors.kinds.common.weighting import WEIGHTING
-
-# From this share of all users on, one sweep over all events is faster than a visit to each neighbour.
-CROWD = 0.4
 
 
 class UserKnn(Knn):
@@ -39,8 +35,8 @@ class UserKnn(Knn):
         }
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
-        from factors.kinds.common.neighbors import Keys, Neighbors
-        from factors.kinds.common.sums import RowSum, SparseRow, row_sums, stack
+        from factors.kinds.common.neighbors import Neighbors
+        from factors.kinds.common.sums import RowSum, SparseRow, stack
 
         neighbors, width = Neighbors(fitted, self.similarity), histories.n_items
         in_order = max((size for size in self.neighbors if size != "all"), default=0)
@@ -48,15 +44,6 @@ class UserKnn(Knn):
         rings = list(pairwise([0, *(neighbors.count if size == "all" else size for size in self.neighbors)]))
         starts, items = histories.pair_starts, read_only(histories.pair_items.view(np.uint32))
         total = RowSum(width, np.int64)
-
-        def add(keys: Keys, votes: NDArray[np.float32]) -> None:
-            others, similarities = neighbors.indices(keys), neighbors.similarities(keys)
-            if len(votes) or len(keys) < neighbors.count * CROWD:
-                total.add_rows(neighbors.rows, votes, others, similarities)
-            else:
-                weights = np.zeros(neighbors.count, np.int64)
-                weights[others] = similarities
-                total.add((np.arange(width, dtype=np.int32), row_sums(neighbors.columns, weights)), 1)
 
         blocks: dict[tuple[int, int, int], list[SparseRow]] = {
             variant: [] for variant in np.ndindex(len(self.shrink), len(rings), len(fitted["votes"]))
@@ -66,7 +53,10 @@ class UserKnn(Knn):
             for w, votes in enumerate(fitted["votes"]):
                 for r, (start, end) in enumerate(rings):
                     if start <= len(keys):
-                        add(keys[start:end], votes)
+                        ring = keys[start:end]
+                        total.add_rows(
+                            neighbors.rows, votes, neighbors.indices(ring), neighbors.similarities(ring)
+                        )
                         row = total.read(neighbors.unit * fitted["most"][w])
                     blocks[s, r, w].append(row)
                 total.clear()

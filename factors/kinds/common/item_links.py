@@ -12,21 +12,25 @@ from factors.kinds.common.sums import RowSum, SparseRow, stack
 from factors.kinds.common.weighting import Weights
 
 KEPT_LINKS = 12_000_000  # 12 bytes each
+MANY_USERS, KEPT_FOR_MANY = (
+    2_000,
+    4,
+)  # such an item's links take milliseconds, so they get that many times the room
 
-Links = Callable[
-    [int], Sequence[SparseRow]
-]  # an item's links, for each choice of the options that shape them
+# An item's links, for each choice of the options that shape them.
+Links = Callable[[int], Sequence[SparseRow]]
 
 
 def keep_links(histories: Histories, links: Links) -> Fitted:
     """Those of the most popular items, which are asked for most and cost the most to compute."""
     counts = np.bincount(histories.pair_items, minlength=histories.n_items)
-    first_row, room = np.full(histories.n_items, -1), KEPT_LINKS
+    first_row, size = np.full(histories.n_items, -1), 0
     rows: list[SparseRow] = []
     for item in np.argsort(-counts, kind="stable").tolist():
         first_row[item] = len(rows)
         rows += (found := links(item))
-        if (room := room - sum(len(others) for others, _ in found)) < 0:
+        size += sum(len(others) for others, _ in found)
+        if size > KEPT_LINKS * (KEPT_FOR_MANY if counts[item] >= MANY_USERS else 1):
             break
     others, strengths = zip(*rows, strict=True)
     return {

@@ -19,7 +19,7 @@ from factors.prefetch import prefetch
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
 SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
 
-ROWS_AHEAD = 6
+ROWS_AHEAD = 10
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
 
 
@@ -119,24 +119,19 @@ def _add_rows(
     weights: NDArray[np.int64],
 ) -> int:
     starts, columns = matrix
+    # Where the rows hold more entries than there are columns, it is quicker to note those afterwards.
+    are_many = len(rows) * len(columns) > len(totals) * len(starts)
     for n in range(len(rows)):
         fetch_rows_after(n, rows, starts, columns)
-        weight, first = weights[n], starts[rows[n]]
-        row = columns[first : starts[rows[n] + 1]]
-        for entry in range(len(row)):
-            term = int(weight * shares[first + entry]) if len(shares) else weight
-            count = add_noting(totals, noted, count, row[entry], term)
+        weight, row = weights[n], np.uint32(rows[n])
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            term = int(weight * shares[entry]) if len(shares) else weight
+            if are_many:
+                totals[columns[entry]] += term
+            else:
+                count = add_noting(totals, noted, count, columns[entry], term)
+    if are_many:
+        count = 0
+        for column in range(len(totals)):
+            noted[np.uint64(count)], count = column, count + int(totals[column] > 0)
     return count
-
-
-@compiled
-def row_sums(matrix: Pattern, weights: NDArray[np.int64]) -> NDArray[np.int64]:
-    """A 0/1 matrix times a vector."""
-    starts, columns = matrix
-    sums = np.empty(len(starts) - 1, np.int64)
-    for row in range(len(sums)):
-        total = 0
-        for column in columns[starts[row] : starts[row + 1]]:
-            total += weights[column]
-        sums[row] = total
-    return sums

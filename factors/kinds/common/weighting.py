@@ -1,6 +1,6 @@
 """How much each event counts: by its own weight, by the calendar, and by its place in the user's history."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Annotated, ClassVar
 
@@ -47,17 +47,19 @@ class Weighted(Factor):
     def sees_every_event(self) -> bool:
         return bool(self.event_weight or self.half_life)
 
-    def event_weights(self, histories: Histories) -> list[Weights]:
-        """Each event's weight, for each choice of `event_weight` and `half_life`."""
-        own = [histories.values[sql].astype(np.float64) for sql in self.event_weight or ()]
-        own = own or [np.ones(len(histories.items))]
-        if not self.half_life:
-            return own
-        assert histories.elapsed is not None
-        elapsed = histories.elapsed[histories.steps]
-        ages = [elapsed / seconds_in(half_life) for half_life in self.half_life]
-        faded = [np.exp2(-(age if self.compares_users else _kept_above_zero(age, histories))) for age in ages]
-        return [weights * fading for weights, fading in product(own, faded)]
+    def event_weights(self, histories: Histories) -> Iterator[Weights]:
+        """Each event's weight, for each choice of `event_weight` and `half_life` in turn: they are large."""
+        elapsed = (
+            histories.elapsed[histories.steps] if self.half_life and histories.elapsed is not None else None
+        )
+        for sql, half_life in product(self.event_weight or [None], self.half_life or [None]):
+            if half_life is None:
+                weights = np.ones(len(histories.items))
+            else:
+                assert elapsed is not None
+                ages = elapsed / seconds_in(half_life)
+                weights = np.exp2(-(ages if self.compares_users else _kept_above_zero(ages, histories)))
+            yield weights if sql is None else weights * histories.values[sql]
 
     def pair_weights(self, histories: Histories, decays: Sequence[float] = (1,)) -> list[Weights]:
         """Each pair's weight, for each decay and then each choice of `event_weight` and `half_life`."""
