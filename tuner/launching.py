@@ -14,7 +14,7 @@ from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
 from tuner.search.forecast import forecast
-from tuner.search.plan import most_at_once
+from tuner.search.plan import most_at_once, shares_index
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
 from tuner.store.locking import sharing
@@ -49,8 +49,16 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
         else:
             cost = forecast(study.store, standings, workers)
             study.progress.say(cost.sentence(workers.cores))
+            # With an index for each combination, every one would compute the scores again.
+            spare, sparing = cost.temporary_bytes, shares_index(study.file)
             build(
-                study.store, study.factors, workers, study.progress, verify=False, spare=cost.temporary_bytes
+                study.store,
+                study.factors,
+                workers,
+                study.progress,
+                verify=False,
+                spare=spare,
+                sparing=sparing,
             )
             create_schema(study.database)
             Dispatcher(study.store, standings).search(workers, study.progress)

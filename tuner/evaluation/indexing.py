@@ -11,6 +11,7 @@ from tuner.execution.workers import Workers, gather
 from tuner.ranking.kernel.index import RankIndex, ShardColumns, build_index
 from tuner.spec.metric import Metric
 from tuner.store.arrayfile import read_arrays, write_arrays
+from tuner.store.building import for_workers
 from tuner.store.keyed import KeyedFactors
 from tuner.store.locking import temporary_folder
 from tuner.store.store import Store
@@ -55,7 +56,7 @@ def shared_index(
     store: Store, factors: KeyedFactors, metric: Metric, workers: Workers, progress: Progress
 ) -> Iterator[SharedIndex]:
     """All workers build it, and its files go when the block ends."""
-    factors = {name: factor.from_store() for name, factor in factors.items()}
+    factors = for_workers(store, factors, "tune")
     with temporary_folder(store.folder) as folder:
         with progress.bar("Indexing") as show:
             tasks = [

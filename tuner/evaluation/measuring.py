@@ -17,7 +17,7 @@ from tuner.ranking.log_scores import Column, walk_log_scores
 from tuner.ranking.metrics import POINTS, Points, mean_score, user_points
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WEIGHT_STEPS, WeightSet
-from tuner.store.building import missing_shards
+from tuner.store.building import for_workers
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Store
 
@@ -78,10 +78,7 @@ def on_shards(
     show: Callable[[int, int], None],
 ) -> list[T]:
     """A task is a shard and further arguments. `work` gets the shard's rows and those arguments."""
-    used = {
-        name: f.from_store() if f.fitted_once and not missing_shards(store, f, verify=False) else f
-        for name, f in factors.items()
-    }
+    used = for_workers(store, factors, holdout)
     if holdout == "test" and workers.anywhere is not workers.here:
         gather([workers.anywhere.submit(store.share_fit, f, holdout) for f in used.values()], lambda *_: None)
     return gather(

@@ -1,26 +1,19 @@
 """Fills the store. A shard is published by a rename, so no reader ever sees a part of one."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from pathlib import Path
 
-import numpy as np
-
 from factors.data import HoldoutName
-from factors.errors import InputError, TunerError
-from tuner.execution.progress import Progress, in_bytes
+from factors.errors import TunerError
+from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, gather
 from tuner.store.arrayfile import is_sound, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors
-from tuner.store.store import Store
-
-SAMPLE_USERS = 64
-DISK_MARGIN = 1.15  # for the error of an estimate from a sample
-
-Shard = tuple[HoldoutName, int]
+from tuner.store.room import cost_of, make_room
+from tuner.store.store import Shard, Store
 
 
 @dataclass(frozen=True)
@@ -54,6 +47,15 @@ def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[S
     ]
 
 
+def for_workers(store: Store, factors: KeyedFactors, holdout: HoldoutName) -> KeyedFactors:
+    """Without the definitions of those whose scores are stored, so that no worker fits them again."""
+
+    def is_stored(factor: KeyedFactor) -> bool:
+        return (holdout == "tune" or factor.fitted_once) and not missing_shards(store, factor, verify=False)
+
+    return {name: factor.from_store() if is_stored(factor) else factor for name, factor in factors.items()}
+
+
 def build(
     store: Store,
     factors: KeyedFactors,
@@ -62,16 +64,22 @@ def build(
     *,
     verify: bool,
     spare: float = 0,
+    sparing: bool = False,
 ) -> Built:
-    """With `verify`, reads every stored file and replaces the damaged ones. `spare` bytes must stay free."""
+    """With `verify`, reads every stored file and replaces the damaged ones. `spare` bytes must stay free.
+
+    With `sparing`, a store that would be huge leaves some scores to be computed whenever they are needed.
+    """
     missing = {name: missing_shards(store, factor, verify=verify) for name, factor in factors.items()}
     missing = {name: shards for name, shards in missing.items() if shards}
-    if missing:
-        sizes = workers.here.map(partial(_estimate, store), map(factors.get, missing), missing.values())
-        _require_room(store, dict(zip(missing, sizes, strict=True)), spare, progress)
+    costs = workers.here.map(partial(cost_of, store), map(factors.get, missing), missing.values())
+    stored = _size(needed_files(store, factors))
+    unstored = make_room(store, dict(zip(missing, costs, strict=True)), stored, spare, sparing, progress)
     store.share_split()
 
     list(workers.here.map(store.share_fit, map(factors.get, missing), repeat("tune")))
+    missing = {name: shards for name, shards in missing.items() if name not in unstored}
+    kept = {name: factor for name, factor in factors.items() if name not in unstored}
 
     futures = []
     for name, shards in missing.items():
@@ -84,17 +92,21 @@ def build(
     if futures:
         with progress.bar("Building") as show:
             gather(futures, show)
-    paths = needed_files(store, factors)
+    paths = needed_files(store, kept)
     if lost := sorted(path for path in paths if not path.exists()):
         raise TunerError(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
-    for factor in factors.values():
-        if factor.keys != factor.test_keys:  # the test users get another fit, and this one has done its work
+    for factor in kept.values():
+        # The test users get another fit, and this one has done its work, unless new users need it.
+        if factor.keys != factor.test_keys and factor.factor and factor.factor.needs_history():
             store.drop_fit(factor, "tune")
-    paths |= {path for path in fit_files(store, factors) if path.exists()}
-    return Built(list(missing), sum(path.stat().st_size for path in paths))
+    return Built(list(missing), _size(paths | fit_files(store, factors)))
+
+
+def _size(paths: set[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.exists())
 
 
 def _write_shards(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> None:
@@ -107,32 +119,3 @@ def _write_shards(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) ->
                 write_arrays(*file, rows._asdict())
     if factor.fitted_once:
         store.forget_fit(factor, shards[-1][0])
-
-
-def _estimate(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> float:
-    n_users = sum(len(store.shard(*shard).users) for shard in shards)
-    if factor.factor and factor.factor.slow_to_fit:
-        return 4.0 * n_users * len(store.split.test.train.allowed) * len(factor.keys)
-    sample = store.split.tune.users[:SAMPLE_USERS].copy()  # tie order is as good as random
-    size = 0.0
-    for rows in store.compute(factor, "tune", sample):
-        shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
-        size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_users / len(sample))
-    if not factor.fitted_once:
-        size += sum(array.nbytes for array in store.fitted(factor, "tune").as_arrays().values())
-    return size
-
-
-def _require_room(store: Store, sizes: dict[str, float], spare: float, progress: Progress) -> None:
-    total = sum(sizes.values()) + (0 if store.has_split() else store.split_bytes())
-    free = shutil.disk_usage(
-        next(path for path in (store.folder, *store.folder.parents) if path.exists())
-    ).free
-    if (total + spare) * DISK_MARGIN > free:
-        largest = max(sizes, key=sizes.__getitem__)
-        raise InputError(
-            f"The store needs about {in_bytes(total + spare)}, and {store.folder} has {in_bytes(free)} free. "
-            f'Lower split.tune_users, shorten the lists of "{largest}" ({in_bytes(sizes[largest])}), '
-            "run `tuner clean`, or choose another disk with --dir."
-        )
-    progress.say(f"The store will grow by about {in_bytes(total)}, in {store.folder}.")

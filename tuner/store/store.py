@@ -26,6 +26,8 @@ from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, writ
 from tuner.store.keyed import KeyedFactor
 from tuner.store.snapshot import Snapshot, read_snapshot
 
+Shard = tuple[HoldoutName, int]
+
 
 def block_size(train: Training) -> int:
     """Users scored at once: enough to spread the cost of a call, few enough to bound dense blocks."""
@@ -39,6 +41,7 @@ class Store:
         self.folder, self.key, self._data = folder, key, data
         self.split_folder = folder / f"split-{key}"
         self._fitted: dict[tuple[str, ...], FittedFactor] = {}
+        self._mapped: dict[tuple[str, ...], Path] = {}  # where those of the fits are from
         self._spans: dict[str, float] = {}
         self._locks: dict[tuple[str, ...], RLock] = {}
 
@@ -106,6 +109,7 @@ class Store:
 
     def rows(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[Rows]:
         """Each variant's raw scores: mapped from the store, or else computed."""
+        self._release_dropped_fits()
         try:
             return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, holdout, shard)]
         except FileNotFoundError as error:
@@ -128,6 +132,7 @@ class Store:
             if keys not in self._fitted:
                 try:
                     self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
+                    self._mapped[keys] = file[0]
                 except (FileNotFoundError, NotADirectoryError, DamagedStoreError):
                     self._fitted[keys] = FittedFactor.fit(defined, self.split.holdout(holdout).train)
             return self._fitted[keys]
@@ -146,6 +151,14 @@ class Store:
     def forget_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
         with self._lock(factor, holdout):
             self._fitted.pop(factor.keys_for(holdout), None)
+
+    def _release_dropped_fits(self) -> None:
+        """A deleted file keeps its room on the disk while any process maps it."""
+        for keys, path in self._mapped.copy().items():
+            if not path.exists():
+                with self._locks[keys]:
+                    self._fitted.pop(keys, None)
+                    self._mapped.pop(keys, None)
 
     def columns(
         self, factor: KeyedFactor, choices: Sequence[Choices], holdout: HoldoutName, shard: int

@@ -2,13 +2,23 @@ import errno
 import json
 import re
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
 
-from tests.studies import FACTORS, Study, call_command, stored_trials, write_study
+from tests.studies import (
+    DATED_FACTORS,
+    FACTORS,
+    Study,
+    call_command,
+    stored_trials,
+    write_dated_study,
+    write_study,
+)
 from tuner import InputError, TunerError
-from tuner.store import building
+from tuner.store import building, room
+from tuner.store.store import Store
 
 
 def score_files(study):
@@ -44,6 +54,37 @@ def test_too_small_a_disk_is_refused_before_anything_is_written(tmp_path, monkey
     with pytest.raises(InputError, match=r'needs about .* shorten the lists of "ucf"'):
         Study(write_study(tmp_path)).run(workers=1)
     assert not any(path.is_file() and path.stat().st_size for path in (tmp_path / ".tuner").rglob("*"))
+
+
+def test_a_complete_store_still_needs_room_for_temporary_files(tmp_path, monkeypatch):
+    Study(path := write_study(tmp_path)).build(workers=1)
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(InputError, match="needs about"):
+        Study(path).run(workers=1)
+
+
+def test_a_huge_store_does_without_scores_and_gives_the_same_result(tmp_path, monkeypatch):
+    factors = DATED_FACTORS + '[factors.own]\nkind = "history"\nscale = "global"'
+    path = write_dated_study(tmp_path, factors=factors)
+    expected = Study(path, dir=tmp_path / "whole").run(workers=1)
+    monkeypatch.setattr(room, "MOST_BYTES", 0)
+    study = Study(path)
+    assert study.run(workers=2).combinations == expected.combinations
+    assert {file.parent.name.partition("-")[0] for file in score_files(study)} == {"history"}
+    assert study.build(workers=1).built == ["hot", "ucf"]
+
+
+def test_a_worker_lets_go_of_a_fit_that_was_dropped(tmp_path):
+    study = Study(write_study(tmp_path))
+    study.build(workers=1)
+    worker, factor = Store(study.store.folder, study.store.key), study.factors["ucf"]
+    mapped = weakref.ref(worker.fitted(factor, "tune"))
+    worker.rows(factor, "tune", 0)
+    assert mapped()
+    study.store.drop_fit(factor, "tune")
+    worker.rows(factor, "tune", 0)
+    assert not mapped()
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])

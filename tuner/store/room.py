@@ -1,0 +1,78 @@
+"""How much disk a build needs, and which scores a huge store does without."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from time import thread_time
+from typing import NamedTuple
+
+import numpy as np
+
+from factors.errors import InputError
+from tuner.execution.progress import Progress, in_bytes
+from tuner.store.keyed import KeyedFactor
+from tuner.store.store import Shard, Store
+
+SAMPLE_USERS = 64
+DISK_MARGIN = 1.15  # for the error of an estimate from a sample
+MOST_BYTES = 8e9  # of scores and temporary files: more would seldom stay in memory
+
+
+class Cost(NamedTuple):
+    """Of a factor's missing scores."""
+
+    score_bytes: float
+    fit_bytes: float
+    seconds: float | None  # to compute them again; None if they must be stored
+
+
+def cost_of(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> Cost:
+    n_users = sum(len(store.shard(*shard).users) for shard in shards)
+    if factor.factor and factor.factor.slow_to_fit:
+        return Cost(4.0 * n_users * len(store.split.test.train.allowed) * len(factor.keys), 0, None)
+    sample = store.split.tune.users[:SAMPLE_USERS].copy()  # tie order is as good as random
+    fitted, began, size = store.fitted(factor, "tune"), thread_time(), 0.0
+    for rows in store.compute(factor, "tune", sample):
+        shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
+        size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_users / len(sample))
+    seconds = (thread_time() - began) * n_users / len(sample)
+    if factor.fitted_once:
+        return Cost(size, 0, None)
+    is_new = not store.fit_file(factor, "tune")[0].exists()
+    fit_bytes = sum(array.nbytes for array in fitted.as_arrays().values()) * is_new
+    # For the global scale, every worker reads all the tuning users' scores.
+    return Cost(size, fit_bytes, None if "global" in factor.options["scale"] else seconds)
+
+
+def make_room(
+    store: Store, costs: Mapping[str, Cost], stored: float, spare: float, sparing: bool, progress: Progress
+) -> list[str]:
+    """The factors to leave unstored: those that free the most room for a second's work."""
+    folder = next(path for path in (store.folder, *store.folder.parents) if path.exists())
+    free = shutil.disk_usage(folder).free
+    fixed = sum(cost.fit_bytes for cost in costs.values()) + (0 if store.has_split() else store.split_bytes())
+    room = min(MOST_BYTES - stored, free / DISK_MARGIN - fixed) - spare
+    sizes, unstored = {name: cost.score_bytes for name, cost in costs.items()}, []
+    rates = {
+        name: c.seconds / c.score_bytes for name, c in costs.items() if sparing and c.seconds is not None
+    }
+    for name in sorted(rates, key=rates.__getitem__):
+        if sum(sizes.values()) > room:
+            unstored.append(name)
+            del sizes[name]
+
+    total = fixed + sum(sizes.values())
+    if (total + spare) * DISK_MARGIN > free:
+        largest = max(costs, key=lambda name: costs[name].score_bytes, default=None)
+        lists = f'the lists of "{largest}"' if largest else "the factors' lists"
+        raise InputError(
+            f"The store needs about {in_bytes(total + spare)}, and {store.folder} has {in_bytes(free)} free. "
+            f"Lower split.tune_users, shorten {lists}, run `tuner clean`, or choose another disk with --dir."
+        )
+    if total:
+        progress.say(f"The store will grow by about {in_bytes(total)}, in {store.folder}.")
+    if unstored:
+        progress.say(
+            f"To save {in_bytes(sum(costs[name].score_bytes for name in unstored))} of disk, the scores of "
+            f"{', '.join(sorted(unstored))} are computed when they are needed. `tuner build` stores them."
+        )
+    return unstored
