@@ -1,7 +1,7 @@
 """Fits the adaptive blend on the tuning users, once the search has a winner."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
@@ -13,7 +13,7 @@ from factors.fingerprint import fingerprint
 from factors.kinds.common.blas import one_blas_thread
 from tuner.evaluation.measuring import Ranks, key_of, measure, on_shards
 from tuner.evaluation.pools import ShardRows, reorder_ranks, users_with_hits, walk_pools
-from tuner.evaluation.softmax import Fold, cross_validated
+from tuner.evaluation.softmax import Fit, Fold, cross_validated
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
 from tuner.ranking.adaptive import Pool, Reorderer, best_first, evidence_of
@@ -24,7 +24,7 @@ from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store
 
-REVISION = 3  # raise it when the fit changes
+REVISION = 4  # raise it when the fit changes
 TOP = 100
 MOST_FACTORS = 8  # the coefficients grow with its square
 MOST_VARIANTS = 8  # of one factor
@@ -37,6 +37,7 @@ PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1, 0.03)
 # So its leading items get a term each, which takes up their luck in the fit and is then thrown away.
 PENALTIES_FOR_LATER = PENALTIES[:4]
 LUCKY_ITEMS = 48
+FROZEN = 1e7  # a penalty that leaves only the plain score and the luck
 LUCK_PENALTY = 8  # in users: a prior that an item does about a third better or worse than it should
 LEAST_SPREAD = 0.5  # or the drift of a score that is alike for all users would pass for evidence
 EVIDENCE_SCALE = 0.3  # penalises its terms more
@@ -63,6 +64,7 @@ class Say:
 class Adapted:
     weight_set: WeightSet
     tune_ranks: Ranks  # each user's come from a fit that didn't see them
+    plain_ranks: Ranks  # the winner's on equal terms: told of the window's luck, if that fit was
     penalty: float
     says: list[Say]  # short histories first
 
@@ -89,10 +91,12 @@ class Adapter:
             assert fitted.weight_set.adaptive
             about = [fitted.weight_set.adaptive.model_dump(), fitted.penalty, list(map(asdict, fitted.says))]
             self.store.remember(key, text := np.frombuffer(json.dumps(about).encode(), np.uint8))
-            self.store.remember(f"{key}-ranks", ranks := fitted.tune_ranks.ranks)
+            ranks = np.stack([fitted.tune_ranks.ranks, fitted.plain_ranks.ranks])
+            self.store.remember(f"{key}-ranks", ranks)
         coefficients, penalty, says = json.loads(text.tobytes())
         weight_set = replace(blank, adaptive=Adaptive.model_validate(coefficients))
-        return Adapted(weight_set, Ranks(plain.holdout, ranks), penalty, [Say(**say) for say in says])
+        ours, plains = (Ranks(plain.holdout, row) for row in ranks)
+        return Adapted(weight_set, ours, plains, penalty, [Say(**say) for say in says])
 
     @property
     def _is_graded(self) -> bool:
@@ -144,13 +148,22 @@ class Adapter:
             ridges = {p: form.ridge(p, of_luck) for p in (PENALTIES_FOR_LATER if for_later else PENALTIES)}
             with one_blas_thread():
                 fit = cross_validated(folds, ridges)
+                only_luck = (
+                    cross_validated(folds, {FROZEN: form.ridge(FROZEN, of_luck)}) if for_later else None
+                )
         weight_set = replace(blank, adaptive=form.adaptive(fit.coefficients))
-        ranks = (self._measure(weight_set)[0] if len(some) < len(places) else plain).ranks.copy()
-        reorderers = [Reorderer(form.adaptive(coefficients)) for coefficients in fit.without]
-        for n, (pool, own) in enumerate(zip(pools, held, strict=True)):
-            ranks[own] = plain.ranks[own]
-            reorder_ranks(ranks[own], reorderers[n % FOLDS].scores(pool))
-        return Adapted(weight_set, Ranks(holdout, ranks), fit.penalty, _says(weight_set, pooled))
+
+        def reordered(others: Ranks, by: Fit) -> Ranks:
+            ranks, scorers = others.ranks.copy(), list(map(form.scores, by.without))
+            for n, (pool, own) in enumerate(zip(pools, held, strict=True)):
+                ranks[own] = plain.ranks[own]
+                reorder_ranks(ranks[own], scorers[n % FOLDS](pool))
+            return Ranks(holdout, ranks)
+
+        # The users whom the fit had no room for can be measured only without the luck.
+        others = self._measure(weight_set)[0] if len(some) < len(places) and not for_later else plain
+        rival = reordered(plain, only_luck) if only_luck else plain
+        return Adapted(weight_set, reordered(others, fit), rival, fit.penalty, _says(weight_set, pooled))
 
 
 def _other_choices(factor: KeyedFactor, chosen: Choices) -> list[Choices]:
@@ -233,6 +246,11 @@ class _Form:
             "pairs": (pairs + pairs.T) / 2,
         }
         return Adaptive.model_validate(dict(self.blank) | {k: _short(a).tolist() for k, a in arrays.items()})
+
+    def scores(self, coefficients: Floats) -> Callable[[Pool], Floats]:
+        """Those of the blend that the coefficients give, with the window's luck."""
+        reorderer, luck = Reorderer(self.adaptive(coefficients)), coefficients[self.ends[-1] :]
+        return lambda pool: reorderer.scores(pool) + luck @ (self.lucky[:, None] == pool.items)
 
     def _features(self, pool: Pool) -> NDArray[np.float32]:
         """Items × features. Centred, which changes no order and spares float32's digits."""

@@ -102,7 +102,8 @@ class Assembler:
         if adapted is None:
             return results, in_use, None
         adaptive = unsearched(adapted.weight_set, adapted.tune_ranks, test[-1])
-        return results, in_use, replace(adaptive, new_users=new_users)
+        luck = adapted.plain_ranks.mean(metric) - tune[0].mean(metric)
+        return results, in_use, replace(adaptive, tune=adaptive.tune - luck, new_users=new_users)
 
     def _adapted(self, chosen: Sequence[Standing]) -> Adapted | None:
         """Its factors are the winner's by weight, and then the others by their scores alone."""

@@ -125,9 +125,10 @@ class Report:
     @cached_property
     def prefers_adaptive(self) -> bool:
         """Whether cross-validation on the tuning users puts it above `best`, by more than noise."""
-        if self.adaptive is None:
+        if self.adapted is None:
             return False
-        return leads_in_tuning(*(r.tune_ranks.user_scores(self.metric) for r in (self.adaptive, self.best)))
+        both = self.adapted.tune_ranks, self.adapted.plain_ranks
+        return leads_in_tuning(*(ranks.user_scores(self.metric) for ranks in both))
 
     @cached_property
     def winner(self) -> Result:
@@ -238,7 +239,7 @@ class Report:
             return None
         return self.adaptive.as_json() | {
             "gain": asdict(self.test_difference(self.adaptive, self.best)),
-            "tune_gain": asdict(self.difference(self.adaptive.tune_ranks, self.best.tune_ranks)),
+            "tune_gain": asdict(self.difference(self.adapted.tune_ranks, self.adapted.plain_ranks)),
             "penalty": self.adapted.penalty,
             "shares_by_history": list(map(asdict, self.adapted.says)),
         }
