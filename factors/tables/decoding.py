@@ -3,14 +3,16 @@
 import codecs
 import gzip
 import io
-import json
 import re
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
+
+import chardet
 
 from factors.errors import InputError
 
@@ -30,20 +32,26 @@ OTHER_FORMATS = {
     rb"SQLite format 3|.{8}DUCK[^ -~]": "a database. Export the table as Parquet or CSV",
     rb"(?i:\s*<(\?xml|!doctype|html))|%PDF-": "XML, a web page or a PDF. Export the table as CSV",
 }
-MEND = ', or set {}, such as "cp1252" (Excel, Western), "cp1250" (Central European) or "cp1251" (Cyrillic)'
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+# Windows-1252 reads nearly any bytes. These show a misreading: "Àëåê", "Ã©", "£ódŸ", "by³a".
+GARBLED = re.compile(r"[^\0-~]{4}|[À-ÿ]{3}|Ã[^\0-~À-ÿ]|[£¥¯][a-zà-ÿ]{2}|[a-zà-ÿ][Ÿ³¹¾¿][a-zà-ÿ]")
+MEND = ', or set {}, such as "cp1252" (Western), "cp1250" (Central European) or "cp1251" (Cyrillic)'
 
 
 class TextFile:
-    """Text in the given encoding, or else in Unicode. `key` is the study's key for that, if it has one."""
+    """Text in the given encoding, or else in one of ENCODINGS. `key` is the study's key for it, if any."""
 
     def __init__(self, path: Path, encoding: str | None = None, key: str | None = None) -> None:
         with open_bytes(path) as file:
-            start = file.read(512)
+            start = file.read(512) + file.readline()
+            sample = start + b"".join(islice((line for line in file if not line.isascii()), 1000))
             self.compression = COMPRESSIONS.get(type(file), "none")
         if what := next((what for mark, what in OTHER_FORMATS.items() if re.match(mark, start, re.S)), None):
             raise InputError(f"{path}: this is {what}.")
-        self.path, self.key, self.encoding = path, key, encoding or json.detect_encoding(start)
-        self.is_utf8 = codecs.lookup(self.encoding).name.startswith("utf-8")  # which DuckDB reads itself
+        found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+        is_garbled = found == "cp1252" and GARBLED.search(sample.decode(found, "replace"))
+        self.path, self.key, self.encoding = path, key, encoding or (not is_garbled and found) or "utf-8"
+        self.is_utf8 = codecs.lookup(self.encoding).name.startswith(("utf-8", "ascii"))  # as DuckDB needs
 
     def lines(self) -> Iterator[str]:
         """With no byte-order mark, and every line end as a line feed."""

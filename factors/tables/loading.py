@@ -54,6 +54,8 @@ def load_file(
         )
     header = find_header(head, form, expected)
     part = DelimitedFile(file, header, form, section).load(connection, name)
+    if file.encoding == "cp1252" and not form.encoding and section:
+        part.notes.append(f"{path.name} was read as Windows-1252. If it isn't, set {section}.encoding.")
     if header.first_line > 1:
         part.notes.append(f"{path.name} was read from its header on line {header.first_line}.")
     return part

@@ -24,7 +24,7 @@ BAD_EVENTS = [
     (gzip.compress(GOOD.encode(), mtime=0)[:-12], {}, ["gzip file is damaged"]),
     ("user,item\na,Александр\n".encode("cp1251"), {}, ["line 2: not utf-8", "events.encoding"]),
     ("user,item\na,Łódź\n".encode("cp1250"), {}, ["line 2: not utf-8", "cp1250"]),
-    ("user,item\nb,y\na,Zoë\n".encode("cp1252"), {}, ["line 3: not utf-8", "cp1252"]),
+    ("user,item\nb,y\na,Zoë\n".encode() + b"c,Jos\xe9\n", {}, ["line 4: not utf-8", "cp1252"]),
     ('{"user": 1}'.encode("utf-16"), {}, ["JSON must be UTF-8"]),
     (gzip.compress(b'{"user": 1, "item": 2}\n' * 9999)[:-12], {}, ["damaged or cut short"]),
     (b"ARROW1\0\0", {}, ["Arrow", "Write it as Parquet"]),

@@ -32,7 +32,7 @@ TIMES = [
     lambda t: int(t.timestamp()) * 1000,
     lambda t: t.timestamp(),
 ]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 STUDY = {
     "options": {"where": "unit_price > 2.5"},
     "items": {"path": "items.csv", "only": "only.txt", "derive": {"heavy": "weight >= 10"}},
@@ -198,6 +198,12 @@ def test_numbers(tmp_path, cells, decimal, expected):
 def test_times_keep_their_order(read, ages, times, time_format):
     log = read(f"user;item;time\na;new;{times[1]}\na;old;{times[0]}\n", options={"time_format": time_format})
     assert ages(whole_log(log)) == {("a", "new"): 0, ("a", "old"): 1}
+
+
+def test_a_late_accent_decides_the_encoding(read):
+    log = read(("user,item\n" + f"{'u' * 100},plain\n" * 12_000 + "a,Zoë\n").encode("cp1252"))
+    assert set(log.item_ids) == {"plain", "Zoë"}
+    assert "events.csv was read as Windows-1252" in log.notes[0]
 
 
 @pytest.mark.parametrize("item, encoding", [("Zoë £5", "cp1252"), ("Łódź", "cp1250"), ("Ã©", "cp1252")])
