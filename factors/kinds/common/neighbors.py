@@ -17,10 +17,12 @@ from factors.fitting import read_only
 from factors.kinds.common.knn import Similarity
 from factors.kinds.common.similarity import cosine, jaccard, loglikelihood, x_log_x_table
 from factors.kinds.common.sums import Pattern, add_noting, both_ways, fetch_rows_after, patterns_in
+from factors.prefetch import prefetch
 
 Keys = NDArray[np.int64]
 SIMILARITIES = get_args(Similarity)
 COSINE, JACCARD, LOGLIKELIHOOD = range(3)
+KEYS_AHEAD = 24
 
 
 def fit_neighbors(matrix: csr_array) -> Fitted:
@@ -84,7 +86,10 @@ def _keys(
             found = add_noting(shared, keys, found, other, 1)
     one = float(1 << (62 - index_bits))
     kept = 0
-    for other in keys[:found]:
+    for n, other in enumerate(keys[:found]):
+        soon = keys[min(n + KEYS_AHEAD, found - 1)]
+        prefetch(row_starts, soon)
+        prefetch(shared, soon)
         other_size = row_starts[other + 1] - row_starts[other]
         if similarity == COSINE:
             value = cosine(shared[other], size, other_size, shrink)
