@@ -19,7 +19,7 @@ from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
 from tuner.store.locking import sharing
 from tuner.trials.connecting import worker_environment
-from tuner.trials.schema import create_schema, has_schema
+from tuner.trials.schema import has_schema
 from tuner.workspace import Workspace
 
 T = TypeVar("T")
@@ -60,7 +60,6 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
                 spare=spare,
                 sparing=sparing,
             )
-            create_schema(study.database)
             Dispatcher(study.store, standings).search(workers, study.progress)
         report = Assembler(study, workers).report()
         store_findings(report, standings)

@@ -43,10 +43,10 @@ class TextFile:
 
     def __init__(self, path: Path, encoding: str | None = None, key: str | None = None) -> None:
         with open_bytes(path) as file:
-            start = file.read(512) + file.readline()
-            sample = start + b"".join(islice((line for line in file if not line.isascii()), 1000))
+            chunks = iter(lambda: file.read(1 << 14) + file.readline(), b"")
+            sample = next(chunks, b"") + b"".join(islice((c for c in chunks if not c.isascii()), 8))
             self.compression = COMPRESSIONS.get(type(file), "none")
-        if what := next((what for mark, what in OTHER_FORMATS.items() if re.match(mark, start, re.S)), None):
+        if what := next((what for mark, what in OTHER_FORMATS.items() if re.match(mark, sample, re.S)), None):
             raise InputError(f"{path}: this is {what}.")
         found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
         is_garbled = found == "cp1252" and GARBLED.search(sample.decode(found, "replace"))

@@ -17,6 +17,7 @@ from tuner.search.standings import Standing, Standings, subsets_of
 from tuner.spec.weights import Combination
 from tuner.store.store import Store
 from tuner.trials.records import Start
+from tuner.trials.schema import create_schema
 
 
 class Dispatcher:
@@ -27,6 +28,7 @@ class Dispatcher:
 
     def search(self, workers: Workers, progress: Progress) -> None:
         running: dict[Future[None], Combination] = {}
+        schema = workers.here.submit(create_schema, self.standings.ledger.database)  # while the workers index
         # Runs in this process set the same limit, and the first to end would lift it for the others.
         with (
             threadpool_limits(1),
@@ -34,6 +36,7 @@ class Dispatcher:
             progress.bar("Searching") as show,
             _every_second(lambda: show(*self._count())),
         ):
+            schema.result()
             while ready := plan(self.file, self._finished).ready(self._finished):
                 for combination in sorted(set(ready) - set(running.values()), key=self._costliest_first):
                     job = self.assignment(combination, max(1, workers.cores // len(ready)), index)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled_without_nan
 from factors.data import Indices, Mask
+from tuner.ranking.kernel.rivals import items_in
 from tuner.ranking.scaling import UNITS_PER_NAT, LogScores
 
 CELL_BITS = 7
@@ -37,12 +38,8 @@ def _key_parts(n_factors: int, item_bits: int) -> NDArray[np.int64]:
 def _keys(
     is_rival: Mask, log_scores: LogScores, column_offsets: Indices, parts: NDArray[np.int64]
 ) -> NDArray[np.int64]:
-    n_items, n_rivals = len(is_rival), np.uint64(0)
-    rivals = np.empty(n_items, np.uint32)
-    for item in range(n_items):
-        rivals[n_rivals] = item
-        n_rivals += np.uint64(is_rival[item])
-    keys = np.empty(n_rivals, np.int64)
+    n_items, rivals = len(is_rival), items_in(is_rival)
+    keys = np.empty(len(rivals), np.int64)
     for n in range(len(keys)):
         keys[n] = rivals[n]
 

@@ -6,6 +6,7 @@ blend, it loses to each item that is above it in all the columns where it is off
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_without_nan
 from factors.data import UNKNOWN_ITEM, Indices, Mask
@@ -23,6 +24,16 @@ def extent(log_scores: LogScores) -> tuple[LogScores, float]:
             magnitude = np.maximum(magnitude, np.abs(row[item]) if row[item] > ZERO else np.float32(0))
         bottoms[column] = bottom
     return bottoms, float(magnitude)
+
+
+@compiled
+def items_in(mask: Mask) -> NDArray[np.uint32]:
+    """As `np.flatnonzero`, which branches on each entry."""
+    items, count = np.empty(len(mask), np.uint32), np.uint64(0)
+    for item in range(len(mask)):
+        items[count] = item
+        count += np.uint64(mask[item])
+    return items[:count]
 
 
 @compiled

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner, compiled_without_nan
 from factors.data import Mask
+from tuner.ranking.kernel.rivals import items_in
 from tuner.ranking.kernel.vectors import WIDTH, both, count_all_bits, load, splat
 from tuner.ranking.scaling import UNITS_PER_NAT, LogScores
 
@@ -18,7 +19,7 @@ Sets = NDArray[np.int32]  # columns × levels × words: a bit for each leader th
 LEVELS = 64
 DEEPEST = np.float32(10 * UNITS_PER_NAT)  # further below a column's best, all log scores share level 1
 LEADERS_A_PLACE, LEAST_LEADERS = 3, 200  # of a column
-SAMPLED = 4
+SAMPLED = 8
 BITS, BLOCK = 32, 4 * WIDTH  # of a word; and the words that are counted at once
 
 
@@ -34,7 +35,7 @@ def drop_outclassed(is_rival: Mask, log_scores: LogScores, bottoms: LogScores, l
         for column in range(len(levels)):
             starts[np.uint64(n_sets)] = (column * LEVELS + levels[column, item]) * n_words
             n_sets += int(levels[column, item] > 0)
-        is_rival[item] = _count_common(higher, starts, n_sets, k) < k
+        is_rival[item] = n_sets > 1 and _count_common(higher, starts, n_sets, k) < k
 
 
 @compiled
@@ -50,7 +51,7 @@ def _doubtful(is_rival: Mask, levels: Levels, higher: Sets, late: int, k: int) -
                 break
         for item in range(len(row)):
             doubtful[item] &= row[item] < np.uint8(safe)
-    return np.flatnonzero(doubtful).astype(np.uint32)
+    return items_in(doubtful)
 
 
 @compiled_inner
@@ -81,12 +82,12 @@ def _levels(log_scores: LogScores, bottoms: LogScores) -> Levels:
         per_unit = np.float32(LEVELS - 2) / min(max(top - bottom, np.float32(1)), DEEPEST)
         for item in range(len(row)):
             level = np.maximum(np.float32(LEVELS - 1) + (row[item] - top) * per_unit, np.float32(1))
-            of_row[item] = np.int32(level) if row[item] > bottom else 0
+            of_row[item] = np.int32(level if row[item] > bottom else np.float32(0))
     return levels
 
 
 @compiled
-def _leaders(levels: Levels, is_rival: Mask, count: int) -> NDArray[np.intp]:
+def _leaders(levels: Levels, is_rival: Mask, count: int) -> NDArray[np.uint32]:
     """About `count` of each column's best."""
     leads = np.zeros(len(is_rival), np.bool_)
     for column in range(len(levels)):
@@ -98,19 +99,22 @@ def _leaders(levels: Levels, is_rival: Mask, count: int) -> NDArray[np.intp]:
             least, found = least - 1, found + sizes[least - 1]
         for item in range(len(row)):
             leads[item] |= (row[item] >= np.uint8(least)) & is_rival[item]
-    return np.flatnonzero(leads)[: 2 * count * len(levels)]  # a tie may be huge
+    return items_in(leads)[: 2 * count * len(levels)]  # a tie may be huge
 
 
 @compiled
-def _higher(levels: Levels, leaders: NDArray[np.intp]) -> Sets:
+def _higher(levels: Levels, leaders: NDArray[np.uint32]) -> Sets:
     n_words = -(-len(leaders) // (BITS * BLOCK)) * BLOCK
     higher = np.zeros((len(levels), LEVELS, n_words), np.int32)
     for column in range(len(levels)):
         row, sets = levels[column], higher[column]
-        for n, item in enumerate(leaders):
-            sets[max(int(row[item]), 1) - 1, n // BITS] |= 1 << n % BITS
-        for level in range(LEVELS - 2, 0, -1):
-            bits, above = sets[level], sets[level + 1]
+        for bit in range(BITS):  # successive leaders go to different words, so no write waits for another
+            some = leaders[bit * n_words : (bit + 1) * n_words]
+            for word in range(len(some)):
+                level = max(np.int64(row[some[word]]), 1)  # the bottom's set is never read
+                sets[np.uint32(level - 1), word] |= 1 << bit
+        for below in range(LEVELS - 2, 0, -1):
+            bits, above = sets[below], sets[below + 1]
             for word in range(n_words):
                 bits[word] |= above[word]
     return higher
