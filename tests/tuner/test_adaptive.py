@@ -205,7 +205,7 @@ def test_the_reports_explain_it(shop, tmp_path, capsys):
 
 def test_the_test_users_can_reject_it_but_not_choose_it(shop):
     _, report, _ = shop
-    unproven = replace(report, adaptive=replace(report.adaptive, tune_ranks=report.best.tune_ranks))
+    unproven = replace(report, adapted=replace(report.adapted, tune_ranks=report.best.tune_ranks))
     worst = report.combinations[-1].test_ranks
     rejected = replace(report, adaptive=replace(report.adaptive, test_ranks=worst))
     for found, why in ((unproven, "doesn't prefer it"), (rejected, "the test users reject it")):
@@ -270,3 +270,6 @@ def test_a_hit_of_the_tuning_window_is_not_taken_for_a_rule(tmp_path, monkeypatc
     fooled = Study(path, dir=tmp_path / "fooled").run(workers=1)
     assert fooled.adaptive.test < 0.95 * fooled.best.test
     assert wary.adaptive.test > 0.99 * wary.best.test
+    # The terms that know the hit lift both sides of the comparison, and no reported score.
+    assert wary.adapted.plain_ranks.mean(wary.metric) > 1.1 * wary.best.tune
+    assert wary.adaptive.tune == pytest.approx(wary.best.tune, rel=0.03)

@@ -1,7 +1,7 @@
 """Fits the adaptive blend on the tuning users, once the search has a winner."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from factors.fingerprint import fingerprint
 from factors.kinds.common.blas import one_blas_thread
+from tuner.evaluation.linear_form import LinearForm, rounded
 from tuner.evaluation.measuring import Ranks, key_of, measure, on_shards
 from tuner.evaluation.pools import ShardRows, reorder_ranks, users_with_hits, walk_pools
-from tuner.evaluation.softmax import Fit, Fold, cross_validated
+from tuner.evaluation.softmax import Fit, cross_validated
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
-from tuner.ranking.adaptive import Pool, Reorderer, best_first, evidence_of
+from tuner.ranking.adaptive import Pool, Reorderer, best_first
 from tuner.ranking.blend import Floats
-from tuner.spec.adaptive import VIEWS, Adaptive, Variant
+from tuner.spec.adaptive import Adaptive, Variant
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor, KeyedFactors
@@ -30,7 +31,6 @@ MOST_FACTORS = 8  # the coefficients grow with its square
 MOST_VARIANTS = 8  # of one factor
 LEAST_USERS = 300  # with a held-out item in their top: fewer can't show a gain of a few percent
 MOST_ROWS = 200_000  # users × pooled items
-MOST_HELD = 20  # of one user
 FOLDS = 5
 PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1, 0.03)
 # A window's users share its luck, such as a hit that the next one forgets. Folds of users can't see that.
@@ -39,8 +39,6 @@ PENALTIES_FOR_LATER = PENALTIES[:4]
 LUCKY_ITEMS = 48
 FROZEN = 1e7  # a penalty that leaves only the plain score and the luck
 LUCK_PENALTY = 8  # in users: a prior that an item does about a third better or worse than it should
-LEAST_SPREAD = 0.5  # or the drift of a score that is alike for all users would pass for evidence
-EVIDENCE_SCALE = 0.3  # penalises its terms more
 SHOWN_ITEMS = 10
 HISTORY_GROUPS = 3
 
@@ -137,7 +135,7 @@ class Adapter:
             grades = np.ones(len(holdout.items)) if gains is None else gains.astype(np.float64)
             for_later = self.store.split.trains_twice
             lucky = _leading_items(pools, [plain.ranks[own] for own in held])[: LUCKY_ITEMS * for_later]
-            form = _Form(blank.adaptive, pools, self._are_personal(blank.adaptive.factors), lucky)
+            form = LinearForm(blank.adaptive, pools, self._are_personal(blank.adaptive.factors), lucky)
             folds = [
                 form.fold(pools[n::FOLDS], [(plain.ranks[own], grades[own]) for own in held[n::FOLDS]])
                 for n in range(FOLDS)
@@ -192,81 +190,6 @@ def _pools(rows: ShardRows, blank: WeightSet, places: NDArray[np.intp]) -> list[
     return list(walk_pools(rows, blank, places))
 
 
-class _Form:
-    """Lays the adaptive blend out as a linear score, and reads its coefficients back."""
-
-    def __init__(
-        self, blank: Adaptive, pools: Sequence[Pool], are_personal: Sequence[bool], lucky: NDArray[np.intp]
-    ) -> None:
-        self.lucky = lucky
-        self.scales = EVIDENCE_SCALE * np.array([True, *are_personal])
-        self.blank, self.n_core = blank, VIEWS * len(blank.factors)
-        signs = np.ma.masked_invalid([pool.signs[: 1 + len(blank.factors)] for pool in pools])
-        self.centres = _short(signs.mean(axis=0).filled(0))
-        self.spreads = _short(np.maximum(signs.std(axis=0).filled(0), LEAST_SPREAD))
-        self.pairs = np.triu_indices(self.n_core)
-        self.ends = np.cumsum([1, len(pools[0].views), self.n_core * len(self.centres), len(self.pairs[0])])
-
-    def fold(self, pools: Sequence[Pool], held: Sequence[tuple[NDArray[np.int32], Floats]]) -> Fold:
-        """`held` has each user's held-out items: their ranks under the plain blend, and their grades."""
-        width = max(1, *(len(pool.items) for pool in pools))
-        features = np.zeros((len(pools), width, self.ends[-1] + len(self.lucky)), np.float32)
-        grades, places, weights = np.full((len(pools), width), np.inf), [], []
-        for pool, (ranks, own), rows, graded in zip(pools, held, features, grades, strict=True):
-            pooled = np.flatnonzero(ranks < (length := len(pool.items)))
-            if length:
-                rows[:length] = self._features(pool)
-            graded[:length] = 0
-            graded[ranks[pooled]] = own[pooled]
-            kept = pooled[best_first(own[pooled])[:MOST_HELD]]
-            places.append(ranks[kept])
-            # One user's items say less than as many users' would.
-            weights.append(own[kept] / own.max() / np.sqrt(max(len(kept), 1)))
-        users, at = (
-            np.arange(len(pools)).repeat(list(map(len, places))),
-            np.concatenate(places).astype(np.intp),
-        )
-        contest = (grades[users] < grades[users, at, None]) | (np.arange(width) == at[:, None])
-        return Fold(features, users, at, contest, np.concatenate(weights))
-
-    def ridge(self, penalty: float, of_luck: float) -> Floats:
-        """The plain score is spared, so a strong penalty leaves the order that it gives."""
-        return np.repeat([0.01, penalty, of_luck], [1, self.ends[-1] - 1, len(self.lucky)])
-
-    def adaptive(self, coefficients: Floats) -> Adaptive:
-        plain, linear, evidence, upper, _ = np.split(coefficients, self.ends)
-        pairs = np.zeros((self.n_core, self.n_core))
-        pairs[self.pairs] = upper
-        arrays = {
-            "centres": self.centres,
-            "spreads": self.spreads,
-            "plain": plain[0],
-            "linear": linear,
-            "evidence": evidence.reshape(self.n_core, -1) * self.scales,
-            "pairs": (pairs + pairs.T) / 2,
-        }
-        return Adaptive.model_validate(dict(self.blank) | {k: _short(a).tolist() for k, a in arrays.items()})
-
-    def scores(self, coefficients: Floats) -> Callable[[Pool], Floats]:
-        """Those of the blend that the coefficients give, with the window's luck."""
-        reorderer, luck = Reorderer(self.adaptive(coefficients)), coefficients[self.ends[-1] :]
-        return lambda pool: reorderer.scores(pool) + luck @ (self.lucky[:, None] == pool.items)
-
-    def _features(self, pool: Pool) -> NDArray[np.float32]:
-        """Items × features. Centred, which changes no order and spares float32's digits."""
-        core = pool.views[: self.n_core].astype(np.float32)
-        evidence = (evidence_of(pool.signs, self.centres, self.spreads) * self.scales).astype(np.float32)
-        moved = (core[:, None] * evidence[:, None]).reshape(-1, len(pool.items))
-        rows = [pool.plain[None], pool.views, moved, core[self.pairs[0]] * core[self.pairs[1]]]
-        features = np.concatenate([*rows, self.lucky[:, None] == pool.items], dtype=np.float32)
-        features -= features.mean(axis=1, keepdims=True)
-        return features.T
-
-
-def _short(numbers: Floats) -> Floats:
-    return np.round(numbers, 4) + 0.0
-
-
 def _says(weight_set: WeightSet, pooled: Sequence[Pooled]) -> list[Say]:
     assert weight_set.adaptive
     reorderer, names, lengths, shares = Reorderer(weight_set.adaptive), weight_set.used, [], []
@@ -279,6 +202,6 @@ def _says(weight_set: WeightSet, pooled: Sequence[Pooled]) -> list[Say]:
     for start, stop in pairwise([*np.unique(starts), np.inf]):
         members = (start <= of_users) & (of_users < stop)
         total = np.array(shares)[members].sum(axis=0)
-        mean = dict(zip(names, _short(total / (total.sum() or 1)).tolist(), strict=True))
+        mean = dict(zip(names, rounded(total / (total.sum() or 1)).tolist(), strict=True))
         says.append(Say(int(start), int(of_users[members].max()), mean))
     return says

@@ -111,9 +111,9 @@ def _higher(levels: Levels, leaders: NDArray[np.uint32]) -> Sets:
         for bit in range(BITS):  # successive leaders go to different words, so no write waits for another
             some = leaders[bit * n_words : (bit + 1) * n_words]
             for word in range(len(some)):
-                level = max(np.int64(row[some[word]]), 1)  # the bottom's set is never read
-                sets[np.uint32(level - 1), word] |= 1 << bit
-        for below in range(LEVELS - 2, 0, -1):
+                level = row[some[word]]
+                sets[np.uint32(level - (level > 0)), word] |= 1 << bit
+        for below in range(LEVELS - 2, 0, -1):  # the bottom's set is never read
             bits, above = sets[below], sets[below + 1]
             for word in range(n_words):
                 bits[word] |= above[word]
