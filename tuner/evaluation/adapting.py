@@ -37,8 +37,8 @@ PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1, 0.03)
 # So its leading items get a term each, which takes up their luck in the fit and is then thrown away.
 PENALTIES_FOR_LATER = PENALTIES[:4]
 LUCKY_ITEMS = 48
-FROZEN = 1e7  # a penalty that leaves only the plain score and the luck
 LUCK_PENALTY = 8  # in users: a prior that an item does about a third better or worse than it should
+FROZEN = 1e7  # a penalty that leaves only the plain score and the luck
 SHOWN_ITEMS = 10
 HISTORY_GROUPS = 3
 

@@ -149,16 +149,18 @@ class Store:
             self.fit_file(factor, holdout)[0].unlink()
 
     def forget_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
-        with self._lock(factor, holdout):
-            self._fitted.pop(factor.keys_for(holdout), None)
+        self._forget(factor.keys_for(holdout))
+
+    def _forget(self, keys: tuple[str, ...]) -> None:
+        with self._locks.setdefault(keys, RLock()):
+            self._fitted.pop(keys, None)
+            self._mapped.pop(keys, None)
 
     def _release_dropped_fits(self) -> None:
         """A deleted file keeps its room on the disk while any process maps it."""
         for keys, path in self._mapped.copy().items():
             if not path.exists():
-                with self._locks[keys]:
-                    self._fitted.pop(keys, None)
-                    self._mapped.pop(keys, None)
+                self._forget(keys)
 
     def columns(
         self, factor: KeyedFactor, choices: Sequence[Choices], holdout: HoldoutName, shard: int
