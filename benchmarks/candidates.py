@@ -78,7 +78,7 @@ def _trials(work: Path) -> str:
         timing, theirs = time_search(study), _numpy_seconds(frame, study)
         times = [f"{timing.preparation:.1f} s", f"{timing.trial * 1e3:.2f} ms", f"{theirs * 1e3:.1f} ms"]
         rows.append([f"{len(study.split.tune.users):,}", *times, f"{theirs / timing.trial:.0f}×"])
-    return markdown(["Tuning lists", "Preparation", "A trial", "NumPy blend and sort", "Ratio"], rows)
+    return markdown(["Tuning lists", "Indexing", "A trial", "NumPy blend and sort", "Ratio"], rows)
 
 
 def _numpy_seconds(frame: pd.DataFrame, study: Study) -> float:

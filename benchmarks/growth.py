@@ -49,27 +49,25 @@ def run(data: Path, work: Path) -> str:
         shutil.rmtree(work / "state", ignore_errors=True)
         usage = watch(work, "run", study, "--data", folder, "--dir", work / "state", "--workers", 2)
         counts = [f"{usage.result['data'][key]:,}" for key in ("rows", "tune_users")]
-        scores = _scores_above_zero(Study(study, data=folder, dir=work / "state"))
-        combinations = len(usage.result["combinations"])
-        rows.append([name, *counts, f"{scores / 1e6:,.0f} M", str(combinations), *usage.cells()])
+        rows.append([name, *counts, str(len(usage.result["combinations"])), *usage.cells()])
 
     # Dense matrices for ten times the users don't fit in memory, but each user costs the baseline the same.
     baseline = variant_of(STUDIES / "amazon-sports.toml", sports, work)
-    for times in (1, 3, 10):
-        folder = _simulate(sports, work / f"times-{times}", times)
+
+    def time_trials(name: str, study: Study, times: int) -> None:
+        timing, counting = time_search(study), times * counting_seconds(baseline)
+        seconds = [f"{timing.trial * 1e3:.2f} ms", f"{counting * 1e3:,.0f} ms"]
+        trials.append(
+            [name, f"{timing.index_bytes / 1e9:.2f} GB", *seconds, f"{counting / timing.trial:.0f}×"]
+        )
+
+    time_trials("Reference", baseline, 1)
+    for times in (3, 10):
+        name, folder = f"Simulated, {times}× the reference", _simulate(sports, work / f"times-{times}", times)
         study = folder / "study.toml"
         study.write_text(reference.replace("tune_users = 4140", f"tune_users = {4140 * times}"))
-        measure(f"Simulated, {times}× the reference", study, folder)
-        timing, counting = (
-            time_search(variant_of(study, folder, work / "state")),
-            times * counting_seconds(baseline),
-        )
-        cells = [
-            f"{timing.trial * 1e3:.2f} ms",
-            f"{counting * 1e3:,.0f} ms",
-            f"{counting / timing.trial:.0f}×",
-        ]
-        trials.append([f"{times}×", f"{timing.preparation:.1f} s", *cells])
+        measure(name, study, folder)
+        time_trials(name, variant_of(study, folder, work / "state", build=False), times)  # as `run` left it
     measure("amazon-home", STUDIES / "amazon-home.toml", data / "amazon-home")
     twelve = work / "twelve.toml"
     twelve.write_text(reference + MORE_FACTORS)
@@ -87,24 +85,13 @@ def run(data: Path, work: Path) -> str:
                 f"{timing.trial * 1e3 / count:.2f} ms",
             ]
         )
-    sizes = ["Study", "Events", "Tuning users", "Scores above 0", "Combinations"]
+    sizes = ["Study", "Events", "Tuning users", "Combinations"]
     tables = [
         markdown([*sizes, "Time", "Peak disk", "Peak private memory"], rows),
-        markdown(["Simulated log", "Preparation", "A trial", "Counting", "Ratio"], trials),
-        markdown(["Factors", "Preparation", "A trial", "For each factor"], costs),
+        markdown(["Study", "Index", "A trial", "Counting", "Ratio"], trials),
+        markdown(["Factors", "Indexing", "A trial", "For each factor"], costs),
     ]
     return "\n\n".join(tables)
-
-
-def _scores_above_zero(study: Study) -> int:
-    """The size of the job, however it is stored. A row that many users share counts once a shard."""
-    store = study.store
-    return sum(
-        np.count_nonzero(rows.values > 0)
-        for factor in study.factors.values()
-        for shard in store.shards("tune")
-        for rows in store.rows(factor, "tune", shard)
-    )
 
 
 def _simulate(real: Path, folder: Path, times: int) -> Path:

@@ -73,4 +73,4 @@ def _held_out_memory(data: Path, work: Path) -> str:
             work, "run", STUDIES / "citeulike-a.toml", "--data", folder, "--dir", one / name, "--workers", 1
         )
         table.append([name, f"{index_bytes / 1e6:,.0f} MB", f"{usage.private_bytes / 1e6:,.0f} MB"])
-    return markdown(["Held-out items a user (citeulike-a)", "Prepared rivals", "Peak private memory"], table)
+    return markdown(["Held-out items a user (citeulike-a)", "Index", "Peak private memory"], table)

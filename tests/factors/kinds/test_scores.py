@@ -267,10 +267,10 @@ def test_a_function_is_not_asked_about_a_stranger_and_may_return_a_masked_array(
 
 def test_id_files_are_read_in_the_factor_s_encoding(train, tmp_path):
     options = npy(tmp_path)
-    (tmp_path / "items.txt").write_bytes("i1\ni0\nKäse".encode("cp1252"))
+    (tmp_path / "items.txt").write_bytes("i1\ni0\nŁódź".encode("cp1250"))
     with pytest.raises(InputError, match=r"items.txt, line 3: not utf-8.*factors.NAME.encoding"):
         factor("scores", **options).check(train)
-    assert "2 of 3 items" in factor("scores", encoding="cp1252", **options).notes(train)[0]
+    assert "2 of 3 items" in factor("scores", encoding="cp1250", **options).notes(train)[0]
 
 
 def test_each_test_path_stays_with_its_path():

@@ -32,7 +32,7 @@ def sample(context: SamplerContext) -> Sampler:
 
 
 def grid(space: Space, steps: int) -> Iterator[WeightSet]:
-    """Face by face, since a generation is fastest where its lanes use the same factors. A factor at 0 has no lists to try."""
+    """Face by face, as the kernel takes one face at a time. A factor at 0 has no lists to try."""
     for size in range(min(steps, len(space.factors)), 0, -1):
         for face in combinations(space.factors, size):
             ranges = [range(len(axis.values) if axis.factor in face else 1) for axis in space.axes]
