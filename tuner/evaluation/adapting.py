@@ -134,7 +134,9 @@ class Adapter:
             gains = holdout.gains if self._is_graded else None
             grades = np.ones(len(holdout.items)) if gains is None else gains.astype(np.float64)
             for_later = self.store.split.trains_twice
-            lucky = _leading_items(pools, [plain.ranks[own] for own in held])[: LUCKY_ITEMS * for_later]
+            lucky = np.empty(0, np.intp)
+            if for_later:
+                lucky = _leading_items(pools, [plain.ranks[own] for own in held])[:LUCKY_ITEMS]
             form = LinearForm(blank.adaptive, pools, self._are_personal(blank.adaptive.factors), lucky)
             folds = [
                 form.fold(pools[n::FOLDS], [(plain.ranks[own], grades[own]) for own in held[n::FOLDS]])
@@ -180,9 +182,9 @@ def _other_choices(factor: KeyedFactor, chosen: Choices) -> list[Choices]:
 def _leading_items(pools: Sequence[Pool], ranks: Sequence[NDArray[np.int32]]) -> NDArray[np.intp]:
     """By how often they are held out. One that the plain blend often shows in vain leads too."""
     hits = [pool.items[own[own < len(pool.items)]] for pool, own in zip(pools, ranks, strict=True)]
-    shown = np.bincount(np.concatenate([pool.items for pool in pools]))
-    counts = np.bincount(np.concatenate(hits), minlength=len(shown))
-    first = np.bincount(np.concatenate([pool.items[:SHOWN_ITEMS] for pool in pools]), minlength=len(shown))
+    n_items = 1 + max(pool.items.max(initial=-1) for pool in pools)
+    counts = np.bincount(np.concatenate(hits), minlength=n_items)
+    first = np.bincount(np.concatenate([pool.items[:SHOWN_ITEMS] for pool in pools]), minlength=n_items)
     return best_first(counts + first / TOP)
 
 

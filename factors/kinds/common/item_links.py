@@ -12,10 +12,8 @@ from factors.kinds.common.sums import RowSum, SparseRow, stack
 from factors.kinds.common.weighting import Weights
 
 KEPT_LINKS = 12_000_000  # 12 bytes each
-MANY_USERS, KEPT_FOR_MANY = (
-    2_000,
-    4,
-)  # such an item's links take milliseconds, so they get that many times the room
+MANY_USERS = 2_000  # the links of an item with so many take milliseconds to compute
+KEPT_FOR_MANY = 4  # so they get that many times the room
 
 # An item's links, for each choice of the options that shape them.
 Links = Callable[[int], Sequence[SparseRow]]
