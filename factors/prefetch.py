@@ -13,7 +13,7 @@ def _prefetch(_typing: Any, array: Any, _at: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
         address, flag = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        for_reading_data = [flag(0), flag(3), flag(1)]
+        for_reading_data = [flag(0), flag(2), flag(1)]
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, *for_reading_data])
         return context.get_dummy_value()

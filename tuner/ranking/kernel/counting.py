@@ -1,9 +1,8 @@
 """The hot loop: a metric under a whole generation of weight vectors, from ranks found by counting.
 
 A box whose lowest corner beats a held-out item counts whole, and one whose highest corner loses is skipped.
-Only boxes in doubt are opened, and only for the weight vectors (lanes) that are in doubt. A lane stops
-counting at k. Scores are first summed in float32; a leaf with one that is too close to call is summed again
-in float64, which is exact.
+Only boxes in doubt are opened, and only for the lanes that are in doubt. A lane stops counting at k. A leaf
+with a gap that is too close to call is summed again in float64, which is exact.
 """
 
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from factors.data import Indices
 from factors.fitting import read_only
 from factors.prefetch import prefetch
 from tuner.ranking.blend import Floats
+from tuner.ranking.kernel.generation import AHEAD, LANES, OTHERS, SHARED, THRESHOLD, Generation, aim_at
 from tuner.ranking.kernel.index import RankIndex
 from tuner.ranking.kernel.tree import COLUMNS, FANOUT, FIRST, SIZE, TABLE, Words
 from tuner.ranking.kernel.vectors import (
@@ -25,44 +25,38 @@ from tuner.ranking.kernel.vectors import (
     add,
     add_product,
     count_bits,
+    count_negative,
     larger,
+    least_positive,
     load,
     lowest_bit,
+    negative,
     splat,
     store,
     where,
     widened,
 )
 from tuner.ranking.metrics import MetricTables, Points, add_points
-from tuner.ranking.scaling import LAST, LogScores
-from tuner.spec.weights import WEIGHT_STEPS
-
-LANES = 32  # the most weight vectors in a generation: a bit for each fits in a word
+from tuner.ranking.scaling import LAST
 
 # Without fetching ahead, the kernel would spend much of its time waiting for memory.
-LEAVES_AHEAD = 3
-NEXT_LINES = 4  # of the next user's table and branches, for each leaf of this one's
+BRANCHES_AHEAD, LEAVES_AHEAD = 2, 6
+NEXT_LINES = 8  # of the next user's table and branches, for each leaf of this one's
 LEAVES_AT_ONCE = 4  # to see which lanes are past k, the processor must wait for all its sums
 
-# A lane's words: two rough thresholds, a (place in a node's row, rough weight) for each factor, and a 0.
-SURELY_ABOVE, MAYBE_ABOVE, TERMS = range(3)
+# For a node's entries, at their lowest corner and at their highest, whose line is `upper` words further on.
+# A leaf's entries are points: there `upper` is 0, and the compiler drops the second half.
+Corners = tuple[Vector, Vector]
 
 
-class Generation(NamedTuple):
-    """Weight vectors, and room to work."""
+class Room(NamedTuple):
+    """Room to work."""
 
-    columns: Indices  # lanes × factors
-    weights: Floats  # the same
-    lanes: Words  # a row for each
-    used: Words  # the places in a node's row that any lane reads
-    stride: int  # of a tree's table
-    rounding: float  # the most that a float32 sum can be off, for each unit of the highest log score
     # For one user at a time:
     ranks: Indices  # held-out items × LANES
     nth: Indices
     totals: Floats
     # For one held-out item at a time:
-    own_scores: Floats  # in each lane
     queue: Words  # the rows of the nodes to open
     in_doubt: Words  # for each of those, the lanes that need it
 
@@ -86,159 +80,183 @@ class Part(NamedTuple):
 
 def total_points(parts: Sequence[Part], columns: Indices, weights: Floats) -> Points:
     """The sum of the users' scores in each lane. A lane gives a weight above 0 to each of its columns."""
-    n_lanes, n_factors = weights.shape
-    most_nodes = max(part.most_nodes for part in parts)
-    lanes = np.zeros((n_lanes, TERMS + 2 * n_factors + 1), uint32)
-    lanes[:, TERMS:-1:2], lanes[:, TERMS + 1 :: 2] = COLUMNS + columns, weights.astype(float32).view(uint32)
-    generation = Generation(
-        columns=columns.astype(int32),
-        weights=weights,
-        lanes=lanes,
-        used=np.unique(COLUMNS + columns).astype(uint32),
-        stride=COLUMNS + parts[0].trees.bottoms.shape[1],
-        # Each factor's term rounds once or twice, and the thresholds round too.
-        rounding=(2 * n_factors + 2) * 2.0**-24 * WEIGHT_STEPS,
-        ranks=np.empty((max(part.most_held for part in parts), LANES), int32),
-        nth=np.empty(n_lanes, int32),
-        totals=np.empty(n_lanes),
-        own_scores=np.empty(n_lanes),
-        queue=np.empty(most_nodes + FANOUT, uint32),
-        in_doubt=np.empty(most_nodes + FANOUT, uint32),
-    )
+    generation, n_lanes = Generation.of(columns, weights), len(weights)
+    ranks = np.empty((max(part.most_held for part in parts), LANES), int32)
+    queue, in_doubt = np.empty((2, max(part.most_nodes for part in parts) + FANOUT), uint32)
+    room = Room(ranks, np.empty(n_lanes, int32), np.empty(n_lanes), queue, in_doubt)
     points = np.zeros(n_lanes, int64)
     for part in parts:
-        _count_index(part.trees, generation, part.tables, points)
+        _count_index(part.trees, generation, room, part.tables, points)
     return points
 
 
 @compiled_inner
-def _count_index(index: RankIndex, generation: Generation, tables: MetricTables, points: Points) -> None:
-    starts, k = index.word_starts, len(tables.of_place) - 1
+def _count_index(
+    index: RankIndex, generation: Generation, room: Room, tables: MetricTables, points: Points
+) -> None:
+    starts, k, stride = index.word_starts, len(tables.of_place) - 1, COLUMNS + index.bottoms.shape[1]
     for user in range(len(starts) - 1):
         tree = index.words[starts[user] : starts[user + 1]]
         margin = generation.rounding * index.magnitudes[user] + 1
         first = index.held_starts[user]
-        ranks = generation.ranks[: index.held_starts[user + 1] - first]
+        ranks = room.ranks[: index.held_starts[user + 1] - first]
         for n in range(len(ranks)):
-            last = _set_thresholds(generation, index.held_log_scores[first + n], index.bottoms[user], margin)
+            last, zeroed = aim_at(generation, index.held_log_scores[first + n], index.bottoms[user], margin)
+            out = last if index.held_is_late[first + n] else 0
+            lanes = ((1 << generation.n_lanes) - 1) & ~out
+            # An item with a zero ties with every other such item, however wide the gap.
+            window = splat(float32(np.inf if zeroed & lanes else 2 * margin))
+            room.queue[0], room.in_doubt[0] = TABLE, lanes
+            head, tail = _count_branches(tree, stride, generation, room, window, k)
+            _count_leaves(tree, generation, room, head, tail, window, k, index.held[first + n])
             for lane in range(LANES):
-                ranks[n, lane] = k if index.held_is_late[first + n] and last >> lane & 1 else 0
-            _count_tree(tree, generation, index.held[first + n], k, ranks[n])
-        add_points(points, ranks, tables, user, first, generation.nth, generation.totals)
+                ranks[n, lane] = k if out >> lane & 1 else generation.lanes[AHEAD + lane]
+        add_points(points, ranks, tables, user, first, room.nth, room.totals)
 
 
 @compiled_inner
-def _count_tree(tree: Words, generation: Generation, item: int, k: int, ahead: Indices) -> None:
-    """Counts the rivals ahead in each lane, up to k or more.
+def _count_branches(
+    tree: Words, stride: int, generation: Generation, room: Room, window: Vector, k: int
+) -> tuple[int, int]:
+    """Returns where the leaves in doubt start and end in the queue.
 
     Breadth first and strongest first, which puts lanes past k early. Leaves are all equally deep, so they
-    come after every branch in the queue.
+    come after every branch.
     """
-    queue, in_doubt, head, tail = generation.queue, generation.in_doubt, 0, 1
-    queue[0], in_doubt[0] = TABLE, (1 << len(generation.lanes)) - 1
+    queue, in_doubt, head, tail = room.queue, room.in_doubt, 0, 1
     while head < tail and _word(tree, _word(queue, head) + SIZE):
-        _fetch_node(tree, _word(queue, min(head + 1, tail - 1)), generation, 0)
-        _fetch_node(tree, _word(queue, min(head + 1, tail - 1)), generation, FANOUT)
-        lanes = _word(in_doubt, head) & _below(ahead, k)
-        tail = _count_branch(tree, _word(queue, head), generation, lanes, ahead, tail)
-        head += 1
-    for first in range(head, tail, LEAVES_AT_ONCE):
-        counting = _below(ahead, k)
-        for n in range(first, min(first + LEAVES_AT_ONCE, tail)):
-            if _word(in_doubt, n) & counting:
-                _fetch_node(tree, _word(queue, min(n + LEAVES_AHEAD, tail - 1)), generation, 0)
-                for line in range(NEXT_LINES):
-                    prefetch(tree, len(tree) + (n * NEXT_LINES + line) * FANOUT)
-                _count_leaf(tree, _word(queue, n), generation, _word(in_doubt, n) & counting, ahead, item)
+        _fetch_node(tree, _word(queue, min(head + BRANCHES_AHEAD, tail - 1)), generation, 0)
+        _fetch_node(tree, _word(queue, min(head + BRANCHES_AHEAD, tail - 1)), generation, FANOUT)
+        row, lanes = tree[uint64(_word(queue, head)) :], _word(in_doubt, head) & _below(generation, k)
+        head, first = head + 1, tail
+        if lanes:
+            store(in_doubt, first, _count_branch(tree, row, generation, lanes, window))
+            for entry in range(FANOUT):
+                doubt = _word(in_doubt, first + entry)
+                queue[uint64(tail)] = TABLE + (_word(row, FIRST) + entry) * stride
+                in_doubt[uint64(tail)] = doubt
+                tail += int(doubt != 0)
+    return head, tail
 
 
 @compiled_inner
-def _count_branch(
-    tree: Words, node: int, generation: Generation, lanes: int, ahead: Indices, tail: int
-) -> int:
-    """Counts the children that win whole, and queues those in doubt."""
-    row, size, doubting = tree[uint64(node) :], _word(tree, node + SIZE), splat(int32(0))
+def _count_branch(tree: Words, row: Words, generation: Generation, lanes: int, window: Vector) -> Vector:
+    """Counts the children that win whole. Returns the lanes that are in doubt about each child."""
+    size = _word(row, SIZE)
+    doubting = nobody = splat(int32(0))
+    shared = _shared_lines(tree, row, generation, FANOUT)
     while lanes:
         n, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        lane, term = generation.lanes[n], TERMS
-        lowest = highest = splat(float32(0))
-        while _word(lane, term):
-            line, weight = _word(row, lane[uint64(term)]), _each(lane, term + 1)
-            lowest = add_product(lowest, weight, load(tree, line, float32))
-            highest = add_product(highest, weight, load(tree, line + FANOUT, float32))
-            term += 2
-        wins = above(lowest, _each(lane, SURELY_ABOVE))
-        ahead[n] += count_bits(wins) * size
-        doubt = above(highest, _each(lane, MAYBE_ABOVE)) & ~wins
-        doubting = where(doubt, add(doubting, splat(int32(1 << n))), doubting)
-    queue, in_doubt, first = generation.queue, generation.in_doubt, tail
-    store(in_doubt, first, doubting)
-    for entry in range(FANOUT):
-        child, doubt = TABLE + (_word(row, FIRST) + entry) * generation.stride, _word(in_doubt, first + entry)
-        queue[uint64(tail)], in_doubt[uint64(tail)] = child, doubt
-        tail += int(doubt != 0)
-    return tail
+        of_lowest, of_highest = _gaps(tree, row, generation, n, shared, FANOUT)
+        generation.lanes[n] += count_negative(of_lowest) * size
+        may_win = where(above(window, of_highest), splat(int32(1 << n)), nobody)
+        doubting = add(doubting, where(negative(of_lowest), nobody, may_win))
+    return doubting
 
 
 @compiled_inner
-def _count_leaf(
-    tree: Words, node: int, generation: Generation, lanes: int, ahead: Indices, item: int
+def _count_leaves(
+    tree: Words, generation: Generation, room: Room, head: int, tail: int, window: Vector, k: int, item: int
 ) -> None:
-    row, unsure = tree[uint64(node) :], 0
+    """Close calls wait at the front of the queue, while their items are fetched."""
+    queue, in_doubt, n_close = room.queue, room.in_doubt, 0
+    for first in range(head, tail, LEAVES_AT_ONCE):
+        counting = _below(generation, k)
+        for n in range(first, min(first + LEAVES_AT_ONCE, tail)):
+            if n + LEAVES_AHEAD < tail and _word(in_doubt, n + LEAVES_AHEAD) & counting:
+                _fetch_node(tree, _word(queue, n + LEAVES_AHEAD), generation, 0)
+            node, lanes = _word(queue, n), _word(in_doubt, n) & counting
+            if lanes:
+                for line in range(NEXT_LINES):
+                    prefetch(tree, len(tree) + ((n - head) * NEXT_LINES + line) * FANOUT)
+                if above(window, _count_leaf(tree, tree[uint64(node) :], generation, lanes)):
+                    prefetch(tree, _word(tree, node + FIRST))
+                    queue[uint64(n_close)], in_doubt[uint64(n_close)] = node, lanes
+                    n_close += 1
+    for n in range(n_close):
+        lanes = _word(in_doubt, n) & _below(generation, k)
+        _settle_leaf(tree, tree[uint64(_word(queue, n)) :], generation, lanes, window, item)
+
+
+@compiled_inner
+def _count_leaf(tree: Words, row: Words, generation: Generation, lanes: int) -> Vector:
+    """Counts the sure winners. Returns each rival's least gap in the lanes where it is none."""
+    lines, least = _shared_lines(tree, row, generation, 0), splat(float32(np.inf))
     while lanes:
         n, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        lane, term, score = generation.lanes[n], TERMS, splat(float32(0))
-        while _word(lane, term):
-            score = add_product(
-                score, _each(lane, term + 1), load(tree, _word(row, lane[uint64(term)]), float32)
-            )
-            term += 2
-        wins = above(score, _each(lane, SURELY_ABOVE))
-        too_close = above(score, _each(lane, MAYBE_ABOVE)) != wins
-        ahead[n] += 0 if too_close else count_bits(wins)
-        unsure |= int64(too_close) << n
-    while unsure:
-        n, unsure = lowest_bit(unsure), unsure & (unsure - 1)
-        ahead[n] += _count_leaf_exactly(tree, row, generation, n, item)
+        gaps, _ = _gaps(tree, row, generation, n, lines, 0)
+        generation.lanes[n] += count_negative(gaps)
+        least = least_positive(least, gaps)
+    return least
 
 
 @compiled_inner
-def _count_leaf_exactly(tree: Words, row: Words, generation: Generation, n: int, item: int) -> int:
-    score, own = splat(0.0), splat(generation.own_scores[n])
-    for factor, column in enumerate(generation.columns[n]):
-        log_scores = widened(load(tree, _word(row, COLUMNS + column), float32))
-        score = add_product(score, splat(generation.weights[n, factor]), log_scores)
-    score = larger(score, splat(LAST))
-    wins_ties = above(splat(int32(item)), load(tree, _word(row, FIRST), int32))
-    return int(count_bits(above(score, own) | (wins_ties & ~above(own, score))))
+def _settle_leaf(
+    tree: Words, row: Words, generation: Generation, lanes: int, window: Vector, item: int
+) -> None:
+    """Counts the winners among the rivals that were too close to call."""
+    lines, items = _shared_lines(tree, row, generation, 0), load(tree, _word(row, FIRST), int32)
+    earlier, later = above(splat(int32(item)), items), above(items, splat(int32(item)))
+    while lanes:
+        n, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+        gaps, _ = _gaps(tree, row, generation, n, lines, 0)
+        close = above(window, gaps) & ~negative(gaps) & (earlier | later)
+        if close:
+            score, own = splat(0.0), splat(generation.own_scores[n])
+            for used, place in enumerate(generation.used):
+                if generation.weights[used, n]:
+                    log_scores = widened(load(tree, _word(row, place), float32))
+                    score = add_product(score, splat(generation.weights[used, n]), log_scores)
+            score = larger(score, splat(LAST))
+            generation.lanes[n] += count_bits(close & (above(score, own) | (earlier & ~above(own, score))))
 
 
 @compiled_inner
-def _set_thresholds(generation: Generation, log_scores: LogScores, bottoms: LogScores, margin: float) -> int:
-    """A rough score above SURELY_ABOVE beats the held-out item, and one not above MAYBE_ABOVE loses.
-
-    Returns the lanes in which no item can score less.
-    """
-    last = 0
-    for n in range(len(generation.lanes)):
-        score, least, lane = 0.0, 0.0, generation.lanes[n]
-        for factor, column in enumerate(generation.columns[n]):
-            score += generation.weights[n, factor] * log_scores[uint32(column)]
-            least += generation.weights[n, factor] * bottoms[uint32(column)]
-        # An item with a zero ties with every other such item, however low its rough score.
-        lane[MAYBE_ABOVE] = float32(score - margin if score > LAST else -np.inf).view(uint32)
-        generation.own_scores[n] = score = max(score, LAST)
-        lane[SURELY_ABOVE] = float32(score + margin).view(uint32)
-        last |= int(score <= max(least, LAST)) << n
-    return last
+def _gaps(tree: Words, row: Words, generation: Generation, n: int, shared: Any, upper: int) -> Corners:
+    """In lane n. The first five terms are spelled out, since a loop would cost more than they do."""
+    lanes, at = generation.lanes, int64(n)
+    gaps = _each(lanes, at + THRESHOLD), _each(lanes, at + THRESHOLD)
+    gaps = _add_term(gaps, lanes, at + SHARED, shared[0])
+    gaps = _add_term(gaps, lanes, at + SHARED + LANES, shared[1])
+    gaps = _add_term(gaps, lanes, at + SHARED + 2 * LANES, shared[2])
+    gaps = _add_term(gaps, lanes, at + SHARED + 3 * LANES, shared[3])
+    lines = _lines(tree, _word(row, _word(lanes, at + OTHERS)), upper)
+    gaps, term = _add_term(gaps, lanes, at + OTHERS + LANES, lines), OTHERS + 2 * LANES
+    while _word(lanes, term):
+        lines = _lines(tree, _word(row, _word(lanes, at + term)), upper)
+        gaps, term = _add_term(gaps, lanes, at + term + LANES, lines), term + 2 * LANES
+    return gaps
 
 
 @compiled_inner
-def _below(ahead: Indices, k: int) -> int:
+def _add_term(gaps: Corners, lanes: Words, weight_at: int, lines: Corners) -> Corners:
+    weight = _each(lanes, weight_at)
+    return add_product(gaps[0], weight, lines[0]), add_product(gaps[1], weight, lines[1])
+
+
+@compiled_inner
+def _shared_lines(tree: Words, row: Words, generation: Generation, upper: int) -> Any:
+    """For columns that are lacking, the tree's zeros."""
+    places = generation.shared
+    return (
+        _lines(tree, _word(row, places[0]) if len(places) > 0 else 0, upper),
+        _lines(tree, _word(row, places[1]) if len(places) > 1 else 0, upper),
+        _lines(tree, _word(row, places[2]) if len(places) > 2 else 0, upper),
+        _lines(tree, _word(row, places[3]) if len(places) > 3 else 0, upper),
+    )
+
+
+@compiled_inner
+def _lines(tree: Words, start: int, upper: int) -> Corners:
+    return load(tree, start, float32), load(tree, start + upper, float32)
+
+
+@compiled_inner
+def _below(generation: Generation, k: int) -> int:
     """The lanes that are still counting."""
     lanes = 0
     for first in range(0, LANES, FANOUT):
-        lanes |= int(above(splat(int32(k)), load(ahead, first, int32))) << first
+        lanes |= int(above(splat(int32(k)), load(generation.lanes, AHEAD + first, int32))) << first
     return lanes
 
 

@@ -78,6 +78,12 @@ def _widened(_typing: Any, vector: Any) -> Any:
     )
 
 
+def _narrowed(_typing: Any, vector: Any) -> Any:
+    return _VectorType(types.float32)(vector), _simple(
+        lambda builder, a: builder.fptrunc(a, _of(types.float32))
+    )
+
+
 def _add(_typing: Any, a: Any, b: Any) -> Any:
     return a(a, a), _simple(ir.IRBuilder.add if a.element == types.int32 else ir.IRBuilder.fadd)
 
@@ -102,6 +108,41 @@ def _above(_typing: Any, a: Any, b: Any) -> Any:
         return builder.bitcast(compare(">", left, right), ir.IntType(WIDTH))
 
     return types.uint16(a, a), _simple(emit)
+
+
+def _signs(builder: Any, floats: Any) -> Any:
+    words = ir.VectorType(ir.IntType(32), floats.type.count)
+    signs = builder.icmp_signed("<", builder.bitcast(floats, words), words(None))
+    return builder.bitcast(signs, ir.IntType(words.count))
+
+
+def _negative(_typing: Any, vector: Any) -> Any:
+    return types.uint16(vector), _simple(_signs)
+
+
+def _count_negative(_typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        # AVX2 is slow to join the signs of two registers, so those of each are counted apart.
+        width = WIDTH if "+avx512f" in context.codegen().magic_tuple()[-1] else WIDTH // 2
+        (floats,), count = arguments, ir.IntType(64)(0)
+        for first in range(0, WIDTH, width):
+            picks = ir.VectorType(ir.IntType(32), width)(list(range(first, first + width)))
+            mask = _signs(builder, builder.shuffle_vector(floats, floats, picks))
+            count = builder.add(count, builder.ctpop(builder.zext(mask, count.type)))
+        return count
+
+    return types.int64(vector), emit
+
+
+def _least_positive(_typing: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, *floats: Any) -> Any:
+        # As unsigned words, positive floats keep their order, and negative ones come after them.
+        left, right = (builder.bitcast(vector, _of(types.int32)) for vector in floats)
+        return builder.bitcast(
+            builder.select(builder.icmp_unsigned("<", left, right), left, right), floats[0].type
+        )
+
+    return a(a, a), _simple(emit)
 
 
 def _where(_typing: Any, mask: Any, then: Any, otherwise: Any) -> Any:
@@ -135,14 +176,18 @@ def _lowest_bit(_typing: Any, mask: Any) -> Any:
     return types.uint64(types.int64), _simple(lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
 
 
-load = intrinsic(_load)  # (array, flat index, type): the 16 words from there on, as float32 or int32
+load = intrinsic(_load)  # (array, flat index, type): the 16 numbers from there on, read as that type
 store = intrinsic(_store)  # (array, flat index, vector)
 splat = intrinsic(_splat)  # (number): the number in every entry
 widened = intrinsic(_widened)  # (vector): float32 as float64
+narrowed = intrinsic(_narrowed)  # (vector): float64 as float32
 add = intrinsic(_add)  # (a, b)
 add_product = intrinsic(_add_product)  # (total, a, b): total + a · b
 larger = intrinsic(_larger)  # (a, b)
 above = intrinsic(_above)  # (a, b): the mask of a > b
+negative = intrinsic(_negative)  # (vector of float32): the mask of its sign bits
+count_negative = intrinsic(_count_negative)  # (vector of float32)
+least_positive = intrinsic(_least_positive)  # (a, b): the lesser, but a where b is negative; a must not be
 where = intrinsic(_where)  # (mask, then, otherwise)
 count_bits = intrinsic(_count_bits)  # (mask)
 both = intrinsic(_both)  # (a, b): the bits that are set in both
