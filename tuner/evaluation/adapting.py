@@ -147,10 +147,9 @@ class Adapter:
             of_luck = LUCK_PENALTY * sum(len(fold.weights) for fold in folds) / len(pools)
             ridges = {p: form.ridge(p, of_luck) for p in (PENALTIES_FOR_LATER if for_later else PENALTIES)}
             with one_blas_thread():
-                fit = cross_validated(folds, ridges)
-                only_luck = (
-                    cross_validated(folds, {FROZEN: form.ridge(FROZEN, of_luck)}) if for_later else None
-                )
+                fit = cross_validated(folds, ridges, self.workers.here)
+                frozen = {FROZEN: form.ridge(FROZEN, of_luck)}
+                only_luck = cross_validated(folds, frozen, self.workers.here) if for_later else None
         weight_set = replace(blank, adaptive=form.adaptive(fit.coefficients))
 
         def reordered(others: Ranks, by: Fit) -> Ranks:

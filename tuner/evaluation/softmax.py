@@ -4,7 +4,9 @@ The loss of a held-out item is log(1 + Σ exp(rival − item)). It is convex, so
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -67,12 +69,12 @@ class Fit(NamedTuple):
     slopes: list[Slope]
 
 
-def cross_validated(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Fit:
+def cross_validated(folds: Sequence[Fold], ridges: Mapping[float, Floats], threads: Executor) -> Fit:
     """`ridges` has what each penalty means for each feature. The strongest comes first."""
     fits, losses = [], []
-    for fit in _path(folds, ridges):
+    for fit in _path(folds, ridges, threads):
         fits.append(fit)
-        held_out = (f.slope(other, curved=False).losses for f, other in zip(folds, fit.without, strict=True))
+        held_out = threads.map(lambda fold, other: fold.slope(other, curved=False).losses, folds, fit.without)
         losses.append(np.concatenate(list(held_out)))
         if len(losses) > 1 and losses[-1].sum() > losses[-2].sum():
             break
@@ -80,13 +82,13 @@ def cross_validated(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Fi
     excess = np.array(losses) - min(losses, key=np.sum)
     as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(excess.shape[1])
     chosen = fits[as_good.argmax()]
-    return _refined(chosen, folds, ridges[chosen.penalty])
+    return _refined(chosen, folds, ridges[chosen.penalty], threads)
 
 
-def _path(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Iterator[Fit]:
+def _path(folds: Sequence[Fold], ridges: Mapping[float, Floats], threads: Executor) -> Iterator[Fit]:
     """Each penalty starts from the last one's solution, and leaving out a fold is one step from its own."""
     coefficients = np.zeros(folds[0].features.shape[2])
-    slopes = [fold.slope(coefficients) for fold in folds]
+    slopes = list(threads.map(Fold.slope, folds, repeat(coefficients)))
     for penalty, ridge in ridges.items():
         for _ in range(MOST_STEPS):
             step, saving = _step(slopes, slopes, coefficients, ridge)
@@ -95,7 +97,7 @@ def _path(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Iterator[Fit
             before = _total(slopes, coefficients, ridge)
             for length in 0.5 ** np.arange(10):
                 tried = coefficients - length * step
-                slopes = [fold.slope(tried) for fold in folds]
+                slopes = list(threads.map(Fold.slope, folds, repeat(tried)))
                 if _total(slopes, tried, ridge) < before:
                     break
             coefficients = tried
@@ -104,16 +106,18 @@ def _path(folds: Sequence[Fold], ridges: Mapping[float, Floats]) -> Iterator[Fit
         yield Fit(penalty, coefficients, without, slopes)
 
 
-def _refined(fit: Fit, folds: Sequence[Fold], ridge: Floats) -> Fit:
+def _refined(fit: Fit, folds: Sequence[Fold], ridge: Floats, threads: Executor) -> Fit:
     """Further steps on the other folds alone, so that nothing of a fold is left in what scores it."""
-    without = []
-    for n, coefficients in enumerate(fit.without):
+
+    def without(n: int) -> Floats:
+        coefficients = fit.without[n]
         for _ in range(REFINEMENTS):
             slopes = [fold.slope(coefficients, curved=False) for fold in (*folds[:n], *folds[n + 1 :])]
             step, _ = _step(slopes, fit.slopes[:n] + fit.slopes[n + 1 :], coefficients, ridge)
             coefficients = coefficients - step
-        without.append(coefficients)
-    return fit._replace(without=without)
+        return coefficients
+
+    return fit._replace(without=list(threads.map(without, range(len(folds)))))
 
 
 def _step(

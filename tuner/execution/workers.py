@@ -1,7 +1,9 @@
 """Where tasks run: on this machine, unless a cluster's workers take its place. Nothing else differs."""
 
+import gc
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +24,10 @@ _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes fitted models for a leak, and restarts the worker
 }
+_SLOW_AND_OPTIONAL = (
+    "matplotlib",
+    "scipy.stats",
+)  # pycma spends a second on them, for features that we don't use
 
 
 @dataclass(frozen=True)
@@ -81,8 +87,20 @@ def _set_up(parent: int, modules: Sequence[str]) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    _import_quickly(modules)
+
+
+def _import_quickly(modules: Sequence[str]) -> None:
+    """Only for a process that is ours, and runs nothing else yet."""
+    hidden = [name for name in _SLOW_AND_OPTIONAL if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
+    gc.disable()  # modules make no garbage
     for module in modules:
         import_module(module)
+    gc.freeze()
+    gc.enable()
+    for name in hidden:
+        del sys.modules[name]
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:

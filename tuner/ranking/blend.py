@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
 from factors.data import UNKNOWN_ITEM, Indices, Mask
-from tuner.ranking.scaling import LAST, LogScores
+from tuner.ranking.scaling import LAST, SAMPLED, LogScores
 
 Floats = NDArray[np.float64]
 
@@ -82,7 +82,10 @@ def _count_above(scores: Floats, least: float) -> int:
 def top_items(scores: Floats, k: int) -> NDArray[np.intp]:
     """The best k candidates, best first."""
     k = min(k, len(scores))
-    kth = np.partition(scores, -k)[-k]
+    # The k-th best of a sample is a bound that spares most of the work.
+    kth = np.partition(scores[::SAMPLED], -k)[-k] if len(scores) > SAMPLED * k else -np.inf
+    if len(contenders := scores[scores > kth]) >= k:
+        kth = np.partition(contenders, -k)[-k]
     better = np.flatnonzero(scores > kth)
     better = better[np.argsort(-scores[better], kind="stable")]
     if kth == -np.inf:

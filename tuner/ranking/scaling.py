@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled, compiled_without_nan
+from factors.compiled import compiled
 from factors.data import Indices, Mask
 from factors.factor import Scale
 from factors.fitting import read_only
 from factors.kinds.outside.masks import MISSING, drop_masks
+from tuner.ranking.extremes import extremes
 from tuner.ranking.rows import Rows
 
 LogScores = NDArray[np.float32]
@@ -26,7 +27,6 @@ LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for las
 RANKS = 1000
 SAMPLED = 8
 _NEARLY_ZERO = np.float32(-460.517 * UNITS_PER_NAT)  # the log score of d = 10⁻²⁰⁰
-_FAR = np.float32(np.inf)
 
 
 class Scaling(NamedTuple):
@@ -136,7 +136,7 @@ def _by_rank(values: LogScores, low: float, scaling: Scaling) -> tuple[NDArray[n
     return ranked, scaled.astype(np.float32)
 
 
-@compiled_without_nan
+@compiled
 def _keep_candidates(
     raw: LogScores, items: Indices, candidates: Mask, values: LogScores
 ) -> tuple[float, float]:
@@ -148,10 +148,7 @@ def _keep_candidates(
         for n in range(len(raw)):
             value = raw[n]
             values[n] = value if candidates[n] else MISSING
-    lowest, highest = _FAR, np.float32(-_FAR)
-    for n in range(len(values)):
-        value = values[n]
-        lowest, highest = np.minimum(lowest, value if value > MISSING else _FAR), np.maximum(highest, value)
+    lowest, highest = extremes(values, MISSING)
     low = float(np.float64(lowest)) if lowest < 0 else 0.0
     if lowest == highest > 0:
         unscored = 0

@@ -62,7 +62,7 @@ def test_most_rivals_that_k_others_always_beat_are_dropped_and_no_other(k, botto
     log_scores = np.rint(random.exponential(0.5, (3, n_items)) * UNITS_PER_NAT).astype(np.float32)
     log_scores[random.random(log_scores.shape) < 0.3] = bottom
     is_rival = np.ones(n_items, bool)
-    drop_outclassed(is_rival, log_scores, log_scores.min(axis=1), k, k)
+    drop_outclassed(is_rival, log_scores, log_scores.min(axis=1), log_scores.max(axis=1), k, k)
     beats = ((log_scores[:, None] > log_scores[..., None]) | (log_scores[..., None] == bottom)).all(axis=0)
     outclassed = (beats.sum(axis=1) >= k) & (np.arange(n_items) >= k)
     assert is_rival[~outclassed].all()

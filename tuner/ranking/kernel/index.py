@@ -53,10 +53,10 @@ def _hopeful_users(
     for place, (candidates, all_log_scores, _) in zip(places, walk, strict=True):
         merged, offsets = merge_variants(all_log_scores, all_offsets)
         log_scores, held = all_log_scores[: offsets[-1]], holdout.held(place).copy()
-        (bottoms, magnitude), late = extent(log_scores), first_late(candidates, k)
+        (bottoms, tops, magnitude), late = extent(log_scores), first_late(candidates, k)
         hopeful, is_rival = find_rivals(held, log_scores, bottoms, candidates, late, k)
         if len(items := held[hopeful]):
-            drop_outclassed(is_rival, log_scores, bottoms, late, k)
+            drop_outclassed(is_rival, log_scores, bottoms, tops, late, k)
             yield (
                 pack(near_ones_together(is_rival, log_scores, offsets), log_scores, merged),
                 items,

@@ -5,22 +5,21 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled_without_nan
+from factors.compiled import compiled, compiled_without_nan
 from factors.data import Indices, Mask
 from tuner.ranking.kernel.rivals import items_in
 from tuner.ranking.scaling import UNITS_PER_NAT, LogScores
 
 CELL_BITS = 7
 REACH = np.float32(5 * UNITS_PER_NAT)  # about the range of log scores at the default floor
+DIGIT_BITS = 10
 
 
 def near_ones_together(is_rival: Mask, log_scores: LogScores, column_offsets: Indices) -> Indices:
     """Strongest first: by which factors score them at all, and then along a Z-curve."""
     item_bits = log_scores.shape[1].bit_length()
     keys = _keys(is_rival, log_scores, column_offsets, _key_parts(len(column_offsets) - 1, item_bits))
-    keys.sort()
-    rivals: Indices = keys.astype(np.int32) & ((1 << item_bits) - 1)
-    return rivals
+    return _items_by_key(keys, item_bits)
 
 
 @cache
@@ -30,8 +29,8 @@ def _key_parts(n_factors: int, item_bits: int) -> NDArray[np.int64]:
     bits = min(CELL_BITS, (63 - item_bits) // n_factors - 1)
     cells = np.arange(1 << CELL_BITS)
     spread = sum((cells >> (CELL_BITS - bits + bit) & 1) << bit * n_factors for bit in range(bits))
-    parts: NDArray[np.int64] = -(spread | (cells > 0) << bits * n_factors)
-    return parts << item_bits + np.arange(n_factors)[:, None]
+    parts: NDArray[np.int64] = spread | (cells > 0) << bits * n_factors
+    return (parts[-1] - parts) << item_bits + np.arange(n_factors)[:, None]
 
 
 @compiled_without_nan
@@ -66,3 +65,22 @@ def _keys(
         for n in range(len(keys)):
             keys[n] += part[cells[rivals[n]]]
     return keys
+
+
+@compiled
+def _items_by_key(keys: NDArray[np.int64], item_bits: int) -> Indices:
+    """A radix sort, since NumPy's own takes four times as long on some processors."""
+    spare, starts, shift = np.empty_like(keys), np.empty(1 << DIGIT_BITS, np.uint32), item_bits
+    highest = keys.max()
+    while shift < 63 and highest >> shift:
+        starts[:] = total = 0
+        for key in keys:
+            starts[key >> shift & (1 << DIGIT_BITS) - 1] += 1
+        for digit in range(len(starts)):
+            starts[digit], total = total, total + starts[digit]
+        for key in keys:
+            digit = key >> shift & (1 << DIGIT_BITS) - 1
+            spare[starts[digit]] = key
+            starts[digit] += 1
+        keys, spare, shift = spare, keys, shift + DIGIT_BITS
+    return (keys & (1 << item_bits) - 1).astype(np.int32)

@@ -8,22 +8,21 @@ blend, it loses to each item that is above it in all the columns where it is off
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled, compiled_without_nan
+from factors.compiled import compiled
 from factors.data import UNKNOWN_ITEM, Indices, Mask
+from tuner.ranking.extremes import extremes
 from tuner.ranking.scaling import ZERO, LogScores
 
 
-@compiled_without_nan
-def extent(log_scores: LogScores) -> tuple[LogScores, float]:
-    """Each column's bottom, and the greatest magnitude of any log score but ZERO."""
-    bottoms, magnitude = np.empty(len(log_scores), np.float32), np.float32(0)
+@compiled
+def extent(log_scores: LogScores) -> tuple[LogScores, LogScores, float]:
+    """Each column's bottom and top, and the greatest magnitude of any log score but ZERO."""
+    (bottoms, tops), magnitude = np.empty((2, len(log_scores)), np.float32), 0.0
     for column in range(len(log_scores)):
-        row, bottom = log_scores[column], np.float32(np.inf)
-        for item in range(len(row)):
-            bottom = np.minimum(bottom, row[item])
-            magnitude = np.maximum(magnitude, np.abs(row[item]) if row[item] > ZERO else np.float32(0))
-        bottoms[column] = bottom
-    return bottoms, float(magnitude)
+        bottoms[column], tops[column] = extremes(log_scores[column], -np.inf)
+        lowest = bottoms[column] if bottoms[column] > ZERO else extremes(log_scores[column], ZERO)[0]
+        magnitude = max(magnitude, float(tops[column]), -float(lowest))
+    return bottoms, tops, magnitude
 
 
 @compiled

@@ -24,10 +24,12 @@ BITS, BLOCK = 32, 4 * WIDTH  # of a word; and the words that are counted at once
 
 
 @compiled
-def drop_outclassed(is_rival: Mask, log_scores: LogScores, bottoms: LogScores, late: int, k: int) -> None:
+def drop_outclassed(
+    is_rival: Mask, log_scores: LogScores, bottoms: LogScores, tops: LogScores, late: int, k: int
+) -> None:
     if len(is_rival) - late < WIDTH * WIDTH:  # so few fit under one branch
         return
-    levels = _levels(log_scores, bottoms)
+    levels = _levels(log_scores, bottoms, tops)
     higher = _higher(levels, _leaders(levels, is_rival, max(LEADERS_A_PLACE * k, LEAST_LEADERS)))
     n_words, starts = higher.shape[2], np.empty(len(levels), np.uint32)
     for item in _doubtful(is_rival, levels, higher, late, k):
@@ -72,13 +74,10 @@ def _count_common(higher: Sets, starts: NDArray[np.uint32], n_sets: int, enough:
 
 
 @compiled_without_nan
-def _levels(log_scores: LogScores, bottoms: LogScores) -> Levels:
+def _levels(log_scores: LogScores, bottoms: LogScores, tops: LogScores) -> Levels:
     levels = np.empty(log_scores.shape, np.uint8)
     for column in range(len(log_scores)):
-        row, of_row, bottom = log_scores[column], levels[column], bottoms[column]
-        top = bottom
-        for item in range(len(row)):
-            top = np.maximum(top, row[item])
+        row, of_row, bottom, top = log_scores[column], levels[column], bottoms[column], tops[column]
         per_unit = np.float32(LEVELS - 2) / min(max(top - bottom, np.float32(1)), DEEPEST)
         for item in range(len(row)):
             level = np.maximum(np.float32(LEVELS - 1) + (row[item] - top) * per_unit, np.float32(1))
