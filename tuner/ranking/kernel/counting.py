@@ -218,8 +218,9 @@ def _gaps(tree: Words, row: Words, generation: Generation, n: int, shared: Any, 
     gaps = _each(lanes, at + THRESHOLD), _each(lanes, at + THRESHOLD)
     gaps = _add_term(gaps, lanes, at + SHARED, shared[0])
     gaps = _add_term(gaps, lanes, at + SHARED + LANES, shared[1])
-    gaps = _add_term(gaps, lanes, at + SHARED + 2 * LANES, shared[2])
-    gaps = _add_term(gaps, lanes, at + SHARED + 3 * LANES, shared[3])
+    if len(generation.shared) > 2:
+        gaps = _add_term(gaps, lanes, at + SHARED + 2 * LANES, shared[2])
+        gaps = _add_term(gaps, lanes, at + SHARED + 3 * LANES, shared[3])
     lines = _lines(tree, _word(row, _word(lanes, at + OTHERS)), upper)
     gaps, term = _add_term(gaps, lanes, at + OTHERS + LANES, lines), OTHERS + 2 * LANES
     while _word(lanes, term):

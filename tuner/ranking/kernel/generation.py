@@ -44,8 +44,9 @@ class Generation(NamedTuple):
         """Both are lanes × factors."""
         n_lanes, n_factors = weights.shape
         places, rough = (COLUMNS + columns.T).astype(uint32), (-weights.T).astype(float32).view(uint32)
-        shared = np.flatnonzero((places == places[:, :1]).all(axis=1))[: min(MOST_SHARED, n_factors - 1)]
-        others = np.setdiff1d(range(n_factors), shared)
+        alike = np.flatnonzero((places == places[:, :1]).all(axis=1)).tolist()
+        shared = alike[: min(MOST_SHARED, n_factors - 1)]  # the loop expects at least one other
+        others = [factor for factor in range(n_factors) if factor not in shared]
         lanes = np.zeros((OTHERS // LANES + 2 * len(others) + 1, LANES), uint32)
         rows = lanes[:, :n_lanes]
         rows[SHARED // LANES :][: len(shared)] = rough[shared]
