@@ -1,5 +1,6 @@
 """Times one combination's search on one core, as a worker runs it."""
 
+import gc
 import tempfile
 import time
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
         preparation = time.perf_counter() - began
         for combination in (*((name,) for name in names), names):
             job = Dispatcher(study.store, study.standings).assignment(combination, index=index)
+            gc.collect()  # what setting up left behind
             began = time.perf_counter()
             carry_out(job)
         seconds = time.perf_counter() - began

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from benchmarks.baselines import DenseScript, own_score
 from benchmarks.commands import watch
 from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
+from benchmarks.without_avx512 import has_avx512, with_avx2
 from factors.simulate import write_demo
 
 HEADER = [
@@ -28,32 +30,37 @@ HEADER = [
 
 
 def run(data: Path, work: Path) -> str:
-    demo = write_demo(work / "demo")
-    workloads = [
-        ("Reference", STUDIES / "amazon-sports.toml", data / "amazon-sports", "map@1000", [600, 3000], 8),
-        ("Reference", STUDIES / "amazon-sports.toml", data / "amazon-sports", "map@10", [600, 3000], 8),
-        ("citeulike-a", STUDIES / "citeulike-a.toml", data / "citeulike-a", "map@100", [600], 8),
-        ("Demo", demo, demo.parent, "map@1000", [600], 100),
-    ]
-    rows = []
-    for name, path, folder, metric, budgets, stock_trials in workloads:
-        study = variant_of(path, folder, work, metric)
-        script = DenseScript(study)
-        score = own_score(study, script)
-        theirs = [script.seconds(script.counting, score), script.seconds(script.argpartition, score, 3)]
-        theirs.append(script.stock_optuna_seconds(work / f"stock-{len(rows)}.db", stock_trials))
-        del script
-        for trials in budgets:
-            timings = [time_search(variant_of(path, folder, work, metric, trials=trials)) for _ in range(2)]
-            ours = min(timing.trial for timing in timings)
-            cells = [
-                cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")
-            ]
-            preparation = min(timing.preparation for timing in timings)
-            rows.append(
-                [f"{name}, {metric}", f"{trials:,}", f"{preparation:.1f} s", f"{ours * 1e3:.2f} ms", *cells]
-            )
+    demo, reference = write_demo(work / "demo"), (STUDIES / "amazon-sports.toml", data / "amazon-sports")
+    rows = _rows("Reference", *reference, work, "map@1000", [600, 3000])
+    if has_avx512():
+        rows += with_avx2(_rows, "Reference held to AVX2", *reference, work, "map@1000", [3000])
+    rows += _rows("Reference", *reference, work, "map@10", [600, 3000])
+    rows += _rows("citeulike-a", STUDIES / "citeulike-a.toml", data / "citeulike-a", work, "map@100", [600])
+    rows += _rows("Demo", demo, demo.parent, work, "map@1000", [600], stock_trials=100)
     return "\n\n".join([markdown(HEADER, rows), _held_out_memory(data / "citeulike-a", work)])
+
+
+def _rows(
+    name: str, path: Path, data: Path, work: Path, metric: str, budgets: list[int], stock_trials: int = 8
+) -> list[list[str]]:
+    study = variant_of(path, data, work, metric)
+    script = DenseScript(study)
+    score = own_score(study, script)
+    theirs = [script.seconds(script.counting, score), script.seconds(script.argpartition, score, 3)]
+    theirs.append(script.stock_optuna_seconds(Path(tempfile.mkdtemp(dir=work), "stock.db"), stock_trials))
+    del script
+    rows = []
+    for trials in budgets:
+        timings = [time_search(variant_of(path, data, work, metric, trials=trials)) for _ in range(2)]
+        ours = min(timing.trial for timing in timings)
+        cells = [
+            cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")
+        ]
+        preparation = min(timing.preparation for timing in timings)
+        rows.append(
+            [f"{name}, {metric}", f"{trials:,}", f"{preparation:.1f} s", f"{ours * 1e3:.2f} ms", *cells]
+        )
+    return rows
 
 
 def _held_out_memory(data: Path, work: Path) -> str:
