@@ -11,6 +11,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
+from multiprocessing import current_process
 from typing import TypeVar
 
 import loky
@@ -24,10 +25,8 @@ _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes fitted models for a leak, and restarts the worker
 }
-_SLOW_AND_OPTIONAL = (
-    "matplotlib",
-    "scipy.stats",
-)  # pycma spends a second on them, for features that we don't use
+# pycma spends a second on importing these, for features that we don't use.
+_SLOW_AND_OPTIONAL = ("matplotlib", "scipy.stats")
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def local_workers(
     """`count` cores, as a pool of processes that import the modules. One process would be no gain."""
     with local_threads(count) as local:
         size = min(local.cores, most_processes)
-        if size == 1:
+        if size == 1 or current_process().daemon:  # a daemon, such as a pool's worker, may start none
             yield local
             return
         # Unlike multiprocessing, loky doesn't import the user's script again, so that needs no main guard.

@@ -1,8 +1,11 @@
+import gc
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import CancelledError
+from importlib import import_module
+from multiprocessing import get_context
 from threading import Event, Lock
 
 import numpy as np
@@ -31,12 +34,31 @@ def test_tasks_reach_as_many_processes_as_allowed(tmp_path):
     assert len(processes - {os.getpid()}) == len(processes) == 2
 
 
+def test_a_worker_skips_what_pycma_does_not_need_but_can_import_it_later():
+    def imports():
+        was_loaded = "scipy.stats" in sys.modules
+        return "cma" in sys.modules, was_loaded, import_module("scipy.stats").norm.cdf(0), gc.isenabled()
+
+    with local_workers(2, 2, ["tuner.search.samplers.cma_es"], {}) as workers:
+        assert workers.anywhere.submit(imports).result(DEADLINE) == (True, False, 0.5, True)
+
+
 def test_a_script_needs_no_main_guard(tmp_path):
     script = tmp_path / "script.py"
     study = write_study(tmp_path, trials=5, users=80, items=60)
     script.write_text(f"import tuner\nprint(len(tuner.Study({str(study)!r}).run(workers=2).combinations))")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=DEADLINE)
     assert (done.stdout, done.stderr) == ("7\n", "")
+
+
+def test_a_study_runs_in_a_worker_of_the_users_own_pool(tmp_path):
+    with get_context("spawn").Pool(1) as pool:
+        study = write_study(tmp_path, trials=5, users=80, items=60)
+        assert pool.apply_async(count_combinations, [study]).get(DEADLINE) == 7
+
+
+def count_combinations(study):
+    return len(Study(study).run(workers=2).combinations)
 
 
 def test_another_process_builds_and_tests_as_this_one_does(tmp_path):
