@@ -11,7 +11,8 @@ import numpy as np
 from tuner.evaluation.indexing import SharedIndex, depth_of, index_part, parts_of
 from tuner.execution.scratch import worker_scratch
 from tuner.execution.stopping import give_way, stop_signal
-from tuner.ranking.kernel.counting import LANES, Part, total_points
+from tuner.ranking.kernel.counting import Part, total_points
+from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.spool import spool
 from tuner.ranking.metrics import MetricTables, mean_score
 from tuner.spec.metric import Metric

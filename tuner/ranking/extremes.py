@@ -1,4 +1,4 @@
-"""The lowest and highest of some floats. Numba's loops over floats find them one by one, so we use integers."""
+"""The lowest and highest of some floats, found as integers, which Numba compares many at a time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from factors.compiled import compiled_inner
 
 
 @compiled_inner
-def extremes(values: NDArray[np.float32], ignored: float) -> tuple[np.float32, np.float32]:
+def extremes(values: NDArray[np.float32], ignored: float | np.float32) -> tuple[np.float32, np.float32]:
     """The lowest value above `ignored`, or ∞; and the highest of all, or −∞. None may be NaN."""
     limit, lowest, highest = _ordinal(ignored), _ordinal(np.inf), _ordinal(-np.inf)
     for n in range(len(values)):
@@ -17,7 +17,7 @@ def extremes(values: NDArray[np.float32], ignored: float) -> tuple[np.float32, n
 
 
 @compiled_inner
-def _ordinal(value: float) -> np.int32:
+def _ordinal(value: float | np.float32) -> np.int32:
     return _flipped(np.float32(value).view(np.int32))
 
 

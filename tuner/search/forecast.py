@@ -10,7 +10,8 @@ import numpy as np
 from tuner.evaluation.indexing import depth_of
 from tuner.execution.progress import in_bytes
 from tuner.execution.workers import Workers
-from tuner.ranking.kernel.counting import LANES, Part, total_points
+from tuner.ranking.kernel.counting import Part, total_points
+from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import build_index
 from tuner.ranking.metrics import MetricTables
 from tuner.ranking.rows import Rows, as_rows

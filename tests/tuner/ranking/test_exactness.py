@@ -246,3 +246,14 @@ def test_top_items_fill_the_list_with_zeros_in_tie_order():
     scores = blend(log_scores, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))
     assert top_items(scores, 3).tolist() == [1, 4, 0]
     assert top_items(scores, 99).tolist() == [1, 4, 0, 2, 3]
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 10**6])
+@pytest.mark.parametrize("share_of_candidates", [0.002, 0.1, 1])
+def test_top_items_of_a_row_that_is_long_enough_to_sample(distinct, share_of_candidates):
+    random = np.random.default_rng(distinct)
+    scores = random.integers(distinct, size=3000).astype(float)
+    scores[random.random(3000) > share_of_candidates] = -np.inf
+    ranking = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
+    for k in (1, 10, 374, 375):
+        assert top_items(scores, k).tolist() == ranking[:k].tolist()

@@ -1,6 +1,7 @@
 """The kernel on trees of awkward sizes, and on scores that float32 can't tell apart."""
 
 import errno
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from factors.data import Holdout
 from factors.errors import TunerError
 from tests.factors.kinds.logs import training
 from tuner.ranking.blend import ranks_of
-from tuner.ranking.kernel.counting import LANES, Part, total_points
+from tuner.ranking.extremes import extremes
+from tuner.ranking.kernel.counting import Part, total_points
+from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import build_index
 from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.spool import spool
@@ -54,6 +57,39 @@ def test_scores_that_differ_by_less_than_float32_rounding(seed):
     raw[:, 0] = 2
     weights = random.integers(1, WEIGHT_STEPS, LANES)
     assert_kernel_counts_as_the_plain_loop_does(raw, [3, 500, 999], weights)
+
+
+@pytest.mark.parametrize(
+    ("n_factors", "n_searched"), [(1, 1), (3, 0), (4, 3), (5, 0), (6, 1), (9, 0), (12, 5)]
+)
+def test_any_mix_of_shared_columns_and_searched_ones(n_factors, n_searched):
+    random, n_items = np.random.default_rng(n_factors), 1500
+    train = training(np.zeros((1, n_items), int))
+    holdout = Holdout(train, *(np.array(numbers, np.int32) for numbers in ([0], [0, 3], [5, 700, 1400])))
+    counts = random.permutation([3] * n_searched + [1] * (n_factors - n_searched))
+    raw = random.integers(4, size=(counts.sum(), 1, n_items)).astype(np.float32)
+    columns = [Column(as_rows(row), Scaling("max", 0.01)) for row in raw]
+    starts, metric = np.cumsum([0, *counts]), Metric("map", n_items)
+    index = build_index(holdout, [(range(1), [columns[a:b] for a, b in pairwise(starts)])], n_items)
+    chosen = starts[:-1] + random.integers(counts, size=(LANES, n_factors))
+    weights = 1.0 + random.multinomial(WEIGHT_STEPS - n_factors, random.dirichlet([1] * n_factors, LANES))
+    weights[::2] = weights[::2].clip(max=WEIGHT_STEPS // n_factors)  # equal weights make ties
+
+    ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
+    of_all_columns = np.zeros((LANES, len(columns)))
+    np.put_along_axis(of_all_columns, chosen, weights, axis=1)
+    ranks = ranks_of(holdout.held(0), log_scores, of_all_columns, candidates)
+    found = total_points([Part.of(index, MetricTables.of(metric, holdout, n_items))], chosen, weights)
+    assert found.tolist() == [user_points(metric, lane, holdout)[0] for lane in ranks.T]
+
+
+@pytest.mark.parametrize("length", [0, 1, 7, 100])
+@pytest.mark.parametrize("ignored", [-np.inf, -1.0, 0.5])
+def test_extremes_of_floats_of_either_sign(length, ignored):
+    kinds = np.array([-np.inf, -3e38, -2.5, -1, -1e-40, 0, 1e-40, 0.5, 7, 3e38], np.float32)
+    for values in np.random.default_rng(length).choice(kinds, (20, length)):
+        expected = values[values > ignored].min(initial=np.inf), values.max(initial=-np.inf)
+        assert extremes(values, ignored) == expected
 
 
 @pytest.mark.parametrize(("k", "bottom"), [(1, 0), (10, ZERO), (300, 0)])

@@ -214,7 +214,8 @@ def _settle_leaf(
 @compiled_inner
 def _gaps(tree: Words, row: Words, generation: Generation, n: int, shared: Any, upper: int) -> Corners:
     """In lane n. The first five terms are spelled out, since a loop would cost more than they do."""
-    lanes, at = generation.lanes, int64(n)
+    at: Any = int64(n)
+    lanes = generation.lanes
     gaps = _each(lanes, at + THRESHOLD), _each(lanes, at + THRESHOLD)
     gaps = _add_term(gaps, lanes, at + SHARED, shared[0])
     gaps = _add_term(gaps, lanes, at + SHARED + LANES, shared[1])

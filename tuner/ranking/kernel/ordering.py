@@ -30,7 +30,8 @@ def _key_parts(n_factors: int, item_bits: int) -> NDArray[np.int64]:
     cells = np.arange(1 << CELL_BITS)
     spread = sum((cells >> (CELL_BITS - bits + bit) & 1) << bit * n_factors for bit in range(bits))
     parts: NDArray[np.int64] = spread | (cells > 0) << bits * n_factors
-    return (parts[-1] - parts) << item_bits + np.arange(n_factors)[:, None]
+    strongest_first: NDArray[np.int64] = parts[-1] - parts
+    return strongest_first << item_bits + np.arange(n_factors)[:, None]
 
 
 @compiled_without_nan

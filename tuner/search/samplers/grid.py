@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations, islice, pairwise, product
 
-from tuner.ranking.kernel.counting import LANES
+from tuner.ranking.kernel.generation import LANES
 from tuner.spec.space import Sampler, SamplerContext, Space
 from tuner.spec.weights import WEIGHT_STEPS, WeightSet
 

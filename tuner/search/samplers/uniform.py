@@ -1,6 +1,6 @@
 """Random search, uniform over the simplex and over each list."""
 
-from tuner.ranking.kernel.counting import LANES
+from tuner.ranking.kernel.generation import LANES
 from tuner.spec.space import Sampler, SamplerContext
 
 
