@@ -22,7 +22,7 @@ from tuner.trials.ledger import Ledger
 from tuner.trials.records import Trial
 from tuner.trials.schema import create_schema
 
-ROUNDS = 2
+ROUNDS = 4
 
 
 def run(data: Path, work: Path) -> str:

@@ -58,6 +58,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:
+        gc.set_threshold(100_000)  # or the collector keeps walking through the libraries as they load
         atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes half a second
         app(prog_name="tuner")
     except TunerError as error:

@@ -40,9 +40,9 @@ from tuner.ranking.metrics import MetricTables, Points, add_points
 from tuner.ranking.scaling import LAST
 
 # Without fetching ahead, the kernel would spend much of its time waiting for memory.
-BRANCHES_AHEAD, LEAVES_AHEAD = 2, 6
-NEXT_LINES = 8  # of the next user's table and branches, for each leaf of this one's
-LEAVES_AT_ONCE = 4  # to see which lanes are past k, the processor must wait for all its sums
+BRANCHES_AHEAD, LEAVES_AHEAD = 4, 6
+NEXT_LINES = 16  # of the next user's table and branches, for each leaf of this one's
+LEAVES_AT_ONCE = 8  # to see which lanes are past k, the processor must wait for all its sums
 
 # For a node's entries, at their lowest corner and at their highest, whose line is `upper` words further on.
 # A leaf's entries are points: there `upper` is 0, and the compiler drops the second half.
@@ -160,6 +160,8 @@ def _count_leaves(
 ) -> None:
     """Close calls wait at the front of the queue, while their items are fetched."""
     queue, in_doubt, n_close = room.queue, room.in_doubt, 0
+    for n in range(head, min(head + LEAVES_AHEAD, tail)):
+        _fetch_node(tree, _word(queue, n), generation, 0)
     for first in range(head, tail, LEAVES_AT_ONCE):
         counting = _below(generation, k)
         for n in range(first, min(first + LEAVES_AT_ONCE, tail)):
