@@ -15,6 +15,7 @@ from benchmarks.tables import markdown
 from benchmarks.without_avx512 import has_avx512, with_avx2
 from factors.simulate import write_demo
 
+ROUNDS = 4
 HEADER = [
     "Workload",
     "Trials",
@@ -46,12 +47,15 @@ def _rows(
     study = variant_of(path, data, work, metric)
     script = DenseScript(study)
     score = own_score(study, script)
-    theirs = [script.seconds(script.counting, score), script.seconds(script.argpartition, score, 3)]
-    theirs.append(script.stock_optuna_seconds(Path(tempfile.mkdtemp(dir=work), "stock.db"), stock_trials))
-    del script
+    scripts = [script.seconds(script.argpartition, score, 3)]
+    scripts.append(script.stock_optuna_seconds(Path(tempfile.mkdtemp(dir=work), "stock.db"), stock_trials))
     rows = []
     for trials in budgets:
-        timings = [time_search(variant_of(path, data, work, metric, trials=trials)) for _ in range(2)]
+        counting, timings = [], []
+        for _ in range(ROUNDS):  # in turns, so that a change in the host's speed meets both
+            counting.append(script.seconds(script.counting, score))
+            timings.append(time_search(variant_of(path, data, work, metric, trials=trials)))
+        theirs = [min(counting), *scripts]
         ours = min(timing.trial for timing in timings)
         cells = [
             cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")
