@@ -38,7 +38,7 @@ def run(_data: Path, work: Path) -> str:
         shutil.rmtree(state)
     proposed, _, before = usages.values()
     rows = [
-        [name, *usage.cells(), f"{before.seconds / usage.seconds:.1f}×"] for name, usage in usages.items()
+        [name, *usage.cells(), f"{before.seconds / usage.seconds:.2f}×"] for name, usage in usages.items()
     ]
 
     tasks = read_tasks(times)
