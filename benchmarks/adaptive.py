@@ -16,6 +16,7 @@ from tests.studies import Study
 SEEDS = 20
 LISTS, LENGTH, COLUMNS = 2000, 50, ("a", "b", "c")
 REQUESTS = 500
+ROUNDS = 3
 
 
 def run(data: Path, work: Path) -> str:
@@ -26,9 +27,9 @@ def run(data: Path, work: Path) -> str:
 def costs(data: Path, work: Path) -> dict[str, str]:
     table = tomllib.loads((STUDIES / "amazon-sports.toml").read_text(encoding="utf-8"))
     seconds = []
-    for adaptive in (False, True):
+    for n, adaptive in enumerate((False, True) * ROUNDS):  # the first run also loads libraries
         keys = {"search": {"adaptive": adaptive}}
-        study = Study(table | keys, data=data / "amazon-sports", dir=work / f"adaptive-{adaptive}")
+        study = Study(table | keys, data=data / "amazon-sports", dir=work / f"run-{n}")
         began = time.process_time()
         report = study.run(workers=1)
         seconds.append(time.process_time() - began)
@@ -38,7 +39,8 @@ def costs(data: Path, work: Path) -> dict[str, str]:
         began = time.process_time()
         models[model].recommend(user=study.split.test.train.user_ids[request])
         times[request, model] = time.process_time() - began
-    (without, with_it), (plain, reordered) = seconds, np.median(times, axis=0) * 1e3
+    without, with_it = min(seconds[::2]), min(seconds[1::2])
+    plain, reordered = np.median(times, axis=0) * 1e3
     return {
         "The reference study on one worker": f"{with_it:.0f} s against {without:.0f} s without it: "
         f"{with_it / without - 1:+.0%}",
