@@ -27,7 +27,7 @@ def run(data: Path, work: Path) -> str:
 def costs(data: Path, work: Path) -> dict[str, str]:
     table = tomllib.loads((STUDIES / "amazon-sports.toml").read_text(encoding="utf-8"))
     seconds = []
-    for n, adaptive in enumerate((False, True) * ROUNDS):  # the first run also loads libraries
+    for n, adaptive in enumerate((False, True) * ROUNDS):  # in turns, as the host's speed varies
         keys = {"search": {"adaptive": adaptive}}
         study = Study(table | keys, data=data / "amazon-sports", dir=work / f"run-{n}")
         began = time.process_time()
