@@ -2,11 +2,11 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from statistics import mode
 
 from factors.tables.names import plain
 from factors.tables.options import FileForm
@@ -24,27 +24,27 @@ class Header:
 
 def find_header(head: list[str], form: FileForm, expected: Sequence[str]) -> Header:
     """DuckDB's sniffer can't be told the names to look for, and may skip good rows as a title."""
-    wanted = {plain(name) for name in form.columns or expected}
+    given, wanted = list(form.columns or ()), {plain(name) for name in form.columns or expected}
 
     def known(row: Header) -> int:
         hits = len(wanted.intersection(map(plain, row.names))) if len(row.names) > 1 else 0
         return hits if hits > 1 or not any(map(str.isdigit, row.names)) else 0
 
     def fit(rows: list[Header]) -> tuple[int, ...]:
-        width, votes = _usual_width(rows)
-        return max(map(known, rows), default=0), width == len(form.columns or ()), votes * (width > 1), width
+        width = mode(widths := [len(row.names) for row in rows])
+        return max(map(known, rows)), width == len(given), widths.count(width) * (width > 1), width
 
     delimiters = [form.delimiter] if form.delimiter else DELIMITERS
     rows = max((_filled_rows(head, delimiter, form.quoted) for delimiter in delimiters), key=fit)
-    rows = rows or [Header(delimiters[0], [""])]
-    width, _ = _usual_width(rows)
     # A title fills no more than half of a row.
+    width = mode(len(row.names) for row in rows)
     header = max(rows, key=lambda row: (known(row), 2 * sum(map(bool, row.names)) > width))
-    if form.columns is None or wanted.issubset(map(plain, header.names)):
+    if not given or wanted.issubset(map(plain, header.names)):
         return header
-    if [_resembles(row.names, form.columns) for row in rows[:2]] == [True, False]:
-        return Header(header.delimiter, list(form.columns), rows[0].first_line, rows[0].last_line)
-    return Header(header.delimiter, list(form.columns))
+    # A first row such as "userId,itemId" is a header too, unless the next one is like it.
+    alike = [sum(plain(a) in plain(b) for a, b in zip(given, row.names, strict=False)) for row in rows[:2]]
+    is_header = [2 * count >= len(given) for count in alike] == [True, False]
+    return replace(rows[0], names=given) if is_header else Header(header.delimiter, given)
 
 
 def holds_lists(head: list[str]) -> bool:
@@ -76,14 +76,4 @@ def _filled_rows(head: list[str], delimiter: str, quoted: bool) -> list[Header]:
     with suppress(csv.Error):  # at a huge cell, which is past the header
         for first, last, cells in split_rows(head, delimiter, quoted):
             rows.append(Header(delimiter, [cell.strip() for cell in cells], first, last))
-    return [row for row in rows if any(row.names)]
-
-
-def _usual_width(rows: list[Header]) -> tuple[int, int]:
-    return Counter([len(row.names) for row in rows] or [1]).most_common(1)[0]
-
-
-def _resembles(cells: list[str], columns: Sequence[str]) -> bool:
-    """Whether half of the cells hold their column's name, as "userId" holds "user"."""
-    alike = sum(plain(name) in plain(cell) for name, cell in zip(columns, cells, strict=False))
-    return 2 * alike >= len(columns)
+    return [row for row in rows if any(row.names)] or [Header(delimiter, [""])]

@@ -10,25 +10,16 @@ if TYPE_CHECKING:
 
 def number_sql(table: "Table", column: int) -> str:
     """SQL for a column as DOUBLE, NULL where it is not a number. One decimal mark holds for the column."""
-    cell = f"c{column}"
     if table.types[column] != "VARCHAR":
-        return f"try_cast({cell} AS DOUBLE)"
-    cell = f"replace({cell}, '−', '-')"
-    if table.form.decimal:
-        return _reading(cell, table.form.decimal)
-    # Where semicolons part the cells, a point may well group thousands.
-    doubtful = f"contains({cell}, ',')" if table.delimiter != ";" else f"regexp_matches({cell}, '[.,]')"
-    point, comma = _reading(cell, "."), _reading(cell, ",")
-    if not table.row(f"bool_or({doubtful})")[0]:
-        return point
-    # The first cell that only one mark can read settles it.
-    (has_comma,) = table.row(
-        f"arg_min({point} IS NULL, rowid) FILTER (({point} IS NULL) <> ({comma} IS NULL))"
-    )
-    if has_comma is None and (differing := table.first(f"{point} <> {comma}", column)):
-        raise InputError(
-            f'{differing} may have decimals or thousands. Set {table.section}.decimal to "." or ",".'
-        )
+        return f"try_cast(c{column} AS DOUBLE)"
+    point, comma = (_reading(f"replace(c{column}, '−', '-')", mark) for mark in ".,")
+    marks = "[.,]" if table.delimiter == ";" else ","  # beside semicolons, a point may well group thousands
+    if table.form.decimal or not table.row(f"bool_or(regexp_matches(c{column}, '{marks}'))")[0]:
+        return comma if table.form.decimal == "," else point
+    is_telling = f"({point} IS NULL) <> ({comma} IS NULL)"  # the first such cell settles it
+    (has_comma,) = table.row(f"arg_min({point} IS NULL, rowid) FILTER ({is_telling})")
+    if has_comma is None and (cell := table.first(f"{point} <> {comma}", column)):
+        raise InputError(f'{cell} may have decimals or thousands. Set {table.section}.decimal to "." or ",".')
     return comma if has_comma else point
 
 
@@ -40,9 +31,8 @@ def whole_number_sql(text: str) -> str:
 def _reading(cell: str, decimal: str) -> str:
     thousands = "," if decimal == "." else "."
     grouped = rf"[+-]?[1-9]\d{{0,2}}([{thousands} \xa0\x{{202f}}'']\d{{3}})+([{decimal}]\d*)?"
-    ungrouped = f"""CASE WHEN regexp_full_match({cell}, '{grouped}')
-                    THEN regexp_replace({cell}, '[^0-9{decimal}-]', '', 'g') END"""
+    digits = f"regexp_replace({cell}, '[^0-9{decimal}-]', '', 'g')"
+    ungrouped = f"if(regexp_full_match({cell}, '{grouped}'), {digits}, {cell})"
     if decimal == ".":
         return f"coalesce(try_cast({cell} AS DOUBLE), try_cast({ungrouped} AS DOUBLE))"
-    digits = f"coalesce({ungrouped}, CASE WHEN NOT contains({cell}, '.') THEN {cell} END)"
-    return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
+    return f"try_cast(translate({ungrouped}, ',.', '.,') AS DOUBLE)"

@@ -37,18 +37,11 @@ class Times:
         """How many make a second; None for numbers that are not epoch values, such as positions."""
         return 10**6 if self.are_dates else epoch_ticks(float(np.median(self.values)))
 
-    def as_dates(self) -> "Times | None":
-        if (ticks := self.ticks) is None:
-            return None
-        if ticks > 10**6:
-            return Times((self.values // (ticks // 10**6)).astype(np.int64), True)
-        return Times(np.round(self.values * (10**6 // ticks)).astype(np.int64), True)
-
     def in_one_unit(self, other: "Times") -> "tuple[Times, Times] | None":
         """Both as dates, if their units differ; None if only one of them can be."""
-        differ = (self.are_dates, self.ticks) != (other.are_dates, other.ticks)
-        if differ and (ours := self.as_dates()) and (theirs := other.as_dates()):
-            return ours, theirs
+        ours, theirs = self.ticks, other.ticks
+        if ours and theirs and (self.are_dates, ours) != (other.are_dates, theirs):
+            return _as_dates(self.values, ours), _as_dates(other.values, theirs)
         return (self, other) if self.are_dates == other.are_dates else None
 
     def labels(self) -> list[str]:
@@ -57,6 +50,11 @@ class Times:
             return [str(value) for value in self.values.tolist()]
         dates = self.values.astype("datetime64[us]")
         return list(np.datetime_as_string(dates, "us" if np.any(self.values % 10**6) else "s").tolist())
+
+
+def _as_dates(values: NDArray[Any], ticks: int) -> Times:
+    microseconds = values // (ticks // 10**6) if ticks > 10**6 else np.round(values * (10**6 // ticks))
+    return Times(microseconds.astype(np.int64), are_dates=True)
 
 
 def epoch_ticks(value: float) -> int | None:
@@ -74,16 +72,15 @@ def read_times(table: Table, column: int, needed: Mask) -> Times:
     times = Times(np.asarray(found)[needed], are_dates)
     if are_dates and (nanoseconds := _nanoseconds(table, column, number)):
         return Times(table.array(f"coalesce(try({nanoseconds}), 0)")[needed], are_dates=False)
-    if not are_dates and needed.any():
-        _refuse_mixed_units(table, column, times.values, np.flatnonzero(needed))
+    if not are_dates and (odd := _in_other_unit(times.values)).any():
+        cell = table.cell(int(np.flatnonzero(needed)[odd.argmax()]), column)
+        raise InputError(f"{cell}: the column mixes epoch seconds and milliseconds. Use one unit.")
     return times
 
 
 def unreadable_time(table: Table, cell: str) -> InputError:
     if (zone := re.search(ABBREVIATION, cell)) and zone[1].upper() not in CLEAR_ZONES:
-        mend = (
-            f"write {zone[1]}, which may mean several zones, as an offset (+01:00) or a name (Europe/London)"
-        )
+        mend = f"write {zone[1]}, which may mean several zones, like +01:00 or Europe/London"
     elif table.form.time_format:
         mend = f'correct {table.section}.time_format, which is "{table.form.time_format}"'
     else:
@@ -114,7 +111,8 @@ def is_dated(table: Table, column: int) -> bool:
 def date_sql(table: Table, column: int) -> str:
     """Anything but ISO 8601 is taken apart, and put together as that."""
     text = table.text(column)
-    for marks, cast in (("", f"try_cast({text} AS TIMESTAMP)"), ("-+Z", _iso(text))):  # zones are slow
+    for marks, kind in (("", "TIMESTAMP"), ("-+Z", "TIMESTAMPTZ")):  # zones are slow
+        cast = f"try_cast({text} AS {kind})::TIMESTAMP"
         is_iso = rf"regexp_full_match({text}, '\d{{4}}-\d+-\d+[{marks}:. \dT]*')"
         if table.row(f"bool_and({text} IS NULL OR CASE WHEN {is_iso} THEN {cast} END IS NOT NULL)")[0]:
             return cast
@@ -122,26 +120,21 @@ def date_sql(table: Table, column: int) -> str:
     day = f"try_strptime(regexp_replace(t.day, '[-./, ]+', ' ', 'g'), {days})::DATE"
     clock = f"try_strptime(if(t.clock = '', '0:00', t.clock) || t.half, {CLOCKS})::TIME || t.fraction"
     zone = "if(regexp_matches(t.zone, '^[A-Za-z]..'), ' ', '') || t.zone"  # a name needs a space
-    iso = _iso(f"{day} || ' ' || {clock} || {zone}")
+    iso = f"try_cast({day} || ' ' || {clock} || {zone} AS TIMESTAMPTZ)::TIMESTAMP"
     time = f"CASE WHEN regexp_matches(t.day, '\\d{{4}}') THEN {iso} END"  # or 01/02/24 is in the year 24
     pieces = f"regexp_extract({_if_clear(text)}, '{PIECES}', ['day', 'clock', 'fraction', 'half', 'zone'])"
     return f"list_transform([{pieces}], lambda t: {time})[1]"
 
 
 def _day_comes_first(table: Table, column: int) -> bool:
-    """One order holds for the column. A number above 12 settles it, and so do dots, as in 01.02.2024."""
+    """One order holds for the column. The first number above 12 settles it, and so do dots: 01.02.2024."""
     text = table.text(column)
     first, second = (f"try_cast(regexp_extract({text}, '{YEAR_LAST}', {n}) AS INTEGER)" for n in (1, 2))
-    days_first, days_second = table.row(f"count_if({first} > 12), count_if({second} > 12)")
-    if days_first or days_second:
-        return bool(days_first >= days_second)
-    doubtful = rf"{first} <> {second} AND NOT regexp_matches({text}, '^\d+\.')"
-    if cell := table.first(doubtful, column):
-        raise InputError(
-            f"{cell} may have the day or the month first. Set {table.section}.time_format, "
-            'such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %I:%M %p".'
-        )
-    return True
+    (is_first,) = table.row(f"arg_min({first} > 12, rowid) FILTER (({first} > 12) <> ({second} > 12))")
+    if is_first is None and (cell := table.first(rf"{first} <> {second} AND {text} !~ '\d+\..*'", column)):
+        mend = f'Set {table.section}.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %I:%M %p"'
+        raise InputError(f"{cell} may have the day or the month first. {mend}.")
+    return is_first is not False
 
 
 def _formatted(table: Table, text: str, time_format: str) -> str:
@@ -159,27 +152,20 @@ def _if_clear(text: str) -> str:
 
 def _nanoseconds(table: Table, column: int, microseconds: str) -> str | None:
     """SQL for dates as epoch nanoseconds, if microseconds would make ties of them."""
-    if table.types[column].endswith("_NS"):
-        return f"epoch_ns(c{column})" if table.row(f"bool_or(epoch_ns(c{column}) % 1000 <> 0)")[0] else None
-    rest = rf"rpad(regexp_extract(c{column}, ':\d\d\.\d{{6}}(\d+)', 1), 3, '0')::INTEGER"
-    has_rest = (
-        table.types[column] == "VARCHAR" and table.row(f"bool_or(strlen(c{column}) > 26 AND {rest} > 0)")[0]
-    )
-    return f"{microseconds} * 1000 + {rest}" if has_rest else None
-
-
-def _iso(text: str) -> str:
-    return f"try_cast({text} AS TIMESTAMPTZ)::TIMESTAMP"
+    cell, kind = f"c{column}", table.types[column]
+    rest = rf"rpad(regexp_extract({cell}, ':\d\d\.\d{{6}}(\d+)', 1), 3, '0')::INTEGER"
+    if kind == "VARCHAR" and table.row(f"bool_or(strlen({cell}) > 26 AND {rest} > 0)")[0]:
+        return f"{microseconds} * 1000 + {rest}"
+    is_finer = kind.endswith("_NS") and table.row(f"bool_or(epoch_ns({cell}) % 1000 <> 0)")[0]
+    return f"epoch_ns({cell})" if is_finer else None
 
 
 def _finite(sql: str) -> str:
     return f"CASE WHEN isfinite({sql}) THEN {sql} END"
 
 
-def _refuse_mixed_units(table: Table, column: int, values: NDArray[Any], rows: NDArray[np.intp]) -> None:
+def _in_other_unit(values: NDArray[Any]) -> Mask:
+    """Epoch seconds among milliseconds, or the reverse."""
     low, high = EPOCH_SECONDS
     seconds, milliseconds = ((low * ticks <= values) & (values < high * ticks) for ticks in (1, 1000))
-    if seconds.any() and milliseconds.any() and (seconds | milliseconds).all():
-        odd = min(seconds, milliseconds, key=np.count_nonzero)
-        cell = table.cell(int(rows[odd.argmax()]), column)
-        raise InputError(f"{cell}: the column mixes epoch seconds and milliseconds. Use one unit.")
+    return min(seconds, milliseconds, key=np.count_nonzero) & (seconds | milliseconds).all()
