@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,14 +32,14 @@ OTHER_FORMATS = {
     rb"SQLite format 3|.{8}DUCK[^ -~]": "a database. Export the table as Parquet or CSV",
     rb"(?i:\s*<(\?xml|!doctype|html))|%PDF-": "XML, a web page or a PDF. Export the table as CSV",
 }
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-# Windows-1252 reads nearly any bytes. These show a misreading: "Àëåê", "Ã©", "£ódŸ", "by³a".
-GARBLED = re.compile(r"[^\0-~]{4}|[À-ÿ]{3}|Ã[^\0-~À-ÿ]|[£¥¯][a-zà-ÿ]{2}|[a-zà-ÿ][Ÿ³¹¾¿][a-zà-ÿ]")
+UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257", "cp932", "gb18030"]
+UTF8 = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|\xe2\x80")  # "Ã©" or "â€™": UTF-8 with stray bytes
 MEND = ', or set {}, such as "cp1252" (Western), "cp1250" (Central European) or "cp1251" (Cyrillic)'
 
 
 class TextFile:
-    """Text in the given encoding, or else in one of ENCODINGS. `key` is the study's key for it, if any."""
+    """Text in the given encoding, or else Unicode or Windows-1252. `key` is the study's key for it."""
 
     def __init__(self, path: Path, encoding: str | None = None, key: str | None = None) -> None:
         with open_bytes(path) as file:
@@ -48,17 +48,15 @@ class TextFile:
             self.compression = COMPRESSIONS.get(type(file), "none")
         if what := next((what for mark, what in OTHER_FORMATS.items() if re.match(mark, sample, re.S)), None):
             raise InputError(f"{path}: this is {what}.")
-        found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
-        is_garbled = found == "cp1252" and GARBLED.search(sample.decode(found, "replace"))
-        self.path, self.key, self.encoding = path, key, encoding or (not is_garbled and found) or "utf-8"
+        self.path, self.key, self.encoding = path, key, encoding or _detect(sample)
         self.is_utf8 = codecs.lookup(self.encoding).name.startswith(("utf-8", "ascii"))  # as DuckDB needs
 
-    def lines(self) -> Iterator[str]:
-        """With no byte-order mark, and every line end as a line feed."""
+    def batches(self) -> Iterator[str]:
+        """Whole lines, with no byte-order mark, and every line end as a line feed."""
         with open_bytes(self.path) as file, io.TextIOWrapper(file, self.encoding) as text:
             try:
                 yield text.readline().removeprefix("\ufeff")
-                yield from text
+                yield from iter(lambda: text.read(1 << 20) + text.readline(), "")
             except UnicodeError:
                 text.seek(0)
                 text.reconfigure(errors="replace")
@@ -67,8 +65,23 @@ class TextFile:
                     where += next(f", line {n}" for n, line in enumerate(text, 1) if "\ufffd" in line)
                 raise InputError(f"{where}: not {self.encoding} text. Save it as UTF-8{mend}.") from None
 
+    def lines(self) -> Iterator[str]:
+        return chain.from_iterable(map(io.StringIO, self.batches()))
+
     def read(self) -> str:
-        return "".join(self.lines())
+        return "".join(self.batches())
+
+
+def _detect(sample: bytes) -> str:
+    """Windows-1252 reads nearly any bytes. If another reading is far likelier, the file must be UTF-8."""
+    words = dict.fromkeys(word for word in re.findall(rb"[A-Za-z\x80-\xff]+", sample) if not word.isascii())
+    sample = sample if b"\0" in sample else b" ".join([*words, b""])  # IDs and numbers would drown them
+    found = chardet.detect_all(sample, True, include_encodings=UNICODE + CODE_PAGES, compat_names=False)
+    if (best := found[0]["encoding"] or "utf-8") in UNICODE:
+        return best
+    least = found[0]["confidence"] / (1.5 + 8 / max(len(words), 1))  # a few words prove little
+    likely = {sample.decode(one["encoding"] or best, "ignore") for one in found if one["confidence"] >= least}
+    return "cp1252" if sample.decode("cp1252", "replace") in likely and not UTF8.search(sample) else "utf-8"
 
 
 @contextmanager
@@ -80,9 +93,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         with path.open("rb") as file:
             start = file.peek(4)
             yield next((unpack(file) for mark, unpack in UNPACKERS.items() if start.startswith(mark)), file)
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Check its name and folder.") from None
-    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{path}: {str(error.strerror).lower()}. Name a file that you may read.") from None
     except (gzip.BadGzipFile, zstd.ZstdError, EOFError, zlib.error):
         raise InputError(f"{path}: the zstd or gzip file is damaged or cut short. Copy it again.") from None

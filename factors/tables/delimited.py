@@ -3,6 +3,7 @@
 import csv
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,7 +14,7 @@ from factors.tables.decoding import TextFile
 from factors.tables.header import Header, split_rows
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
-from factors.tables.sql import literal, only_file, raise_as_builtin, trimmed
+from factors.tables.sql import literal, only_file, trimmed
 
 BATCH = 20_000  # rows
 LONGEST_CELL = 50_000_000  # or an open quote could take in a whole file
@@ -35,36 +36,33 @@ class DelimitedFile:
 
     def load(self, connection: duckdb.DuckDBPyConnection, name: str) -> Part:
         """Fills the table `name` with text columns. Empty cells are NULL; empty rows are left out."""
-        path, header = self.file.path, self.header
+        path, names, delimiter = self.file.path, self.header.names, self.header.delimiter
         lines = self._load_at_once(connection, name) or self._load_by_row(connection, name)
-        notes = [f"Rows of {path.name} left out: {self.ragged:,} with too few or too many cells."]
-        notes = notes if self.ragged else []
-        return Part(
-            f"FROM {name}", header.names, lambda row: f"{path}, line {lines[row]}", header.delimiter, notes
-        )
+        note = f"Rows of {path.name} left out: {self.ragged:,} with too few or too many cells."
+        notes = [note] if self.ragged else []
+        return Part(f"FROM {name}", names, lambda row: f"{path}, line {lines[row]}", delimiter, notes)
 
     def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> range | None:
         """The rows' lines, if DuckDB finds a row on each. It is fast, but can drop or join lines unasked."""
-        if self.header.last_line > 1 or not self.file.is_utf8:
-            return None
-        end = max(n for n, line in enumerate(self.file.lines(), 1) if line.strip())
-        lines = range(self.header.last_line + 1, end + 1)
+        delimiter, quote, end, empty = self.header.delimiter, '"' * self.form.quoted, 0, 0
+        for text in self.file.batches():
+            # It misreads "a" "b", "a":b::c, a quote after two spaces, and mixed line ends in a title.
+            is_tricky = quote and '"' in text and ('" "' in text or '  "' in text or len(delimiter) > 1)
+            if is_tricky or self.header.last_line > 1 or not self.file.is_utf8:
+                return None
+            end, empty = end + text.count("\n"), text.count("\n", len(text.rstrip("\n")))
+        lines = range(self.header.last_line + 1, end - empty + 2)
         types = {f"c{n}": "VARCHAR" for n in range(len(self.header.names))}
-        quote = literal('"' if self.form.quoted else "")
-        is_filled = " OR ".join(f"{column} IS NOT NULL" for column in types)
-        kept_quotes = f"""{self.form.quoted} AND COLUMNS(*) LIKE '"%"'"""  # as they are after two spaces
-        try:
+        with suppress(duckdb.Error):
             ((count,),) = connection.execute(
                 f"""CREATE TABLE {name} AS FROM (SELECT {trimmed("COLUMNS(*)")} FROM read_csv(
                         {only_file(self.file.path)}, compression = '{self.file.compression}', comment = '',
-                        delim = {literal(self.header.delimiter)}, quote = {quote}, escape = {quote},
+                        delim = {literal(delimiter)}, quote = '{quote}', escape = '{quote}',
                         columns = {types}, header = {self.header.last_line}, auto_detect = false
-                    )) WHERE ({is_filled}) AND ({kept_quotes}) IS NOT TRUE"""
+                    )) WHERE coalesce({", ".join(types)}) IS NOT NULL"""
             ).fetchall()
-        except duckdb.Error as error:
-            raise_as_builtin(error)
-            return None
-        return lines if count == len(lines) else None
+            return lines if count == len(lines) else None
+        return None
 
     def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":
         """Reads any other file, or says what is wrong with it. Returns the line that each row starts on."""

@@ -80,7 +80,7 @@ def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str,
         raise InputError(
             f"{file.path}: JSON must be UTF-8, and this is read as {file.encoding}. Save it as UTF-8."
         )
-    deque(file.lines(), maxlen=0)  # DuckDB doesn't notice that a packed file is cut short
+    deque(file.batches(), maxlen=0)  # DuckDB doesn't notice that a packed file is cut short
     source = f"{only_file(file.path)}, compression = '{file.compression}'"
     scan = f"read_json({source}, format = '{'array' if is_array else 'newline_delimited'}', records = true"
     try:

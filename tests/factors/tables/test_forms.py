@@ -211,6 +211,44 @@ def test_a_legacy_encoding_is_read_when_it_is_given(read, item, encoding):
     assert read(f"user,item\na,{item}\n".encode(encoding), options={"encoding": encoding}).item_ids == [item]
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        "España Muñoz Peña",
+        "Hélène Thérèse Crème",
+        "Tromsø Bjørn Åsa",
+        "Müller",
+        "£5 Men\u2019s",
+        "Sveinþór Hauður",
+    ],
+)
+def test_western_text_is_read_without_being_told(read, items):
+    text = "user,item\n" + "".join(f"a,{item}\n" for item in items.split())
+    assert set(read(text.encode("cp1252")).item_ids) == set(items.split())
+
+
+@pytest.mark.parametrize(
+    "items, encoding",
+    [
+        ("Plzeň Dvořák Jiří Tomáš Němec Kateřina", "cp1250"),
+        ("Győr Erdős Gödöllő Szűcs Petőfi", "cp1250"),
+        ("Gdańsk Poznań Częstochowa Kraków Wrocław Świnoujście", "cp1250"),
+        ("Yılmaz Işık Çağrı Gülşen Barış Tuğçe Ayşegül Aydın Kılıç Yıldız Öztürk Şükrü", "cp1254"),  # noqa: RUF001
+        ("Jānis Pēteris Līga Mārtiņš Kārlis Rūdolfs", "cp1257"),
+    ],
+)
+def test_other_code_pages_do_not_pass_for_western(read, items, encoding):
+    text = "user,item\n" + "".join(f"a,{item}\n" for item in items.split())
+    with pytest.raises(InputError, match=r"events\.encoding"):
+        read(text.encode(encoding))
+
+
+@pytest.mark.parametrize("item", ["Men\u2019s", "Jiři", "Köln"])
+def test_utf_8_with_a_stray_byte_does_not_pass_for_western(read, item):
+    with pytest.raises(InputError, match="line 2: not utf-8"):
+        read(b"user,item\na,Jos\xe9\n" + f"b,{item}\n".encode())
+
+
 @pytest.mark.parametrize("item", ["Александр", "山田", "🙂🙂🙂", "×÷§¶", "−2", "a\x1bb", "Ã©", "ÀÉÎÕÜàéîõü"])
 def test_valid_utf_8_is_never_taken_for_another_encoding(read, item):
     assert read(f"user,item\na,{item}\n").item_ids == [item]
@@ -291,6 +329,45 @@ def test_a_plain_file_is_left_to_duckdb(read, monkeypatch, pack):
 def test_an_empty_line_changes_no_cell(read, delimiter, written, item):
     header, row = delimiter.join(["user", "item", "n"]), delimiter.join(["a", written, "1"])
     assert read(f"{header}\n{row}\n").item_ids == read(f"{header}\n\n{row}\n").item_ids == [item]
+
+
+ODD_CELLS = [
+    '"a,b"',
+    '"a""b"',
+    ' "a"',
+    '  "a"',
+    '"a" ',
+    '"a" "b"',
+    '"a":b',
+    '12"',
+    '"',
+    '""',
+    "",
+    '"a\nb"',
+    "#",
+]
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", "::"])
+@pytest.mark.parametrize("odd", ODD_CELLS)
+def test_duckdb_and_the_reader_by_row_agree(tmp_path, monkeypatch, delimiter, odd):
+    def outcome():
+        try:
+            with read_table(TableOptions(path="t.csv"), tmp_path, "events", ["user", "item"]) as table:
+                return [(table.cell(row, 0), table.cell(row, 1)) for row in range(len(table))]
+        except InputError as error:
+            return str(error)
+
+    for rows in ([(odd, "x"), ("b", "y")], [("a", "x"), ("b", odd)]):
+        (tmp_path / "t.csv").write_text("\n".join(map(delimiter.join, [("user", "item"), *rows])))
+        with monkeypatch.context() as patch:
+            patch.setattr(DelimitedFile, "_load_at_once", lambda *_: None)
+            by_row = outcome()
+        assert outcome() == by_row
+
+
+def test_mixed_line_ends_above_the_header_cost_no_text(read):
+    assert read(b"\r\nuser,item\rab,x\r\n").user_ids == ["ab"]
 
 
 def test_attribute_values_are_one_however_their_accents_are_coded(read):
