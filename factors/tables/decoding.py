@@ -34,7 +34,11 @@ OTHER_FORMATS = {
 }
 UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257", "cp932", "gb18030"]
-UTF8 = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|\xe2\x80")  # "Ã©" or "â€™": UTF-8 with stray bytes
+GARBLED = re.compile(  # as Windows-1252, whatever chardet says
+    r"[^\0-~]{4}|[À-ÿ]{3}"  # another script: "Àëåê"
+    r"|[£¥¯][a-zà-ÿ]{2}|[a-zà-ÿ][Ÿ³¹¾¿][a-zà-ÿ]"  # Polish: "£ódŸ", "by³a"
+    r"|[Â-ÅÎ-Ñ][^\0-~À-ÿ]|â€"  # UTF-8 with stray bytes: "Ã©", "â€™"
+)
 MEND = ', or set {}, such as "cp1252" (Western), "cp1250" (Central European) or "cp1251" (Cyrillic)'
 
 
@@ -81,7 +85,8 @@ def _detect(sample: bytes) -> str:
         return best
     least = found[0]["confidence"] / (1.5 + 8 / max(len(words), 1))  # a few words prove little
     likely = {sample.decode(one["encoding"] or best, "ignore") for one in found if one["confidence"] >= least}
-    return "cp1252" if sample.decode("cp1252", "replace") in likely and not UTF8.search(sample) else "utf-8"
+    western = sample.decode("cp1252", "replace")
+    return "cp1252" if western in likely and not GARBLED.search(western) else "utf-8"
 
 
 @contextmanager

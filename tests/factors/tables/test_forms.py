@@ -235,6 +235,11 @@ def test_western_text_is_read_without_being_told(read, items):
         ("Gdańsk Poznań Częstochowa Kraków Wrocław Świnoujście", "cp1250"),
         ("Yılmaz Işık Çağrı Gülşen Barış Tuğçe Ayşegül Aydın Kılıç Yıldız Öztürk Şükrü", "cp1254"),  # noqa: RUF001
         ("Jānis Pēteris Līga Mārtiņš Kārlis Rūdolfs", "cp1257"),
+        ("Żubr", "cp1250"),
+        ("משה", "cp1255"),
+        ("علي", "cp1256"),
+        ("사과", "cp949"),
+        ("Иван", "cp866"),
     ],
 )
 def test_other_code_pages_do_not_pass_for_western(read, items, encoding):
