@@ -98,7 +98,9 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         with path.open("rb") as file:
             start = file.peek(4)
             yield next((unpack(file) for mark, unpack in UNPACKERS.items() if start.startswith(mark)), file)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check its name and folder.") from None
+    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{path}: {str(error.strerror).lower()}. Name a file that you may read.") from None
     except (gzip.BadGzipFile, zstd.ZstdError, EOFError, zlib.error):
         raise InputError(f"{path}: the zstd or gzip file is damaged or cut short. Copy it again.") from None

@@ -3,7 +3,6 @@
 import csv
 from array import array
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,7 +13,7 @@ from factors.tables.decoding import TextFile
 from factors.tables.header import Header, split_rows
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
-from factors.tables.sql import literal, only_file, trimmed
+from factors.tables.sql import literal, only_file, raise_as_builtin, trimmed
 
 BATCH = 20_000  # rows
 LONGEST_CELL = 50_000_000  # or an open quote could take in a whole file
@@ -44,16 +43,17 @@ class DelimitedFile:
 
     def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> range | None:
         """The rows' lines, if DuckDB finds a row on each. It is fast, but can drop or join lines unasked."""
+        if self.header.last_line > 1 or not self.file.is_utf8:  # mixed line ends in a title would cost text
+            return None
         delimiter, quote, end, empty = self.header.delimiter, '"' * self.form.quoted, 0, 0
         for text in self.file.batches():
-            # It misreads "a" "b", "a":b::c, a quote after two spaces, and mixed line ends in a title.
-            is_tricky = quote and '"' in text and ('" "' in text or '  "' in text or len(delimiter) > 1)
-            if is_tricky or self.header.last_line > 1 or not self.file.is_utf8:
+            # It misreads "a" "b", a quote after two spaces, and "a":b::c.
+            if quote and '"' in text and ('" "' in text or '  "' in text or len(delimiter) > 1):
                 return None
             end, empty = end + text.count("\n"), text.count("\n", len(text.rstrip("\n")))
         lines = range(self.header.last_line + 1, end - empty + 2)
         types = {f"c{n}": "VARCHAR" for n in range(len(self.header.names))}
-        with suppress(duckdb.Error):
+        try:
             ((count,),) = connection.execute(
                 f"""CREATE TABLE {name} AS FROM (SELECT {trimmed("COLUMNS(*)")} FROM read_csv(
                         {only_file(self.file.path)}, compression = '{self.file.compression}', comment = '',
@@ -61,8 +61,10 @@ class DelimitedFile:
                         columns = {types}, header = {self.header.last_line}, auto_detect = false
                     )) WHERE coalesce({", ".join(types)}) IS NOT NULL"""
             ).fetchall()
-            return lines if count == len(lines) else None
-        return None
+        except duckdb.Error as error:
+            raise_as_builtin(error)
+            return None
+        return lines if count == len(lines) else None
 
     def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":
         """Reads any other file, or says what is wrong with it. Returns the line that each row starts on."""

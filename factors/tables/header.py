@@ -41,10 +41,9 @@ def find_header(head: list[str], form: FileForm, expected: Sequence[str]) -> Hea
     header = max(rows, key=lambda row: (known(row), 2 * sum(map(bool, row.names)) > width))
     if not given or wanted.issubset(map(plain, header.names)):
         return header
-    # A first row such as "userId,itemId" is a header too, unless the next one is like it.
-    alike = [sum(plain(a) in plain(b) for a, b in zip(given, row.names, strict=False)) for row in rows[:2]]
-    is_header = [2 * count >= len(given) for count in alike] == [True, False]
-    return replace(rows[0], names=given) if is_header else Header(header.delimiter, given)
+    if [_resembles(row.names, given) for row in rows[:2]] == [True, False]:
+        return replace(rows[0], names=given)
+    return Header(header.delimiter, given)
 
 
 def holds_lists(head: list[str]) -> bool:
@@ -77,3 +76,9 @@ def _filled_rows(head: list[str], delimiter: str, quoted: bool) -> list[Header]:
         for first, last, cells in split_rows(head, delimiter, quoted):
             rows.append(Header(delimiter, [cell.strip() for cell in cells], first, last))
     return [row for row in rows if any(row.names)] or [Header(delimiter, [""])]
+
+
+def _resembles(cells: list[str], columns: Sequence[str]) -> bool:
+    """Whether half of the cells hold their column's name, as "userId" holds "user"."""
+    alike = sum(plain(name) in plain(cell) for name, cell in zip(columns, cells, strict=False))
+    return 2 * alike >= len(columns)

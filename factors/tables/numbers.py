@@ -13,9 +13,11 @@ def number_sql(table: "Table", column: int) -> str:
     if table.types[column] != "VARCHAR":
         return f"try_cast(c{column} AS DOUBLE)"
     point, comma = (_reading(f"replace(c{column}, '−', '-')", mark) for mark in ".,")
-    marks = "[.,]" if table.delimiter == ";" else ","  # beside semicolons, a point may well group thousands
-    if table.form.decimal or not table.row(f"bool_or(regexp_matches(c{column}, '{marks}'))")[0]:
+    if table.form.decimal:
         return comma if table.form.decimal == "," else point
+    marks = "[.,]" if table.delimiter == ";" else ","  # beside semicolons, a point may well group thousands
+    if not table.row(f"bool_or(regexp_matches(c{column}, '{marks}'))")[0]:
+        return point
     is_telling = f"({point} IS NULL) <> ({comma} IS NULL)"  # the first such cell settles it
     (has_comma,) = table.row(f"arg_min({point} IS NULL, rowid) FILTER ({is_telling})")
     if has_comma is None and (cell := table.first(f"{point} <> {comma}", column)):

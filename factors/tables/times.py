@@ -80,7 +80,9 @@ def read_times(table: Table, column: int, needed: Mask) -> Times:
 
 def unreadable_time(table: Table, cell: str) -> InputError:
     if (zone := re.search(ABBREVIATION, cell)) and zone[1].upper() not in CLEAR_ZONES:
-        mend = f"write {zone[1]}, which may mean several zones, like +01:00 or Europe/London"
+        mend = (
+            f"write {zone[1]}, which may mean several zones, as an offset (+01:00) or a name (Europe/London)"
+        )
     elif table.form.time_format:
         mend = f'correct {table.section}.time_format, which is "{table.form.time_format}"'
     else:
