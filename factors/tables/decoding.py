@@ -55,12 +55,14 @@ class TextFile:
         self.path, self.key, self.encoding = path, key, encoding or _detect(sample)
         self.is_utf8 = codecs.lookup(self.encoding).name.startswith(("utf-8", "ascii"))  # as DuckDB needs
 
-    def batches(self) -> Iterator[str]:
-        """Whole lines, with no byte-order mark, and every line end as a line feed."""
+    def batches(self, size: int = 1 << 20, skip: int = 0) -> Iterator[str]:
+        """Whole lines after the first `skip`, with no byte-order mark, and every line end as a line feed."""
         with open_bytes(self.path) as file, io.TextIOWrapper(file, self.encoding) as text:
             try:
-                yield text.readline().removeprefix("\ufeff")
-                yield from iter(lambda: text.read(1 << 20) + text.readline(), "")
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                list(islice(text, skip))
+                yield from iter(lambda: text.read(size) + text.readline(), "")
             except UnicodeError:
                 text.seek(0)
                 text.reconfigure(errors="replace")

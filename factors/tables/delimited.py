@@ -4,6 +4,8 @@ import csv
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
 from itertools import islice
 
 import duckdb
@@ -13,9 +15,9 @@ from factors.tables.decoding import TextFile
 from factors.tables.header import Header, split_rows
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
-from factors.tables.sql import literal, only_file, raise_as_builtin, trimmed
+from factors.tables.sql import raise_as_builtin, trimmed
 
-BATCH = 20_000  # rows
+BATCH_CHARACTERS, BATCH_ROWS = 1 << 24, 20_000
 LONGEST_CELL = 50_000_000  # or an open quote could take in a whole file
 OPEN_QUOTE = "a quote is not closed, or text follows it"
 SWALLOWS = "a quote opens here and takes in the next rows"
@@ -36,6 +38,7 @@ class DelimitedFile:
     def load(self, connection: duckdb.DuckDBPyConnection, name: str) -> Part:
         """Fills the table `name` with text columns. Empty cells are NULL; empty rows are left out."""
         path, names, delimiter = self.file.path, self.header.names, self.header.delimiter
+        connection.execute(f"CREATE TABLE {name} ({', '.join(f'c{n} VARCHAR' for n in range(len(names)))})")
         lines = self._load_at_once(connection, name) or self._load_by_row(connection, name)
         note = f"Rows of {path.name} left out: {self.ragged:,} with too few or too many cells."
         notes = [note] if self.ragged else []
@@ -43,39 +46,33 @@ class DelimitedFile:
 
     def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> range | None:
         """The rows' lines, if DuckDB finds a row on each. It is fast, but can drop or join lines unasked."""
-        if self.header.last_line > 1 or not self.file.is_utf8:  # mixed line ends in a title would cost text
-            return None
-        delimiter, quote, end, empty = self.header.delimiter, '"' * self.form.quoted, 0, 0
-        for text in self.file.batches():
+        delimiter, quote, end = self.header.delimiter, '"' * self.form.quoted, self.header.last_line
+        types, empty = dict.fromkeys(connection.table(name).columns, "VARCHAR"), 0
+        read = partial(connection.read_csv, columns=types, sep=delimiter, quotechar=quote, escapechar=quote)
+        for text in self.file.batches(BATCH_CHARACTERS, skip=self.header.last_line):
             # It misreads "a" "b", a quote after two spaces, and "a":b::c.
             if quote and '"' in text and ('" "' in text or '  "' in text or len(delimiter) > 1):
                 return None
             end, empty = end + text.count("\n"), text.count("\n", len(text.rstrip("\n")))
+            try:  # after an empty line, or it would take a first U+FEFF for a byte-order mark
+                rows = read(BytesIO(b"\n" + text.encode()), auto_detect=False).select(trimmed("COLUMNS(*)"))
+                rows.filter(f"coalesce({', '.join(types)}) IS NOT NULL").insert_into(name)
+            except duckdb.Error as error:
+                raise_as_builtin(error)
+                return None
         lines = range(self.header.last_line + 1, end - empty + 2)
-        types = {f"c{n}": "VARCHAR" for n in range(len(self.header.names))}
-        try:
-            ((count,),) = connection.execute(
-                f"""CREATE TABLE {name} AS FROM (SELECT {trimmed("COLUMNS(*)")} FROM read_csv(
-                        {only_file(self.file.path)}, compression = '{self.file.compression}', comment = '',
-                        delim = {literal(delimiter)}, quote = '{quote}', escape = '{quote}',
-                        columns = {types}, header = {self.header.last_line}, auto_detect = false
-                    )) WHERE coalesce({", ".join(types)}) IS NOT NULL"""
-            ).fetchall()
-        except duckdb.Error as error:
-            raise_as_builtin(error)
-            return None
-        return lines if count == len(lines) else None
+        return lines if len(connection.table(name)) == len(lines) else None
 
     def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":
         """Reads any other file, or says what is wrong with it. Returns the line that each row starts on."""
         columns, lines = range(len(self.header.names)), array("L")
-        connection.execute(f"CREATE OR REPLACE TABLE {name} ({', '.join(f'c{n} VARCHAR' for n in columns)})")
+        connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {name} LIMIT 0")
         # One long text is the quickest to hand over. Line ends are "\n" by now, so no cell holds a "\r".
         insert = f"""INSERT INTO {name} SELECT {", ".join(trimmed(f"cells[{n + 1}]") for n in columns)}
                      FROM (SELECT split(unnest(split(?, '\r;')), '\r,') AS cells)"""
         rows, usual_limit = map("\r,".join, self._checked_rows(lines)), csv.field_size_limit(LONGEST_CELL)
         try:
-            while batch := "\r;".join(islice(rows, BATCH)):
+            while batch := "\r;".join(islice(rows, BATCH_ROWS)):
                 connection.execute(insert, [batch])
         finally:
             csv.field_size_limit(usual_limit)

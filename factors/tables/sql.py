@@ -36,6 +36,8 @@ def raise_as_builtin(error: BaseException | None) -> None:
         raise MemoryError from None
     if isinstance(error, RuntimeError) and str(error) == "Query interrupted":
         raise KeyboardInterrupt from None
+    if type(error) is duckdb.Error and "\nKeyboardInterrupt" in str(error):  # while it called Python for text
+        raise KeyboardInterrupt from None
 
 
 @contextmanager

@@ -6,12 +6,14 @@ import random
 from datetime import UTC, datetime, timedelta, timezone
 
 import duckdb
+import fsspec
 import numpy as np
 import pytest
 
 from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
+from factors.tables import delimited
 from factors.tables.decoding import TextFile, zstd
 from factors.tables.delimited import DelimitedFile
 from factors.tables.options import TableOptions
@@ -318,12 +320,32 @@ def test_a_huge_cell_is_read_and_the_csv_module_is_left_as_it_was(read, megabyte
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
-def test_a_plain_file_is_left_to_duckdb(read, monkeypatch, pack):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("title", ["", "Orders\n\r"])
+def test_a_file_with_a_row_on_each_line_is_left_to_duckdb(read, monkeypatch, pack, encoding, title):
     monkeypatch.delattr(DelimitedFile, "_load_by_row")
-    assert set(read(pack('user,item\r\na,"x, y"\r\nb,\r\nc,z\r\n\r\n'.encode("utf-8-sig"))).item_ids) == {
-        "x, y",
-        "z",
-    }
+    text = f'{title}user,item\r\na,"x, y"\nb,\r\nc,Zoë\r\n\r\n'
+    assert set(read(pack(text.encode(encoding))).item_ids) == {"x, y", "Zoë"}
+
+
+def test_ctrl_c_while_duckdb_opens_a_batch_stops_the_read(read, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fsspec.AbstractFileSystem, "glob", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        read("user,item\na,x\n")
+
+
+@pytest.mark.parametrize("characters", [1, 7, 1000])
+@pytest.mark.parametrize("item, last_line", [("y", 5), ('"y\n\ny"', 7)])
+def test_where_a_batch_ends_changes_no_row(tmp_path, monkeypatch, characters, item, last_line):
+    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", characters)
+    (tmp_path / "t.csv").write_text(f"user,item\na,x\n\ufeffb,x\nc,{item}\nd,z\n", "utf-8")
+    with read_table(TableOptions(path="t.csv"), tmp_path, "events", ["user", "item"]) as table:
+        rows = table.connection.sql("FROM cells").fetchall()
+        assert rows == [("a", "x"), ("\ufeffb", "x"), ("c", item.strip('"')), ("d", "z")]
+        assert table.place(3).endswith(f"line {last_line}")
 
 
 @pytest.mark.parametrize("delimiter", [",", "::"])
