@@ -9,6 +9,7 @@ from io import BytesIO
 from itertools import islice
 
 import duckdb
+import numpy as np
 
 from factors.errors import InputError
 from factors.tables.decoding import TextFile
@@ -44,23 +45,25 @@ class DelimitedFile:
         notes = [note] if self.ragged else []
         return Part(f"FROM {name}", names, lambda row: f"{path}, line {lines[row]}", delimiter, notes)
 
-    def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> range | None:
-        """The rows' lines, if DuckDB finds a row on each. It is fast, but can drop or join lines unasked."""
-        delimiter, quote, end = self.header.delimiter, '"' * self.form.quoted, self.header.last_line
-        types, empty = dict.fromkeys(connection.table(name).columns, "VARCHAR"), 0
+    def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int] | None":
+        """The rows' lines, if DuckDB finds a row on each that isn't empty. It can drop or join lines."""
+        delimiter, quote, start = self.header.delimiter, '"' * self.form.quoted, self.header.last_line + 1
+        types, lines = dict.fromkeys(connection.table(name).columns, "VARCHAR"), array("q")
         read = partial(connection.read_csv, columns=types, sep=delimiter, quotechar=quote, escapechar=quote)
         for text in self.file.batches(BATCH_CHARACTERS, skip=self.header.last_line):
             # It misreads "a" "b", a quote after two spaces, and "a":b::c.
             if quote and '"' in text and ('" "' in text or '  "' in text or len(delimiter) > 1):
                 return None
-            end, empty = end + text.count("\n"), text.count("\n", len(text.rstrip("\n")))
-            try:  # after an empty line, or it would take a first U+FEFF for a byte-order mark
-                rows = read(BytesIO(b"\n" + text.encode()), auto_detect=False).select(trimmed("COLUMNS(*)"))
+            data = b"\n" + text.encode()  # or it would take a first U+FEFF for a byte-order mark
+            lengths = np.diff(np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")), append=len(data))
+            lines.frombytes((start + np.flatnonzero(lengths > 1)).tobytes())
+            start += len(lengths) - 1
+            try:
+                rows = read(BytesIO(data), auto_detect=False).select(trimmed("COLUMNS(*)"))
                 rows.filter(f"coalesce({', '.join(types)}) IS NOT NULL").insert_into(name)
             except duckdb.Error as error:
                 raise_as_builtin(error)
                 return None
-        lines = range(self.header.last_line + 1, end - empty + 2)
         return lines if len(connection.table(name)) == len(lines) else None
 
     def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":

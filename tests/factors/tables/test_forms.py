@@ -324,7 +324,7 @@ def test_a_huge_cell_is_read_and_the_csv_module_is_left_as_it_was(read, megabyte
 @pytest.mark.parametrize("title", ["", "Orders\n\r"])
 def test_a_file_with_a_row_on_each_line_is_left_to_duckdb(read, monkeypatch, pack, encoding, title):
     monkeypatch.delattr(DelimitedFile, "_load_by_row")
-    text = f'{title}user,item\r\na,"x, y"\nb,\r\nc,Zoë\r\n\r\n'
+    text = f'{title}user,item\r\na,"x, y"\n\nb,\r\r\nc,Zoë\r\n\r\n'
     assert set(read(pack(text.encode(encoding))).item_ids) == {"x, y", "Zoë"}
 
 
@@ -338,10 +338,10 @@ def test_ctrl_c_while_duckdb_opens_a_batch_stops_the_read(read, monkeypatch):
 
 
 @pytest.mark.parametrize("characters", [1, 7, 1000])
-@pytest.mark.parametrize("item, last_line", [("y", 5), ('"y\n\ny"', 7)])
+@pytest.mark.parametrize("item, last_line", [("y", 6), ('"y\n\ny"', 8)])
 def test_where_a_batch_ends_changes_no_row(tmp_path, monkeypatch, characters, item, last_line):
     monkeypatch.setattr(delimited, "BATCH_CHARACTERS", characters)
-    (tmp_path / "t.csv").write_text(f"user,item\na,x\n\ufeffb,x\nc,{item}\nd,z\n", "utf-8")
+    (tmp_path / "t.csv").write_text(f"user,item\na,x\n\ufeffb,x\n\nc,{item}\nd,z\n", "utf-8")
     with read_table(TableOptions(path="t.csv"), tmp_path, "events", ["user", "item"]) as table:
         rows = table.connection.sql("FROM cells").fetchall()
         assert rows == [("a", "x"), ("\ufeffb", "x"), ("c", item.strip('"')), ("d", "z")]
@@ -353,9 +353,9 @@ def test_where_a_batch_ends_changes_no_row(tmp_path, monkeypatch, characters, it
     "written, item",
     [('"x" ', "x"), ('  "x"', "x"), ('"a ""b"" , c"', 'a "b" , c'), ('12"', '12"'), ('"a::b"', "a::b")],
 )
-def test_an_empty_line_changes_no_cell(read, delimiter, written, item):
+def test_an_empty_row_changes_no_cell(read, delimiter, written, item):
     header, row = delimiter.join(["user", "item", "n"]), delimiter.join(["a", written, "1"])
-    assert read(f"{header}\n{row}\n").item_ids == read(f"{header}\n\n{row}\n").item_ids == [item]
+    assert read(f"{header}\n{row}\n").item_ids == read(f"{header}\n \n{row}\n").item_ids == [item]
 
 
 ODD_CELLS = [
