@@ -53,7 +53,7 @@ class TextFile:
         if what := next((what for mark, what in OTHER_FORMATS.items() if re.match(mark, sample, re.S)), None):
             raise InputError(f"{path}: this is {what}.")
         self.path, self.key, self.encoding = path, key, encoding or _detect(sample)
-        self.is_utf8 = codecs.lookup(self.encoding).name.startswith(("utf-8", "ascii"))  # as DuckDB needs
+        self.is_utf8 = codecs.lookup(self.encoding).name.startswith(("utf-8", "ascii"))  # as read_json needs
 
     def batches(self, size: int = 1 << 20, skip: int = 0) -> Iterator[str]:
         """Whole lines after the first `skip`, with no byte-order mark, and every line end as a line feed."""

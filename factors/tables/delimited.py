@@ -64,12 +64,14 @@ class DelimitedFile:
             except duckdb.Error as error:
                 raise_as_builtin(error)
                 return None
-        return lines if len(connection.table(name)) == len(lines) else None
+            if len(connection.table(name)) != len(lines):
+                return None
+        return lines
 
     def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":
         """Reads any other file, or says what is wrong with it. Returns the line that each row starts on."""
         columns, lines = range(len(self.header.names)), array("L")
-        connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {name} LIMIT 0")
+        connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {name} LIMIT 0")  # so rowid starts at 0
         # One long text is the quickest to hand over. Line ends are "\n" by now, so no cell holds a "\r".
         insert = f"""INSERT INTO {name} SELECT {", ".join(trimmed(f"cells[{n + 1}]") for n in columns)}
                      FROM (SELECT split(unnest(split(?, '\r;')), '\r,') AS cells)"""
