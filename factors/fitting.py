@@ -1,8 +1,9 @@
-"""A factor with its fitted arrays, which can be written to a file and mapped back."""
+"""Fitting a factor, and turning its fits into plain arrays that can be written to a file and mapped back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,57 +11,118 @@ from scipy.sparse import csr_array
 
 from factors.data import Training
 from factors.errors import InputError
-from factors.factor import Factor, Fitted, Scores
+from factors.factor import Factor, Fitted, OptionValue, Scores
 from factors.histories import Histories
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
+class VariantGroup(NamedTuple):
+    """Variants that share one fit and one scoring pass."""
+
+    factor: Factor  # with only these variants in its lists
+    positions: list[int]  # of each of its variants among those of the whole factor
+
+
+def variant_groups(factor: Factor, wanted: Iterable[int] | None = None) -> list[VariantGroup]:
+    """The fits that give the variants at the `wanted` positions, by default all of them.
+
+    A group has every combination of the values that are wanted from it, so it may hold further variants.
+    """
+    variants = factor.variants()
+    by_fit: dict[tuple[OptionValue | None, ...], list[dict[str, OptionValue]]] = {}
+    for position in range(len(variants)) if wanted is None else sorted(wanted):
+        variant = variants[position]
+        by_fit.setdefault(tuple(map(variant.get, factor.fitted_separately)), []).append(variant)
+
+    groups = []
+    for members in by_fit.values():
+        if len(members) == len(variants):
+            return [VariantGroup(factor, list(range(len(variants))))]
+        lists = {name: list(dict.fromkeys(member[name] for member in members)) for name in variants[0]}
+        narrowed = factor.with_options(lists)
+        groups.append(VariantGroup(narrowed, [variants.index(variant) for variant in narrowed.variants()]))
+    return groups
+
+
 @dataclass(frozen=True)
 class FittedFactor:
+    """A factor that is ready to score histories."""
+
     factor: Factor
-    fitted: Fitted
+    fits: Sequence[Fitted]  # one for each of its variant groups
 
     @classmethod
     def fit(cls, factor: Factor, train: Training) -> "FittedFactor":
-        fitted = factor.fit(train.where(factor.where))
-        if not isinstance(fitted, dict):
-            raise InputError(
-                f"{type(factor).__name__}.fit must return a dict of arrays, which its method "
-                "score_users(fitted, histories) then uses. See docs/factors.md."
-            )
-        return cls(
-            factor, {name: read_only(a) if isinstance(a, np.ndarray) else a for name, a in fitted.items()}
-        )
+        seen = train.where(factor.where)
+        return cls(factor, [_fit(group.factor, seen) for group in variant_groups(factor)])
+
+    def score(self, histories: Histories) -> Sequence[Scores]:
+        """Returns a block of histories × items for each of the factor's variants."""
+        seen = histories.where(self.factor.where)
+        blocks: dict[int, Scores] = {}
+        for (factor, positions), fitted in zip(self._groups, self.fits, strict=True):
+            scores = factor.score_users(fitted, seen)
+            if len(scores) != len(positions):
+                raise InputError(
+                    f"{type(factor).__name__}.score_users must return a list with a block of scores for each "
+                    f"choice of its searched options: {len(positions)}, not {len(scores)}."
+                )
+            blocks.update(zip(positions, scores, strict=True))
+        return [blocks[position] for position in range(len(blocks))]
+
+    def as_arrays(self) -> dict[str, NDArray[Any]]:
+        """A sparse array's parts are named "NAME:PART", and the arrays of later fits start with "N|"."""
+        arrays: dict[str, NDArray[Any]] = {}
+        for n, fitted in enumerate(self.fits):
+            for name, array in fitted.items():
+                key = f"{n}|{name}" if n else name
+                if isinstance(array, csr_array):
+                    arrays |= {f"{key}:{part}": np.asarray(getattr(array, part)) for part in _CSR_PARTS}
+                elif is_plain_array(array):
+                    arrays[key] = np.asarray(array)
+                else:
+                    raise InputError(
+                        f'{type(self.factor).__name__}.fit returned "{name}" as {type(array).__name__}. '
+                        "Only NumPy arrays without objects and scipy.sparse.csr_array can be stored."
+                    )
+        return arrays
 
     @classmethod
     def from_arrays(cls, factor: Factor, arrays: Mapping[str, NDArray[Any]]) -> "FittedFactor":
-        fitted: Fitted = {name: array for name, array in arrays.items() if ":" not in name}
-        for name in {name.partition(":")[0] for name in arrays if ":" in name}:
-            data, indices, indptr, shape = (arrays[f"{name}:{part}"] for part in _CSR_PARTS)
-            fitted[name] = csr_array((data, indices, indptr), shape=(int(shape[0]), int(shape[1])))
-        return cls(factor, fitted)
+        """The reverse of `as_arrays`. It copies nothing."""
+        joined: Fitted = {key: array for key, array in arrays.items() if ":" not in key}
+        for key in {key.partition(":")[0] for key in arrays if ":" in key}:
+            data, indices, indptr, shape = (arrays[f"{key}:{part}"] for part in _CSR_PARTS)
+            joined[key] = csr_array((data, indices, indptr), shape=(int(shape[0]), int(shape[1])))
+        fits: list[Fitted] = [{} for _ in variant_groups(factor)]
+        for n in range(1, len(fits)):
+            for key in [key for key in joined if key.startswith(f"{n}|")]:
+                fits[n][key.removeprefix(f"{n}|")] = joined.pop(key)
+        return cls(factor, [joined, *fits[1:]])
 
-    def as_arrays(self) -> dict[str, NDArray[Any]]:
-        arrays: dict[str, NDArray[Any]] = {}
-        for name, array in self.fitted.items():
-            if isinstance(array, csr_array):
-                arrays |= {f"{name}:{part}": np.asarray(getattr(array, part)) for part in _CSR_PARTS}
-            elif isinstance(array, np.ndarray | np.generic) and not array.dtype.hasobject:
-                arrays[name] = np.asarray(array)
-            else:
-                raise InputError(
-                    f'{type(self.factor).__name__}.fit returned "{name}" as {type(array).__name__}. '
-                    "Only NumPy arrays without objects and scipy.sparse.csr_array can be stored."
-                )
-        return arrays
+    @cached_property
+    def _groups(self) -> list[VariantGroup]:
+        return variant_groups(self.factor)
 
-    def score(self, histories: Histories) -> Sequence[Scores]:
-        return self.factor.score_users(self.fitted, histories.where(self.factor.where))
+
+def _fit(factor: Factor, train: Training) -> Fitted:
+    fitted = factor.fit(train)
+    if not isinstance(fitted, dict):
+        raise InputError(
+            f"{type(factor).__name__}.fit must return a dict of arrays, which its method "
+            "score_users(fitted, histories) then uses. See docs/factors.md."
+        )
+    return {name: read_only(a) if isinstance(a, np.ndarray) else a for name, a in fitted.items()}
+
+
+def is_plain_array(value: object) -> bool:
+    """Whether it is a NumPy array or number that holds no Python objects."""
+    return isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Like a mapped array, or Numba would compile everything twice."""
+    """A read-only view. Mapped arrays are read-only, and Numba would compile again for writable ones."""
     view = array.view()
     view.flags.writeable = False
     return view

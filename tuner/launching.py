@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from factors.errors import InputError, TunerError
+from factors.kinds.scores import OutsideScores
 from tuner.execution.cluster import cluster_workers
 from tuner.execution.workers import Workers, local_workers
 from tuner.reports.assembling import Assembler
@@ -103,5 +104,6 @@ def _workers(
 def _introduce(study: Workspace) -> None:
     study.progress.say("\n".join([*study.summary.lines(), *study.about_other_trials()]))
     for name in study.factors:
-        for line in study.file.factors[name].notes_on_split(study.split):
-            study.progress.say(f"{name}: {line}")
+        if isinstance(factor := study.file.factors[name], OutsideScores):
+            for line in factor.notes_on_split(study.split.tune.train, study.split.test.train):
+                study.progress.say(f"{name}: {line}")

@@ -1,8 +1,6 @@
 """The `als` factor."""
 
-from collections.abc import Iterator
 from importlib.util import find_spec
-from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -20,6 +18,8 @@ from factors.kinds.common.embeddings import for_exact_products
 from factors.kinds.common.weighting import WEIGHTING, Weighted, Weights
 from factors.options import OneOrMore
 
+USERS, ITEMS, GRAM = "users0", "items0", "gram0"  # the arrays' names in a saved model
+
 
 class Als(Weighted):
     """One-class matrix factorisation by alternating least squares, through the `implicit` library."""
@@ -32,6 +32,7 @@ class Als(Weighted):
     seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
 
     searched = ("dimensions", "l2", "confidence", *WEIGHTING)
+    fitted_separately = searched
     revision = 1
     slow_to_fit = True
 
@@ -41,27 +42,18 @@ class Als(Weighted):
             raise missing_extra("an als factor", "implicit", "implicit")
 
     def fit(self, train: Training) -> Fitted:
-        fitted: Fitted = {}
-        for n, (dimensions, l2, confidence, weights) in enumerate(self._choices(train.histories)):
-            matrix = train.histories.as_matrix(weights.astype(np.float32))
-            of_user, of_item = self._embed(matrix, dimensions, l2, confidence)
-            gram = of_item.T @ of_item + l2 * np.eye(dimensions)
-            fitted |= {f"users{n}": of_user, f"items{n}": of_item, f"gram{n}": gram}
-        return fitted
+        (dimensions,), (l2,), (confidence,) = self.dimensions, self.l2, self.confidence
+        of_user, of_item = self._embed(self.weighted_matrix(train.histories), dimensions, l2, confidence)
+        return {USERS: of_user, ITEMS: of_item, GRAM: of_item.T @ of_item + l2 * np.eye(dimensions)}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
-        blocks = []
-        for n, (_, _, confidence, weights) in enumerate(self._choices(histories)):
-            of_user, of_item = fitted[f"users{n}"][histories.users], fitted[f"items{n}"]
-            for row in np.flatnonzero((histories.users < 0) | histories.extended):
-                pairs = slice(*histories.pair_starts[row : row + 2])
-                own = of_item[histories.pair_items[pairs]]
-                of_user[row] = _folded_in(own, confidence * weights[pairs], fitted[f"gram{n}"])
-            blocks.append((of_user @ of_item.T).astype(np.float32))
-        return blocks
-
-    def _choices(self, histories: Histories) -> Iterator[tuple[int, float, float, Weights]]:
-        return product(self.dimensions, self.l2, self.confidence, self.pair_weights(histories))
+        (confidence,), (weights,) = self.confidence, self.pair_weights(histories)
+        of_user, of_item = fitted[USERS][histories.users], fitted[ITEMS]
+        for row in np.flatnonzero((histories.users < 0) | histories.extended):
+            pairs = slice(*histories.pair_starts[row : row + 2])
+            own = of_item[histories.pair_items[pairs]]
+            of_user[row] = _folded_in(own, confidence * weights[pairs], fitted[GRAM])
+        return [(of_user @ of_item.T).astype(np.float32)]
 
     def _embed(
         self, matrix: csr_array, dimensions: int, l2: float, confidence: float

@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import model_validator
 
 from factors.data import Training
-from factors.factor import Factor, Fitted, ListScores
+from factors.factor import Fitted, GivenScores, ListScores
 from factors.histories import Expression, Histories
 from factors.options import OneOrMore
 from factors.tables.options import Text
 
 
-class ScoreColumn(Factor):
+class ScoreColumn(GivenScores):
     """Scores each candidate by a column of its row. An empty cell is a missing score."""
 
     kind: Literal["column"] = "column"
@@ -21,8 +21,6 @@ class ScoreColumn(Factor):
 
     searched = ("prefer",)
     revision = 1
-    from_outside = True
-    ranks_lists = True
 
     @model_validator(mode="after")
     def _refuse_where(self) -> Self:
@@ -31,6 +29,7 @@ class ScoreColumn(Factor):
         return self
 
     def named(self, name: str) -> Self:
+        """Takes the factor's name in the study as the column, unless one is set."""
         return self if self.column else self.with_options({"column": name})
 
     def expressions(self) -> list[Expression]:

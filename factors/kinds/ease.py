@@ -1,7 +1,5 @@
 """The `ease` factor (Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", 2019)."""
 
-from collections.abc import Iterator
-from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -19,6 +17,7 @@ from factors.kinds.common.memory import free_memory
 from factors.kinds.common.weighting import WEIGHTING, Weighted
 from factors.options import OneOrMore
 
+WEIGHTS, FIRST_ALIKE = "weights0", "alike0"  # the arrays' names in a saved model
 STRIP = 256  # rows handled at a time, so that the items × items matrix is never copied
 SPARE_BYTES = 500_000_000  # for strips, blocks of scores and the rest of the process
 
@@ -30,34 +29,25 @@ class Ease(Weighted):
     l2: OneOrMore[Annotated[float, Field(gt=0, le=3e38)]] = (500.0,)  # it must fit float32
 
     searched = ("l2", *WEIGHTING)
+    fitted_separately = searched
     revision = 1
     slow_to_fit = True
 
     def fit(self, train: Training) -> Fitted:
-        items, models = len(train.item_ids), len(self.variants())
-        needed, free = 4 * items**2 * models + SPARE_BYTES, free_memory()
+        items = len(train.item_ids)
+        needed, free = 4 * items**2 + SPARE_BYTES, free_memory()
         if needed > free:
-            fewer = f"List fewer values of {' or '.join(self.variants()[0])}, keep" if models > 1 else "Keep"
             raise InputError(
                 f"ease needs {needed / 1e9:.1f} GB of memory for {items:,} items, and {free / 1e9:.1f} GB is "
-                f"free. {fewer} fewer items with events.where, or use item-knn."
+                "free. Keep fewer items with events.where, or use item-knn."
             )
-        fitted: Fitted = {}
-        for n, (l2, matrix) in enumerate(self._choices(train.histories)):
-            # The scores of alike items differ only by the inverse's rounding.
-            fitted |= {f"weights{n}": _weights(matrix, l2), f"alike{n}": first_alike(matrix)}
-        return fitted
+        matrix = self.weighted_matrix(train.histories)
+        return {WEIGHTS: _weights(matrix, self.l2[0]), FIRST_ALIKE: first_alike(matrix)}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
-        return [
-            (matrix @ fitted[f"weights{n}"]).take(fitted[f"alike{n}"], axis=1)
-            for n, (_, matrix) in enumerate(self._choices(histories))
-        ]
-
-    def _choices(self, histories: Histories) -> Iterator[tuple[float, csr_array]]:
-        return product(
-            self.l2, [histories.as_matrix(w.astype(np.float32)) for w in self.pair_weights(histories)]
-        )
+        scores = self.weighted_matrix(histories) @ fitted[WEIGHTS]
+        # Items with the same users must tie, but the inverse's rounding sets them slightly apart.
+        return [scores.take(fitted[FIRST_ALIKE], axis=1)]
 
 
 def _weights(matrix: csr_array, l2: float) -> NDArray[np.float32]:

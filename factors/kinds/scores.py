@@ -3,12 +3,12 @@
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from factors.data import HoldoutName, Split, Training
-from factors.factor import Factor, Fitted, Scores
+from factors.data import Training
+from factors.factor import Fitted, GivenScores, Scores
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
 from factors.kinds.outside.forms import scores_of
@@ -24,13 +24,14 @@ ScoreFunction = Callable[[list[str], list[str]], Any]  # from user IDs and item 
 _SOURCES = ("path", "data", "function")
 _BY_SPAN = {"max", "global"}  # the other scales go by rank
 _ID_FILES = ("user_ids", "item_ids")
+_SAVED_PREFIX = "0."  # of the arrays' names in a saved model
 
 # For each living Training, by its id: the models that were lined up with it, each with its files' stamps and
 # its frame. Holding the frame keeps its id from passing to another.
 _readings: dict[int, dict[str, tuple[list[object], object, "Model"]]] = {}
 
 
-class OutsideScores(Factor, FileForm):
+class OutsideScores(GivenScores, FileForm):
     """What the user's own model says: a table, NumPy arrays with ID lists, or a Python function.
 
     Args:
@@ -70,10 +71,9 @@ class OutsideScores(Factor, FileForm):
     _is_by_item: dict[str | None, bool] = PrivateAttr(default_factory=dict)
 
     searched = ("path",)
+    fitted_separately = searched
     revision = 1
-    external = True
-    from_outside = True
-    source_options = (*_SOURCES, *_ID_FILES)
+    source_options: ClassVar[tuple[str, ...]] = (*_SOURCES, *_ID_FILES)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -95,8 +95,10 @@ class OutsideScores(Factor, FileForm):
         kept = {name: getattr(self, name) for name in self.model_fields_set}
         if options.keys() & _SOURCES:  # a new source takes the old one's place
             kept = {name: value for name, value in kept.items() if name.removeprefix("test_") not in _SOURCES}
-            if self.test_path and options.get("path") in self.path:
-                kept["test_path"] = self.test_path[self.path.index(options["path"])]
+            given = options.get("path")
+            paths = given if isinstance(given, list | tuple) else [given]
+            if self.test_path and all(path in self.path for path in paths):
+                kept["test_path"] = [self.test_path[self.path.index(path)] for path in paths]
         changed = self.model_validate(kept | dict(options))
         if not options.keys() & {"data", "function", "user"}:
             changed._is_by_item = self._is_by_item
@@ -139,16 +141,18 @@ class OutsideScores(Factor, FileForm):
             lines.append(" ".join([model.summary, *found, *sample]))
         return lines
 
-    def notes_on_split(self, split: Split) -> list[str]:
-        lines, source = self.notes(split.tune.train), next(filter(self._has, _SOURCES))
+    def notes_on_split(self, tuning: Training, testing: Training) -> list[str]:
+        """The notes for the tuning model and the test model. Both trainings may be the same object."""
+        lines, source = self.notes(tuning), next(filter(self._has, _SOURCES))
+        trains_twice = testing is not tuning
         if not self._has(f"test_{source}"):
-            if split.trains_twice and self.needs_history():
+            if trains_twice and self.needs_history():
                 lines.append(
                     f"{source} serves tuning and testing, so in the test this model knows fewer events than "
                     f"the other factors. Train another on test-train.csv, and give it as test_{source}."
                 )
-        elif split.trains_twice:
-            lines += [f"for testing, {line}" for line in self.for_testing().notes(split.test.train)]
+        elif trains_twice:
+            lines += [f"for testing, {line}" for line in self.for_testing().notes(testing)]
         else:
             lines.append(f"test_{source} isn't used, since this split trains once for tuning and testing.")
         return lines
@@ -163,24 +167,28 @@ class OutsideScores(Factor, FileForm):
     def needs_retraining(self, train: Training) -> bool:
         return not all("numbers" in model.fitted for model in self._models(train))
 
-    def can_be_saved(self, fitted: Fitted) -> bool:
-        return all(model.keys() & {"numbers", "user_embeddings"} for model in _by_variant(fitted))
+    def can_be_saved(self, train: Training) -> bool:
+        """Whether a model to serve can hold these scores. If not, they come with each request."""
+        if self.function is not None:
+            return False
+        return all(model.fitted.keys() & {"numbers", "user_embeddings"} for model in self._models(train))
 
     def files(self) -> list[str]:
         id_files = self.user_ids, self.item_ids, self.test_user_ids, self.test_item_ids
         return [name for name in (*self.path, *self.test_path, *id_files) if name]
 
-    def sources(self, holdout: HoldoutName) -> list[str]:
-        used = self.for_testing() if holdout == "test" else self
+    def sources(self, *, testing: bool) -> list[str]:
+        used = self.for_testing() if testing else self
         form = "function" if used.data is None else "frame"
         return list(used.path) or [f"a {form}" if used is self else f"the test {form}"]
 
     def fit(self, train: Training) -> Fitted:
-        models = enumerate(self._models(train))
-        return {f"{n}.{name}": array for n, model in models for name, array in model.fitted.items()}
+        (model,) = self._models(train)
+        return {_SAVED_PREFIX + name: array for name, array in model.fitted.items()}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
-        return [scores_of(model, histories) for model in _by_variant(fitted)]
+        arrays = {name.removeprefix(_SAVED_PREFIX): array for name, array in fitted.items()}
+        return [scores_of(arrays, histories)]
 
     def _has(self, key: str) -> bool:
         return bool(getattr(self, key)) if key.endswith("path") else getattr(self, key) is not None
@@ -230,11 +238,3 @@ class OutsideScores(Factor, FileForm):
             )
         options = self.for_file(name) if name else self.for_frame(self.data)
         return read_score_table(options, self.user, self.item, self.score, train)
-
-
-def _by_variant(fitted: Fitted) -> list[Fitted]:
-    models: dict[int, Fitted] = {}
-    for key, array in fitted.items():
-        variant, _, name = key.partition(".")
-        models.setdefault(int(variant), {})[name] = array
-    return [models[variant] for variant in sorted(models)]

@@ -9,10 +9,9 @@ from scipy.sparse import csr_array
 
 from factors.data import Indices, Mask
 from factors.errors import InputError
-from factors.factor import ListScores, Scores, SharedRows
+from factors.factor import MISSING, GivenScores, ListScores, Scores, SharedRows
 from factors.fitting import FittedFactor, read_only
 from factors.histories import Histories
-from factors.kinds.outside.masks import MISSING
 
 
 class Rows(NamedTuple):
@@ -22,7 +21,7 @@ class Rows(NamedTuple):
     items: Indices  # the item of each value; empty when every row lists all items
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
-    from_outside: Mask  # `Factor.from_outside`, as an array of one so that it is stored with the rest
+    from_outside: Mask  # whether they are `GivenScores`; an array of one, to be stored with the rest
 
     def only(self, rows: NDArray[np.intp]) -> "Rows":
         return self._replace(starts=read_only(self.starts[rows]), stops=read_only(self.stops[rows]))
@@ -30,7 +29,8 @@ class Rows(NamedTuple):
 
 def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
     """Each variant's raw scores."""
-    blocks = [as_rows(scores, fitted.factor.from_outside) for scores in fitted.score(histories)]
+    from_outside = isinstance(fitted.factor, GivenScores)
+    blocks = [as_rows(scores, from_outside) for scores in fitted.score(histories)]
     if not all(block.values.max(initial=0) < np.inf for block in blocks):
         raise InputError(f'A factor of kind "{fitted.factor.kind}" gave NaN or infinity. Check its options.')
     return blocks

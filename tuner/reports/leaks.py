@@ -14,6 +14,7 @@ from factors.factor import Factor
 from factors.fingerprint import fingerprint
 from factors.kinds.baselines import TRENDING, simple_factors
 from factors.kinds.outside.masks import MISSING
+from factors.kinds.scores import OutsideScores
 from tuner.ranking.blend import Floats
 from tuner.ranking.rows import Rows
 from tuner.reports.intervals import Interval
@@ -43,9 +44,9 @@ def leak_warnings(store: Store, factors: KeyedFactors) -> list[str]:
     for holdout in list(files)[: 1 + store.split.trains_twice] if outside else []:
         simple, trending = _simple_methods(store, holdout)
         for name, keyed in outside.items():
-            assert keyed.factor
+            assert isinstance(keyed.factor, OutsideScores)
             for source, places in zip(
-                keyed.factor.sources(holdout), _places(store, keyed, holdout), strict=True
+                keyed.factor.sources(testing=holdout == "test"), _places(store, keyed, holdout), strict=True
             ):
                 if (name, source) not in warnings and (sign := _sign_of_a_leak(places, simple, trending)):
                     warnings[name, source] = (

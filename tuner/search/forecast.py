@@ -18,7 +18,8 @@ from tuner.ranking.rows import Rows, as_rows
 from tuner.search.plan import most_at_once, plan, shares_index
 from tuner.search.standings import Standings
 from tuner.spec.weights import WEIGHT_STEPS
-from tuner.store.building import missing_shards
+from tuner.store.arrayfile import read_arrays
+from tuner.store.building import missing_fits
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import Store
 
@@ -51,14 +52,15 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     sample = store.places("tune", 0)[:SAMPLE_USERS]  # tie order is as good as random
     n_tune, n_test = len(tune.users) / len(sample), len(store.split.test.users) / len(sample)
 
-    missing = [name for name, factor in factors.items() if missing_shards(store, factor, verify=False)]
+    to_fit = {name: missing_fits(store, factor, verify=False) for name, factor in factors.items()}
+    missing = [name for name in factors if to_fit[name]]
     unknown_fits = [name for name in missing if file.factors[name].slow_to_fit]
     # The build needs these fits too. Under a split that trains twice, testing repeats them.
-    tried = [factors[name] for name in missing if name not in unknown_fits]
+    tried = [fit for name in missing if name not in unknown_fits for fit in to_fit[name]]
     fitting = sum(workers.here.map(lambda factor: _timed(lambda: store.fitted(factor, "tune"))[1], tried))
     seconds, columns = fitting * store.split.trains_twice, []
     for name, factor in factors.items():
-        rows, scoring = _sample_rows(store, factor, len(sample), name in missing)
+        rows, scoring = _sample_variants(store, factor, to_fit[name], len(sample))
         seconds += scoring * (n_test + n_tune * (name in missing))
         columns.append(store.scaled(factor, factor.all_choices(), rows, typical_span=0.0))
 
@@ -82,6 +84,24 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     seconds += indexing * (n_tune * (n_indexes + 1) + n_test) + trials * (trial * n_tune + SECONDS_A_TRIAL)
     at_once = 1 if shares_index(file) else min(workers.cores or 1, most_at_once(file), max(n_indexes, 1))
     return Forecast(size * at_once, seconds, unknown_fits)
+
+
+def _sample_variants(
+    store: Store, factor: KeyedFactor, to_fit: list[KeyedFactor], n_users: int
+) -> tuple[list[Rows], float]:
+    """As `_sample_rows`, but fits only the variants that the build will fit, and reads the others."""
+    if not to_fit:
+        return _sample_rows(store, factor, n_users, is_missing=False)
+    by_key: dict[str, Rows] = {}
+    seconds = 0.0
+    for fit in to_fit:
+        rows, scoring = _sample_rows(store, fit, n_users, is_missing=True)
+        by_key.update(zip(fit.keys, rows, strict=True))
+        seconds += scoring
+    for key, file in zip(factor.keys, store.shard_files(factor, "tune", 0), strict=True):
+        if key not in by_key:
+            by_key[key] = Rows(**read_arrays(*file)[0])
+    return [by_key[key] for key in factor.keys], seconds
 
 
 def _sample_rows(

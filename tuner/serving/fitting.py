@@ -12,6 +12,7 @@ from factors.events.training import whole_log
 from factors.factor import Factor
 from factors.fitting import FittedFactor
 from factors.histories import ruling_expressions
+from factors.kinds.scores import OutsideScores
 from tuner.ranking.scaling import Scaling
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
@@ -33,11 +34,10 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
     train = whole_log(log, outliers := outlier_ids(log))
 
     def fit(name: str, factor: Factor) -> FittedFactor | None:
-        fitted = FittedFactor.fit(factor, train)
-        if not factor.can_be_saved(fitted.fitted):
+        if isinstance(factor, OutsideScores) and not factor.can_be_saved(train):
             return None
         require_retrained(chosen, name, factor, train)
-        return fitted
+        return FittedFactor.fit(factor, train)
 
     lister = fit_lister(study, train, chosen, fit)
     expressions = [
@@ -66,8 +66,9 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
         check_factors(blend.factors, train)
         terms = {}
         for name, factor in blend.factors.items():
-            for line in factor.notes(train):
-                study.progress.say(f"{name}: {line}")
+            if isinstance(factor, OutsideScores):
+                for line in factor.notes(train):
+                    study.progress.say(f"{name}: {line}")
             span, weight = blend.typical_spans.get(name), blend.weights.get(name, 0.0)
             # Only this needs the split, which may not fit.
             if span is None and weight and factor.scale == ("global",):
@@ -83,7 +84,7 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
 
 
 def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:
-    if name not in chosen.supplied and factor.needs_retraining(train):
+    if isinstance(factor, OutsideScores) and name not in chosen.supplied and factor.needs_retraining(train):
         source = "path" if factor.files() else "function"
         way = f'options={{"{name}": {{"{source}": ...}}}}'
         way += f" in Python, or --option {name}.path=FILE" if factor.files() else ""

@@ -19,6 +19,7 @@ from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.histories import Histories
 from factors.kinds import ALL_KINDS
+from factors.kinds.scores import OutsideScores
 from tuner.ranking.scaling import Scaling
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
@@ -159,7 +160,9 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
                     f'The model\'s factor "{name}" is of your own kind "{kind}". '
                     "Give its class: tuner.load(folder, kinds=[...])."
                 )
-            fitted = FittedFactor.from_arrays(classes[kind].from_saved(definition), _under(name, arrays))
+            cls = classes[kind]
+            define = cls.from_saved if issubclass(cls, OutsideScores) else cls.model_validate
+            fitted = FittedFactor.from_arrays(define(definition), _under(name, arrays))
         terms[name] = Term(term["weight"], Scaling(**term["scaling"]), fitted, term.get("choices", {}))
     coefficients = described.get("coefficients")
     return FittedBlend(terms, Adaptive.model_validate(coefficients) if coefficients else None)

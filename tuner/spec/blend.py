@@ -12,6 +12,7 @@ from factors.errors import InputError
 from factors.factor import Factor, OptionValue
 from factors.histories import Expression
 from factors.kinds import ALL_KINDS
+from factors.kinds.scores import OutsideScores
 from tuner.spec.adaptive import Adaptive, Variant
 from tuner.spec.export import Export, ExportedWeights, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
@@ -50,13 +51,23 @@ class Blend:
 
     def for_testing(self) -> "Blend":
         """With the outside models that were trained for the test users, unless others were given."""
-        factors = {name: f if name in self.supplied else f.for_testing() for name, f in self.factors.items()}
+        factors = {name: f if name in self.supplied else for_testing(f) for name, f in self.factors.items()}
         return replace(self, factors=factors, new_users=self.new_users and self.new_users.for_testing())
+
+
+def for_testing(factor: Factor) -> Factor:
+    """The factor as it scores the test users. Only an outside model may have another source for them."""
+    return factor.for_testing() if isinstance(factor, OutsideScores) else factor
 
 
 def files_of(factors: Iterable[Factor]) -> list[str]:
     """The files that outside models are read from."""
-    return [name for factor in factors for name in factor.files()]
+    return [name for factor in factors if isinstance(factor, OutsideScores) for name in factor.files()]
+
+
+def source_options(factor: Factor) -> set[str]:
+    """The options that say where an outside model's scores come from."""
+    return set(factor.source_options) if isinstance(factor, OutsideScores) else set()
 
 
 def expressions_of(factors: Mapping[str, Factor]) -> list[Expression]:
@@ -105,7 +116,7 @@ def _resolved(
             _require_no_list(name, factor)
             factors[name] = factor
     changed = {name: set(overrides.get(name, ())) for name in factors}
-    sources = {name: set(factor.source_options) for name, factor in factors.items()}
+    sources = {name: source_options(factor) for name, factor in factors.items()}
     # A span belongs to the exported options, but outlives a retrained model.
     spans = {
         n: span
@@ -167,7 +178,9 @@ def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[st
     if in_study and not exported:
         return in_study.with_options(options)
     if in_study and exported.get("kind") == in_study.kind:
-        return in_study.redefined(exported, options)
+        if isinstance(in_study, OutsideScores):
+            return in_study.redefined(exported, options)
+        return in_study.model_validate(exported | options)
     if exported.get("kind") not in ALL_KINDS:
         raise InputError(
             f'its kind "{exported.get("kind")}" is not built in. Open the study in Python, and give it that '

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from factors.errors import InputError
-from tuner.spec.blend import resolve_blend
+from tuner.spec.blend import resolve_blend, source_options
 from tuner.spec.study_file import Production, StudyFile, explained, require_factor
 
 
@@ -20,7 +20,7 @@ def with_production_read(file: StudyFile, data: Path) -> StudyFile:
             options[factor] = {option: theirs.get(option) for option in ours.search_space()}
             same = {**ours.definition(), **options[factor]}
             differing = [key for key in {**same, **theirs} if same.get(key) != theirs.get(key)]
-            if differing := [key for key in differing if key not in ours.source_options]:
+            if differing := [key for key in differing if key not in source_options(ours)]:
                 raise InputError(
                     f'{name} has "{factor}" with {differing[0]} = {theirs.get(differing[0])!r}, and the '
                     f"study has {same.get(differing[0])!r}. List both values, or keep that factor as it was."

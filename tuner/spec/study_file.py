@@ -15,6 +15,7 @@ from factors.errors import InputError
 from factors.events.options import DataOptions
 from factors.factor import Factor, OptionValue
 from factors.kinds import ALL_KINDS
+from factors.kinds.column import ScoreColumn
 from factors.options import Options, nearest
 from factors.tables.decoding import TextFile
 from factors.tables.names import plain
@@ -91,7 +92,10 @@ class StudyFile(DataOptions):
                     f'the lists of "{name}" make {choices:,} choices, and the limit is {MAX_CHOICES}. '
                     f"Shorten {' or '.join(factor.search_space())}."
                 )
-        return {name: factor.named(name) for name, factor in sorted(factors.items())}
+        return {
+            name: factor.named(name) if isinstance(factor, ScoreColumn) else factor
+            for name, factor in sorted(factors.items())
+        }
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
@@ -116,12 +120,12 @@ class StudyFile(DataOptions):
         """A kind is either for events or for candidates."""
         for name, factor in factors.items():
             if self.candidates is None:
-                if factor.ranks_lists:
+                if isinstance(factor, ScoreColumn):
                     raise InputError(
                         f'factors.{name}: kind "{factor.kind}" needs [candidates] in place of [events]. '
                         'With events, your own scores are of kind "scores".'
                     )
-            elif not factor.ranks_lists:
+            elif not isinstance(factor, ScoreColumn):
                 raise InputError(
                     f'factors.{name}: kind "{factor.kind}" needs events, and this study has [candidates]. '
                     'Put its scores in a column of that table, and use kind = "column".'

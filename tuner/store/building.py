@@ -47,6 +47,17 @@ def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[S
     ]
 
 
+def missing_fits(store: Store, factor: KeyedFactor, *, verify: bool) -> list[KeyedFactor]:
+    """The factor narrowed to the variants whose scores are not all stored, with one entry for each fit."""
+    wanted = {
+        position
+        for shard in needed_shards(store, factor)
+        for position, file in enumerate(store.shard_files(factor, *shard))
+        if not (is_sound(*file) if verify else file[0].exists())
+    }
+    return factor.by_fit(wanted) if wanted else []
+
+
 def for_workers(store: Store, factors: KeyedFactors, holdout: HoldoutName) -> KeyedFactors:
     """Without the definitions of those whose scores are stored, so that no worker fits them again."""
 
@@ -70,25 +81,29 @@ def build(
 
     With `sparing`, a store that would be huge leaves some scores to be computed whenever they are needed.
     """
-    missing = {name: missing_shards(store, factor, verify=verify) for name, factor in factors.items()}
-    missing = {name: shards for name, shards in missing.items() if shards}
-    costs = workers.here.map(partial(cost_of, store), map(factors.get, missing), missing.values())
+    fits = [(name, fit) for name in factors for fit in missing_fits(store, factors[name], verify=verify)]
+    missing: dict[str, list[tuple[KeyedFactor, list[Shard]]]] = {}
+    for name, fit in fits:
+        missing.setdefault(name, []).append((fit, missing_shards(store, fit, verify=verify)))
+    costs = workers.here.map(partial(cost_of, store), missing.values())
     stored = _size(needed_files(store, factors))
     unstored = make_room(store, dict(zip(missing, costs, strict=True)), stored, spare, sparing, progress)
     store.share_split()
 
-    list(workers.here.map(store.share_fit, map(factors.get, missing), repeat("tune")))
-    missing = {name: shards for name, shards in missing.items() if name not in unstored}
+    # A factor that is left unstored is scored as a whole whenever it is needed.
+    shared = [fit for name, fit in fits if name not in unstored] + [factors[name] for name in unstored]
+    list(workers.here.map(store.share_fit, shared, repeat("tune")))
+    missing = {name: work for name, work in missing.items() if name not in unstored}
     kept = {name: factor for name, factor in factors.items() if name not in unstored}
 
     futures = []
-    for name, shards in missing.items():
+    for name, work in missing.items():
         factor = factors[name]
         # On one machine a slow model is fitted here, so that no two processes fit it or hold it.
         stays = factor.is_external if workers.remote else factor.fitted_once
         executor = workers.here if stays else workers.anywhere
-        tasks = [shards] if factor.fitted_once else [[shard] for shard in shards]
-        futures += [executor.submit(_write_shards, store, factor, task) for task in tasks]
+        tasks = [work] if factor.fitted_once else [[(fit, [s])] for fit, shards in work for s in shards]
+        futures += [executor.submit(_write_fits, store, task) for task in tasks]
     if futures:
         with progress.bar("Building") as show:
             gather(futures, show)
@@ -98,6 +113,9 @@ def build(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
+    for name, fit in fits:
+        if fit.keys != factors[name].keys:  # nothing else asks for this fit of only some variants
+            store.drop_fit(fit, "tune")
     for factor in kept.values():
         # The test users get another fit, and this one has done its work, unless new users need it.
         if factor.keys != factor.test_keys and factor.factor and factor.factor.needs_history():
@@ -107,6 +125,12 @@ def build(
 
 def _size(paths: set[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.exists())
+
+
+def _write_fits(store: Store, work: Sequence[tuple[KeyedFactor, Sequence[Shard]]]) -> None:
+    """Takes the fits in turn, so that only one slow model is in memory."""
+    for fit, shards in work:
+        _write_shards(store, fit, shards)
 
 
 def _write_shards(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> None:

@@ -1,7 +1,7 @@
 """A factor together with the fingerprints under which the store keeps its raw scores."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,8 +9,10 @@ from itertools import product
 from factors.data import HoldoutName, Split, Training
 from factors.factor import Factor, OptionValue
 from factors.fingerprint import fingerprint
+from factors.fitting import variant_groups
+from factors.kinds.scores import OutsideScores
 from factors.revisions import revision_of
-from tuner.spec.blend import check_factors
+from tuner.spec.blend import check_factors, for_testing
 from tuner.spec.weights import Choices
 
 
@@ -27,11 +29,21 @@ class KeyedFactor:
     @classmethod
     def of(cls, factor: Factor, split: Split) -> "KeyedFactor":
         keys = _keys(factor, split.tune.train)
-        test_keys = _keys(factor.for_testing(), split.test.train) if split.trains_twice else keys
-        options = {
-            name: values for name in (*factor.searched, "floor", "scale") if (values := getattr(factor, name))
-        }
-        return cls(keys, test_keys, options, factor)
+        test_keys = _keys(for_testing(factor), split.test.train) if split.trains_twice else keys
+        return cls(keys, test_keys, _options(factor), factor)
+
+    def by_fit(self, wanted: Iterable[int]) -> list["KeyedFactor"]:
+        """A narrower factor for each fit that the variants at the `wanted` positions need."""
+        assert self.factor is not None
+        return [
+            KeyedFactor(
+                tuple(self.keys[n] for n in positions),
+                tuple(self.test_keys[n] for n in positions),
+                _options(factor),
+                factor,
+            )
+            for factor, positions in variant_groups(self.factor, wanted)
+        ]
 
     def keys_for(self, holdout: HoldoutName) -> tuple[str, ...]:
         return self.keys if holdout == "tune" else self.test_keys
@@ -47,11 +59,11 @@ class KeyedFactor:
     @property
     def fitted_once(self) -> bool:
         """Whether the store keeps its test users' scores too, because fitting again is slow or impossible."""
-        return self.factor is None or self.factor.slow_to_fit or self.factor.external
+        return self.factor is None or self.factor.slow_to_fit or self.is_external
 
     @property
     def is_external(self) -> bool:
-        return self.factor is not None and self.factor.external
+        return isinstance(self.factor, OutsideScores)
 
     @property
     def n_columns(self) -> int:
@@ -88,7 +100,7 @@ def key_factors(
 ) -> KeyedFactors:
     check_factors(factors, split.tune.train)
     if split.trains_twice:
-        check_factors({name: factor.for_testing() for name, factor in factors.items()}, split.test.train)
+        check_factors({name: for_testing(factor) for name, factor in factors.items()}, split.test.train)
     spans = typical_spans or {}
     return {
         name: replace(KeyedFactor.of(factor, split), typical_span=spans.get(name))
@@ -96,9 +108,15 @@ def key_factors(
     }
 
 
+def _options(factor: Factor) -> dict[str, tuple[OptionValue, ...]]:
+    names = (*factor.searched, "floor", "scale")
+    return {name: values for name in names if (values := getattr(factor, name))}
+
+
 def _keys(factor: Factor, train: Training) -> tuple[str, ...]:
     # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
-    counted = {"version"} if factor.external else type(factor).model_fields.keys() - {"floor", "scale"}
+    fields = type(factor).model_fields.keys() - {"floor", "scale"}
+    counted = {"version"} if isinstance(factor, OutsideScores) else fields
     events, revision = train.histories, revision_of(type(factor))
     digests = {e.sql: fingerprint(events.values[e.sql]) for e in factor.expressions()}
     keys = []

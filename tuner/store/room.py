@@ -25,7 +25,13 @@ class Cost(NamedTuple):
     seconds: float | None  # to compute them again; None if they must be stored
 
 
-def cost_of(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> Cost:
+def cost_of(store: Store, work: Sequence[tuple[KeyedFactor, Sequence[Shard]]]) -> Cost:
+    """The total for one factor's fits, each with the shards that it lacks."""
+    score_bytes, fit_bytes, seconds = zip(*(_cost_of_fit(store, *fit) for fit in work), strict=True)
+    return Cost(sum(score_bytes), sum(fit_bytes), None if None in seconds else sum(seconds))
+
+
+def _cost_of_fit(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> Cost:
     n_users = sum(len(store.shard(*shard).users) for shard in shards)
     if factor.factor and factor.factor.slow_to_fit:
         return Cost(4.0 * n_users * len(store.split.test.train.allowed) * len(factor.keys), 0, None)

@@ -21,6 +21,7 @@ from factors.histories import Histories
 from tuner.ranking.log_scores import Column
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Scaling, span_of_row
+from tuner.spec.blend import for_testing
 from tuner.spec.weights import Choices
 from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor
@@ -127,7 +128,7 @@ class Store:
         """Mapped where a fit has been shared, or else fitted now."""
         assert factor.factor is not None
         keys, file = factor.keys_for(holdout), self.fit_file(factor, holdout)
-        defined = factor.factor.for_testing() if keys != factor.keys else factor.factor
+        defined = for_testing(factor.factor) if keys != factor.keys else factor.factor
         with self._lock(factor, holdout):
             if keys not in self._fitted:
                 try:

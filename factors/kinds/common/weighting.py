@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
+from scipy.sparse import csr_array
 
 from factors.data import Training
 from factors.durations import Duration, seconds_in
@@ -71,6 +72,11 @@ class Weighted(Factor):
             weights if decay == 1 else weights * decay ** np.asarray(histories.age)
             for decay, weights in product(decays, summed)
         ]
+
+    def weighted_matrix(self, histories: Histories) -> csr_array:
+        """Histories × items, with each pair's float32 weight, for a kind that fits each weighting apart."""
+        (weights,) = self.pair_weights(histories)
+        return histories.as_matrix(weights.astype(np.float32))
 
 
 def _kept_above_zero(ages: Weights, histories: Histories) -> Weights:

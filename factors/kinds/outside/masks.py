@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-
-MISSING = np.float32(-np.inf)
+from factors.factor import MISSING as MISSING
 
 _SURE, _USUAL = np.float32(-1e30), np.float32(-1e9)
 # These may be real scores, such as minus a timestamp or a price, unless a wide gap sets them apart.

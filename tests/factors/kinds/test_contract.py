@@ -25,7 +25,7 @@ from tests.factors.kinds.logs import (
 )
 
 OF_OTHER_ITEMS = [kind for kind in KINDS if kind != "history"]
-FITTED = [name for name, kind in KINDS.items() if not kind.external]
+FITTED = [kind for kind in KINDS if kind != "scores"]
 WEIGHTED = [name for name, kind in KINDS.items() if "half_life" in kind.model_fields]
 RELEASED = {
     "popularity": 45.488945776790985,

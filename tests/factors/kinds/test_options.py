@@ -68,10 +68,10 @@ def test_als_refuses_a_confidence_that_overflows(train):
 
 
 def test_ease_refuses_more_items_than_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=3e9))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2e9))
     wide = training([[1] + [0] * 19_999])
     factor("ease", l2=[10, 100]).check(wide)  # a finished study needs no memory
-    with pytest.raises(InputError, match=r"needs 3\.7 GB of memory for 20,000 items, and 3\.0 GB is free"):
+    with pytest.raises(InputError, match=r"needs 2\.1 GB of memory for 20,000 items, and 2\.0 GB is free"):
         factor("ease", l2=[10, 100]).fit(wide)
 
 

@@ -254,7 +254,7 @@ def test_a_fit_is_plain_arrays_that_can_score_a_stranger(form, train):
     (block,) = FittedFactor.from_arrays(subject, fit.as_arrays()).score(train.histories.of(np.int32([-1, 2])))
     expected = [[4, -np.inf, -1]] * 2 if form is by_item else EXPECTED[1:]
     np.testing.assert_array_equal(dense(block, np.nan), expected)
-    assert subject.can_be_saved(fit.fitted) == (form in (embeddings, by_item))
+    assert subject.can_be_saved(train) == (form in (embeddings, by_item))
     assert subject.needs_retraining(train) == (form is not by_item)
     assert subject.with_options({"floor": 0}).needs_history() == (form is not by_item)
 

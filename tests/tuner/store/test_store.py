@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from factors.kinds import KINDS
 from tests.studies import (
     DATED_FACTORS,
     FACTORS,
@@ -40,6 +41,28 @@ def test_floors_and_scales_add_nothing_to_the_store(tmp_path):
     Study(write_study(tmp_path)).build(workers=1)
     listed = FACTORS + 'floor = [0, 0.1]\nscale = ["max", "rank", "reciprocal-rank", "global"]'
     assert Study(write_study(tmp_path, factors=listed)).build(workers=1).built == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "option", "values"), [("ease", "l2", [5, 50, 500]), ("item-knn", "neighbors", [2, 4, 8])]
+)
+def test_a_value_added_to_a_list_is_all_that_is_fitted(kind, option, values, tmp_path, monkeypatch):
+    def study(listed, **options):
+        table = f'[factors.listed]\nkind = "{kind}"\n{option} = {listed}'
+        return Study(write_study(tmp_path, factors=table), **options)
+
+    def contents(built):
+        return [path.read_bytes() for path in score_files(built)]
+
+    study(values[::2]).build(workers=1)
+    fitted, fit = [], KINDS[kind].fit
+    monkeypatch.setattr(
+        KINDS[kind], "fit", lambda f, train: fitted.append(getattr(f, option)) or fit(f, train)
+    )
+    (extended := study(values)).build(workers=1)
+    assert fitted == [(values[1],)]
+    (afresh := study(values, dir=tmp_path / "afresh")).build(workers=1)
+    assert contents(extended) == contents(afresh) != []
 
 
 def test_the_size_is_told_beforehand(tmp_path, capsys):
