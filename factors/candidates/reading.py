@@ -1,6 +1,6 @@
 """The rows of a table of candidates, checked and put in order. Scores are read a column at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -42,14 +42,35 @@ class Shown:
         return np.append(0, self.lengths.cumsum()[:-1])
 
     def only(self, lists: Mask) -> "Shown":
-        rows = lists.repeat(self.lengths)
+        """Some of the lists, with all their rows."""
+        return self.only_rows(lists.repeat(self.lengths))
+
+    def only_rows(self, kept: Mask) -> "Shown":
+        """Some of the rows. A list that has none of them is dropped."""
+        if kept.all():
+            return self
+        lengths = np.add.reduceat(kept, self.firsts, dtype=np.intp)
         return replace(
             self,
-            rows=self.rows[rows],
-            list_ids=[self.list_ids[n] for n in np.flatnonzero(lists).tolist()],
-            lengths=self.lengths[lists],
-            items=Attribute(self.items.codes[rows], self.items.values),
+            rows=self.rows[kept],
+            list_ids=[self.list_ids[n] for n in np.flatnonzero(lengths).tolist()],
+            lengths=lengths[lengths > 0],
+            items=Attribute(self.items.codes[kept], self.items.values),
         )
+
+    def retrieved(self, columns: Collection[str]) -> Mask:
+        """Which rows have a score in any of these columns. The others are only there for their labels."""
+        if not columns:
+            return np.ones(len(self.rows), bool)
+        has_score = np.zeros(len(self.rows), bool)
+        for column in map(self._score_column, columns):
+            number = number_or_flag_sql(self.table, column)
+            # A cell that is no number counts here, so that it is refused when the scores are read.
+            is_filled = f"coalesce({number} NOT IN ('NaN'::DOUBLE, '-inf'::DOUBLE), c{column} IS NOT NULL)"
+            has_score |= self.table.array(is_filled)[self.rows]
+            if has_score.all():
+                break
+        return has_score
 
     def labels(self) -> NDArray[np.float32]:
         column = self.table.column(self.options.label_column, "label")
@@ -80,13 +101,16 @@ class Shown:
         items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
         return Lists.of(self.list_ids, self.lengths, items, {name: self._scores(name) for name in columns})
 
-    def _scores(self, name: str) -> NDArray[np.float32]:
-        table = self.table
-        if (column := table.find(name)) is None:
+    def _score_column(self, name: str) -> int:
+        if (column := self.table.find(name)) is None:
             raise InputError(
-                f'{table.source}: no column "{name}" for the factor that reads it. Found '
-                f"{', '.join(table.names)[:500]}. Add the column, or set that factor's `column`."
+                f'{self.table.source}: no column "{name}" for the factor that reads it. Found '
+                f"{', '.join(self.table.names)[:500]}. Add the column, or set that factor's `column`."
             )
+        return column
+
+    def _scores(self, name: str) -> NDArray[np.float32]:
+        table, column = self.table, self._score_column(name)
         scores, unreadable = _numbers(table, column)
         scores = scores[self.rows]
         if unreadable and len(bad := self.rows[np.isnan(scores) & table.array(unreadable)[self.rows]]):
@@ -112,9 +136,13 @@ def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
 
 
 def read_lists(
-    options: CandidatesOptions, folder: Path, new: object, columns: Iterable[str]
+    options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], of_study: Sequence[str]
 ) -> tuple[Lists, NDArray[np.object_]]:
-    """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own."""
+    """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own.
+
+    `columns` are the scores to read. `of_study` are the columns of all the study's factors: its own rows
+    that have none of these scores were not retrieved, and are left out as they are in testing.
+    """
     if new is not None:
         path = (fspath(new),) if isinstance(new, str | PathLike) else ()
         if not path and not is_frame(new):
@@ -125,6 +153,8 @@ def read_lists(
         if new is not None and any(shown.left_out.values()):
             row = int(np.setdiff1d(np.arange(len(shown.table)), shown.rows)[0])
             raise InputError(f"{shown.table.place(row)}: {options.user} or {options.item} is empty. Fill it.")
+        if new is None:
+            shown = shown.only_rows(shown.retrieved([*of_study, *columns]))
         return shown.with_scores(columns), np.array(shown.items.values, object)[shown.items.codes]
 
 

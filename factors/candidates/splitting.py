@@ -1,6 +1,6 @@
 """Divides the lists that have a positive label into tuning and test lists."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from factors.candidates.lists import Lists
 from factors.candidates.reading import Shown, read_shown
 from factors.candidates.summary import ListSummary
-from factors.data import Holdout, Mask, Split
+from factors.data import UNKNOWN_ITEM, Holdout, Indices, Mask, Split
 from factors.durations import seconds_in
 from factors.errors import InputError
 from factors.events.holding_out import lots
 from factors.events.moments import as_date, place_among
 from factors.events.options import CandidatesOptions, SplitOptions
 from factors.events.splitting import MOST_TEST_USERS, MOST_TUNE_USERS, group_sizes
+from factors.tables.coding import positions
 from factors.tables.times import Times
 
 LEAST_OUTCOME_ROWS = 30  # fewer may all have a positive label by chance
@@ -28,13 +29,29 @@ class _Draw(NamedTuple):
     test_from: str | None = None  # where it is by time
 
 
+class _Missed(NamedTuple):
+    """The rows that have a positive label but were not retrieved."""
+
+    lists: Indices  # each one's list, or -1 if that is not evaluated
+    labels: NDArray[np.float32]
+
+
 def split_candidates(
-    options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Iterable[str]
+    options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Collection[str]
 ) -> tuple[Split, ListSummary]:
     """Keeps the given score columns, of the drawn lists only."""
-    with read_shown(options, folder) as shown:
-        labels, times = shown.labels(), shown.times()
-        eligible = np.maximum.reduceat(labels, shown.firsts) > 0
+    with read_shown(options, folder) as labelled:
+        labels, retrieved = labelled.labels(), labelled.retrieved(columns)
+        if not retrieved.any():
+            raise InputError(
+                f"{labelled.table.source}: no row has a score in {', '.join(columns)}. Fill them."
+            )
+        has_positive = np.maximum.reduceat(labels, labelled.firsts) > 0
+        has_score = np.logical_or.reduceat(retrieved, labelled.firsts)
+        is_missed = ~retrieved & (labels > 0)
+        missed_rows, missed_labels = labelled.only_rows(is_missed), labels[is_missed]
+        shown, labels, eligible = labelled.only_rows(retrieved), labels[retrieved], has_positive[has_score]
+        times = shown.times()
         if eligible.sum() < 2:
             raise InputError(
                 f"{shown.table.source}: tuning and testing need 2 lists with a label above 0, and "
@@ -43,12 +60,24 @@ def split_candidates(
         draw = _draw(shown, split, eligible, times)
         drawn = draw.tune | draw.test
         lists, labels = shown.only(drawn).with_scores(columns), labels[drawn.repeat(shown.lengths)]
-    tune, test = (_holdout(lists, labels, members[drawn]) for members in (draw.tune, draw.test))
+    missed = _Missed(
+        positions(missed_rows.list_ids, lists.user_ids).repeat(missed_rows.lengths), missed_labels
+    )
+    tune, test = (_holdout(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
+    lists_left_out = {"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))}
+    notes = list(shown.table.notes)
+    if not has_score.all():
+        lists_left_out["no_score"] = int(np.sum(~has_score))
+    if not retrieved.all():
+        notes.append(
+            f"Rows with no score, which count as not retrieved: {np.sum(~retrieved):,}. "
+            f"The {is_missed.sum():,} with a positive label can't be hits."
+        )
     ticks = times and times.ticks
     by_chance = times and not draw.test_from and split.kind != "random"
     return Split(tune, test), ListSummary(
-        rows=len(shown.rows) + sum(shown.left_out.values()),
-        users=len(shown.list_ids),
+        rows=len(labelled.rows) + sum(shown.left_out.values()),
+        users=len(labelled.list_ids),
         items=len(shown.items.values),
         period=[as_date(end(times.values) / ticks) for end in (np.min, np.max)] if times and ticks else None,
         kind="forward" if draw.test_from else "random",
@@ -63,8 +92,8 @@ def split_candidates(
         outliers={},
         rows_left_out=shown.left_out,
         items_left_out={},
-        users_left_out={"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))},
-        notes=shown.table.notes,
+        users_left_out=lists_left_out,
+        notes=notes,
         outcomes=[name for name, scores in lists.histories.values.items() if _is_outcome(scores, labels)],
     )
 
@@ -122,13 +151,17 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
     return _Draw(earlier, later, test_from)
 
 
-def _holdout(lists: Lists, labels: NDArray[np.float32], members: Mask) -> Holdout:
-    """The held-out items are the places of the positive labels."""
+def _holdout(lists: Lists, labels: NDArray[np.float32], missed: _Missed, members: Mask) -> Holdout:
+    """The held-out items are the places of the positive labels, and UNKNOWN_ITEM for each missed row."""
     firsts, users = lists.histories.starts, np.flatnonzero(members).astype(np.int32)
     rows = np.flatnonzero((labels > 0) & members.repeat(np.diff(firsts)))
-    starts = np.append(rows.searchsorted(firsts[users]), len(rows)).astype(np.int32)
-    places = (rows - firsts[users].repeat(np.diff(starts))).astype(np.int32)
-    return Holdout(lists, users, starts, places, None if (labels[rows] == 1).all() else labels[rows])
+    owners, is_member = firsts.searchsorted(rows, "right") - 1, np.isin(missed.lists, users)
+    places = np.append(np.full(is_member.sum(), UNKNOWN_ITEM), rows - firsts[owners]).astype(np.int32)
+    gains = np.append(missed.labels[is_member], labels[rows])
+    owners = np.append(missed.lists[is_member], owners)
+    order = owners.argsort(kind="stable")
+    starts = np.append(owners[order].searchsorted(users), len(owners)).astype(np.int32)
+    return Holdout(lists, users, starts, places[order], None if (gains == 1).all() else gains[order])
 
 
 def _is_outcome(scores: NDArray[np.float32], labels: NDArray[np.float32]) -> bool:

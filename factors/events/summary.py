@@ -20,6 +20,7 @@ REASONS = {
     "no_held_out_item": "with no item to hold out",
     "no_training_item": "with no training item",
     "no_positive": "with no positive label",
+    "no_score": "with no score in any row",
     "not_drawn": "not drawn",
 }
 

@@ -21,9 +21,9 @@ TREC = {
 
 def trec_means(frame, scores):
     def by_list(values):
+        lists = frame.loc[values.index].groupby("request")
         return {name: dict(zip(rows.item, values[rows.index].tolist(), strict=True)) for name, rows in lists}
 
-    lists = [*frame.groupby("request")]
     found = pytrec_eval.RelevanceEvaluator(by_list(frame.clicked), {*TREC.values()}).evaluate(by_list(scores))
     return {ours: np.mean([of_list[theirs] for of_list in found.values()]) for ours, theirs in TREC.items()}
 
@@ -49,6 +49,21 @@ def test_metrics_agree_with_pytrec_eval(scale, tmp_path):
     study = study_of(frame, tmp_path, weights, options={"scale": scale}, ap_divisor="relevant")
     found = study.evaluate(weights, users="all", metrics=[*TREC])
     assert found.metrics == pytest.approx(trec_means(frame, scores), abs=1e-9)
+
+
+def test_rows_with_no_score_were_not_retrieved(tmp_path):
+    frame = shown(200).assign(other=np.nan)
+    lost = (frame.index % 3 == 0) | (frame.request == "r5") | ((frame.request == "r6") & (frame.clicked > 0))
+    frame.loc[lost, ["ctr", "day"]] = np.nan
+    study = study_of(frame, tmp_path, ["other", "ctr"], keys={"time": "day"}, ap_divisor="relevant")
+    found = study.evaluate({"ctr": 1}, users="all", metrics=[*TREC])
+    assert found.metrics == pytest.approx(trec_means(frame, frame.ctr[~lost]), abs=1e-9)
+    report = study.run(workers=1)
+    assert study.evaluate(report.best).metrics["ndcg@10"] == report.best.tune
+    assert report.data["users_left_out"]["no_score"] == 1
+    study.report(html=tmp_path / "report.html")
+    listed = study.recommend({"ctr": 1}, k=100)
+    assert set(zip(listed.user, listed.item, strict=True)) == {*map(tuple, frame[~lost].to_numpy()[:, :2])}
 
 
 def test_a_planted_formula_is_recovered(planted):

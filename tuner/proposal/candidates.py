@@ -10,7 +10,7 @@ import numpy as np
 
 from factors.candidates.reading import number_or_flag_sql
 from factors.candidates.splitting import split_candidates
-from factors.data import Holdout
+from factors.data import UNKNOWN_ITEM, Holdout
 from factors.errors import InputError
 from factors.events.options import CandidatesOptions, SplitOptions
 from factors.tables.names import plain
@@ -151,7 +151,8 @@ def _lower_is_better(tune: Holdout, column: str) -> bool:
     rows, leads = tune.train.histories, []
     for n in range(0, len(tune.users), -(-len(tune.users) // SAMPLED_LISTS)):
         scores = rows.values[column][rows.starts[tune.users[n]] : rows.starts[tune.users[n] + 1]]
-        chosen, known = scores[tune.held(n)], np.sort(scores[scores > -np.inf])
+        held = tune.held(n)
+        chosen, known = scores[held[held != UNKNOWN_ITEM]], np.sort(scores[scores > -np.inf])
         if len(chosen := chosen[chosen > -np.inf]):
             places = known.searchsorted(chosen, "left") + known.searchsorted(chosen, "right")
             leads.append(places.mean() / len(known) - 1)

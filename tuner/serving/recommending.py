@@ -156,7 +156,8 @@ def _reordered(
 ) -> tuple[Recommended, Iterator[ListBlock]]:
     assert study.file.candidates
     reranker = fit_reranker(study, chosen)
-    lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns)
+    of_study = [column.sql for factor in study.file.factors.values() for column in factor.expressions()]
+    lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns, of_study)
     wanted = lists.user_ids if list_ids is None else list(dict.fromkeys(list_ids))
     places = positions(wanted, lists.user_ids)
     unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]
