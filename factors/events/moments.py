@@ -10,7 +10,7 @@ from factors.events.log import Log
 from factors.tables.coding import coded
 from factors.tables.options import FileForm
 from factors.tables.table import table_of
-from factors.tables.times import Times, read_times
+from factors.tables.times import NUMBER, Times, read_times
 
 CALENDAR = (-62_135_596_800, 253_402_214_400)  # the years 1 to 9999, in seconds since 1970
 
@@ -23,7 +23,7 @@ def place_moment(log: Log, written: object, key: str) -> tuple[int, float | None
 
 def place_among(times: Times, written: object, time_format: str | None, key: str) -> tuple[int, float | None]:
     """The same among any distinct, ascending times."""
-    moment = _read(str(written), time_format, key)
+    moment = _read(str(written), time_format or (None if times.are_dates else NUMBER), key)
     times, moment = times.in_one_unit(moment) or (times, moment)
     step = int(np.searchsorted(times.values, moment.values[0]))
     if times.are_dates != moment.are_dates or not 0 < step < len(times.values):

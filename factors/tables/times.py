@@ -1,7 +1,8 @@
-"""Times: dates in the usual spellings, epoch values, or any ordering number."""
+"""Reads a column of times: dates in the usual spellings, epoch values, or numbers that give an order."""
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -24,28 +25,41 @@ CLEAR_ZONES = ["", "UTC", "GMT", "CET", "EET", "WET", "EST", "HST", "JST"]  # Du
 EPOCH_SECONDS = (3e8, 3e9)  # 1979 to 2065
 TICKS_A_SECOND = (1, 10, 10**3, 10**6, 10**9)  # the Nameling site writes tenths
 
+# Two values of `time_format` are not strptime codes.
+NUMBER = "number"  # epoch values or an order, even if the digits could spell dates
+EXCEL = "excel"  # a spreadsheet's serial dates, which count days from 1899-12-30
+EXCEL_DAY_OF_1970 = 25_569
+EXCEL_LAST_DAY = 2_958_465  # 9999-12-31
+
+# Dates that are written as digits. The clear ones can't be epoch values, and need no `time_format`.
+CLEAR_DIGIT_FORMATS = ["%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M%S%g"]
+CLEAR_DIGIT_FORMATS += ["%Y%m%d %H%M%S", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y%m%d %H:%M:%S"]
+UNCLEAR_DIGIT_FORMATS = ["%Y%m%d%H", "%d%m%Y", "%m%d%Y", "%d%m%Y%H%M", "%m%d%Y%H%M"]
+UNCLEAR_DIGIT_FORMATS += ["%d%m%Y%H%M%S", "%m%d%Y%H%M%S"]
+MOST_ROWS = 0.9  # of a column must fit a format; the others are then reported as unreadable
+
 
 @dataclass(frozen=True)
 class Times:
-    """Numbers as written, or dates as microseconds since 1970, UTC."""
+    """Times are held as the numbers that were written, or as microseconds since 1970 (UTC) for dates."""
 
-    values: NDArray[Any]  # int64 or float64
+    values: NDArray[Any]  # shape (times,), int64 or float64
     are_dates: bool
 
     @property
     def ticks(self) -> int | None:
-        """How many make a second; None for numbers that are not epoch values, such as positions."""
+        """How many units make a second. It is None for numbers that only give an order."""
         return 10**6 if self.are_dates else epoch_ticks(float(np.median(self.values)))
 
     def in_one_unit(self, other: "Times") -> "tuple[Times, Times] | None":
-        """Both as dates, if their units differ; None if only one of them can be."""
+        """Converts both to dates if their units differ. Returns None if only one of them can be dates."""
         ours, theirs = self.ticks, other.ticks
         if ours and theirs and (self.are_dates, ours) != (other.are_dates, theirs):
             return _as_dates(self.values, ours), _as_dates(other.values, theirs)
         return (self, other) if self.are_dates == other.are_dates else None
 
     def labels(self) -> list[str]:
-        """Numbers, or ISO dates in UTC."""
+        """Writes each time as a number, or as an ISO date in UTC."""
         if not self.are_dates:
             return [str(value) for value in self.values.tolist()]
         dates = self.values.astype("datetime64[us]")
@@ -58,12 +72,13 @@ def _as_dates(values: NDArray[Any], ticks: int) -> Times:
 
 
 def epoch_ticks(value: float) -> int | None:
+    """How many units of an epoch value make a second. It is None if the value is no likely epoch value."""
     low, high = EPOCH_SECONDS
     return next((ticks for ticks in TICKS_A_SECOND if low <= value / ticks < high), None)
 
 
 def read_times(table: Table, column: int, needed: Mask) -> Times:
-    """The times of the needed rows. An empty or unreadable one is an error."""
+    """Reads the times of the rows that `needed`, of shape (rows,), marks. Each must be readable."""
     sql, are_dates = time_sql(table, column)
     number = f"epoch_us({sql})" if are_dates else sql
     found = table.connection.sql(f"SELECT {number} AS time FROM cells").fetchnumpy()["time"]
@@ -91,12 +106,15 @@ def unreadable_time(table: Table, cell: str) -> InputError:
 
 
 def time_sql(table: Table, column: int) -> tuple[str, bool]:
-    """SQL for a column as dates or as numbers, NULL where it is unreadable; and whether they are dates."""
+    """Returns SQL that reads a column of times, and whether it gives dates. Unreadable cells are NULL."""
     text = table.text(column)
     if table.types[column].startswith(("DATE", "TIMESTAMP")) and not table.types[column].endswith("]"):
         return _finite(f"c{column}::TIMESTAMP"), True
-    if table.form.time_format:
-        return _formatted(table, text, table.form.time_format), True
+    time_format = table.form.time_format or _clear_digit_format(table, column)
+    if time_format == EXCEL and not is_dated(table, column):
+        return _from_excel(number_sql(table, column)), True
+    if time_format and time_format not in (NUMBER, EXCEL):
+        return _formatted(table, text, time_format), True
     filled, wholes = table.row(f"count({text}), count({whole_number_sql(text)})")
     if wholes == filled:
         return f"try_cast({text} AS BIGINT)", False  # nanoseconds don't fit a DOUBLE
@@ -105,13 +123,79 @@ def time_sql(table: Table, column: int) -> tuple[str, bool]:
     return _finite(number_sql(table, column)), False
 
 
+def fitting_formats(table: Table, column: int, formats: list[str]) -> dict[str, float]:
+    """Finds the formats of fixed width that read nearly all of a column as dates from 1900 to 2099.
+
+    Each comes with the seconds that the dates then span. The first rows rule out most columns cheaply.
+    """
+    cells = f"SELECT {table.text(column)} AS text FROM cells WHERE text IS NOT NULL"
+    first_cells = table.connection.sql(f"{cells} LIMIT 1000").fetchall()
+    widths = {len(text.removesuffix(".0")) for (text,) in first_cells if text[:6].isdecimal()}
+
+    def span(time_format: str, rows: str, least_share: float) -> float | None:
+        date = _from_fixed_width("text", time_format)
+        ((of_rows, of_values, seconds),) = table.connection.sql(
+            f"""SELECT sum(n) FILTER (fits) / sum(n), avg(fits::INTEGER),
+                       max(epoch(date)) FILTER (fits) - min(epoch(date)) FILTER (fits)
+                FROM (SELECT n, {date} AS date, coalesce(year(date) BETWEEN 1900 AND 2099, false) AS fits
+                      FROM (SELECT text, count(*) AS n FROM ({rows}) GROUP BY text))"""
+        ).fetchall()
+        return float(seconds) if (of_rows or 0) >= least_share and of_values >= least_share / 2 else None
+
+    found = {}
+    for time_format in formats:
+        width = _width(time_format)
+        if widths.isdisjoint({width, width - 1}) or span(time_format, f"{cells} LIMIT 1000", 0.1) is None:
+            continue
+        if (seconds := span(time_format, cells, MOST_ROWS)) is not None:
+            found[time_format] = seconds
+    return found
+
+
+def ambiguous_digits(table: Table, column: int, formats: list[str]) -> InputError:
+    """The error for digits that may be dates in each of these formats, or may be plain numbers."""
+    cell = table.first(f"{table.text(column)} IS NOT NULL", column)
+    choices = " or ".join(f'"{time_format}"' for time_format in formats)
+    return InputError(
+        f"{cell} can be read in several ways. Set {table.section}.time_format to {choices} for dates, "
+        f'or to "{NUMBER}" for epoch values or an order.'
+    )
+
+
+def _clear_digit_format(table: Table, column: int) -> str | None:
+    """Finds the format of dates such as 20240131, and refuses digits that have several meanings."""
+    formats = list(fitting_formats(table, column, CLEAR_DIGIT_FORMATS + UNCLEAR_DIGIT_FORMATS))
+    if formats and formats[0] not in CLEAR_DIGIT_FORMATS:
+        raise ambiguous_digits(table, column, formats)
+    return formats[0] if formats else None
+
+
+def _width(time_format: str) -> int:
+    """How many characters a time has in a format of fixed width. DuckDB's %g is milliseconds."""
+    return len(datetime(2000, 1, 1).strftime(time_format.replace("%g", "000")))
+
+
+def _from_fixed_width(text: str, time_format: str) -> str:
+    """SQL for digits as dates. Digits that were once a number may have lost a first 0, or gained ".0"."""
+    width, digits = _width(time_format), rf"regexp_replace({text}, '\.0$', '')"
+    date = f"try_strptime(lpad({digits}, {width}, '0'), {literal(time_format)})::TIMESTAMP"
+    shortest = width if time_format.startswith("%Y") else width - 1
+    return f"CASE WHEN length({digits}) BETWEEN {shortest} AND {width} THEN {date} END"
+
+
+def _from_excel(days: str) -> str:
+    """SQL for serial dates. They are rounded to milliseconds, which is all that a spreadsheet keeps."""
+    date = f"epoch_ms(round(({days} - {EXCEL_DAY_OF_1970}) * 86400000)::BIGINT)"
+    return f"CASE WHEN {days} BETWEEN 0 AND {EXCEL_LAST_DAY} THEN {date} END"
+
+
 def is_dated(table: Table, column: int) -> bool:
     """Whether most of a column's cells start like a date."""
     return bool(table.row(f"avg(regexp_matches({table.text(column)}, '{DATED}')::INTEGER) > 0.5")[0])
 
 
 def date_sql(table: Table, column: int) -> str:
-    """Anything but ISO 8601 is taken apart, and put together as that."""
+    """SQL for a column of written dates. Those that are not ISO 8601 are first rewritten as that."""
     text = table.text(column)
     for marks, kind in (("", "TIMESTAMP"), ("-+Z", "TIMESTAMPTZ")):  # zones are slow
         cast = f"try_cast({text} AS {kind})::TIMESTAMP"
@@ -129,7 +213,7 @@ def date_sql(table: Table, column: int) -> str:
 
 
 def _day_comes_first(table: Table, column: int) -> bool:
-    """One order holds for the column. The first number above 12 settles it, and so do dots: 01.02.2024."""
+    """Whether the day precedes the month. The first number above 12 settles it, and so do dots."""
     text = table.text(column)
     first, second = (f"try_cast(regexp_extract({text}, '{YEAR_LAST}', {n}) AS INTEGER)" for n in (1, 2))
     (is_first,) = table.row(f"arg_min({first} > 12, rowid) FILTER (({first} > 12) <> ({second} > 12))")
@@ -140,15 +224,19 @@ def _day_comes_first(table: Table, column: int) -> bool:
 
 
 def _formatted(table: Table, text: str, time_format: str) -> str:
+    """SQL for text as dates in the given strptime format."""
     text = _if_clear(text) if "%Z" in time_format else text
     text = rf"regexp_replace({text}, '(\d ?)Z\b', '\1+00')" if "%z" in time_format else text
     sql = _finite(f"try_strptime({text}, {literal(time_format)})::TIMESTAMP")
+    if re.fullmatch(r"(%[YymdHMSg]){2,}", time_format):
+        sql = _from_fixed_width(text, time_format)
     with explained(f"{table.section}.time_format", 'Use strptime codes, such as "%d/%m/%Y %H:%M"'):
         table.connection.sql(f"SELECT {sql} FROM cells LIMIT 1").fetchall()
     return sql
 
 
 def _if_clear(text: str) -> str:
+    """SQL for the text, or NULL if it names a zone by an abbreviation that has several meanings."""
     return f"CASE WHEN upper(regexp_extract({text}, '{ABBREVIATION}', 1)) IN {CLEAR_ZONES} THEN {text} END"
 
 
@@ -167,7 +255,7 @@ def _finite(sql: str) -> str:
 
 
 def _in_other_unit(values: NDArray[Any]) -> Mask:
-    """Epoch seconds among milliseconds, or the reverse."""
+    """Marks the epoch seconds in a column of milliseconds, or the reverse."""
     low, high = EPOCH_SECONDS
     seconds, milliseconds = ((low * ticks <= values) & (values < high * ticks) for ticks in (1, 1000))
     return min(seconds, milliseconds, key=np.count_nonzero) & (seconds | milliseconds).all()
