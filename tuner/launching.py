@@ -51,7 +51,7 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
             cost = forecast(study.store, standings, workers)
             study.progress.say(cost.sentence(workers.cores))
             # With an index for each combination, every one would compute the scores again.
-            spare, sparing = cost.temporary_bytes, shares_index(study.file)
+            spare, sparing = cost.temporary_bytes, shares_index(standings.file)
             build(
                 study.store,
                 study.factors,

@@ -394,7 +394,7 @@ class Study:
         Example:
             >>> freed = sum(part.size for part in study.clean(dry_run=True))
         """
-        return clean_store(self._workspace.store, self._workspace.factors, dry_run=dry_run)
+        return clean_store(self._workspace.store, self._workspace.declared_factors, dry_run=dry_run)
 
     def objective(self, combination: Sequence[str] = ()) -> Objective:
         """Lets an Optuna study of your own, with any sampler, search the weights.
@@ -414,7 +414,7 @@ class Study:
         """
         study = self._workspace
         names = self._combination(combination or list(study.factors))
-        factors = {name: study.factors[name] for name in names}
+        factors = {name: study.declared_factors[name] for name in names}
         with sharing(study.store.folder), local_threads() as pool:
             build(study.store, factors, pool, study.progress, verify=False)
         return Objective(

@@ -19,6 +19,7 @@ from factors.fingerprint import fingerprint
 from factors.histories import Expression
 from factors.tables.options import is_frame
 from factors.tables.paths import files_at, would_hold
+from tuner.evaluation.leaks import attribute_leaks
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
@@ -104,7 +105,7 @@ class Workspace:
         if split is self.file.split and not more:
             return self
         other = copy(self)
-        for name in ("_reader", "factors", "standings"):
+        for name in ("_reader", "declared_factors", "leaks", "factors", "standings"):
             vars(other).pop(name, None)
         other.file, other._more_expressions = self.file.model_copy(update={"split": split}), more
         return other
@@ -123,9 +124,7 @@ class Workspace:
             for r in self.standings.ledger.combinations()
             if r.optuna_study.startswith(f"{self.file.name}: ")
         ]
-        others = {
-            r.combination for r in records if r.n_trials and r.factors.keys() <= self.file.factors.keys()
-        }
+        others = {r.combination for r in records if r.n_trials and r.factors.keys() <= self.factors.keys()}
         others -= self.standings.searched().keys()
         if not others or self.file.split is not self._own_split:  # `check` leaves the study's trials in use
             return []
@@ -161,12 +160,27 @@ class Workspace:
         return self._reader.division[1]
 
     @cached_property
-    def factors(self) -> KeyedFactors:
+    def declared_factors(self) -> KeyedFactors:
+        """All those in the study file."""
         return key_factors(self.file.factors, self.split)
 
     @cached_property
+    def leaks(self) -> dict[str, str]:
+        """The factors whose attributes seem to know the held-out events, each with the reason."""
+        trusted = self.file.users.trusted, self.file.items.trusted
+        return attribute_leaks(self.store, self.declared_factors, *trusted)
+
+    @cached_property
+    def factors(self) -> KeyedFactors:
+        """Those that are searched and may be recommended: all but the `leaks`."""
+        factors = {name: factor for name, factor in self.declared_factors.items() if name not in self.leaks}
+        if not factors:
+            raise InputError(" ".join(["No factor is left to tune.", *self.leaks.values()]))
+        return factors
+
+    @cached_property
     def standings(self) -> Standings:
-        return Standings(self.file, self.split, self.factors, Ledger(self.database))
+        return Standings(self.file.without(self.leaks), self.split, self.factors, Ledger(self.database))
 
     @cached_property
     def _reader(self) -> Reader:

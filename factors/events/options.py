@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from factors.durations import Duration
-from factors.options import Options
+from factors.options import OneOrMore, Options
 from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 from factors.tables.paths import files_at
 
@@ -59,6 +59,7 @@ class AttributeOptions(OptionalTable):
 
     id: Text | None = None  # by default named as in the events, or "user" or "item"
     derive: dict[str, Text] = Field(default_factory=dict)
+    trusted: OneOrMore[Text] = ()  # attributes that are known to be older than the held-out events
 
 
 class ItemOptions(AttributeOptions):

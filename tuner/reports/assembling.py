@@ -7,12 +7,12 @@ from functools import cached_property
 from factors.data import HoldoutName
 from factors.errors import InputError
 from tuner.evaluation.adapting import Adapted, Adapter
+from tuner.evaluation.leaks import outside_score_warnings
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.evaluation.newcomers import Fallback, choose_fallback
 from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
 from tuner.reports.exporting import Exported
-from tuner.reports.leaks import leak_warnings
 from tuner.reports.report import Curve, Report, Result
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
@@ -48,7 +48,11 @@ class Assembler:
             production=production,
             curves=_size_curves(study.standings, chosen),
             finished=finished,
-            warnings=[*study.summary.cautions(), *leak_warnings(study.store, study.factors)],
+            warnings=[
+                *study.summary.cautions(),
+                *study.leaks.values(),
+                *outside_score_warnings(study.store, study.factors),
+            ],
             data=study.summary.as_json(),
             commands=next_commands(study),
             fallback=self.fallback,
@@ -63,6 +67,8 @@ class Assembler:
         if not combination:
             report = self.report()
             return Exported(report.combinations[:top], report.recommended, report)
+        for name in self.study.leaks.keys() & combination:
+            raise InputError(self.study.leaks[name])
         chosen = self.study.standings.top(combination, top or 1)
         if not chosen and self.study.standings.ranked():
             raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
@@ -79,7 +85,7 @@ class Assembler:
                 "options. Run `tuner run` first, or in Python run(), with the same data, dir and storage."
                 + "".join(f" {line}" for line in self.study.about_other_trials()[1:])
             )
-        metric, production = self.study.file.tuned_metric, self.study.file.production_weights()
+        metric, production = self.study.file.tuned_metric, self.study.standings.file.production_weights()
         weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])
         tune = self.measure(weight_sets, "tune")
         test = self.measure(weight_sets + ([adapted.weight_set] if adapted else []), "test")

@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -141,6 +141,21 @@ class StudyFile(DataOptions):
     @property
     def tuned_metric(self) -> Metric:
         return Metric.parse(self.metric, self.ap_divisor)
+
+    def without(self, names: Collection[str]) -> Self:
+        """The study without some of its factors, and without production weights that use any of them."""
+        search, in_use = self.search, self.production_weights()
+        if not isinstance(search.combinations, str):
+            remaining = (tuple(name for name in c if name not in names) for c in search.combinations)
+            search = search.model_copy(update={"combinations": tuple(filter(None, remaining))})
+        factors = {name: factor for name, factor in self.factors.items() if name not in names}
+        production = None
+        if self.production and in_use and set(in_use.used).isdisjoint(names):
+            assert isinstance(self.production.weights, dict)
+            weights = {name: weight for name, weight in self.production.weights.items() if name in factors}
+            options = {name: chosen for name, chosen in self.production.options.items() if name in factors}
+            production = self.production.model_copy(update={"weights": weights, "options": options})
+        return self.model_copy(update={"factors": factors, "search": search, "production": production})
 
     def production_weights(self) -> WeightSet | None:
         if self.production is None or isinstance(self.production.weights, str):

@@ -1,0 +1,305 @@
+"""Notices factors that know the held-out items: outside models trained on them, and attributes set later.
+
+A high score alone proves little. A small model that saw the answers may still trail user-kNN, and an honest
+attribute may beat it. So each check compares a factor with something that an honest one would match.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+from scipy.special import stdtrit
+
+from factors.data import UNKNOWN_ITEM, Attribute, Holdout, HoldoutName, Indices, Mask, Side, Training
+from factors.factor import MISSING, Factor
+from factors.fingerprint import fingerprint
+from factors.fitting import FittedFactor
+from factors.kinds.baselines import TRENDING, simple_factors
+from factors.kinds.popularity import Popularity
+from factors.kinds.scores import OutsideScores
+from factors.tables.names import places_of
+from tuner.ranking.blend import Floats
+from tuner.ranking.rows import Rows, score_block
+from tuner.store.keyed import KeyedFactor, KeyedFactors
+from tuner.store.store import Store, block_size
+
+SAMPLED_USERS = 1000
+MOST_TIMES_BETTER = 2  # than every method of comparison
+# A lift is how much higher than popularity a factor ranks some items, in mean log rank.
+LEAST_LIFT = 0.5  # a smaller one shows nothing
+MOST_LIFT_RATIO = 0.75  # held-out over own. Honest ALS models measured up to 0.43, and leaky ones from 0.96
+ESTABLISHED_USERS = 5  # an item with this many training users is one that user-kNN can learn about
+
+
+class Places(NamedTuple):
+    """Where one variant ranks items, among those that are new to the user. Each has the shape (users,)."""
+
+    held_reciprocal: Floats  # the mean reciprocal rank of the user's held-out items
+    held_log: Floats  # their mean log rank
+    own_log: Floats  # the mean log rank that the user's training items would have
+
+
+def outside_score_warnings(store: Store, factors: KeyedFactors) -> list[str]:
+    """One warning for each source of outside scores that seems to have been trained on held-out items."""
+    warnings: dict[tuple[str, str], str] = {}
+    training_files = {"tune": "train.csv", "test": "test-train.csv"}
+    for sample in _samples(store):
+        for name, keyed in factors.items():
+            if not isinstance(keyed.factor, OutsideScores):
+                continue
+            sources = keyed.factor.sources(testing=sample.name == "test")
+            for source, places in zip(sources, sample.places(keyed), strict=True):
+                if (name, source) not in warnings and (evidence := _saw_the_answers(places, sample)):
+                    warnings[name, source] = (
+                        f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {evidence}. '
+                        "If it was trained on them, every score with it is too high. Train it on "
+                        f"{training_files[sample.name]} from `tuner split`."
+                    )
+    return list(warnings.values())
+
+
+def attribute_leaks(
+    store: Store, factors: KeyedFactors, trusted_of_users: Sequence[str], trusted_of_items: Sequence[str]
+) -> dict[str, str]:
+    """The factors whose attributes seem to have been set after the held-out events, each with the reason.
+
+    Trusted attributes are not checked.
+    """
+    leaks: dict[str, str] = {}
+    trusted: dict[Side, Sequence[str]] = {"user": trusted_of_users, "item": trusted_of_items}
+    checks = {"user": _user_attribute_evidence, "item": _item_attribute_evidence}
+    for sample in _samples(store):
+        for name, keyed in factors.items():
+            for side in trusted:
+                used = _attributes_used(keyed, sample.holdout.train, side)
+                doubted = [attribute for attribute in used if not places_of(attribute, list(trusted[side]))]
+                if name in leaks or not doubted:
+                    continue
+                if evidence := next(checks[side](keyed, doubted, sample), None):
+                    listed = ", ".join(f'"{attribute}"' for attribute in doubted)
+                    leaks[name] = (
+                        f'"{name}" is left out, because {listed} in [{side}s] seems to know the held-out '
+                        f"events: {evidence}. Give each {side}'s value as it was before those events. If it "
+                        f"already is, set {side}s.trusted = [{listed}]."
+                    )
+    return leaks
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The first users of one holdout. Their `Places` are kept in the store, so each is computed once."""
+
+    store: Store
+    name: HoldoutName
+    least_users: int = 0  # items with fewer training users are not judged
+
+    @property
+    def holdout(self) -> Holdout:
+        return self.store.split.holdout(self.name)
+
+    def places(self, factor: KeyedFactor, *, swapped: bool = False) -> list[Places]:
+        """One for each variant. If `swapped`, each user gets the scores of another."""
+
+        def score(shard: int) -> list[Rows]:
+            variants = self.store.rows(factor, self.name, shard)
+            if not swapped:
+                return variants
+            return [rows.only(np.roll(np.arange(len(rows.starts)), 1)) for rows in variants]
+
+        return self._kept(factor, ["swapped", swapped], score)
+
+    def places_if_guessed(self, factor: KeyedFactor, attributes: Sequence[str]) -> list[Places]:
+        """Those of a factor that is fitted with the sampled users' attributes guessed from their history."""
+        train, fitted = self.holdout.train, list[FittedFactor]()
+
+        def score(shard: int) -> list[Rows]:
+            assert factor.factor is not None
+            if not fitted:
+                users = np.concatenate([self.store.shard(self.name, n).users for n in self._shards])
+                guesses = {name: _guessed(train.user_attributes[name], train, users) for name in attributes}
+                changed = replace(train, user_attributes=train.user_attributes | guesses)
+                fitted.append(FittedFactor.fit(factor.factor, changed))
+            return score_block(fitted[0], train.histories.of(self.store.shard(self.name, shard).users))
+
+        return self._kept(factor, ["guessed", *attributes], score)
+
+    def places_of_method(self, method: Factor) -> list[Places]:
+        return self.places(KeyedFactor.of(method, self.store.split))
+
+    def simple_methods(self) -> Iterator[Places]:
+        """Those of any log, with popularity first. Each is fitted only when it is asked for."""
+        for method in simple_factors(self.holdout.train.histories):
+            yield from self.places_of_method(method)
+
+    def trending(self) -> Iterator[Places]:
+        """Trending items, which are hard to beat where the future is held out."""
+        if self.store.split.trains_twice and self.holdout.train.histories.elapsed is not None:
+            yield from self.places_of_method(TRENDING)
+
+    def all_methods(self) -> Iterator[Places]:
+        yield from self.simple_methods()
+        yield from self.trending()
+
+    def unpersonalised_methods(self) -> Iterator[Places]:
+        yield from self.places_of_method(Popularity())
+        yield from self.trending()
+
+    @property
+    def _shards(self) -> range:
+        return self.store.shards(self.name)[: -(-SAMPLED_USERS // block_size(self.holdout.train))]
+
+    @cached_property
+    def _judged(self) -> Mask:
+        train = self.holdout.train
+        n_users = np.bincount(train.matrix.indices, minlength=len(train.allowed))
+        return train.allowed & (n_users >= self.least_users)
+
+    def _kept(
+        self, factor: KeyedFactor, how: list[object], score: Callable[[int], list[Rows]]
+    ) -> list[Places]:
+        key = "places-" + fingerprint(
+            factor.keys_for(self.name), self.name, SAMPLED_USERS, self.least_users, how
+        )
+        places = self.store.recall(key)
+        if places is None:
+            by_user = [user for shard in self._shards for user in self._of_shard(shard, score(shard))]
+            places = np.reshape(by_user, (-1, len(factor.keys), len(Places._fields))).transpose(1, 2, 0)
+            self.store.remember(key, places)
+            if not factor.fitted_once:
+                self.store.forget_fit(factor, self.name)
+        return [Places(*variant) for variant in places]
+
+    def _of_shard(self, shard: int, variants: list[Rows]) -> Iterator[list[list[float]]]:
+        """For each user with a training item and a new held-out item to judge: (variants, 3) values."""
+        part, train = self.store.shard(self.name, shard), self.holdout.train
+        for row, user in enumerate(part.users):
+            own = train.matrix.indices[train.matrix.indptr[user] : train.matrix.indptr[user + 1]]
+            is_new = train.allowed.copy()
+            is_new[own] = False
+            held = np.setdiff1d(part.held(row), [UNKNOWN_ITEM, *own])
+            own, held = own[self._judged[own]], held[self._judged[held]]
+            if len(own) and len(held):
+                yield [_user_places(rows, row, is_new, own, held) for rows in variants]
+
+
+def _samples(store: Store) -> list[_Sample]:
+    """The test users are looked at only where they have training events of their own."""
+    if store.split.trains_twice:
+        return [_Sample(store, "tune"), _Sample(store, "test")]
+    return [_Sample(store, "tune")]
+
+
+def _saw_the_answers(model: Places, sample: _Sample) -> str | None:
+    """An honest model ranks its training items far above the held-out ones. One that saw both doesn't."""
+    if evidence := _far_too_good(model, sample.all_methods(), "simple methods"):
+        return evidence
+    simple = list(sample.simple_methods())
+    own_lift, held_lift = _lifts(model, simple[0])
+    if (
+        _surely_positive(held_lift - MOST_LIFT_RATIO * own_lift)
+        and own_lift.mean() > LEAST_LIFT
+        and all(method.held_log.mean() > model.held_log.mean() for method in simple)
+    ):
+        held, own = np.exp(model.held_log.mean()), np.exp(model.own_log.mean())
+        return f"typically at place {held:,.0f}, much like the users' training items, at {own:,.0f}"
+    return None
+
+
+def _user_attribute_evidence(factor: KeyedFactor, attributes: list[str], sample: _Sample) -> Iterator[str]:
+    """What honestly shapes a user's choices has shaped the earlier ones too, so the history gives it away."""
+    sample = replace(sample, least_users=ESTABLISHED_USERS)
+
+    def with_guess(variant: int) -> Iterator[Places]:
+        yield from sample.all_methods()
+        yield sample.places_if_guessed(factor, attributes)[variant]
+
+    for variant, places in enumerate(sample.places(factor)):
+        if evidence := _far_too_good(places, with_guess(variant), "methods that see only the history"):
+            yield evidence
+    (popularity,) = sample.places_of_method(Popularity())
+    for attribute in attributes:
+        (by_group,) = sample.places_of_method(Popularity(by=attribute))
+        own_lift, held_lift = _lifts(by_group, popularity)
+        if _surely_positive(held_lift - MOST_TIMES_BETTER * own_lift) and held_lift.mean() > LEAST_LIFT:
+            yield (
+                f"it moves them {np.exp(held_lift.mean()):.1f} times as near the top of the list, and the "
+                f"users' earlier items only {np.exp(own_lift.mean()):.1f} times"
+            )
+
+
+def _item_attribute_evidence(factor: KeyedFactor, _: list[str], sample: _Sample) -> Iterator[str]:
+    """An honest attribute may lead by far on rare items, by matching them to the user. It does no more."""
+    established = replace(sample, least_users=ESTABLISHED_USERS)
+    for places in established.places(factor):
+        if evidence := _far_too_good(places, established.all_methods(), "simple methods"):
+            yield f"on items with {ESTABLISHED_USERS} users or more, {evidence}"
+    for places in sample.places(factor, swapped=True):
+        if evidence := _far_too_good(places, sample.unpersonalised_methods(), "the most popular items"):
+            yield f"even with another user's history, {evidence}"
+
+
+def _attributes_used(keyed: KeyedFactor, train: Training, side: Side) -> list[str]:
+    """A factor lists the codes of the attributes that it reads among its `inputs`."""
+    attributes = train.user_attributes if side == "user" else train.item_attributes
+    if keyed.factor is None or keyed.is_external or not attributes:
+        return []
+    inputs = keyed.factor.inputs(train)
+    return [name for name, found in attributes.items() if any(part is found.codes for part in inputs)]
+
+
+def _guessed(attribute: Attribute, train: Training, users: Indices) -> Attribute:
+    """Gives each of the `users` the value that is most overrepresented among their items' other users."""
+    groups, n_users = attribute.codes + 1, len(attribute.codes)  # group 0 is unknown
+    members = csr_array((np.ones(n_users), (np.arange(n_users), groups)))  # (users, groups)
+    counts = csr_array(train.matrix.T @ members)  # (items, groups)
+    n_others = counts.sum(axis=1) - 1
+    usual_share = counts.sum(axis=0) / counts.sum()
+    # Each of a user's items has one vote, which its other users share.
+    voters = csr_array(train.matrix[users] @ diags_array((n_others > 0) / np.maximum(n_others, 1)))
+    codes = attribute.codes.copy()
+    for row, user in enumerate(users):
+        weights = voters[[row]]
+        votes = (weights @ counts).toarray()[0] - weights.count_nonzero() * usual_share
+        votes[groups[user]] -= weights.sum()
+        codes[user] = votes.argmax() - 1
+    return Attribute(codes, attribute.values)
+
+
+def _far_too_good(factor: Places, methods: Iterator[Places], what_they_are: str) -> str | None:
+    best = 0.0
+    for method in methods:
+        if not _surely_positive(factor.held_reciprocal - MOST_TIMES_BETTER * method.held_reciprocal):
+            return None
+        best = max(best, method.held_reciprocal.mean())
+    reached = factor.held_reciprocal.mean()
+    return f"its mean reciprocal rank is {reached:.3f}, and {what_they_are} reach {best:.3f}"
+
+
+def _lifts(factor: Places, popularity: Places) -> tuple[Floats, Floats]:
+    """Each user's lift of their training items, and of their held-out items."""
+    return popularity.own_log - factor.own_log, popularity.held_log - factor.held_log
+
+
+def _surely_positive(values: Floats) -> bool:
+    """Whether the 95% interval of their mean lies above 0."""
+    n = len(values)
+    return n > 1 and bool(values.mean() > stdtrit(n - 1, 0.975) * values.std(ddof=1) / np.sqrt(n))
+
+
+def _user_places(rows: Rows, row: int, is_new: Mask, own: Indices, held: Indices) -> list[float]:
+    """One user's values of `Places`."""
+    scores, stretch = np.full(len(is_new), MISSING), slice(rows.starts[row], rows.stops[row])
+    values = rows.values[stretch]
+    scores[rows.items[stretch] if len(rows.items) else slice(len(values))] = values
+    others = np.sort(scores[is_new])
+
+    def ranks(items: Indices) -> Floats:
+        """Equal scores share their middle rank."""
+        below, up_to = (others.searchsorted(scores[items], side) for side in ("left", "right"))
+        return np.maximum(len(others) - (below + up_to - 1) / 2, 1)
+
+    held_ranks = ranks(held)
+    return [(1 / held_ranks).mean(), np.log(held_ranks).mean(), np.log(ranks(own)).mean()]
