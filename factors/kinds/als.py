@@ -49,7 +49,9 @@ class Als(Weighted):
     def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
         (confidence,), (weights,) = self.confidence, self.pair_weights(histories)
         of_user, of_item = fitted[USERS][histories.users], fitted[ITEMS]
-        for row in np.flatnonzero((histories.users < 0) | histories.extended):
+        # An outlier has events but no embedding, since the fit left it out.
+        was_left_out = ~of_user.any(axis=1) & (np.diff(histories.starts) > 0)
+        for row in np.flatnonzero((histories.users < 0) | histories.extended | was_left_out):
             pairs = slice(*histories.pair_starts[row : row + 2])
             own = of_item[histories.pair_items[pairs]]
             of_user[row] = _folded_in(own, confidence * weights[pairs], fitted[GRAM])

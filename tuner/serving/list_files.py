@@ -40,7 +40,8 @@ def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequenc
             for block in blocks:
                 _insert(connection, block)
             form = path.suffix.lower().removeprefix(".")
-            connection.execute(f"COPY scratch.lists TO {literal(str(draft.absolute()))} (FORMAT {form})")
+            options = f"FORMAT {form}, USE_TMP_FILE false"  # DuckDB's own draft would be readable by all
+            connection.execute(f"COPY scratch.lists TO {literal(str(draft.absolute()))} ({options})")
         except duckdb.OperationalError as error:
             raise TunerError(f"Can't write {path}: {reason(error)}. Mend that and run again.") from None
 

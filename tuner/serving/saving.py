@@ -1,10 +1,11 @@
-"""A saved model: a folder with model.json, and one file of arrays that is named after both."""
+"""A saved model: a folder with model.json, and the one file of arrays that it names."""
 
 import json
 import re
 import secrets
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from factors.data import Training
 from factors.errors import InputError, TunerError
 from factors.factor import Factor
-from factors.files import DRAFT_SUFFIX, write_text, writing_to
+from factors.files import DRAFT_SUFFIX, copy_permissions, write_text, writing_to
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.histories import Histories
@@ -30,7 +31,8 @@ from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
 
 MODEL_FORMAT = 1
 DESCRIPTION = "model.json"
-_OUR_FILE = re.compile(rf"model\.json|arrays-[0-9a-f]{{16}}|\.\w+\{DRAFT_SUFFIX}")
+_ARRAYS = re.compile(r"arrays-[0-9a-f]{16}")
+_OUR_FILE = re.compile(rf"model\.json|{_ARRAYS.pattern}|\.\w+\{DRAFT_SUFFIX}")
 
 
 def write_model(folder: Path, lister: Lister, catalogue: Catalogue, form: EventForm) -> None:
@@ -68,30 +70,93 @@ def write_reranker(folder: Path, reranker: Reranker) -> None:
 
 
 def _publish(folder: Path, about: dict[str, Any], arrays: Arrays, items: list[str]) -> None:
+    """Saves into a new folder, which appears whole, or over the model in an existing one."""
     require_room_for_model(folder)
-    about["arrays"] = name = f"arrays-{fingerprint(about, items, *arrays.values())}"
     with writing_to(folder):
-        # A new folder appears by its rename, and in an old one the description's rename is the switch.
-        place = folder if folder.exists() else folder.with_name(f".{secrets.token_hex(6)}{DRAFT_SUFFIX}")
-        try:
-            write_arrays(place / name, fingerprint(about), arrays, items)
-            write_text(place / DESCRIPTION, json.dumps(about, indent=2) + "\n")
-            if place != folder:
-                place.rename(folder)
-        finally:
-            if place != folder:
-                shutil.rmtree(place, ignore_errors=True)
-        for earlier in set(folder.glob("arrays-*")) - {folder / name}:
-            earlier.unlink()
+        if not folder.exists():
+            draft = folder.with_name(f".{secrets.token_hex(6)}{DRAFT_SUFFIX}")
+            try:
+                draft.mkdir()
+                _write_into(draft, about, arrays, items)
+                draft.rename(folder)
+                return
+            except OSError:
+                if not folder.is_dir():  # or else another save has made the folder meanwhile
+                    raise
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+        _write_into(folder, about, arrays, items)
+
+
+def _write_into(folder: Path, about: dict[str, Any], arrays: Arrays, items: list[str]) -> None:
+    """Writes the arrays under a new name, and then switches to them by replacing the description.
+
+    Several saves may do this at once, and the last to switch wins. Until a save has switched, its marker
+    keeps the others from deleting its arrays.
+    """
+    path = folder / f"arrays-{secrets.token_hex(8)}"
+    about = about | {"arrays": path.name}
+    try:
+        _marker(path).touch(0o600)
+        _inherit_permissions(path)
+        write_arrays(path, fingerprint(about), arrays, items)
+        write_text(folder / DESCRIPTION, json.dumps(about, indent=2) + "\n")
+    finally:
+        _marker(path).unlink(missing_ok=True)
+        _delete_unused_arrays(folder)
+
+
+def _marker(arrays: Path) -> Path:
+    """An empty file that exists while these arrays are being saved."""
+    return arrays.with_name(f".{arrays.name.removeprefix('arrays-')}{DRAFT_SUFFIX}")
+
+
+def _current_arrays(folder: Path) -> Path | None:
+    """The file that the folder's description names, or None if there is no description of ours."""
+    try:
+        name = json.loads((folder / DESCRIPTION).read_bytes())["arrays"]
+        return folder / name if _ARRAYS.fullmatch(name) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _inherit_permissions(path: Path) -> None:
+    """Creates the new arrays' file with the permissions of the arrays that it replaces, if there are any."""
+    folder, tried = path.parent, None
+    if not (folder / DESCRIPTION).exists():
+        return
+    path.touch(0o600)
+    while (earlier := _current_arrays(folder)) and earlier != tried:
+        with suppress(FileNotFoundError):  # another save has just replaced them
+            copy_permissions(earlier, path)
+            return
+        tried = earlier
+    # The earlier model is damaged. Any arrays that it has left are a better guide than its description.
+    left = [other for other in folder.glob("arrays-*") if not _marker(other).exists()]
+    with suppress(FileNotFoundError):
+        copy_permissions(left[0] if left else folder / DESCRIPTION, path)
+
+
+def _delete_unused_arrays(folder: Path) -> None:
+    for path in list(folder.glob("arrays-*")):
+        # Windows can't delete the arrays of a model that is being served, so a later save does it.
+        with suppress(OSError):
+            # The order matters: once its marker has gone, a file can no longer become the current one.
+            if not _marker(path).exists() and path != _current_arrays(folder):
+                path.unlink()
 
 
 def require_room_for_model(folder: Path) -> None:
+    """Refuses a path at which saving would overwrite anything but a model."""
     if not folder.exists():
         return
-    names = [path.name for path in folder.iterdir()] if folder.is_dir() else [""]
-    is_ours = all(map(_OUR_FILE.fullmatch, names)) and names != [DESCRIPTION]
-    if not is_ours or any(path.is_symlink() for path in folder.iterdir()):
-        raise InputError(f"{folder} holds something other than a saved model. Choose a new folder.")
+    if folder.is_dir():
+        paths = list(folder.iterdir())
+        are_ours = all(_OUR_FILE.fullmatch(path.name) and not path.is_symlink() for path in paths)
+        # Other programs write a model.json too.
+        if are_ours and (paths != [folder / DESCRIPTION] or _current_arrays(folder)):
+            return
+    raise InputError(f"{folder} holds something other than a saved model. Choose a new folder.")
 
 
 def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Catalogue, EventForm] | Reranker:

@@ -103,6 +103,17 @@ def test_an_outlier_is_served_from_its_own_history(tmp_path, exclude_seen):
         )
 
 
+def test_an_outlier_gets_als_scores_as_a_stranger_with_its_events_would(tmp_path):
+    rows = dated_events(users=80, items=160)
+    crawled = [("bot", item, rows[0][2], "view", 1) for item in sorted({row[1] for row in rows})[8:]]
+    events = pd.DataFrame(rows + crawled, columns=COLUMNS)
+    study = study_of(tmp_path, {"als": {"kind": "als", **KINDS["als"]}}, events, exclude_seen=True)
+    model, listed = study.fit({"als": 1}), study.recommend({"als": 1}, users=["bot"])
+    expected = model.recommend(history=events[events["user"] == "bot"])
+    assert len({score for _, score in expected}) > 1
+    assert model.recommend(user="bot") == expected == list(zip(listed["item"], listed["score"], strict=True))
+
+
 @pytest.fixture(scope="module")
 def personal(tmp_path_factory):
     """Factors whose fit no single event changes much, and a model of them."""
