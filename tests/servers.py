@@ -1,4 +1,4 @@
-"""A real PostgreSQL server and a real Dask cluster, on loopback. Needs no pytest."""
+"""A real PostgreSQL server, PgBouncer and Dask cluster, on loopback. Needs no pytest."""
 
 import os
 import secrets
@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -33,15 +33,16 @@ class Postgres:
         self._settings = [f"--{name}={value}" for name, value in settings.items()]
         self.port, self.password = free_port(), f"pw{secrets.token_hex(8)}"
         self._server = None
-        # PostgreSQL refuses to run as root.
-        self._account = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+        # PostgreSQL and PgBouncer refuse to run as root.
+        self.account = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="tuner-postgres-"))
         try:
             (self.folder / "password").write_text(self.password)
-            for path in (self.folder, self.folder / "password") if self._account else ():
-                shutil.chown(path, **self._account)
+            if self.account:
+                shutil.chown(self.folder, **self.account)
+                shutil.chown(self.folder / "password", **self.account)
             options = f"-D data -U {self.user} -A scram-sha-256 --pwfile password -E UTF8 --no-locale -N"
             if self._launch("initdb", *options.split()).wait():
                 raise RuntimeError(self.log)
@@ -90,7 +91,7 @@ class Postgres:
     def _launch(self, program, *arguments):
         with (self.folder / "log").open("ab") as log:
             command = [self.programs / program, *map(str, arguments)]
-            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self._account)
+            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self.account)
 
     def _is_ready(self):
         if self._server.poll() is not None:
@@ -104,6 +105,28 @@ class Postgres:
         for initdb in filter(None, [*debian, shutil.which("initdb")]):
             return Path(initdb).resolve().parent
         raise NotInstalledError("PostgreSQL is not installed (Debian: apt-get install postgresql)")
+
+
+@contextmanager
+def pgbouncer(server, database):
+    """Gives a URL of the database on which all clients take turns, by transaction, on one connection."""
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    if not program:
+        raise NotInstalledError("PgBouncer is not installed (Debian: apt-get install pgbouncer)")
+    port = free_port()
+    users, settings, log = (server.folder / f"pgbouncer-{port}.{end}" for end in ("txt", "ini", "log"))
+    users.write_text(f'"{server.user}" "{server.password}"\n')
+    settings.write_text(
+        f"[databases]\n{database} = host={LOOPBACK} port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = {users}\n"
+        "pool_mode = transaction\ndefault_pool_size = 1\nquery_wait_timeout = 30\n"
+    )
+    with started([program, settings], log, **server.account) as process:
+        wait_until(lambda: is_listening(port) or process.poll() is not None, "PgBouncer listens")
+        if process.poll() is not None:
+            raise RuntimeError(log.read_text())
+        yield server.url(database).replace(f":{server.port}/", f":{port}/")
 
 
 class Cluster:

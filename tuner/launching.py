@@ -19,7 +19,7 @@ from tuner.search.plan import most_at_once, shares_index
 from tuner.search.run import SAMPLERS, carry_out
 from tuner.store.building import Built, build
 from tuner.store.locking import sharing
-from tuner.trials.connecting import worker_environment
+from tuner.trials.database import worker_environment
 from tuner.trials.schema import has_schema
 from tuner.workspace import Workspace
 

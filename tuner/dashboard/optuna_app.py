@@ -15,7 +15,7 @@ from tuner.dashboard.listing import Listing
 from tuner.dashboard.pages import ADDITIONS
 from tuner.spec.space import Space
 from tuner.trials.database import Database, engine_options
-from tuner.trials.optuna_tables import TRIAL_KEY, landmarks
+from tuner.trials.optuna_tables import TRIAL_KEY, sentinel_rows
 
 _PAGE_HEADERS = {"content-type", "content-security-policy"}  # the others describe the page without additions
 
@@ -25,7 +25,7 @@ class OptunaApp:
 
     def __init__(self, database: Database, listing: Listing | None) -> None:
         self._database, self._storage = database, _Storage(database, listing)
-        self._seen = database.transact(landmarks)
+        self._seen = database.transact(sentinel_rows)
         self._edition = uuid4().hex  # tells a tab that what it holds came from another
         self._app = optuna_dashboard.wsgi(get_storage(self._storage))
         with param_importance_cache_lock:
@@ -34,7 +34,7 @@ class OptunaApp:
     def is_stale(self) -> bool:
         """Whether a study or trial was deleted. A new study or database may have taken its ID."""
         seen = self._seen
-        now, kept = self._database.transact(lambda c: (landmarks(c), landmarks(c, among=seen)))
+        now, kept = self._database.transact(lambda c: (sentinel_rows(c), sentinel_rows(c, among=seen)))
         if seen <= kept:
             self._seen = now
         return not seen <= kept

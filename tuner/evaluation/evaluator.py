@@ -9,8 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tuner.evaluation.indexing import SharedIndex, depth_of, index_part, parts_of
-from tuner.execution.scratch import worker_scratch
-from tuner.execution.stopping import give_way, stop_signal
+from tuner.execution.workers import raise_if_stopped, stop_signal, worker_scratch
 from tuner.ranking.kernel.counting import Part, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.spool import spool
@@ -67,7 +66,7 @@ class Evaluator:
         return [Part.of(part, tables) for part in parts]
 
     def _generation(self, support: Combination, weight_sets: Sequence[WeightSet]) -> list[float]:
-        give_way(stop_signal.get())
+        raise_if_stopped()
         columns = np.array([[self._column(name, w) for name in support] for w in weight_sets])
         weights = np.array([[w.weights[name] for name in support] for w in weight_sets], float) * WEIGHT_STEPS
         parts = self.parts()

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.execution.progress import Progress
-from tuner.execution.stopping import give_way, stop_signal
-from tuner.execution.workers import Workers, gather
+from tuner.execution.workers import Workers, gather, raise_if_stopped
 from tuner.ranking.kernel.index import RankIndex, ShardColumns, build_index
 from tuner.spec.metric import Metric
 from tuner.store.arrayfile import read_arrays, write_arrays
@@ -44,7 +43,7 @@ def parts_of(store: Store) -> list[range]:
 
 def index_part(store: Store, factors: KeyedFactors, metric: Metric, shards: range) -> RankIndex | None:
     def columns_of(shard: int) -> ShardColumns:
-        give_way(stop_signal.get())
+        raise_if_stopped()
         columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors.values()]
         return store.places("tune", shard), columns
 

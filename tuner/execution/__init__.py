@@ -1,1 +1,1 @@
-"""Where tasks run, how they show progress, and how they stop."""
+"""Runs tasks on this machine or on a cluster, and shows their progress."""

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from factors.errors import InputError, TunerError, missing_extra
-from tuner.execution.scratch import worker_scratch
-from tuner.execution.workers import Workers, local_threads
+from tuner.execution.workers import Workers, local_threads, worker_scratch
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,7 +30,7 @@ def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Work
 
         count = len(client.nthreads())
         say(f"Workers in the cluster: {count}." if count else "Waiting for a worker to join the cluster.")
-        executor = _Sealing(client.get_executor(pure=False))
+        executor = _PicklingExecutor(client.get_executor(pure=False))
         try:
             yield Workers(local.here, executor, cores=0)
         except KilledWorker:
@@ -40,7 +39,7 @@ def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Work
                 "kept: give the workers more and run again."
             ) from None
         except (CancelledError, ClosedClientError):
-            with silence_logging_cmgr(logging.CRITICAL):  # its attempt to reconnect ends in a traceback
+            with silence_logging_cmgr(logging.CRITICAL):  # Its attempt to reconnect logs a traceback.
                 client.close()
             raise TunerError(
                 f"Lost the scheduler at {scheduler}. Stored trials are kept: start it and run again."
@@ -54,7 +53,7 @@ def _connect(scheduler: str) -> "Client":
         raise missing_extra("--scheduler", "cluster", 'distributed "psycopg[binary]"') from None
     malformed = InputError("--scheduler takes the address of a Dask scheduler, such as tcp://HOST:8786.")
     if scheduler.rpartition("://")[0] not in ("", "tcp", "tls") or "@" in scheduler:
-        raise malformed  # without repeating it, since it may be the database's URL
+        raise malformed  # The message omits the text, which may be the database's URL with a password.
     try:
         return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except ValueError:
@@ -63,12 +62,12 @@ def _connect(scheduler: str) -> "Client":
         raise InputError(f"{scheduler} needs certificates. Set distributed.comm.tls in Dask.") from None
     except OSError:
         raise TunerError(
-            f"No Dask scheduler answers at {scheduler}. Start one, or mend the address."
+            f"No Dask scheduler answers at {scheduler}. Start one, or correct the address."
         ) from None
 
 
-class _Sealing(Executor):
-    """Sends each task as bytes. Dask would open it in its event loop, where our imports stall heartbeats."""
+class _PicklingExecutor(Executor):
+    """Sends each task as bytes. Dask would unpickle it in its event loop, where imports stall heartbeats."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor, self._version = executor, version("dyadic-tuner")
@@ -76,19 +75,19 @@ class _Sealing(Executor):
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         import cloudpickle
 
-        sealed = cloudpickle.dumps(partial(function, *arguments, **keywords))
-        return self._executor.submit(tuner_task, sealed, self._version)
+        pickled = cloudpickle.dumps(partial(function, *arguments, **keywords))
+        return self._executor.submit(tuner_task, pickled, self._version)
 
 
-def tuner_task(sealed: bytes, expected_version: str) -> Any:
-    """Runs on a worker, and names it in any message."""
+def tuner_task(pickled: bytes, expected_version: str) -> Any:
+    """Runs a pickled task on a Dask worker, and adds the worker's name to any error message."""
     from distributed import get_worker
 
     try:
         if (installed := version("dyadic-tuner")) != expected_version:
             raise TunerError(f"It has dyadic-tuner {installed}. Install {expected_version} on every machine.")
         worker_scratch.set(Path(get_worker().local_directory))
-        return pickle.loads(sealed)()
+        return pickle.loads(pickled)()
     except TunerError as error:
         kind = InputError if isinstance(error, InputError) else TunerError
         raise kind(f"Worker {get_worker().name}: {error}") from None

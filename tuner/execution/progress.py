@@ -13,11 +13,11 @@ from rich.text import Text
 
 Show = Callable[[int, int], None]
 
-PAUSES = (10.0, 30.0)  # seconds before a step's first line of progress, and between later ones
+PAUSES = (10.0, 30.0)  # These seconds pass before a step's first line of progress, and between later ones.
 
 
 def plain_text(text: str) -> Text:
-    """Users' text is never markup, and can't send the terminal commands."""
+    """Escapes users' text, so that it is read neither as markup nor as commands to the terminal."""
     return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text))
 
 

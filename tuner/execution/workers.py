@@ -1,4 +1,4 @@
-"""Where tasks run: on this machine, unless a cluster's workers take its place. Nothing else differs."""
+"""The threads and processes that run tasks on this machine, and what a task can ask of its worker."""
 
 import gc
 import os
@@ -7,33 +7,48 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from importlib import import_module
 from multiprocessing import current_process
+from pathlib import Path
 from typing import TypeVar
 
 import loky
 
 from factors.errors import InputError
-from tuner.execution.stopping import stop_signal
 
 T = TypeVar("T")
 
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes fitted models for a leak, and restarts the worker
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # Otherwise loky takes fitted models for a leak, and restarts.
 }
 # pycma spends a second on importing these, for features that we don't use.
 _SLOW_AND_OPTIONAL = ("matplotlib", "scipy.stats")
 
+# This event is set when the job that a thread works for has ended or was interrupted.
+stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
+# A cluster's worker keeps large temporary files in this local folder, since the store is across the network.
+worker_scratch: ContextVar[Path | None] = ContextVar("worker_scratch", default=None)
+
+
+def raise_if_stopped() -> None:
+    """Ends a task whose job has stopped. Long tasks call it, because Ctrl-C reaches only the main thread."""
+    stop = stop_signal.get()
+    if stop and stop.is_set():
+        raise CancelledError
+
 
 @dataclass(frozen=True)
 class Workers:
-    here: Executor  # threads of this process, for what can't leave it
-    anywhere: Executor
-    cores: int  # 0 on a cluster
+    """The executors of one job. Its code is the same whether they are local or a cluster's."""
+
+    here: Executor  # These threads of this process run the tasks that can't be pickled.
+    anywhere: Executor  # This runs all other tasks: in threads, in local processes or on a cluster.
+    cores: int  # It is 0 on a cluster.
 
     @property
     def remote(self) -> bool:
@@ -42,7 +57,7 @@ class Workers:
 
 @contextmanager
 def local_threads(count: int | None = None) -> Iterator[Workers]:
-    """For jobs too short to wait for other processes."""
+    """Gives workers that are only threads, for jobs that are too short to wait for new processes."""
     cores = loky.cpu_count() if count is None else count
     if cores < 1:
         raise InputError(f"--workers is {cores}. Give 1 or more.")
@@ -59,10 +74,10 @@ def local_threads(count: int | None = None) -> Iterator[Workers]:
 def local_workers(
     count: int | None, most_processes: int, modules: Sequence[str], environment: dict[str, str]
 ) -> Iterator[Workers]:
-    """`count` cores, as a pool of processes that import the modules. One process would be no gain."""
+    """Gives a pool of up to `count` processes that import `modules` at once, or threads if one would do."""
     with local_threads(count) as local:
         size = min(local.cores, most_processes)
-        if size == 1 or current_process().daemon:  # a daemon, such as a pool's worker, may start none
+        if size == 1 or current_process().daemon:  # A daemon, such as a pool's worker, can't have children.
             yield local
             return
         # Unlike multiprocessing, loky doesn't import the user's script again, so that needs no main guard.
@@ -70,14 +85,14 @@ def local_workers(
             size, initializer=_set_up, initargs=(os.getpid(), modules), env=_ENVIRONMENT | environment
         )
         try:
-            pool.submit(os.getpid)  # the first task starts the processes
+            pool.submit(os.getpid)  # The first task starts the processes.
             yield replace(local, anywhere=pool)
         finally:
             pool.shutdown(kill_workers=True)
 
 
 def _set_up(parent: int, modules: Sequence[str]) -> None:
-    """A worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
+    """Makes a worker leave Ctrl-C to its parent, and end with the parent even if that is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
@@ -90,7 +105,7 @@ def _set_up(parent: int, modules: Sequence[str]) -> None:
 
 
 def _import_quickly(modules: Sequence[str]) -> None:
-    """Only for a process that is ours, and runs nothing else yet."""
+    """Imports the modules without their slow, optional dependencies. Only a new worker may do this."""
     hidden = [name for name in _SLOW_AND_OPTIONAL if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
     gc.disable()  # modules make no garbage
@@ -103,6 +118,7 @@ def _import_quickly(modules: Sequence[str]) -> None:
 
 
 def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:
+    """Returns the results in order. It shows progress, and raises the first error as soon as it occurs."""
     show(0, len(futures))
     for done, future in enumerate(as_completed(futures), 1):
         future.result()

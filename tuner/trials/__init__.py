@@ -1,1 +1,1 @@
-"""Trials in SQL, in Optuna's schema. The database alone says what is done."""
+"""Stores trials in SQLite or PostgreSQL, in Optuna's schema. The database is the only record of progress."""

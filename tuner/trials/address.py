@@ -1,20 +1,24 @@
-"""Where the database is. The password is split off at once, and never shown or sent."""
+"""The address of a trial database. Its password is split off at once, and is never shown or pickled."""
 
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from factors.errors import InputError
 
+_HOST_LIST = re.compile(r"(?P<login>[\w+]+://(?:[^@]*@)?+)(?P<hosts>[^/?,]*,[^/?]*)(?P<rest>.*)")
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[^]]+)]|(?P<name>[^:@]+))(?::(?P<port>\d+))?")
+
 
 @dataclass(frozen=True)
 class Address:
-    url: URL  # without secrets
+    url: URL  # It holds no secret.
     secrets: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -23,15 +27,15 @@ class Address:
 
     @classmethod
     def chosen(cls, storage: str | None) -> "Address | None":
-        """The database that the user names, in an option or else in the environment."""
+        """Returns the database that the user names, in an option or else in the environment."""
         storage = storage or os.environ.get("TUNER_STORAGE")
         return cls.parse(storage) if storage else None
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        # No message repeats the text: where a malformed URL keeps its password is anyone's guess.
+        # No message repeats the text, because a malformed URL may have its password anywhere.
         try:
-            url = make_url(re.sub("^postgres(ql)?(\\+\\w+)?:", "postgresql+psycopg:", text.strip()))
+            url = _read_url(re.sub(r"^postgres(ql)?(\+\w+)?:", "postgresql+psycopg:", text.strip()))
         except (ArgumentError, ValueError):
             url = URL.create("unreadable")
         if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
@@ -53,7 +57,31 @@ class Address:
         return Path(self.url.database or "") if self.url.drivername == "sqlite" else None
 
     def __str__(self) -> str:
-        return str(self.file or self.url.set(drivername="postgresql"))
+        if self.file:
+            return str(self.file)
+        return str(self.url.set(drivername="postgresql")).replace("%2C", ",")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Address, (self.url,)
+
+
+def _read_url(text: str) -> URL:
+    """Parses a URL. Several hosts end up in libpq's parameters, as `host=a,b&port=1,2`.
+
+    libpq also lists hosts as `@a:1,b:2/`, and SQLAlchemy as `?host=a:1&host=b:2`.
+    """
+    if listed := _HOST_LIST.fullmatch(text):
+        url, entries = make_url(listed["login"] + listed["rest"]), listed["hosts"].split(",")
+    else:
+        url = make_url(text)
+        entries = list(url.normalized_query.get("host", ()))
+        if len(entries) < 2:
+            return url
+    hosts, ports = [], []
+    for entry in entries:
+        if not (found := _HOST_AND_PORT.fullmatch(entry)):
+            raise ValueError("An entry is not HOST or HOST:PORT.")
+        hosts.append(unquote(found["ipv6"] or found["name"]))
+        ports.append(found["port"] or "")
+    url = url.update_query_dict({"host": ",".join(hosts)})
+    return url.update_query_dict({"port": ",".join(ports)}) if any(ports) else url

@@ -1,4 +1,4 @@
-"""Combinations, runs and trials in the database. Every write is safe to repeat."""
+"""Reads and writes combinations, runs and trials. Every write is safe to repeat."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,29 +15,33 @@ from tuner.trials.records import CombinationRecord, Run, Start, Trial
 from tuner.trials.schema import has_schema
 
 _COMBINATION, _RUN = "tuner:combination", "tuner:run:"
-_RECORD = "tuner-record:"  # apart from the others, which every batch reads
+_RECORD = "tuner-record:"  # Its prefix differs, since every batch reads all keys that start with "tuner:".
 
 
 @dataclass(frozen=True)
 class Ledger:
+    """The trials in one database. Each combination of factors has an Optuna study of its own."""
+
     database: Database
 
     def combinations(self) -> list[CombinationRecord]:
-        return self.database.transact(_searched) if has_schema(self.database) else []
+        return self.database.transact(_read_combinations) if has_schema(self.database) else []
 
     def in_use(self, study: str) -> list[CombinationRecord]:
-        """Without copies, such as a backup made with `optuna.copy_study`."""
+        """Returns the combinations without copies of them, such as a backup made with `optuna.copy_study`."""
         return _originals(study, self.combinations())
 
     def open(self, study: str, metric: str, context: str, factors: dict[str, str]) -> CombinationRecord:
-        """The combination's Optuna study. Changed data or options give another name, and so a new one."""
+        """Finds or creates a combination's Optuna study. Changed data or options give a new one."""
         name, about = _name(study, context, factors), {"context": context, "factors": factors}
 
         def create(connection: Connection) -> CombinationRecord:
             if not tables.studies_with(connection, _COMBINATION, about):
                 tables.create_study(connection, name, metric, {_COMBINATION: about})
             ids = tables.studies_with(connection, _COMBINATION, about)
-            for original in _originals(study, [_searched(connection, study_id)[0] for study_id in ids]):
+            for original in _originals(
+                study, [_read_combinations(connection, study_id)[0] for study_id in ids]
+            ):
                 return original
             raise TunerError(
                 f'The Optuna study "{name}" in {self.database.address} has the name of a combination, but '
@@ -47,28 +51,28 @@ class Ledger:
         return self.database.transact(create, writes=True)
 
     def next_run(self, study_id: int, budget: int, starts: tuple[Start, ...]) -> Run | None:
-        """The unfinished run, or else a new one up to the budget; None once the budget is spent."""
+        """Returns the unfinished run, or else starts one up to the budget. Returns None if that is spent."""
 
         def plan(connection: Connection) -> Run | None:
-            searched = self._locked(connection, study_id)
-            latest = searched.latest
-            if searched.has_spent(budget):
+            combination = self._lock_and_read(connection, study_id)
+            latest = combination.latest
+            if combination.has_spent(budget):
                 return None
-            if latest and not searched.has_spent(latest.until):
+            if latest and not combination.has_spent(latest.until):
                 return latest
-            run = Run(latest.number + 1 if latest else 0, searched.n_trials, budget, starts)
+            run = Run(latest.number + 1 if latest else 0, combination.n_trials, budget, starts)
             tables.set_attributes(connection, study_id, {f"{_RUN}{run.number}": run.as_json()})
             return run
 
         return self.database.transact(plan, writes=True)
 
     def append(self, study_id: int, run: Run, space: Space, batch: Sequence[Trial], reached: int = 0) -> None:
-        """Adds those of the batch that the run doesn't have yet."""
+        """Adds the trials of the batch that the run doesn't have yet."""
 
         def write(connection: Connection) -> None:
-            latest = self._locked(connection, study_id).latest
+            latest = self._lock_and_read(connection, study_id).latest
             if latest is None or latest.number != run.number:
-                return  # another process finished this run and began the next
+                return  # Another process has finished this run and begun the next.
             if batch and batch[0].index > latest.stored:
                 raise TunerError(f"The database {self.database.address} lost trials. Run again to redo them.")
             if new := [trial for trial in batch if trial.index >= latest.stored]:
@@ -92,7 +96,7 @@ class Ledger:
         """Keeps a JSON record with a combination, in place of any that has the key."""
 
         def write(connection: Connection) -> None:
-            self._locked(connection, study_id)
+            self._lock_and_read(connection, study_id)
             tables.set_attributes(connection, study_id, {_RECORD + key: record})
 
         self.database.transact(write, writes=True)
@@ -101,10 +105,10 @@ class Ledger:
         found = self.database.transact(lambda c: tables.attributes(c, _RECORD + key, study_id))
         return next((records.get(_RECORD + key) for records in found.values()), None)
 
-    def _locked(self, connection: Connection, study_id: int) -> CombinationRecord:
+    def _lock_and_read(self, connection: Connection, study_id: int) -> CombinationRecord:
         tables.lock_study(connection, study_id)
-        for searched in _searched(connection, study_id):
-            return searched
+        for combination in _read_combinations(connection, study_id):
+            return combination
         raise TunerError(
             f"An Optuna study was deleted from {self.database.address} in mid-search. Run again."
         )
@@ -115,7 +119,10 @@ def _name(study: str, context: str, factors: dict[str, str]) -> str:
 
 
 def _originals(study: str, records: Iterable[CombinationRecord]) -> list[CombinationRecord]:
-    """A copy has our attributes too. The name tells them apart; if that is gone, the oldest was renamed."""
+    """Leaves out copied studies, which have the same attributes as their original.
+
+    The original is the one with the name that we gave it or, if the user has renamed it, the oldest.
+    """
     chosen: dict[str, CombinationRecord] = {}
     for record in sorted(records, key=lambda record: record.study_id):
         name = _name(study, record.context, record.factors)
@@ -124,7 +131,7 @@ def _originals(study: str, records: Iterable[CombinationRecord]) -> list[Combina
     return list(chosen.values())
 
 
-def _searched(connection: Connection, study_id: int | None = None) -> list[CombinationRecord]:
+def _read_combinations(connection: Connection, study_id: int | None = None) -> list[CombinationRecord]:
     studies = tables.attributes(connection, "tuner:", study_id).items()
     return [
         CombinationRecord(*study, **found[_COMBINATION], latest=_latest(found))

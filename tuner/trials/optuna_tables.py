@@ -1,23 +1,24 @@
-"""All that leans on Optuna's private schema. Its own API manages under 100 trials a second."""
+"""Everything that depends on Optuna's private schema. Its public API writes under 100 trials a second."""
 
 import json
+import math
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, inspect, text
 
 from tuner.spec.space import Space
 from tuner.spec.weights import WeightSet
 from tuner.trials.records import Trial
 
 TRIAL_KEY = "tuner:trial"
-_NOTE_PART = 2045  # the dashboard stores a note in parts of this length
-_WEIGHT = json.dumps(
+_NOTE_PART = 2045  # The dashboard stores a note in parts of this length.
+_WEIGHT_DISTRIBUTION = json.dumps(
     {"name": "FloatDistribution", "attributes": {"step": None, "low": 0.0, "high": 1.0, "log": False}}
 )
 
-# Each table's columns, with their types in PostgreSQL.
+# These are the columns that we fill in each table, with their types in PostgreSQL.
 _COLUMNS = {
     "trials": (
         "number int, study_id int, state trialstate, datetime_start timestamp, datetime_complete timestamp"
@@ -28,16 +29,48 @@ _COLUMNS = {
 }
 
 
-class Landmark(NamedTuple):
-    """A row that never changes. If it is gone, something was deleted, even where its ID is in use again."""
+class StoredRow(NamedTuple):
+    """A finished row, which never changes. If it is gone, it was deleted, even if its ID is in use again."""
 
     study_id: int
-    trial_id: int  # 0 for the study itself
-    sign: str  # the study's name, or when the trial ended
+    trial_id: int  # It is 0 for the row of the study itself.
+    content: str  # This is the study's name, or the time at which the trial ended.
+
+
+def create_tables(connection: Connection) -> None:
+    """Creates what `RDBStorage` would, but in the caller's transaction and with no second connection."""
+    import optuna
+    from optuna.storages._rdb import models
+
+    models.BaseModel.metadata.create_all(connection)
+    connection.execute(
+        text("""
+            INSERT INTO version_info (version_info_id, schema_version, library_version)
+            VALUES (1, :schema, :library) ON CONFLICT DO NOTHING"""),
+        {"schema": models.SCHEMA_VERSION, "library": optuna.__version__},
+    )
+    if not inspect(connection).has_table("alembic_version"):
+        revision = optuna.storages.RDBStorage("sqlite://").get_head_version()
+        columns = "version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)"
+        connection.execute(text(f"CREATE TABLE alembic_version ({columns})"))
+        connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": revision})
+
+
+def clashing_tables(connection: Connection) -> list[str]:
+    """Returns the tables that have the name of one of Optuna's, but other columns."""
+    from optuna.storages._rdb import models
+
+    inspector = inspect(connection)
+    return [
+        name
+        for name, table in models.BaseModel.metadata.tables.items()
+        if inspector.has_table(name)
+        and {column["name"] for column in inspector.get_columns(name)} != set(table.columns.keys())
+    ]
 
 
 def create_study(connection: Connection, name: str, metric: str, attributes: Mapping[str, Any]) -> None:
-    """Unless there is one of that name, which another process may have just made."""
+    """Creates a study unless there is one of that name, which another process may have just made."""
     insert = "INSERT INTO studies (study_name) VALUES (:name) ON CONFLICT DO NOTHING"
     if not connection.execute(text(insert), {"name": name}).rowcount:
         return
@@ -50,13 +83,13 @@ def create_study(connection: Connection, name: str, metric: str, attributes: Map
 
 
 def studies_with(connection: Connection, key: str, value: Any) -> list[int]:
-    """The IDs of the studies that have this system attribute."""
+    """Returns the IDs of the studies that have this system attribute."""
     query = "SELECT study_id FROM study_system_attributes WHERE key = :key AND value_json = :value"
     return list(connection.scalars(text(query), {"key": key, "value": json.dumps(value)}))
 
 
 def lock_study(connection: Connection, study_id: int) -> None:
-    """Trial numbers have no unique constraint, so writers take turns. In SQLite they always do."""
+    """Makes a study's writers take turns, as trial numbers have no unique constraint. SQLite always does."""
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT 1 FROM studies WHERE study_id = :id FOR UPDATE"), {"id": study_id})
 
@@ -72,59 +105,67 @@ def set_attributes(connection: Connection, study_id: int, attributes: Mapping[st
 def attributes(
     connection: Connection, prefix: str, study_id: int | None = None
 ) -> dict[tuple[int, str], dict[str, Any]]:
-    """System attributes that start with the prefix, by each study's ID and name."""
+    """Returns the system attributes that start with the prefix, by each study's ID and name."""
     query = f"""
         SELECT study_id, study_name, key, value_json
         FROM study_system_attributes JOIN studies USING (study_id)
         WHERE key LIKE :pattern {"" if study_id is None else "AND study_id = :id"}"""
     found: dict[tuple[int, str], dict[str, Any]] = {}
-    for number, name, key, value in connection.execute(
+    for found_id, name, key, value in connection.execute(
         text(query), {"pattern": f"{prefix}%", "id": study_id}
     ):
-        found.setdefault((number, name), {})[key] = json.loads(value)
+        found.setdefault((found_id, name), {})[key] = json.loads(value)
     return found
 
 
 def set_note(connection: Connection, study_id: int, note: str) -> None:
+    """Sets the note that optuna-dashboard shows. Leftover parts of a longer note are emptied."""
     lock_study(connection, study_id)
     old = next(iter(attributes(connection, "dashboard:note_", study_id).values()), {})
     version = old.pop("dashboard:note_ver", 0)
     parts = {
         f"dashboard:note_str:{n}": note[n * _NOTE_PART : (n + 1) * _NOTE_PART]
-        for n in range(max(len(old), -(-len(note) // _NOTE_PART)))
+        for n in range(max(len(old), math.ceil(len(note) / _NOTE_PART)))
     }
     if parts != old:
         set_attributes(connection, study_id, parts | {"dashboard:note_ver": version + 1})
 
 
 def insert_trials(connection: Connection, study_id: int, space: Space, trials: Sequence[Trial]) -> None:
-    """The caller holds the study's lock."""
+    """Adds finished trials after the study's last one. The caller must hold the study's lock."""
     where = {"id": study_id}
     first = connection.scalar(text("SELECT count(*) FROM trials WHERE study_id = :id"), where)
     rows = [(first + n, study_id, "COMPLETE", _utc(t.began), _utc(t.ended)) for n, t in enumerate(trials)]
     _insert(connection, "trials", rows)
     query = "SELECT trial_id FROM trials WHERE study_id = :id AND number >= :first ORDER BY number"
-    numbered = list(zip(connection.scalars(text(query), where | {"first": first}), trials, strict=True))
+    by_id = list(zip(connection.scalars(text(query), where | {"first": first}), trials, strict=True))
 
     parameters: list[tuple[Any, ...]] = []
     for name, label in space.weight_labels.items():
-        parameters += [(number, label, trial.weight_set.weights[name], _WEIGHT) for number, trial in numbered]
+        parameters += [
+            (trial_id, label, trial.weight_set.weights[name], _WEIGHT_DISTRIBUTION)
+            for trial_id, trial in by_id
+        ]
     for axis in space.axes:
         choices = json.dumps({"name": "CategoricalDistribution", "attributes": {"choices": axis.values}})
         parameters += [
-            (number, axis.label, axis.index_in(trial.weight_set), choices) for number, trial in numbered
+            (trial_id, axis.label, axis.index_in(trial.weight_set), choices) for trial_id, trial in by_id
         ]
     _insert(connection, "trial_params", parameters)
-    _insert(connection, "trial_values", [(number, 0, trial.score, "FINITE") for number, trial in numbered])
+    _insert(connection, "trial_values", [(trial_id, 0, trial.score, "FINITE") for trial_id, trial in by_id])
     records = [
-        (number, TRIAL_KEY, json.dumps({"run": trial.run, "index": trial.index} | trial.weight_set.as_json()))
-        for number, trial in numbered
+        (
+            trial_id,
+            TRIAL_KEY,
+            json.dumps({"run": trial.run, "index": trial.index} | trial.weight_set.as_json()),
+        )
+        for trial_id, trial in by_id
     ]
     _insert(connection, "trial_system_attributes", records)
 
 
 def read_trials(connection: Connection, study_id: int, *, only_best: bool) -> list[Trial]:
-    """Our trials, in order. Any that a user added through Optuna are left out."""
+    """Returns our trials in order. Any that a user added through Optuna are left out."""
     query = f"""
         WITH ours AS (
             SELECT number, value, value_json
@@ -137,16 +178,16 @@ def read_trials(connection: Connection, study_id: int, *, only_best: bool) -> li
     return [Trial(r["run"], r["index"], WeightSet(r["weights"], r["options"]), score) for score, r in records]
 
 
-def landmarks(connection: Connection, among: Collection[Landmark] | None = None) -> set[Landmark]:
-    """Every study, and the latest finished trial of each, or else the trials in `among` that still exist."""
+def sentinel_rows(connection: Connection, among: Collection[StoredRow] | None = None) -> set[StoredRow]:
+    """Returns every study with its latest finished trial or, given `among`, with those trials that remain."""
     latest = """
         SELECT (SELECT trial_id FROM trials WHERE study_id = studies.study_id AND state = 'COMPLETE'
                 ORDER BY trial_id DESC LIMIT 1) FROM studies"""
-    wanted = latest if among is None else ", ".join(["0", *(f"{mark.trial_id:d}" for mark in among)])
+    wanted = latest if among is None else ", ".join(["0", *(f"{row.trial_id:d}" for row in among)])
     query = f"""
         SELECT study_id, 0, study_name FROM studies UNION ALL
         SELECT study_id, trial_id, CAST(datetime_complete AS text) FROM trials WHERE trial_id IN ({wanted})"""
-    return {Landmark(*row) for row in connection.execute(text(query))}
+    return {StoredRow(*row) for row in connection.execute(text(query))}
 
 
 def _insert(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
@@ -155,7 +196,7 @@ def _insert(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]])
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql(f"{head} VALUES ({', '.join('?' * len(names))})", list(rows))
         return
-    # One statement: after psycopg's executemany, the server doesn't time out a frozen writer.
+    # This is one statement because, after psycopg's executemany, the server never times out a frozen writer.
     kinds = [column.split()[1] for column in _COLUMNS[table].split(", ")]
     fields = ", ".join(f"(entry->>{n})::{kind}" for n, kind in enumerate(kinds))
     connection.exec_driver_sql(
@@ -164,5 +205,5 @@ def _insert(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]])
 
 
 def _utc(moment: datetime | None) -> str | None:
-    """Optuna stores naive UTC."""
+    """Formats a time in UTC without its zone, as Optuna stores it."""
     return moment.replace(tzinfo=None).isoformat(" ", "microseconds") if moment else None

@@ -1,4 +1,4 @@
-"""What the database holds about a combination."""
+"""The records that the database holds about the search of one combination of factors."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,7 +9,7 @@ from tuner.spec.weights import Combination, WeightSet
 
 @dataclass(frozen=True)
 class Trial:
-    """Identified by its run and index, never by its Optuna number."""
+    """A weight set and its tuning score. Its run and index identify it, and its Optuna number does not."""
 
     run: int
     index: int
@@ -21,7 +21,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Start:
-    """A weight set to try first. A subset's best brings its score, which holds since blends are exact."""
+    """A weight set to try first. The best one of a subset of the factors comes with its known score."""
 
     weight_set: WeightSet
     score: float | None = None
@@ -29,14 +29,17 @@ class Start:
 
 @dataclass(frozen=True)
 class Run:
-    """Takes a combination from `first` trials to `until`, or to fewer if it runs out of points."""
+    """One search, which takes a combination from `first` trials to `until`.
+
+    It ends sooner if there are no more weight sets to try. A larger budget later starts another run.
+    """
 
     number: int
     first: int
     until: int
     starts: tuple[Start, ...]
-    stored: int = 0  # committed with each batch, which makes it the batch's key
-    reached: int = 0  # the budget up to which the run has done all that it can
+    stored: int = 0  # This count is committed with each batch, so a repeated batch is recognised.
+    reached: int = 0  # The run has done all that it can for any budget up to this one.
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -51,12 +54,12 @@ class Run:
 
 @dataclass(frozen=True)
 class CombinationRecord:
-    """A combination's Optuna study."""
+    """The Optuna study that holds a combination's trials, and the latest run in it."""
 
     study_id: int
     optuna_study: str
-    context: str  # the fingerprint of all but the factors
-    factors: dict[str, str]  # each one's fingerprint
+    context: str  # This is the fingerprint of everything that decides a score, except the factors.
+    factors: dict[str, str]  # Each factor's name maps to its fingerprint.
     latest: Run | None
 
     @property
