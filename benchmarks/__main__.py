@@ -7,6 +7,7 @@ from pathlib import Path
 
 PARTS = [
     "future",
+    "dirty_logs",
     "sizing",
     "trials",
     "studies",

@@ -64,9 +64,11 @@ def choose_scheme(log: Log) -> Scheme:
 def cuts(log: Log, scheme: Scheme, ruling: Mask) -> tuple[Cut, Cut]:
     """For tuning and for testing: one cut twice, unless the test users' training events go further."""
     if windows := scheme.windows:
-        before_tune, before_test, before_end = (log.steps < step for step in windows.steps)
-        tune = _following(log, before_tune, before_test, ruling, windows.tune_from)
-        return tune, _following(log, before_test, before_end, ruling, windows.test_from)
+        tune, test = (
+            _following(log, log.steps < window.first_step, log.steps < window.stop_step, ruling, window.start)
+            for window in (windows.tune, windows.test)
+        )
+        return tune, test
     if log.options.split.tune:
         first, second, every = (log.parts <= part for part in (EVENTS_FILE, TUNE_FILE, TEST_FILE))
         return _following(log, first, second, ruling), _following(log, second, every, ruling)

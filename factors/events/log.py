@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Indices, Mask, tie_key
 from factors.events.attributes import Attributes, comes_from_events, read_attributes
-from factors.events.options import DataOptions
+from factors.events.options import DataOptions, SplitOptions
 from factors.events.rows import read_rows
 from factors.events.values import Values
 from factors.histories import Expression
@@ -48,6 +48,8 @@ class Log:
     rows_left_out: dict[str, int]
     notes: list[str]
     columns: list[str]  # of the events' table
+    first_dated_step: int = 0  # the steps before it are those of events whose times were false
+    time_notes: Sequence[str] = ()  # those of the notes that name false times
 
     def item_labels(self, item_ids: list[str]) -> list[str]:
         """How to write each of the IDs."""
@@ -58,6 +60,13 @@ class Log:
         """Each step's time since 1970; None unless the times are dates or epoch values."""
         ticks = self.times and self.times.ticks
         return self.times.values / ticks if self.times and ticks else None
+
+    @property
+    def period(self) -> tuple[float, float] | None:
+        """The first and the last time that is not false, in seconds since 1970; None with no calendar."""
+        if self.seconds is None:
+            return None
+        return float(self.seconds[self.first_dated_step]), float(self.seconds[-1])
 
     @cached_property
     def pairs(self) -> Indices:
@@ -117,7 +126,8 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         listed = _read_only_list(options, folder / options.items.only, item_ids)
         allowed = positions(item_ids, list(listed)) >= 0
         spellings |= listed
-    notes = [*rows.notes, *user_attributes.notes, *item_attributes.notes]
+    notes = [*rows.notes, *rows.time_notes, *user_attributes.notes, *item_attributes.notes]
+    notes += _notes_on_unused_keys(options.split)
     written = {*item_ids, *spellings, *item_attributes.listed}
     if alike := len(written) - len(set(map(fold, written))):
         notes.append(
@@ -144,7 +154,21 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         rows_left_out=rows.left_out,
         notes=notes,
         columns=rows.columns,
+        first_dated_step=int(steps[rows.undated].max(initial=-1)) + 1,
+        time_notes=rows.time_notes,
     )
+
+
+def _notes_on_unused_keys(split: SplitOptions) -> list[str]:
+    """Stored studies may have these keys, so they are named and not refused."""
+    kind = "forward" if split.window or split.test_from is not None else split.kind
+    if kind in (None, "last", "random"):
+        return []
+    return [
+        f'split.{key} has no effect: it is for "last" and "random", and the split is "{kind}". Remove it.'
+        for key in ("n", "min_items")
+        if key in split.model_fields_set
+    ]
 
 
 def _in_tie_order(column: Attribute) -> tuple[list[str], Indices]:

@@ -1,28 +1,34 @@
-"""Points in time that a study names, placed among the log's."""
+"""Reads and writes the points in time that a study names, and places them among the log's times."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factors.errors import InputError
-from factors.events.log import Log
 from factors.tables.coding import coded
 from factors.tables.options import FileForm
 from factors.tables.table import table_of
 from factors.tables.times import NUMBER, Times, read_times
 
+if TYPE_CHECKING:
+    from factors.events.log import Log
+
 CALENDAR = (-62_135_596_800, 253_402_214_400)  # the years 1 to 9999, in seconds since 1970
 
 
-def place_moment(log: Log, written: object, key: str) -> tuple[int, float | None]:
-    """The first step from that moment on, and the moment in seconds if the log has a calendar."""
+def place_moment(log: "Log", written: object, key: str) -> tuple[int, float | None]:
+    """Places a moment that the study gives under `key` among the log's times, as `place_among` does."""
     assert log.times is not None
     return place_among(log.times, written, log.options.events.time_format, key)
 
 
 def place_among(times: Times, written: object, time_format: str | None, key: str) -> tuple[int, float | None]:
-    """The same among any distinct, ascending times."""
+    """The first step from a moment on, and the moment in seconds since 1970 if the times have a calendar.
+
+    `times` are distinct and ascending. The moment must have some of them on each side.
+    """
     moment = _read(str(written), time_format or (None if times.are_dates else NUMBER), key)
     times, moment = times.in_one_unit(moment) or (times, moment)
     step = int(np.searchsorted(times.values, moment.values[0]))
@@ -36,7 +42,7 @@ def place_among(times: Times, written: object, time_format: str | None, key: str
 
 
 def as_date(seconds: float) -> str:
-    """ISO 8601 in UTC, with no more of the clock than it needs."""
+    """Writes seconds since 1970 as ISO 8601 in UTC. At midnight it is only the date."""
     moment = datetime(1970, 1, 1) + timedelta(seconds=float(np.clip(seconds, *CALENDAR)))
     return moment.isoformat(" ").removesuffix(" 00:00:00")
 
@@ -47,7 +53,7 @@ def seconds_of(date: str) -> float:
 
 
 def _read(text: str, time_format: str | None, key: str) -> Times:
-    """Written like the events' times, or in any form that needs no time_format."""
+    """Reads a time that is written like those of the events, or in any form that needs no time_format."""
     for form in (FileForm(time_format=time_format), FileForm()):
         with table_of({"at": coded([text])}, key, "events", form, str) as table:
             try:

@@ -40,6 +40,7 @@ class EventsOptions(TableOptions):
     ordered: bool = False
     where: Text | None = None
     keep_outliers: bool = False  # users with far more items than anyone else
+    trust_times: bool = False  # also strays and bursts, which otherwise count as the oldest history
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

@@ -1,7 +1,7 @@
 """The rows of the events file, and of the files that a given split holds out, that count."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Mask, Side
 from factors.errors import InputError
+from factors.events.false_times import mend_times
 from factors.events.options import DataOptions, EventsOptions
 from factors.events.summary import in_words, sift
 from factors.events.values import Values, event_values, plain_values
@@ -38,6 +39,9 @@ class EventRows:
     left_out: dict[str, int]
     notes: list[str]
     columns: list[str]
+    # The rows whose times were false, and which now come before all others, and what to say about them:
+    undated: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    time_notes: Sequence[str] = ()
 
 
 def read_rows(
@@ -47,6 +51,7 @@ def read_rows(
     expressions = [*expressions, *ruling_expressions(split.exclude_seen)]
     with _open(events, folder) as table:
         rows = _rows(table, options, expressions, with_other_columns, EVENTS_FILE)
+    parts_with_times = [EVENTS_FILE]
     for part, name in ((TUNE_FILE, split.tune), (TEST_FILE, split.test)):
         if name is None:
             continue
@@ -59,10 +64,26 @@ def read_rows(
         later = replace(later, values=plain_values(expressions, len(later.parts)) | later.values)
         if events.ordered and rows.times and later.times:
             later = replace(later, times=Times(later.times.values + rows.times.values.max(), are_dates=False))
+        if later.times:
+            parts_with_times.append(part)
         _require_overlap(table.source, rows, later, options.items.fold_case)
         rows = _joined(rows, later, table.source)
     _require_matches(rows, expressions)
-    return rows
+    return rows if events.trust_times else _with_mended_times(rows, np.isin(rows.parts, parts_with_times))
+
+
+def _with_mended_times(rows: EventRows, has_time: Mask) -> EventRows:
+    """Moves the rows with false times to the past. Those of a file with no times stay after all others."""
+    if rows.times is None:
+        return rows
+    written = replace(rows.times, values=rows.times.values[has_time])
+    mended = mend_times(written, rows.users.codes[has_time], rows.items.codes[has_time], "events")
+    if not mended.moved.any():
+        return rows
+    values = mended.times.values.max() + rows.parts.astype(np.int64)
+    values[has_time] = mended.times.values
+    undated = np.flatnonzero(has_time)[mended.moved]
+    return replace(rows, times=replace(rows.times, values=values), undated=undated, time_notes=mended.notes)
 
 
 def _require_overlap(source: str, earlier: EventRows, later: EventRows, fold_case: bool) -> None:

@@ -175,7 +175,7 @@ def _summary(log: Log, scheme: Scheme, draw: _Draw, test_cut: Cut) -> Summary:
         rows=len(log.users) + sum(log.rows_left_out.values()),
         users=len(log.user_ids),
         items=len(log.item_ids),
-        period=None if log.seconds is None else [as_date(log.seconds[0]), as_date(log.seconds[-1])],
+        period=None if log.period is None else list(map(as_date, log.period)),
         kind=scheme.kind,
         why_not_forward=scheme.reason,
         windows=scheme.windows.as_json() if scheme.windows else None,

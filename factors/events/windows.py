@@ -1,12 +1,13 @@
-"""The two windows of the forward split: how long they are, and where they meet."""
+"""The windows of the forward split: how long they are, and where they lie."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from factors.durations import seconds_in
 from factors.errors import InputError
+from factors.events.holes import Holes
 from factors.events.log import Log
 from factors.events.moments import as_date, place_moment
 
@@ -16,84 +17,156 @@ DAYS = tuple(
 )
 ENOUGH_USERS = 5_000
 MOST_EVENTS = 0.15  # of the log, in either window
+MOST_EMPTY_WINDOWS = 200  # in a row; after so many, the search for an earlier window ends
 NEVER = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
+class Window:
+    """Factors are fitted on the events before `first_step`, and predict those from there to `stop_step`."""
+
+    start: float  # in seconds since 1970
+    first_step: int
+    stop_step: int  # the first after it
+    known_users: int  # who have an event before it, and an item to hold out in it
+
+
+@dataclass(frozen=True)
 class Windows:
-    """The tuning window ends at `test_from`, in seconds since 1970, and the test window starts there."""
+    """The tuning window, and the test window that comes after it. A hole may lie between them."""
 
     length: str
-    test_from: float
-    steps: tuple[int, int, int]  # the first of the tuning window, of the test window, and after it
-    known_users: int  # who can be evaluated, in the window that has fewer
-    to_end: bool
+    tune: Window
+    test: Window
+    to_end: bool  # the test window runs on to the log's end
 
     @property
-    def tune_from(self) -> float:
-        return self.test_from - seconds_in(self.length)
+    def known_users(self) -> int:
+        """In the window that has fewer. One that runs to the end can't be lengthened, so it doesn't count."""
+        return self.tune.known_users if self.to_end else min(self.tune.known_users, self.test.known_users)
 
     def as_json(self) -> dict[str, str]:
         return {
             "window": self.length,
-            "tune_from": as_date(self.tune_from),
-            "test_from": as_date(self.test_from),
+            "tune_from": as_date(self.tune.start),
+            "test_from": as_date(self.test.start),
             "test_window": "events" if self.to_end else self.length,
         }
 
 
+class Timeline:
+    """Places windows in a log that has a calendar. Lengths and times are in seconds."""
+
+    def __init__(self, log: Log) -> None:
+        assert log.seconds is not None
+        self._log, self._seconds = log, log.seconds
+        events_at, dated = np.bincount(log.steps), slice(log.first_dated_step, None)
+        self._events_before = np.append(0, events_at.cumsum())
+        self._holes = Holes.among(log.seconds[dated].repeat(events_at[dated]))
+        # The step of each user's first event, and of the first that rules out each pair's item.
+        self._first_seen = np.full(len(log.user_ids), NEVER, np.int32)
+        self._first_ruled_out = np.full(log.pairs[-1] + 1, NEVER, np.int32)
+        np.minimum.at(self._first_seen, log.users, log.steps)
+        np.minimum.at(self._first_ruled_out, log.pairs, np.where(log.ruling, log.steps, np.int32(NEVER)))
+        targets = np.flatnonzero(log.targets & log.allowed[log.items])
+        self._targets = targets[np.argsort(log.steps[targets])]  # the events that may be held out, by time
+        self._target_steps = log.steps[self._targets]
+
+    def window(self, start: float, end: float) -> Window:
+        """The window from `start` until just before `end`, whatever it holds."""
+        log, steps = self._log, self._seconds.searchsorted([start, end]).astype(np.int32)
+        first, stop = steps.tolist()
+        inside = self._targets[slice(*self._target_steps.searchsorted(steps))]
+        users = log.users[inside[self._first_ruled_out[log.pairs[inside]] >= first]]
+        known = np.count_nonzero(np.bincount(users[self._first_seen[users] < first]))
+        return Window(start, first, stop, int(known))
+
+    def last_window(self, length: float, end: float = np.inf) -> Window:
+        """The window that ends at `end`, or by default with the log's last event, whatever it holds."""
+        if end < np.inf:
+            return self.window(end - length, end)
+        return self._window_up_to(self._seconds[-1], length, end)
+
+    def usable_windows(self, length: float, end: float = np.inf) -> Iterator[Window]:
+        """The windows before `end`, latest first and without overlap.
+
+        It passes over those that a hole spoils and those in which nobody can be evaluated, and stops where
+        no dated event is left to learn from.
+        """
+        window, empty, passed_hole = self.last_window(length, end), 0, np.inf
+        while self.has_past(window) and empty < MOST_EMPTY_WINDOWS:
+            hole = self._holes.spoiling(window.start, length, before=passed_hole)
+            if hole is not None:
+                window, passed_hole = self._window_up_to(hole, length, end), hole
+                continue
+            if window.known_users:
+                yield window
+            empty, end = 0 if window.known_users else empty + 1, window.start
+            window = self.last_window(length, end)
+
+    def has_past(self, window: Window) -> bool:
+        """Whether any event with a true time comes before the window."""
+        return window.first_step > self._log.first_dated_step
+
+    def share_of_events(self, window: Window) -> float:
+        """Among the events that have a true time."""
+        before = self._events_before
+        inside = before[window.stop_step] - before[window.first_step]
+        return float(inside / (before[-1] - before[self._log.first_dated_step]))
+
+    def _window_up_to(self, last: float, length: float, end: float) -> Window:
+        """The window that starts with an event, takes in the one at `last`, and doesn't pass `end`."""
+        first = min(int(self._seconds.searchsorted(last - length, "right")), len(self._seconds) - 1)
+        start = float(self._seconds[first])
+        return self.window(start, min(start + length, end))
+
+
 def choose_windows(log: Log) -> Windows:
     """As the study says, or else the shortest that have enough users without taking much of the log."""
-    split, seconds = log.options.split, log.seconds
-    assert seconds is not None
-    start = None if split.test_from is None else place_moment(log, split.test_from, "split.test_from")[1]
-    count_users = _user_counter(log)
+    split, timeline = log.options.split, Timeline(log)
+    test_from = None if split.test_from is None else place_moment(log, split.test_from, "split.test_from")[1]
 
     def of_length(length: str) -> Windows:
-        span = seconds_in(length)
-        test_from = start or float(seconds[seconds.searchsorted(seconds[-1] - span, "right")])
-        a, b, c = seconds.searchsorted([test_from - span, test_from, test_from + span]).tolist()
-        c = len(seconds) if split.test_to_end else c
-        tested = NEVER if split.test_to_end else count_users(b, c)
-        return Windows(length, test_from, (a, b, c), min(count_users(a, b), tested), split.test_to_end)
+        return _latest_windows(timeline, length, test_from, split.test_to_end)
 
     if split.window:
-        if (windows := of_length(split.window)).steps[0] == 0:
+        windows = of_length(split.window)
+        if not timeline.has_past(windows.tune):
+            first, last = map(as_date, log.period or ())
             raise InputError(
                 f"split.window: with {split.window} to tune on and {split.window} to test on, nothing is "
-                f"left to train on: the events run from {as_date(seconds[0])} to {as_date(seconds[-1])}. "
-                "Shorten it."
+                f"left to train on: the events run from {first} to {last}. Shorten it."
             )
         return windows
-    events_before = np.append(0, np.bincount(log.steps).cumsum())
-    best = of_length(HOURS[0])
-    for length in (*HOURS[1:], *DAYS):
+    shortest, *longer = _lengths_for(log)
+    best = of_length(shortest)
+    for length in longer:
+        if best.length in DAYS and best.known_users >= ENOUGH_USERS:
+            break
         windows = of_length(length)
-        sizes = np.diff(events_before[list(windows.steps)])
-        too_long = sizes[: 1 if split.test_to_end else 2].max() > MOST_EVENTS * len(log.steps)
-        if too_long and (best.known_users > 1 or windows.steps[0] == 0):
+        limited = [windows.tune] if split.test_to_end else [windows.tune, windows.test]
+        too_long = max(map(timeline.share_of_events, limited)) > MOST_EVENTS
+        if too_long and (best.known_users > 1 or not timeline.has_past(windows.tune)):
             break
         best = windows
-        if length in DAYS and best.known_users >= ENOUGH_USERS:
-            break
     return best
 
 
-def _user_counter(log: Log) -> Callable[[int, int], int]:
-    """Counts the users who have an event before a stretch of steps, and an item to hold out in it."""
-    first_seen, first_ruled = (
-        np.full(len(log.user_ids), NEVER, np.int32),
-        np.full(log.pairs[-1] + 1, NEVER, np.int32),
+def _lengths_for(log: Log) -> list[str]:
+    """Ascending. Where times are whole days or weeks, a shorter window would only be a false name for one."""
+    assert log.seconds is not None
+    finest = np.diff(log.seconds[log.first_dated_step :]).min(initial=seconds_in(DAYS[-1]))
+    return [length for length in (*HOURS, *DAYS) if seconds_in(length) >= finest]
+
+
+def _latest_windows(timeline: Timeline, length: str, test_from: float | None, to_end: bool) -> Windows:
+    """The latest usable windows of one length. If there are none, simply the latest, for errors to name."""
+    seconds = seconds_in(length)
+    if test_from is None:
+        test = next(timeline.usable_windows(seconds), None) or timeline.last_window(seconds)
+    else:
+        test = timeline.window(test_from, test_from + seconds)
+    tune = next(timeline.usable_windows(seconds, test.start), None) or timeline.last_window(
+        seconds, test.start
     )
-    np.minimum.at(first_seen, log.users, log.steps)
-    np.minimum.at(first_ruled, log.pairs, np.where(log.ruling, log.steps, np.int32(NEVER)))
-    rows = np.flatnonzero(log.targets & log.allowed[log.items])
-    rows = rows[np.argsort(log.steps[rows])]
-    steps = log.steps[rows]
-
-    def count(start: int, stop: int) -> int:
-        inside = rows[slice(*steps.searchsorted(np.array([start, stop], np.int32)))]
-        users = log.users[inside[first_ruled[log.pairs[inside]] >= start]]
-        return int(np.count_nonzero(np.bincount(users[first_seen[users] < start])))
-
-    return count
+    return Windows(length, tune, timeline.window(test.start, np.inf) if to_end else test, to_end)

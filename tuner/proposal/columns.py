@@ -47,9 +47,6 @@ def find_columns(options: EventsOptions) -> tuple[EventsOptions, Feedback, list[
                     f'The {role} "{text}" has {share:.0%} of the rows and seems to mean "unknown", '
                     "so `where` leaves it out."
                 )
-        if "time" in roles and (in_time := values.before_stray_times(table, roles["time"])):
-            conditions.append(in_time)
-            findings.append(f"A few times lie years after all others, so `where` asks for {in_time}.")
         found = {role: table.names[column] for role, column in roles.items()}
         options = options.model_copy(update=found | {"where": all_of(*conditions, asked.where)})
         feedback = find_feedback(table, options)

@@ -47,7 +47,7 @@ class Problem:
     @property
     def span(self) -> float:
         """The seconds from the first event to the last. 0 if the log has no calendar."""
-        return 0 if self.log.seconds is None else float(self.log.seconds[-1] - self.log.seconds[0])
+        return 0 if self.log.period is None else self.log.period[1] - self.log.period[0]
 
     @property
     def window(self) -> float:

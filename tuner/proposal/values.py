@@ -2,10 +2,9 @@
 
 import re
 
-from factors.durations import seconds_in
-from factors.tables.sql import identifier, literal
+from factors.tables.sql import identifier
 from factors.tables.table import Table
-from factors.tables.times import epoch_ticks, is_dated, time_sql
+from factors.tables.times import epoch_ticks, is_dated
 
 PLACEHOLDERS = [
     *("0", "0.0", "-1", "-1.0", "-", "?", r"\n", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil"),
@@ -90,21 +89,6 @@ def placeholders(table: Table, column: int) -> dict[str, float]:
     # Where IDs are ranks, 0 is the most popular one and may well have twice the rows of the next.
     heavy = [(text, rows / len(table)) for text, rows in counts if rows > (3 if text == "0" else 1.5) * real]
     return {text: share for text, share in heavy if share >= 0.01}
-
-
-def before_stray_times(table: Table, column: int) -> str | None:
-    """A condition that leaves out the last 1% or less, after a pause longer than the log and a year."""
-    time, are_dates = time_sql(table, column)
-    number = f"epoch({time})" if are_dates else f"({time})::DOUBLE"
-    early, late = table.row(f"quantile_disc({number}, [0.01, 0.99])")[0] or (0, 0)
-    if not (ticks := 1 if are_dates else epoch_ticks(late)):
-        return None
-    ((stray,),) = table.connection.execute(
-        f"""SELECT min(time) FROM (SELECT {time} AS time, {number} AS n FROM cells WHERE n >= ?
-                                   QUALIFY n - lag(n) OVER (ORDER BY n) > ?)""",
-        [late, max(late - early, seconds_in("365d") * ticks)],
-    ).fetchall()
-    return stray and f"{in_sql(table, column)} < {literal(str(stray.date())) if are_dates else int(stray)}"
 
 
 def _most(table: Table, column: int, pattern: str) -> bool:

@@ -38,8 +38,6 @@ class Weighted(Factor):
                 "half_life needs dates or epoch values, and the events have none. Set events.time, "
                 "or use decay, which needs only their order."
             )
-        if self.half_life:
-            _refuse_stray_end(train.histories, min(map(seconds_in, self.half_life)))
 
     def expressions(self) -> list[Expression]:
         weights = [Expression("event_weight", sql, False, self.where) for sql in self.event_weight or ()]
@@ -84,21 +82,6 @@ def _kept_above_zero(ages: Weights, histories: Histories) -> Weights:
     lengths = np.diff(histories.starts)
     newest = np.minimum.reduceat(ages, histories.starts[:-1][lengths > 0])
     return np.asarray(ages - np.maximum(newest - FAINTEST, 0).repeat(lengths[lengths > 0]))
-
-
-def _refuse_stray_end(histories: Histories, half_life: float) -> None:
-    """Weights count back from the last event, so one in the year 2099 would fade all the others to 0."""
-    elapsed, steps = histories.elapsed, histories.steps
-    if elapsed is None or steps is None or len(steps) < 100:
-        return
-    sample = np.sort(steps[:: len(steps) // 10_000 + 1])
-    early, late = sample[[len(sample) // 100, -1 - len(sample) // 100]]
-    gap = -np.diff(elapsed[late:]).min(initial=0)
-    if gap > max(elapsed[early] - elapsed[late], FAINTEST * half_life):
-        raise InputError(
-            f"half_life counts back from the last event, which comes {gap / seconds_in('1d'):,.0f} days "
-            "after nearly all others, so those would weigh nothing. Leave out stray times with events.where."
-        )
 
 
 def require_order(train: Training, needed_by: str) -> None:

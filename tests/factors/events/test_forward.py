@@ -54,7 +54,7 @@ def test_nothing_after_a_cut_changes_a_score_or_a_candidate(read, name):
             (u, draw.choice([i, f"new{seed}", "i3"]), t, e, draw.randint(1, 9)) for u, i, t, e, _ in later
         ]
         later = draw.sample(later, len(later) - 40) + [
-            (f"x{seed}{n}", "i1", CUTS[name], "buy", 1) for n in range(200 * seed)
+            (f"x{seed}{n}", "i1", CUTS[name] + 900 * n, "buy", 1) for n in range(200 * seed)
         ]
         rows = [row for row in ROWS if row[2] < CUTS[name]] + later
         derive = {"colour": "quantity % 2", "tags": "event"}

@@ -132,15 +132,6 @@ def test_a_user_who_was_long_away_keeps_the_order_of_their_items(tmp_path):
     assert y == 2 * x > 0
 
 
-def test_a_stray_date_that_would_fade_every_other_event_is_refused(tmp_path):
-    rows = [(n, "x", f"2024-01-{n % 28 + 1:02}") for n in range(200)]
-    subject, train = dated_history(tmp_path, rows, "popularity")
-    subject.check(train)
-    subject, train = dated_history(tmp_path, [*rows, (1, "y", "2099-12-31")], "popularity")
-    with pytest.raises(InputError, match=r"27,731 days after .* events\.where"):
-        subject.check(train)
-
-
 def test_a_time_beyond_the_calendar_is_still_split(tmp_path):
     rows = [(user, item, 1_700_000_000 + item) for user in "ab" for item in range(5)]
     dated_history(tmp_path, [*rows, ("a", 9, 10**15)], "history")

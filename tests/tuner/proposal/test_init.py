@@ -146,17 +146,3 @@ def test_the_split_suits_the_log(log, tmp_path):
 )
 def test_public_logs(shared_data, tmp_path, path, expected):
     assert roles(tomllib.loads(propose(shared_data / path).study_text(tmp_path / "study.toml"))) == expected
-
-
-@pytest.mark.parametrize(
-    "time, stray, where",
-    [
-        ("2024-03-0{n}", "9999-12-31 23:59:59", "\"time\" < '9999-12-31'"),
-        ("{epoch}", "4102444800", '"time" < 4102444800'),
-        ("2024-03-0{n}", "2024-09-01", None),
-        ("{n}", "99999999", None),
-    ],
-)
-def test_a_time_far_in_the_future_is_left_out(log, tmp_path, time, stray, where):
-    path = log(f"user,item,time\n1,1,{stray}\n", "{u},{i}," + time)
-    assert study_for(path, tmp_path)["events"].get("where") == where
