@@ -1,80 +1,53 @@
-"""Notices that a factor's code has changed, so that its stored scores are not used again."""
+"""Notices that a kind now gives other scores, so that its stored scores and trials are not used again."""
 
-import inspect
-import sysconfig
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from dataclasses import astuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from factors.factor import Factor
+from factors.data import Indices, Mask, Training
+from factors.factor import Factor, ListScores, SharedRows
 from factors.fingerprint import fingerprint
+from factors.fitting import FittedFactor, is_plain_array, variant_groups
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-
-
-def revision_of(kind: type[Factor]) -> list[object]:
-    """Empty for the first revision, whose keys are then those of the options alone."""
-    if "revision" in vars(kind):
-        return [kind.revision] if kind.revision > 1 else []
-    own = [
-        base
-        for base in kind.__mro__
-        if issubclass(base, Factor) and not base.__module__.startswith("factors.")
-    ]
-    seen: set[int] = set()
-    parts = [part for base in dict.fromkeys([kind, *own]) for part in _parts(base, (), seen, is_own=True)]
-    return [getattr(kind, "revision", 1), fingerprint(*parts)]
+SAMPLED_USERS = 32
 
 
-def _parts(thing: Any, names: tuple[str, ...], seen: set[int], is_own: bool = False) -> Iterator[object]:
-    """The user's code and the constants that it reaches. `names` are those that the calling code uses."""
-    if isinstance(thing, bool | int | float | str | bytes | None):
-        yield repr(thing)
-    elif isinstance(thing, np.ndarray | np.generic):
-        yield repr(thing.tolist()) if thing.dtype.hasobject else np.asarray(thing)
-    elif isinstance(thing, set | frozenset):
-        yield sorted(map(repr, thing))
-    elif id(thing) not in seen:
-        seen.add(id(thing))
-        for inner, used in _inside(thing, names, is_own):
-            yield from _parts(inner, used, seen, is_own and isinstance(thing, type))
+def revisions_of(factor: Factor, train: Training) -> list[list[object]]:
+    """What each variant's key holds in order to stand for the kind's code.
+
+    That is the class's own `revision`, of which the first adds nothing. A class without one is fitted now,
+    and is known by its fitted arrays and by its scores for a sample of users. That also covers whatever
+    files, libraries and constants its code reads.
+    """
+    n_variants = len(factor.variants())
+    if "revision" in vars(type(factor)):
+        return [[factor.revision] if factor.revision > 1 else [] for _ in range(n_variants)]
+    sample = train.histories.of(sampled_users(train))
+    digests: dict[int, str] = {}
+    for group in variant_groups(factor):
+        fitted = FittedFactor.fit(group.factor, train)
+        (arrays,) = fitted.fits
+        of_fit = fingerprint(*(part for name in sorted(arrays) for part in (name, *_contents(arrays[name]))))
+        for position, block in zip(group.positions, fitted.score(sample), strict=True):
+            digests[position] = fingerprint(of_fit, *_contents(block))
+    return [[getattr(factor, "revision", 1), digests[position]] for position in range(n_variants)]
 
 
-def _inside(thing: Any, names: tuple[str, ...], is_own: bool) -> list[tuple[Any, tuple[str, ...]]]:
-    if isinstance(thing, tuple | list | dict):
-        found = [*thing, *thing.values()] if isinstance(thing, dict) else list(thing)
-    elif isinstance(thing, CodeType):
-        found = [thing.co_code, *thing.co_names, *thing.co_consts]
-    elif isinstance(thing, property):
-        found = [thing.fget]
-    elif isinstance(thing, ModuleType):
-        found = [vars(thing).get(name) for name in names] if _is_users(thing) else []
-    elif isinstance(thing, type) and (is_own or _is_users(thing)):
-        made = ("__", "_abc", "model_")  # by Python and pydantic, some of them on first use
-        found = [
-            value for name, value in vars(thing).items() if name == "__init__" or not name.startswith(made)
-        ]
-    elif isinstance(thing, FunctionType) and (is_own or _is_users(thing)):
-        names = _names(thing.__code__)
-        found = [thing.__code__, thing.__defaults__, *inspect.getclosurevars(thing).nonlocals.values()]
-        found += [thing.__globals__.get(name) for name in names]
-    else:
-        found = [getattr(thing, "__wrapped__", None)] if callable(thing) else []
-    return [(inner, names) for inner in found]
+def sampled_users(train: Training, among: Mask | bool = True) -> Indices:
+    """Some users who have events. Users are in the order of a digest, so the first are a random sample."""
+    has_events = np.diff(train.histories.starts) > 0
+    return np.flatnonzero(has_events & among)[:SAMPLED_USERS].astype(np.int32)
 
 
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = [
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    ]
-    return (*code.co_names, *inner)
-
-
-def _is_users(thing: Any) -> bool:
-    module = inspect.getmodule(thing)
-    if module is None or module.__name__ == "__main__":
-        return True
-    file = getattr(module, "__file__", None)
-    return file is not None and not file.startswith(_LIBRARIES) and not module.__name__.startswith("factors.")
+def _contents(value: object) -> Iterator[object]:
+    """The arrays that a fitted value or a block of scores is made of. Other objects yield nothing."""
+    if isinstance(value, csr_array):
+        ordered = value if value.has_sorted_indices else value.sorted_indices()
+        yield from (ordered.shape, ordered.indptr, ordered.indices, ordered.data)
+    elif isinstance(value, SharedRows | ListScores):
+        yield from astuple(value)
+    elif is_plain_array(value):
+        array = np.asarray(value)
+        yield array.astype(np.int64) if array.dtype.kind in "mM" else array  # dates have no buffer to hash

@@ -11,7 +11,7 @@ from factors.factor import Factor, OptionValue
 from factors.fingerprint import fingerprint
 from factors.fitting import variant_groups
 from factors.kinds.scores import OutsideScores
-from factors.revisions import revision_of
+from factors.revisions import revisions_of
 from tuner.spec.blend import check_factors, for_testing
 from tuner.spec.weights import Choices
 
@@ -117,10 +117,10 @@ def _keys(factor: Factor, train: Training) -> tuple[str, ...]:
     # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
     fields = type(factor).model_fields.keys() - {"floor", "scale"}
     counted = {"version"} if isinstance(factor, OutsideScores) else fields
-    events, revision = train.histories, revision_of(type(factor))
+    events = train.histories
     digests = {e.sql: fingerprint(events.values[e.sql]) for e in factor.expressions()}
     keys = []
-    for variant in factor.variants():
+    for variant, revision in zip(factor.variants(), revisions_of(factor, train), strict=True):
         single = factor.with_options(variant)
         definition = single.model_dump(mode="json", include=counted, exclude_defaults=True)
         values = [digests[expression.sql] for expression in single.expressions()]
