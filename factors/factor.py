@@ -123,3 +123,5 @@ class Factor(Options):
 
 class GivenScores(Factor):
     """A factor whose scores the user supplies. Scaling keeps their exact order, however close they are."""
+
+    missing: OneOrMore[float] = ()  # numbers that mean "no score", besides the usual masks

@@ -17,7 +17,7 @@ from factors.tables.options import FileForm, Frame, Text
 from factors.tables.paths import files_at
 
 if TYPE_CHECKING:
-    from factors.kinds.outside.matching import Model
+    from factors.kinds.outside.matching import AlignedScores
 
 ScoreFunction = Callable[[list[str], list[str]], Any]  # from user IDs and item IDs to a users × items array
 
@@ -26,9 +26,9 @@ _BY_SPAN = {"max", "global"}  # the other scales go by rank
 _ID_FILES = ("user_ids", "item_ids")
 _SAVED_PREFIX = "0."  # of the arrays' names in a saved model
 
-# For each living Training, by its id: the models that were lined up with it, each with its files' stamps and
-# its frame. Holding the frame keeps its id from passing to another.
-_readings: dict[int, dict[str, tuple[list[object], object, "Model"]]] = {}
+# A cache for each living Training, by its id. An entry has the files' stamps, the frame and the scores. It
+# holds on to the frame, so that no other frame can take over its id.
+_readings: dict[int, dict[str, tuple[list[object], object, "AlignedScores"]]] = {}
 
 
 class OutsideScores(GivenScores, FileForm):
@@ -41,6 +41,7 @@ class OutsideScores(GivenScores, FileForm):
         test_path, test_data, test_function: The model trained on test-train.csv, where the split has two.
         user, item, score: The names of a table's columns.
         user_ids, item_ids, test_user_ids, test_item_ids: Files of one ID a line, for a bare array.
+        missing: Numbers that mean "no score", besides -inf, -1e9 and anything from -1e30 down.
         version: Change it to discard the stored scores and trials of a function that has changed.
         floor, scale: As for every factor.
 
@@ -67,7 +68,7 @@ class OutsideScores(GivenScores, FileForm):
     test_item_ids: Text | None = None
     version: str | None = None  # changing it starts afresh
 
-    # Whether each source that was read has one number an item. Copies with other options share it.
+    # For each source that has been read, whether it has one number an item. Copies of a factor share this.
     _is_by_item: dict[str | None, bool] = PrivateAttr(default_factory=dict)
 
     searched = ("path",)
@@ -105,15 +106,17 @@ class OutsideScores(GivenScores, FileForm):
         return changed
 
     def for_testing(self) -> Self:
+        """The factor with its `test_` sources in place of the others, if it has any."""
         keys = [key for key in self.source_options if self._has(f"test_{key}")]
         return self.with_options({key: getattr(self, f"test_{key}") for key in keys}) if keys else self
 
     @classmethod
     def from_saved(cls, definition: Mapping[str, Any]) -> Self:
-        """A frame or a function leaves no source in the definition, and scoring needs none."""
+        """Rebuilds a saved model's factor. Its definition may name no source, and scoring needs none."""
         return cls.model_validate({"path": "saved", **definition})
 
     def redefined(self, exported: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
+        """The factor as an export defines it, with some further options."""
         if "path" in exported:
             return self.model_validate(exported).with_options(options)
         # A file can't hold a function or a frame, so the scores are the study's, scaled as when tuned.
@@ -125,20 +128,31 @@ class OutsideScores(GivenScores, FileForm):
         self._models(train)
 
     def inputs(self, train: Training) -> Sequence[object]:
-        """Scores that scaling has to mend get a key of their own, which trials of unmended ones lack."""
         models = self._models(train)
-        mended = any(model.survey.masked or self._kept_in_order(model) for model in models)
-        return [*(model.fingerprint for model in models), *(["mended"] if mended else [])]
+        inputs: list[object] = [model.fingerprint for model in models]
+        # This word is part of the key under which such scores' trials are stored.
+        if any(model.survey.masked_candidates or self._notes_on_order(model) for model in models):
+            inputs.append("mended")
+        if any(model.survey.possible_placeholders for model in models):
+            inputs.append("placeholders are scores")
+        return [*inputs, *self.missing]
 
     def notes(self, train: Training) -> list[str]:
-        """For each file, how many of the log's users and items it scores, and what is mended."""
+        """For each source: how many of the log's users and items it scores, and anything unusual in it."""
         lines = []
         for model in self._models(train):
-            found = self._kept_in_order(model)
+            found = []
             if masks := model.survey.masks:
-                found.insert(0, f"Masked scores, such as -inf or -1e9, count as missing: {masks:,}.")
-            sample = [f"(Counted in a sample of {model.sampled} users.)"] if found and model.sampled else []
-            lines.append(" ".join([model.summary, *found, *sample]))
+                found.append(f"Masked scores, such as -inf or -1e9, count as missing: {masks:,}.")
+            if placeholders := model.survey.possible_placeholders:
+                found.append(
+                    f"Very low numbers, such as -9999, count as scores: {placeholders:,}. "
+                    'If they mean "no score", list them in missing.'
+                )
+            found += self._notes_on_order(model)
+            if found and model.sampled:
+                found.append(f"(Counted in a sample of {model.sampled} users.)")
+            lines.append(" ".join([model.summary, *found]))
         return lines
 
     def notes_on_split(self, tuning: Training, testing: Training) -> list[str]:
@@ -161,39 +175,42 @@ class OutsideScores(GivenScores, FileForm):
         return False
 
     def needs_history(self) -> bool:
-        """Only the table can tell, so this is true until `check` or `fit` has read it."""
+        """False for one number an item. That is known only once `check` or `fit` has read the table."""
         return not all(self._is_by_item.get(name) for name in self.path or [None])
 
     def needs_retraining(self, train: Training) -> bool:
-        return not all("numbers" in model.fitted for model in self._models(train))
+        """Whether the user must train the model again before it is used with later events."""
+        return not all("numbers" in model.arrays for model in self._models(train))
 
     def can_be_saved(self, train: Training) -> bool:
         """Whether a model to serve can hold these scores. If not, they come with each request."""
         if self.function is not None:
             return False
-        return all(model.fitted.keys() & {"numbers", "user_embeddings"} for model in self._models(train))
+        return all(model.arrays.keys() & {"numbers", "user_embeddings"} for model in self._models(train))
 
     def files(self) -> list[str]:
+        """The names of all the files that it reads."""
         id_files = self.user_ids, self.item_ids, self.test_user_ids, self.test_item_ids
         return [name for name in (*self.path, *self.test_path, *id_files) if name]
 
     def sources(self, *, testing: bool) -> list[str]:
+        """Where each variant's scores come from, for messages."""
         used = self.for_testing() if testing else self
         form = "function" if used.data is None else "frame"
         return list(used.path) or [f"a {form}" if used is self else f"the test {form}"]
 
     def fit(self, train: Training) -> Fitted:
         (model,) = self._models(train)
-        return {_SAVED_PREFIX + name: array for name, array in model.fitted.items()}
+        return {_SAVED_PREFIX + name: array for name, array in model.arrays.items()}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
         arrays = {name.removeprefix(_SAVED_PREFIX): array for name, array in fitted.items()}
-        return [scores_of(arrays, histories)]
+        return [scores_of(arrays, histories, self.missing)]
 
     def _has(self, key: str) -> bool:
         return bool(getattr(self, key)) if key.endswith("path") else getattr(self, key) is not None
 
-    def _kept_in_order(self, model: "Model") -> list[str]:
+    def _notes_on_order(self, model: "AlignedScores") -> list[str]:
         """A sentence for each way in which this factor's scales would tie scores that differ."""
         survey, scales = model.survey, set(self.scale)
         found = {
@@ -203,38 +220,38 @@ class OutsideScores(GivenScores, FileForm):
         }
         return [f"Users whose {what}: {users:,}." for what, users in found.items() if users]
 
-    def _models(self, train: Training) -> list["Model"]:
+    def _models(self, train: Training) -> list["AlignedScores"]:
         from factors.kinds.outside.function import call_function
 
         if self.function is not None:
-            return [call_function(self.function, train)]
+            return [call_function(self.function, self.missing, train)]
         return [self._read_once(name, train) for name in self.path or [None]]
 
-    def _read_once(self, name: str | None, train: Training) -> "Model":
+    def _read_once(self, name: str | None, train: Training) -> "AlignedScores":
         from factors.kinds.outside.matching import file_stamps
 
         if id(train) not in _readings:
             weakref.finalize(train, _readings.pop, id(train), None)
         readings = _readings.setdefault(id(train), {})
-        form = self.model_dump(include={*FileForm.model_fields, *_ID_FILES, "user", "item", "score"})
-        key, names = (
-            fingerprint(name, id(self.data), form),
-            filter(None, (name, self.user_ids, self.item_ids)),
+        form = self.model_dump(
+            include={*FileForm.model_fields, *_ID_FILES, "user", "item", "score", "missing"}
         )
+        key = fingerprint(name, id(self.data), form)
+        names = filter(None, (name, self.user_ids, self.item_ids))
         stamps = file_stamps(file for name in names for file in files_at(name, train.folder))
         if key not in readings or readings[key][0] != stamps:
             readings[key] = stamps, self.data, self._read(name, train)
         model = readings[key][2]
-        self._is_by_item[name] = "numbers" in model.fitted
+        self._is_by_item[name] = "numbers" in model.arrays
         return model
 
-    def _read(self, name: str | None, train: Training) -> "Model":
+    def _read(self, name: str | None, train: Training) -> "AlignedScores":
         from factors.kinds.outside.arrays import read_score_arrays
         from factors.kinds.outside.table import read_score_table
 
         if name and Path(name).suffix.lower() in (".npy", ".npz"):
             return read_score_arrays(
-                name, {"user": self.user_ids, "item": self.item_ids}, self.encoding, train
+                name, {"user": self.user_ids, "item": self.item_ids}, self.encoding, self.missing, train
             )
         options = self.for_file(name) if name else self.for_frame(self.data)
-        return read_score_table(options, self.user, self.item, self.score, train)
+        return read_score_table(options, self.user, self.item, self.score, self.missing, train)

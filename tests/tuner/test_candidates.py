@@ -109,7 +109,7 @@ def test_a_column_alone_ranks_as_it_sorts_with_empty_cells_and_masks_last(prefer
     own = (frame.ctr - 0.5) ** 9  # far closer together than a log score can tell
     last = frame.groupby("request").cumcount() == 0
     frame["own"] = own.mask(last, np.where(frame.index % 2, np.nan, -1e9))
-    study = study_of(frame, tmp_path, ["own"], options={"prefer": prefer}, ap_divisor="relevant")
+    study = study_of(frame, tmp_path, ["own", "ctr"], options={"prefer": prefer}, ap_divisor="relevant")
     found = study.evaluate({"own": 1}, users="all", metrics=[*TREC]).metrics
     assert found == pytest.approx(trec_means(frame, (sign * own).mask(last, -1).rank()), abs=1e-9)
 

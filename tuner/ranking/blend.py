@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
 from factors.data import UNKNOWN_ITEM, Indices, Mask
-from tuner.ranking.scaling import LAST, SAMPLED, LogScores
+from tuner.ranking.scaling import LAST, SAMPLE_STRIDE, LogScores
 
 Floats = NDArray[np.float64]
 
@@ -83,7 +83,7 @@ def top_items(scores: Floats, k: int) -> NDArray[np.intp]:
     """The best k candidates, best first."""
     k = min(k, len(scores))
     # The k-th best of a sample is a bound that spares most of the work.
-    kth = np.partition(scores[::SAMPLED], -k)[-k] if len(scores) > SAMPLED * k else -np.inf
+    kth = np.partition(scores[::SAMPLE_STRIDE], -k)[-k] if len(scores) > SAMPLE_STRIDE * k else -np.inf
     if len(contenders := scores[scores > kth]) >= k:
         kth = np.partition(contenders, -k)[-k]
     better = np.flatnonzero(scores > kth)

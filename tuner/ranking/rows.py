@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     items: Indices  # the item of each value; empty when every row lists all items
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
-    from_outside: Mask  # whether they are `GivenScores`; an array of one, to be stored with the rest
+    keeps_order: Mask  # true for `GivenScores`; an array of one, so that it is stored with the rest
 
     def only(self, rows: NDArray[np.intp]) -> "Rows":
         return self._replace(starts=read_only(self.starts[rows]), stops=read_only(self.stops[rows]))
@@ -29,20 +29,20 @@ class Rows(NamedTuple):
 
 def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
     """Each variant's raw scores."""
-    from_outside = isinstance(fitted.factor, GivenScores)
-    blocks = [as_rows(scores, from_outside) for scores in fitted.score(histories)]
+    keeps_order = isinstance(fitted.factor, GivenScores)
+    blocks = [as_rows(scores, keeps_order) for scores in fitted.score(histories)]
     if not all(block.values.max(initial=0) < np.inf for block in blocks):
         raise InputError(f'A factor of kind "{fitted.factor.kind}" gave NaN or infinity. Check its options.')
     return blocks
 
 
-def as_rows(scores: Scores, from_outside: bool = False) -> Rows:
+def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
     if isinstance(scores, ListScores):
-        return _rows(scores.values, [], scores.starts[:-1], scores.starts[1:], [from_outside])
+        return _rows(scores.values, [], scores.starts[:-1], scores.starts[1:], [keeps_order])
     if isinstance(scores, csr_array):
         users, n_items = scores.shape
         if 2 * scores.nnz <= users * n_items:
-            return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:], [from_outside])
+            return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:], [keeps_order])
         dense = np.full(scores.shape, MISSING)
         for row, (start, stop) in zip(dense, pairwise(scores.indptr.tolist()), strict=True):
             row[scores.indices[start:stop]] = scores.data[start:stop]
@@ -55,7 +55,7 @@ def as_rows(scores: Scores, from_outside: bool = False) -> Rows:
         used, row_of = np.unique(scores.row_of, return_inverse=True)
         rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]
     starts = row_of * rows.shape[1]
-    return _rows(rows.ravel(), [], starts, starts + rows.shape[1], [from_outside])
+    return _rows(rows.ravel(), [], starts, starts + rows.shape[1], [keeps_order])
 
 
 def _rows(*arrays: ArrayLike) -> Rows:

@@ -1,7 +1,10 @@
-"""Raw scores to log scores. A log score is log d, counted from the floor, as a whole number of tiny units.
+"""Scales raw scores to the values d that a blend multiplies, as docs/scores.md defines them.
 
+The result is a *log score*: log(d / floor), or log d if the floor is 0, as a whole number of tiny units.
 Weights are whole numbers too, so a blend is a sum of integers below 2⁵³. Float64 adds those without
 rounding, in any order, which is why every code path and every machine ranks alike.
+
+A row of raw scores comes with `items`, the item of each score. That is empty if the row has every item.
 """
 
 from typing import NamedTuple
@@ -11,21 +14,19 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled
 from factors.data import Indices, Mask
-from factors.factor import Scale
+from factors.factor import MISSING, Scale
 from factors.fitting import read_only
-from factors.kinds.outside.masks import MISSING, drop_masks
 from tuner.ranking.extremes import extremes
 from tuner.ranking.rows import Rows
 
 LogScores = NDArray[np.float32]
 
 UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weights
-ZERO = np.float32(
-    -(2.0**70)
-)  # the log score of d = 0: it outweighs everything else, even at the least weight
+# The log score of d = 0. It outweighs everything else, even at the least weight.
+ZERO = np.float32(-(2.0**70))
 LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for last place
-RANKS = 1000
-SAMPLED = 8
+RANKS = 1000  # the rank scales spread out this many ranks
+SAMPLE_STRIDE = 8
 _NEARLY_ZERO = np.float32(-460.517 * UNITS_PER_NAT)  # the log score of d = 10⁻²⁰⁰
 
 
@@ -38,13 +39,12 @@ class Scaling(NamedTuple):
 def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, log_scores: LogScores) -> float:
     """Writes one user's log score for each item, and returns the log score at which d = 1."""
     raw, items = _row(rows, row)
-    return (_scale_in_order if rows.from_outside[0] else _scale)(raw, items, candidates, scaling, log_scores)
+    return (_scale_in_order if rows.keeps_order[0] else _scale)(raw, items, candidates, scaling, log_scores)
 
 
 def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
+    """hi − lo over one user's candidates, or 0 if they all score alike."""
     raw, items = _row(rows, row)
-    if rows.from_outside[0]:
-        raw = read_only(_without_masks(raw, items, candidates))
     return _keep_candidates(raw, items, candidates, np.empty_like(raw))[1]
 
 
@@ -68,30 +68,27 @@ def _scale_in_order(
     raw: LogScores, items: Indices, candidates: Mask, scaling: Scaling, log_scores: LogScores
 ) -> float:
     """As `_scale`, but a higher score always gets a higher log score, and any score beats a missing one."""
-    values = _without_masks(raw, items, candidates)
+    values = np.empty_like(raw)
+    _keep_candidates(raw, items, candidates, values)
     scored = np.flatnonzero(values > MISSING)
     rising = scored[np.argsort(values[scored])]
     any_missing = len(scored) < np.count_nonzero(candidates)
-    if len(scored) and values[rising[0]] == values[rising[-1]] <= 0:  # being listed is all that they say
+    if len(scored) and values[rising[0]] == values[rising[-1]] <= 0:  # equal scores still beat missing ones
         values[scored], scaling = 1, Scaling("max", scaling.floor)
     top = _scale(read_only(values), items, candidates, scaling, log_scores)
     of_missing = (0.0 if scaling.floor > 0 else float(ZERO)) if any_missing else -np.inf
-    _part_ties(values, items, rising, of_missing, log_scores)
+    _separate_ties(values, items, rising, of_missing, log_scores)
     return top
 
 
-def _without_masks(raw: LogScores, items: Indices, candidates: Mask) -> LogScores:
-    values = np.empty_like(raw)
-    _keep_candidates(raw, items, candidates, values)
-    drop_masks(values)
-    return values
-
-
 @compiled
-def _part_ties(
+def _separate_ties(
     values: LogScores, items: Indices, rising: NDArray[np.intp], of_missing: float, log_scores: LogScores
 ) -> None:
-    """Where unequal scores have got the same log score, raises the higher by about the least that counts."""
+    """Where unequal scores have the same log score, raises the higher one by the smallest step.
+
+    `rising` orders the scores from the lowest, and `of_missing` is the log score that they must all exceed.
+    """
     value, log_score = MISSING, np.float32(of_missing)
     for n in rising:
         item = items[n] if len(items) else n
@@ -115,7 +112,7 @@ def _row(rows: Rows, row: int) -> tuple[LogScores, Indices]:
 def _scale_by_span(
     raw: LogScores, items: Indices, candidates: Mask, floor: float, typical_span: float, log_scores: LogScores
 ) -> float:
-    """One compiled call, since threads queue for the interpreter's lock between calls."""
+    """The max and global scales. It is one compiled call, so that threads don't queue for the GIL."""
     values = np.empty(len(raw), np.float32)
     low, span = _keep_candidates(raw, items, candidates, values)
     return _write_log_scores(
@@ -124,9 +121,12 @@ def _scale_by_span(
 
 
 def _by_rank(values: LogScores, low: float, scaling: Scaling) -> tuple[NDArray[np.intp], LogScores]:
-    """Which values have an x′ above 0 under the rank scales, and that x′. Ties share their best rank."""
+    """The positions of the values that get a rank, and each one's height from floor (0) to top (1).
+
+    Equal values share their best rank.
+    """
     # The RANKS-th best of a sample is a bound that spares most of the sorting.
-    bound = np.sort(values[::SAMPLED])[-RANKS] if len(values) > 2 * SAMPLED * RANKS else low
+    bound = np.sort(values[::SAMPLE_STRIDE])[-RANKS] if len(values) > 2 * SAMPLE_STRIDE * RANKS else low
     ranked = np.flatnonzero(values >= bound if bound > low else values > low)
     best = np.sort(contenders := values[ranked])[-RANKS:]
     ranked = ranked[contenders >= best[0]]
@@ -140,7 +140,7 @@ def _by_rank(values: LogScores, low: float, scaling: Scaling) -> tuple[NDArray[n
 def _keep_candidates(
     raw: LogScores, items: Indices, candidates: Mask, values: LogScores
 ) -> tuple[float, float]:
-    """Copies the row with non-candidates missing. Returns lo, and hi − lo or 0 for no opinion."""
+    """Copies the row to `values`, with non-candidates missing. Returns lo, and hi − lo or 0 if all tie."""
     if len(items):
         for n in range(len(raw)):
             values[n] = raw[n] if candidates[np.uint32(items[n])] else MISSING
@@ -165,7 +165,10 @@ def _keep_candidates(
 def _write_log_scores(
     values: LogScores, items: Indices, low: float, span: float, floor: float, log_scores: LogScores
 ) -> float:
-    """Overwrites `values`. With no span, every d is 1."""
+    """Writes every item's log score, and returns that of d = 1. It overwrites `values`.
+
+    With no span, every d is 1.
+    """
     if span == 0:
         for n in range(len(log_scores)):
             log_scores[n] = 0

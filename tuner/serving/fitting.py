@@ -76,7 +76,8 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
                     KeyedFactor.of(factor, study.split), blend.options.get(name, {})
                 )
             scaling = Scaling(factor.scale[0], factor.floor[0], span or 0.0)
-            terms[name] = Term(weight, scaling, fit(name, factor), blend.options.get(name, {}))
+            missing = factor.missing if isinstance(factor, OutsideScores) else ()
+            terms[name] = Term(weight, scaling, fit(name, factor), blend.options.get(name, {}), missing)
         return FittedBlend(terms, blend.adaptive)
 
     popularity = np.bincount(train.histories.pair_items, minlength=len(train.item_ids)).astype(np.float64)

@@ -38,6 +38,7 @@ class Term:
     scaling: Scaling
     fitted: FittedFactor | None  # None where its scores come with each request
     choices: Choices  # the plain blend's, from the lists that an adaptive blend's variants make
+    missing: tuple[float, ...] = ()  # numbers that mean "no score" among those that come with a request
 
     def variant(self, options: Choices) -> int:
         """Which of its scores have these options, and otherwise the plain blend's."""

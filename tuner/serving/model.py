@@ -9,10 +9,10 @@ import numpy as np
 
 from factors.data import Mask
 from factors.errors import InputError
-from factors.factor import Factor
+from factors.factor import MISSING, Factor
 from factors.histories import Histories
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable
-from factors.kinds.outside.masks import MISSING
+from factors.kinds.outside.masks import without_masks
 from factors.options import nearest
 from tuner.ranking.rows import Rows, as_rows
 from tuner.serving.arguments import require_count
@@ -167,7 +167,7 @@ class Model:
             raise InputError(
                 f'scores: "{name}" has NaN or infinity. Leave those items out, or give them -inf.'
             )
-        return as_rows(rankable(row[None, :-1]), from_outside=True)
+        return as_rows(without_masks(rankable(row[None, :-1]), terms[name].missing), keeps_order=True)
 
 
 class CandidatesModel(Model):

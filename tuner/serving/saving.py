@@ -210,6 +210,7 @@ def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any
         definition = term.fitted and term.fitted.factor.definition()
         terms[name] = {"weight": term.weight, "scaling": term.scaling._asdict(), "factor": definition}
         terms[name] |= {"choices": term.choices} if term.choices else {}
+        terms[name] |= {"missing": term.missing} if term.missing else {}
         if term.fitted:
             arrays |= {f"{prefix}/{name}/{part}": array for part, array in term.fitted.as_arrays().items()}
     return {"terms": terms, "coefficients": blend.adaptive and blend.adaptive.model_dump(mode="json")}
@@ -228,7 +229,13 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
             cls = classes[kind]
             define = cls.from_saved if issubclass(cls, OutsideScores) else cls.model_validate
             fitted = FittedFactor.from_arrays(define(definition), _under(name, arrays))
-        terms[name] = Term(term["weight"], Scaling(**term["scaling"]), fitted, term.get("choices", {}))
+        terms[name] = Term(
+            term["weight"],
+            Scaling(**term["scaling"]),
+            fitted,
+            term.get("choices", {}),
+            term.get("missing", ()),
+        )
     coefficients = described.get("coefficients")
     return FittedBlend(terms, Adaptive.model_validate(coefficients) if coefficients else None)
 

@@ -12,6 +12,7 @@ from factors.errors import InputError
 from factors.factor import Factor, OptionValue
 from factors.histories import Expression
 from factors.kinds import ALL_KINDS
+from factors.kinds.column import implied_options
 from factors.kinds.scores import OutsideScores
 from tuner.spec.adaptive import Adaptive, Variant
 from tuner.spec.export import Export, ExportedWeights, read_export
@@ -176,7 +177,7 @@ def _as_export(weights: Weights) -> Export:
 
 def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any]) -> Factor:
     if in_study and not exported:
-        return in_study.with_options(options)
+        return in_study.with_options(implied_options(in_study) | options)
     if in_study and exported.get("kind") == in_study.kind:
         if isinstance(in_study, OutsideScores):
             return in_study.redefined(exported, options)

@@ -15,7 +15,7 @@ from factors.errors import InputError
 from factors.events.options import DataOptions
 from factors.factor import Factor, OptionValue
 from factors.kinds import ALL_KINDS
-from factors.kinds.column import ScoreColumn
+from factors.kinds.column import ScoreColumn, implied_options
 from factors.options import Options, nearest
 from factors.tables.decoding import TextFile
 from factors.tables.names import plain
@@ -177,7 +177,7 @@ class StudyFile(DataOptions):
             for option in options.get(name, {}).keys() - lists:
                 raise InputError(f"production.options: {name}.{option} is not a searched list. Remove it.")
             for option, values in lists.items():
-                value = options.get(name, {}).get(option)
+                value = (implied_options(self.factors[name]) | options.get(name, {})).get(option)
                 if value not in values:
                     raise InputError(
                         f"production.options.{name}.{option} must say which of {list(values)} is in use. "

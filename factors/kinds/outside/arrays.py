@@ -1,7 +1,7 @@
 """Scores in NumPy's files: a dense users × items matrix, or embeddings, with a list of IDs for each side."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -18,8 +18,9 @@ from factors.fingerprint import fingerprint
 from factors.kinds.common.embeddings import for_exact_products
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable, refuse_unrankable
 from factors.kinds.outside.forms import dense_scores
-from factors.kinds.outside.matching import Model, match, sampled_users
+from factors.kinds.outside.matching import AlignedScores, match
 from factors.kinds.outside.survey import Survey, survey_block
+from factors.revisions import sampled_users
 from factors.tables.table import read_ids
 
 Arrays = dict[str, NDArray[Any]]
@@ -36,8 +37,13 @@ class MatchedIds:
 
 
 def read_score_arrays(
-    name: str, id_files: Mapping[Side, str | None], encoding: str | None, train: Training
-) -> Model:
+    name: str,
+    id_files: Mapping[Side, str | None],
+    encoding: str | None,
+    missing: Sequence[float],
+    train: Training,
+) -> AlignedScores:
+    """Reads the .npy or .npz file `name`. `id_files` give the IDs that it doesn't hold itself."""
     path = train.folder / name
     arrays = _load(path)
     users, items = (
@@ -77,11 +83,11 @@ def read_score_arrays(
         infinite = (
             np.count_nonzero(scores < np.finfo(np.float32).min) - len(block) * (items.position < 0).sum()
         )
-        return survey_block(rankable(scores), candidates).plus(Survey(masks=int(infinite)))
+        return survey_block(rankable(scores), candidates, missing).plus(Survey(masks=int(infinite)))
 
     size = max(1, SURVEYED_AT_ONCE // max(len(items.ids), len(train.item_ids)))
     blocks = (surveyed[first : first + size] for first in range(0, len(surveyed), size))
-    return Model(
+    return AlignedScores(
         fitted,
         fingerprint(content, users.position, items.position),
         f"{name}: matched {users.summary} and {items.summary}.",

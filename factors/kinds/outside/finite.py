@@ -1,4 +1,4 @@
-"""Refusing scores that can't be ranked. Only a candidate's score has to be."""
+"""Refusing scores that can't be ranked. Only the scores of candidates are checked."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,17 +25,17 @@ def rankable(values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def refuse_unrankable(values: NDArray[Any], counted: Mask, place: Callable[..., str]) -> None:
-    """`place` starts the message about a bad value, given its index on each axis."""
+    """Raises at the first `counted` NaN or +∞. `place` describes that value, given its index on each axis."""
     bad = ~(as_float32(values) < np.inf) & counted
     if bad.any():
         first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
         if np.isfinite(values[first]):
             raise InputError(f"{place(*first)} is too large for float32. Scale the scores to below 3e38.")
-        raise InputError(f"{place(*first)} is not a finite number. Mend the model, or leave that score out.")
+        raise InputError(f"{place(*first)} is not a finite number. Fix the model, or leave that score out.")
 
 
 def ruled_out_pairs(histories: Histories) -> NDArray[np.int64]:
-    """Each as its place in a users × items matrix, ascending."""
+    """The pairs that `exclude_seen` rules out, as ascending indices into flattened histories × items."""
     rule = histories.exclude_seen
     rows = np.arange(len(histories.users), dtype=np.int64).repeat(np.diff(histories.starts))
     pairs = rows * histories.n_items + histories.items
@@ -44,7 +44,7 @@ def ruled_out_pairs(histories: Histories) -> NDArray[np.int64]:
 
 
 def candidates_of(histories: Histories, allowed: Mask) -> Mask:
-    """Users × items."""
+    """Histories × items: which items may be recommended for each history."""
     candidates = np.tile(allowed, (len(histories.users), 1))
     candidates.ravel()[ruled_out_pairs(histories)] = False
     return candidates

@@ -1,7 +1,9 @@
-"""A model that is lined up with the log, as plain arrays, and how each form of them scores users.
+"""Scoring histories from each form in which an outside model's scores are held.
 
 A stranger has the index -1, so whatever is indexed by user ends with an entry that stands for nobody.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +14,20 @@ from factors.factor import Fitted, Scores, SharedRows
 from factors.histories import Histories
 from factors.kinds.common.embeddings import for_exact_products
 from factors.kinds.outside.finite import rankable
+from factors.kinds.outside.masks import without_masks
 
 
-def scores_of(model: Fitted, histories: Histories) -> Scores:
+def scores_of(model: Fitted, histories: Histories, missing: Sequence[float]) -> Scores:
+    """Histories × items. The scores follow from who the user is, whatever the history holds."""
     users = histories.users
-    if "function" in model:
-        return rankable(model["function"](histories))
     if "numbers" in model:
-        return SharedRows(model["numbers"][None], np.zeros(len(users), np.int32))
+        return SharedRows(without_masks(model["numbers"][None], missing), np.zeros(len(users), np.int32))
     if "table" in model:
-        return csr_array(model["table"][users])
-    return rankable(dense_scores(model, users))
+        block = csr_array(model["table"][users])
+        block.data = without_masks(block.data, missing)
+        return block
+    given = model["function"](histories) if "function" in model else dense_scores(model, users)
+    return without_masks(rankable(given), missing)
 
 
 def dense_scores(model: Fitted, users: Indices) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """Scores from a Python function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from factors.errors import InputError
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
 from factors.kinds.outside.finite import candidates_of, rankable, refuse_unrankable
-from factors.kinds.outside.matching import Model, sampled_users
+from factors.kinds.outside.matching import AlignedScores
 from factors.kinds.outside.survey import Survey, survey_block
+from factors.revisions import sampled_users
 
 
-def call_function(function: Callable[..., Any], train: Training) -> Model:
+def call_function(function: Callable[..., Any], missing: Sequence[float], train: Training) -> AlignedScores:
+    """Wraps the user's function so that its answers are checked, and tries it on a sample of users."""
     name = f"function {getattr(function, '__name__', type(function).__name__)}"
 
     def answers(histories: Histories) -> NDArray[np.float64]:
@@ -38,12 +40,12 @@ def call_function(function: Callable[..., Any], train: Training) -> Model:
         refuse_unrankable(scores, candidates_of(histories, train.allowed), place)
         return scores
 
-    # Code can't be hashed, but its answers can.
+    # The function is known by its answers, which also reflect whatever it reads.
     sample = train.histories.of(sampled_users(train))
     given = answers(sample)
     scores = rankable(given)
-    survey = survey_block(scores, candidates_of(sample, train.allowed))
-    return Model(
+    survey = survey_block(scores, candidates_of(sample, train.allowed), missing)
+    return AlignedScores(
         {"function": answers},
         fingerprint(scores),
         f"{name}: scores every user and item.",

@@ -7,25 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from factors.data import Indices, Mask, Side, Training
+from factors.data import Indices, Side, Training
 from factors.factor import Fitted
 from factors.kinds.outside.survey import Survey
 from factors.tables.coding import positions
 from factors.tables.names import fold
 from factors.tables.overlap import count_matches
 
-SAMPLED_USERS = 32
-
 
 @dataclass(frozen=True)
-class Model:
-    """An outside model, lined up with the log."""
+class AlignedScores:
+    """An outside model's scores, indexed by the log's users and items."""
 
-    fitted: Fitted
-    fingerprint: str
-    summary: str
+    arrays: Fitted  # in one of the forms that `forms.scores_of` reads
+    fingerprint: str  # of the content
+    summary: str  # a sentence that says how many IDs matched
     survey: Survey
-    sampled: int = 0  # the users that the survey covers, where it can't cover all
+    sampled: int = 0  # how many users the survey covers, if not all
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class Match:
 
 
 def match(ids: Sequence[str], side: Side, train: Training, source: Path) -> Match:
+    """Finds a file's user or item IDs in the log. Raises InputError if hardly any are there."""
     known = train.user_ids if side == "user" else train.item_ids
     ids = list(map(fold, ids)) if side == "item" and train.fold_item_case else ids
     found = count_matches(str(source), side, list(dict.fromkeys(ids)), known)
@@ -44,13 +43,8 @@ def match(ids: Sequence[str], side: Side, train: Training, source: Path) -> Matc
     return Match(index, f"{found:,} of {len(known):,} {side}s{ignored}")
 
 
-def sampled_users(train: Training, among: Mask | bool = True) -> Indices:
-    """Users are in digest order, so the first are a random sample."""
-    return np.flatnonzero((np.diff(train.matrix.indptr) > 0) & among)[:SAMPLED_USERS].astype(np.int32)
-
-
 def file_stamps(paths: Iterable[Path]) -> list[object]:
-    """Changes when one of the files does."""
+    """A value that changes whenever one of the files does."""
     stamps: list[object] = []
     for path in paths:
         with suppress(OSError):  # reading it will say what is wrong

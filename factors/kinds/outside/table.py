@@ -1,6 +1,6 @@
 """Scores in a table: a row for each user and item, in full or for each user's top items, or for each item."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +13,19 @@ from factors.data import Attribute, Indices, Mask, Side, Training
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
 from factors.kinds.outside.finite import as_float32, rankable, refuse_unrankable, ruled_out_pairs
-from factors.kinds.outside.matching import Match, Model, file_stamps, match
+from factors.kinds.outside.masks import without_masks
+from factors.kinds.outside.matching import AlignedScores, Match, file_stamps, match
 from factors.kinds.outside.survey import Survey, survey_block, survey_rows
 from factors.tables.names import places_of
 from factors.tables.options import TableOptions
 from factors.tables.table import Table, read_table
 
-USER = "user"  # a table may lack this column, but not one that the study names
+USER = "user"  # a table without a column of this default name has one number an item
 
 
 @dataclass(frozen=True)
 class Cells:
-    """What is kept of a table, for all the factors and holdouts that use it."""
+    """The IDs and numbers of a table, kept for all the factors and folds that use it."""
 
     source: str
     users: Attribute | None
@@ -42,7 +43,11 @@ class Cells:
 _readings: dict[tuple[Path, str, str], tuple[str, Cells]] = {}
 
 
-def read_score_table(options: TableOptions, user: str, item: str, score: str, train: Training) -> Model:
+def read_score_table(
+    options: TableOptions, user: str, item: str, score: str, missing: Sequence[float], train: Training
+) -> AlignedScores:
+    """`user`, `item` and `score` name the columns. A file is read again only after it has changed."""
+
     def opened() -> Table:
         return read_table(options, train.folder, "factors.NAME", expected=[item, score], likely=[user])
 
@@ -56,6 +61,8 @@ def read_score_table(options: TableOptions, user: str, item: str, score: str, tr
             _readings[slot] = stamp, cells
     values = cells.column(score)
     assert values is not None
+    if missing:  # now, or such a number could win as a repeated pair's highest score
+        values = without_masks(values, missing)
 
     def refuse_at(counted: Mask) -> None:
         if not values[counted].max(initial=0) < np.inf:
@@ -103,20 +110,24 @@ def _indices(ids: Attribute, side: Side, train: Training, source: str) -> Match:
 
 def _of_items(
     cells: Cells, values: NDArray[np.float32], label: str, train: Training, refuse_at: Callable[[Mask], None]
-) -> Model:
+) -> AlignedScores:
+    """For a table with one number an item. `refuse_at` raises if one of the rows marked can't be ranked."""
     items = _indices(cells.items, "item", train, cells.source)
     known = items.index >= 0
     refuse_at(known & train.allowed[items.index])
     numbers = np.full(len(train.item_ids), -np.inf, np.float32)
     np.maximum.at(numbers, items.index[known], rankable(values[known]))  # IDs may fold into one
-    masks = survey_block(numbers[None], train.allowed[None]).masks + np.isneginf(values[known]).sum()
+    found = survey_block(numbers[None], train.allowed[None], ())
+    masks = found.masks + int(np.isneginf(values[known]).sum())
+    survey = Survey(masks=masks, possible_placeholders=found.possible_placeholders)
     summary = " ".join([f"{label}: one number an item; matched {items.summary}.", *cells.notes])
-    return Model({"numbers": numbers}, fingerprint(numbers), summary, Survey(masks=int(masks)))
+    return AlignedScores({"numbers": numbers}, fingerprint(numbers), summary, survey)
 
 
 def _of_pairs(
     cells: Cells, values: NDArray[np.float32], label: str, train: Training, refuse_at: Callable[[Mask], None]
-) -> Model:
+) -> AlignedScores:
+    """For a table of users and items. It gives a sparse matrix, with an empty last row for strangers."""
     assert cells.users is not None
     users = _indices(cells.users, "user", train, cells.source)
     items = _indices(cells.items, "item", train, cells.source)
@@ -139,11 +150,11 @@ def _of_pairs(
     scores = csr_array((highest, columns, starts), shape=(height + 1, width))
 
     lost = np.bincount(ruled_out[train.allowed[ruled_out % width]] // width, minlength=height)
-    survey = survey_rows(highest, at_candidate[rows[firsts]], starts, train.allowed.sum() - lost)
+    survey = survey_rows(highest, at_candidate[rows[firsts]], starts, train.allowed.sum() - lost, ())
     summary = f"{label}: matched {users.summary} and {items.summary}."
     if repeats := len(pairs) - len(firsts):
         summary += f" Repeated pairs keep their highest score (rows left out: {repeats:,})."
-    return Model(
+    return AlignedScores(
         {"table": scores},
         fingerprint(starts[:-1], columns, highest),
         " ".join([summary, *cells.notes]),

@@ -8,7 +8,6 @@ import pytest
 from factors.errors import InputError
 from factors.fitting import FittedFactor
 from factors.kinds.outside import table
-from factors.kinds.outside.masks import drop_masks
 from tests.factors.kinds.logs import all_scores, dense, factor, training
 
 # In another order than the log, with a stranger on each side, and without its u1 and i2.
@@ -178,25 +177,21 @@ def test_masks_are_counted(form, mask, train):
     assert "count as missing: 1." in note
 
 
-@pytest.mark.parametrize(
-    ("scores", "masks"),
-    [
-        ([0.3, -2, -1e9, -3.4e38, -np.inf], [-1e9, -3.4e38]),
-        ([1e30, 1, -1e9], [-1e9]),
-        ([-1e9, -1e9], [-1e9, -1e9]),
-        ([12, -7, -1e4, -1e4], [-1e4, -1e4]),
-        ([0.5, -(2**31), -1e12], [-(2**31), -1e12]),
-        ([-3, -12_000, -2e7], []),  # minus a price
-        ([-9000, -1e4, -1e5], []),
-        ([-1.7e9, -1.6e9, 0], []),  # minus a timestamp
-        ([-5e7, -2e8, -9e10], []),
-    ],
-)
-def test_a_mask_is_told_from_a_low_score(scores, masks):
-    given = np.array(scores, np.float32)
-    kept = given.copy()
-    assert drop_masks(kept) == len(masks)
-    assert given[kept != given].tolist() == np.float32(masks).tolist()
+@pytest.mark.parametrize("form", [csv, parquet, npy, npz, function])
+@pytest.mark.parametrize("number", [-9999, -1e4, -(2**31), 9999, -0.1])
+def test_any_other_number_is_a_score_unless_it_is_listed_as_missing(form, number, train):
+    options = form(train.folder, matrix=spoiled(MATRIX, number))
+    plain, listed = factor("scores", **options), factor("scores", **options, missing=[77, number])
+    assert all_scores(plain, train)[0, 0, 1] == np.float32(number)
+    assert ("list them in missing" in plain.notes(train)[0]) == (number < -1)
+    assert all_scores(listed, train, missing=-np.inf)[0, [0, 2], 1].tolist() == [-np.inf, 2]
+    assert "count as missing: 1." in listed.notes(train)[0]
+    assert listed.inputs(train) != plain.inputs(train)
+
+
+def test_a_missing_number_does_not_hide_the_same_pairs_score(train):
+    subject = factor("scores", **text(train.folder, HEADER + "u0,i1,999\nu0,i1,3\n"), missing=999)
+    assert all_scores(subject, train)[0, 0, 1] == 3
 
 
 @pytest.mark.parametrize(

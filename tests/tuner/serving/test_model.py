@@ -357,11 +357,12 @@ def test_embeddings_and_item_numbers_are_saved_and_other_scores_are_passed(tmp_p
     vectors = {f"{side}_embeddings": random.normal(size=(n, 4)) for side, n in (("user", 60), ("item", 30))}
     np.savez(tmp_path / "als.npz", user_ids=users, item_ids=items, **vectors)
     margins = pd.DataFrame({"item": items, "score": random.normal(size=30)})
-    listed = dict(zip(items, [-1, -2, -3, -1e9], strict=False))
+    listed = dict(zip(items, [-1, -2, -3, -1e9, 99], strict=False))
     top = pd.DataFrame(
         [(u, *pair) for u in users for pair in listed.items()], columns=["user", "item", "score"]
     )
     sources = {"als": {"path": str(tmp_path / "als.npz")}, "margin": {"data": margins}, "top": {"data": top}}
+    sources["top"]["missing"] = 99
     study = study_of(tmp_path, {name: {"kind": "scores", **source} for name, source in sources.items()})
     weights, retrained = dict.fromkeys(sources, 1), {name: sources[name] for name in ("als", "top")}
     model = reloaded(study.fit(weights, retrained), tmp_path)
