@@ -4,7 +4,6 @@ NumPy's own formats won't do: .npy holds one array and no checksum, and .npz can
 """
 
 import json
-import mmap
 import os
 import zlib
 from collections.abc import Iterable, Mapping
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from factors.errors import InputError, TunerError
 from factors.files import replacing
+from factors.mapping import map_file
 
 STORE_FORMAT = 1
 ALIGNMENT = 64
@@ -31,11 +31,11 @@ class DamagedStoreError(TunerError):
         self.path = path
 
     def __str__(self) -> str:
-        return f"The store is damaged: {self.path} is not as it was written. `tuner build` mends it."
+        return f"The store is damaged: {self.path} is not as it was written. `tuner build` repairs it."
 
 
 def write_arrays(path: Path, key: str, arrays: Mapping[str, NDArray[Any]], about: Any = None) -> None:
-    """`key` says what the file holds; a reader that expects another refuses it."""
+    """Writes arrays and the JSON value `about`. A reader that expects another `key` refuses the file."""
     layout = [[name, _plain(array.dtype).str, array.shape] for name, array in arrays.items()]
     header = json.dumps({"format": STORE_FORMAT, "key": key, "arrays": layout, "about": about})
     parts: Iterable[Any] = (f"{header}\n".encode(), *map(np.ascontiguousarray, arrays.values()))
@@ -50,18 +50,21 @@ def write_arrays(path: Path, key: str, arrays: Mapping[str, NDArray[Any]], about
 
 
 def read_arrays(path: Path, key: str) -> tuple[Arrays, Any]:
-    """Maps the arrays read-only. Kernels trust their indices, so each process checks a file once."""
+    """Returns the arrays, mapped read-only, and the file's `about`.
+
+    Compiled code trusts the indices in them, so each process verifies a file's checksum once.
+    """
     try:
         with path.open("rb") as file:
             header, offset = json.loads(file.readline()), file.tell()
-            memory, stat = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), os.fstat(file.fileno())
+            memory, stat = map_file(file), os.fstat(file.fileno())
         if header["format"] > STORE_FORMAT:
             raise InputError(
                 f"{path} has store format {header['format']}, and this dyadic-tuner reads up to "
                 f"{STORE_FORMAT}. Upgrade it."
             )
         state = (path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
-        if state not in _verified and zlib.crc32(memoryview(memory)[:-4]).to_bytes(4) != memory[-4:]:
+        if state not in _verified and zlib.crc32(memory[:-4].data).to_bytes(4) != memory[-4:].tobytes():
             raise DamagedStoreError(path)
         if header["key"] != key:
             raise DamagedStoreError(path)
@@ -77,7 +80,7 @@ def read_arrays(path: Path, key: str) -> tuple[Arrays, Any]:
 
 
 def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """An array of objects holds addresses, which would crash another process."""
+    """Refuses all but numbers and text. Objects are addresses, which would crash another process."""
     if dtype.kind not in "biufSU":
         raise TypeError(f"An array file holds numbers and text, not {dtype}.")
     return dtype

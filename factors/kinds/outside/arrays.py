@@ -20,6 +20,7 @@ from factors.kinds.outside.finite import as_float32, candidates_of, rankable, re
 from factors.kinds.outside.forms import dense_scores
 from factors.kinds.outside.matching import AlignedScores, match
 from factors.kinds.outside.survey import Survey, survey_block
+from factors.mapping import map_file
 from factors.revisions import sampled_users
 from factors.tables.table import read_ids
 
@@ -99,7 +100,10 @@ def read_score_arrays(
 def _load(path: Path) -> Arrays:
     try:
         if path.suffix.lower() == ".npy":
-            return {"scores": np.lib.format.open_memmap(path, mode="r")}
+            layout = np.lib.format.open_memmap(path, mode="r")  # Its own mapping holds the file open.
+            with path.open("rb") as file:
+                memory = map_file(file)
+            return {"scores": np.ndarray(layout.shape, layout.dtype, memory, layout.offset, layout.strides)}
         with path.open("rb") as file:
             return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
     except OSError as error:

@@ -5,6 +5,7 @@ import shutil
 import weakref
 from pathlib import Path
 
+import psutil
 import pytest
 
 from factors.kinds import KINDS
@@ -33,7 +34,7 @@ def test_a_second_build_finds_it_done_and_scores_are_mapped_read_only(tmp_path):
     assert Study(study.path).build(workers=1).built == []
     assert [path.stat().st_mtime_ns for path in score_files(study)] == times
     (rows,) = study.store.rows(study.factors["next"].from_store(), "tune", 0)
-    assert type(rows.values.base).__name__ == "mmap"
+    assert {str(path) for path in score_files(study)} & {m.path for m in psutil.Process().memory_maps()}
     assert not rows.values.flags.writeable
 
 
