@@ -1,11 +1,9 @@
 """Runs the command as a user would, and watches what it takes."""
 
-import io
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from contextlib import suppress
@@ -14,10 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-
-from benchmarks import STUDIES
-
-RELEASE_0_1 = "9a9cb90"
 
 
 @dataclass(frozen=True)
@@ -33,18 +27,6 @@ class Usage:
             f"{self.disk_bytes / 1e9:.2f} GB",
             f"{self.private_bytes / 1e9:.2f} GB",
         ]
-
-
-def released(work: Path) -> dict[str, str]:
-    """An environment in which the command is release 0.1.0's, compiled. It needs a clone with its history."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE_0_1], cwd=STUDIES.parent, capture_output=True, check=True
-    )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(work / "released", filter="data")
-    environment = {"PYTHONPATH": str(work / "released"), "PYTHONSAFEPATH": "1"}
-    watch(work, "demo", work / "released-demo", **environment)
-    return environment
 
 
 def watch(work: Path, *arguments: object, **environment: str) -> Usage:

@@ -18,13 +18,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks import STUDIES, STUDIES_0_1
+from benchmarks import STUDIES
 from benchmarks.tables import markdown
 
 FIRST_PART = 0.86  # of the events
 K = 10
 HALF_LIFE = 7 * 86_400
-OURS, RELEASED = "What `init` proposes", "The defaults of 0.1"
+OURS = "What `init` proposes"
 
 Lists = Mapping[str, Sequence[str]]  # by user, best first
 
@@ -100,21 +100,16 @@ def compare(problem: Problem, work: Path) -> dict[str, str]:
     """A column of the table. The intervals are of our lead, paired by user."""
     work.mkdir(exist_ok=True)
     answers, proposed = problem.answers(), propose(problem, work)
-    released = proposed.partition("[split]")[0] + (STUDIES_0_1 / "init.toml").read_text(encoding="utf-8")
-    released = released.replace("[split]", f"[split]\nexclude_seen = {json.dumps(not problem.repeats)}")
-    released += "\n[search]\ntrials = 600\nadaptive = false\n"
-    claimed, lists = {}, {}
-    for method, name, text in ((OURS, "proposed", proposed), (RELEASED, "released", released)):
-        claimed[method], lists[method] = deliver(text, work / f"{name}.toml", list(answers))
-    scores = {method: ndcg(found, answers) for method, found in (lists | baselines(problem)).items()}
+    claimed, lists = deliver(proposed, work / "proposed.toml", list(answers))
+    scores = {method: ndcg(found, answers) for method, found in ({OURS: lists} | baselines(problem)).items()}
     column = {"Known users who come back": f"{len(answers):,}"}
     for method, own in scores.items():
         column[method] = f"{own.mean():.4f}"
         if method != OURS:
             low, high = stats.ttest_rel(scores[OURS], own).confidence_interval()
             column[method] += f" ({low:+.4f} to {high:+.4f})"
-        if method in claimed:
-            column[f"{method}: claimed"] = f"{claimed[method]:.4f}"
+        else:
+            column[f"{method}: claimed"] = f"{claimed:.4f}"
     return column
 
 

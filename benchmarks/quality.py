@@ -20,7 +20,7 @@ from tuner.spec.study_file import SearchOptions
 from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactor
 
-# Beside the studies of 0.1, as they are in studies/.
+# These are taken as they are in studies/.
 FURTHER = {
     "online-retail, forward": "online-retail",
     "movietweetings, forward": "movietweetings",
@@ -56,7 +56,7 @@ def tables(outcomes: dict[str, Outcome]) -> str:
         for found in [[Interval.of(o.scores[ADAPTIVE] - o.scores[method]) for o in each]]
     ]
     facts = [[fact, *(o.facts[fact] for o in each)] for fact in first.facts]
-    groups = ["the 0.1 studies", "all"]
+    groups = ["the first four", "all"]
     against = [f"To {rival}, {group}" for rival in (RIVAL, "the second") for group in groups]
     return "\n\n".join(
         [

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks import STUDIES, STUDIES_0_1
+from benchmarks import STUDIES
 from tests.studies import Study
 from tuner.spec.metric import Metric
 
+LAST_SPLIT = Path(__file__).parent / "last-split"  # It has the dated studies, with the `last` split.
 DATA_SETS = ["amazon-beauty", "amazon-sports", "online-retail", "movietweetings"]
 METRIC = Metric("ndcg", 10)
 
@@ -16,8 +17,8 @@ Recipe = Mapping[str, Mapping[str, Any]]  # options by factor kind
 
 
 def open_study(name: str, data: Path, work: Path, recipe: Recipe | None = None) -> Study:
-    """With the split and the factors of release 0.1, so that figures compare across releases."""
-    path = next(path for folder in (STUDIES_0_1, STUDIES) if (path := folder / f"{name}.toml").exists())
+    """Opens a study that holds out each user's last items."""
+    path = next(path for folder in (LAST_SPLIT, STUDIES) if (path := folder / f"{name}.toml").exists())
     study, recipe = Study(path, data=data / name, dir=work), recipe or {}
     factors = {
         label: factor.with_options({**recipe.get(EVERY_KIND, {}), **recipe.get(factor.kind, {})})

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from benchmarks import STUDIES
 from benchmarks.baselines import counting_seconds
-from benchmarks.commands import Usage, released, watch
+from benchmarks.commands import Usage, watch
 from benchmarks.searches import variant_of
 from benchmarks.tables import markdown
 from factors.simulate import write_nameling
@@ -41,14 +41,12 @@ def run(data: Path, work: Path) -> str:
 
     study("Demo, compiling everything first", "demo", work / "demo", NUMBA_CACHE_DIR=str(work / "compiled"))
     watch(work, "demo", work / "warming")
-    old = released(work)
     study("Demo", "demo", work / "demo")
     # The ways take turns and their totals are compared, so that a change in the host's speed meets them all.
     with server:
         urls = [server.url(server.new_database()) for _ in range(ROUNDS)]
         rounds = [
             [
-                study("Reference, two workers, release 0.1.0", "run", *sports, "--workers", 2, **old),
                 study("Reference, two workers, PostgreSQL", "run", *sports, "--workers", 2, "--storage", url),
                 study("Reference, two workers", "run", *sports, "--workers", 2),
                 study("Reference, one worker", "run", *sports, "--workers", 1),
@@ -57,7 +55,7 @@ def run(data: Path, work: Path) -> str:
         ]
         rates = [_write_rate(url) for url in (f"sqlite:///{work}/rate.db", server.url())]
     again = watch(work, "report", *sports, "--dir", work / "state")
-    before, postgres, two, one = (fmean(usage.seconds for usage in way) for way in zip(*rounds, strict=True))
+    postgres, two, one = (fmean(usage.seconds for usage in way) for way in zip(*rounds, strict=True))
     speed_ups = ", ".join(f"{alone.seconds / pair.seconds:.2f}" for *_, pair, alone in rounds)
     added = max(pair.private_bytes - alone.private_bytes for *_, pair, alone in rounds)
     # The demo's study is the paper's with genders from a column: gender.c doesn't know invented names.
@@ -75,8 +73,6 @@ def run(data: Path, work: Path) -> str:
     rows = [[name, f"{usage.result['trials']:,}", *usage.cells()] for name, usage in usages.items()]
     figures = {
         "Reference, in counting evaluations": f"{two / counting:,.0f} (of {counting * 1e3:.0f} ms)",
-        "Reference against release 0.1.0": f"{two / before:.2f} of the time; the winner's tuning score is "
-        f"{rounds[0][2].result['best']['tune']:.5f} against {rounds[0][0].result['best']['tune']:.5f}",
         "Two workers against one": f"{one / two:.2f}× as fast (rounds: {speed_ups})",
         "Private memory that the second worker adds": f"{added / 1e6:,.0f} MB",
         "PostgreSQL against SQLite": f"{postgres / two - 1:+.0%} time",
