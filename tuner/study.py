@@ -365,14 +365,18 @@ class Study:
         later = study_since(self._workspace, blend, since)
         return check_blend(later, blend, run_study(later, workers, scheduler))
 
-    def write_split(self, folder: PathLike) -> None:
+    def write_split(self, folder: PathLike) -> int:
         """Writes the split, for training your own models on the events that the factors see.
 
         Args:
             folder: Gets train.csv, test-train.csv, and the held-out tune.csv and test.csv.
 
+        Returns:
+            How many IDs got a leading apostrophe, because a spreadsheet would run them as formulas.
+
         Example:
             >>> study.write_split("split")
+            0
             >>> Path("split/train.csv").exists()
             True
         """
@@ -380,7 +384,7 @@ class Study:
         study.progress.say("\n".join(study.summary.lines()))
         for name in SPLIT_FILES:
             study.output(Path(folder) / name)
-        write_split(study.log, Path(folder))
+        return write_split(study.log, Path(folder))
 
     def clean(self, *, dry_run: bool = False) -> list[Stale]:
         """Removes the stored scores that no longer match the study, and never a trial.

@@ -10,25 +10,41 @@ from factors.data import Indices
 from factors.events.log import Log
 from factors.events.splitting import divide
 from factors.files import replacing
+from factors.formulas import FormulaGuard
 
 SPLIT_FILES = ("train.csv", "test-train.csv", "tune.csv", "test.csv")
 
 
-def write_split(log: Log, folder: Path) -> None:
-    """The events that train for the tuning users and for the test users, and each group's held-out pairs."""
-    division, items = divide(log), log.item_labels(log.item_ids)
+def write_split(log: Log, folder: Path) -> int:
+    """Writes the training events of the tuning and of the test users, and each group's held-out pairs.
+
+    Returns how many IDs got an apostrophe because a spreadsheet would run them.
+    """
+    division, items, guard = divide(log), log.item_labels(log.item_ids), FormulaGuard()
     stages = (division.tune, division.test)
     events = [np.flatnonzero(stage.train) for stage in stages]
     all_rows = [rows[np.lexsort((log.steps[rows], log.users[rows]))] for rows in events]
     all_rows += [log.latest_rows(stage.held_out) for stage in stages]
     for name, rows in zip(SPLIT_FILES, all_rows, strict=True):
-        columns = {"user": _cells(log.user_ids, log.users[rows]), "item": _cells(items, log.items[rows])}
+        columns = {
+            "user": guard.cells(_cells(log.user_ids, log.users[rows])),
+            "item": guard.cells(_cells(items, log.items[rows])),
+        }
         if log.times and "train" in name:
             columns["time"] = _cells(log.times.labels(), log.steps[rows])
-        with replacing(folder / name) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(columns)
-            writer.writerows(zip(*columns.values(), strict=True))
+        _write_csv(folder / name, columns)
+    return guard.count
+
+
+def _write_csv(path: Path, columns: dict[str, Sequence[str]]) -> None:
+    # Some versions of `csv` leave a carriage return unquoted, and what follows it would start a row.
+    has_returns = any("\r" in cell for cells in columns.values() for cell in set(cells))
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(
+            file, lineterminator="\n", quoting=csv.QUOTE_ALL if has_returns else csv.QUOTE_MINIMAL
+        )
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
 
 
 def _cells(labels: Sequence[str], codes: Indices) -> list[str]:

@@ -117,9 +117,12 @@ def split(
     json: Json = False,
 ) -> None:
     """Write the split, for training your own models."""
-    open_study(study, data, dir, storage).write_split(output)
-    show(
-        json,
-        {"folder": str(output)},
-        f"Wrote the split to {output}. Train on train.csv for path, and on test-train.csv for test_path.",
-    )
+    from factors.formulas import guard_note
+
+    guarded_ids = open_study(study, data, dir, storage).write_split(output)
+    lines = [
+        f"Wrote the split to {output}. Train on train.csv for path, and on test-train.csv for test_path."
+    ]
+    if guarded_ids:
+        lines.append(f"{guard_note(guarded_ids)} Your files of scores may keep it.")
+    show(json, {"folder": str(output), "guarded_ids": guarded_ids}, "\n".join(lines))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from factors.factor import OptionValue
+from factors.formulas import guarded_setting
 from tuner.reports.report import Result
 from tuner.spec.export import (
     COEFFICIENTS,
@@ -21,8 +22,6 @@ from tuner.spec.export import (
 )
 from tuner.spec.weights import WeightSet
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-
 
 def results_csv(
     results: Sequence[Result],
@@ -31,6 +30,7 @@ def results_csv(
     exclude_seen: bool | str,
     typical_spans: Sequence[Mapping[str, float]] = (),
 ) -> str:
+    """The file's text. `tuner.spec.export` reads it back like an export."""
     rows = []
     for result, spans in zip_longest(results, typical_spans):
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
@@ -45,7 +45,7 @@ def results_csv(
         row[EXCLUDE_SEEN] = exclude_seen
         if adaptive := result.weight_set.adaptive:
             row[COEFFICIENTS] = json.dumps(adaptive.model_dump(mode="json"))
-        rows.append({column: _inert(value) for column, value in row.items()})
+        rows.append({column: _cell(value) for column, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
     writer.writeheader()
@@ -54,16 +54,17 @@ def results_csv(
 
 
 def format_for(recommended: Result) -> int:
+    """The lowest version of the export format that can hold the recommendation."""
     return EXPORT_FORMAT if recommended.weight_set.adaptive else PLAIN_FORMAT
 
 
 def settings_columns(weight_set: WeightSet) -> dict[str, OptionValue]:
+    """A column for each weight and for each chosen option."""
     columns: dict[str, OptionValue] = {WEIGHT_PREFIX + name: w for name, w in weight_set.weights.items()}
     for name, choices in weight_set.options.items():
         columns |= {f"{OPTION_PREFIX}{name}.{option}": value for option, value in choices.items()}
     return columns
 
 
-def _inert(value: object) -> object:
-    """A leading apostrophe stops a spreadsheet from taking users' text for a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+def _cell(value: object) -> object:
+    return guarded_setting(value) if isinstance(value, str) else value

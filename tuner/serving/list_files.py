@@ -12,18 +12,30 @@ from numpy.typing import NDArray
 
 from factors.errors import InputError, TunerError
 from factors.files import DRAFT_SUFFIX, replacing
+from factors.formulas import FormulaGuard
 from factors.tables.frames import as_frame
 from factors.tables.sql import connect, identifier, literal, reason
 
 
 class ListBlock(NamedTuple):
+    """Some users' lists."""
+
     users: Sequence[str]
     items: Sequence[NDArray[np.object_]]  # each user's IDs, best first
     numbers: NDArray[np.float64]  # columns × all those items
 
+    def guarded(self, guard: FormulaGuard) -> "ListBlock":
+        """With an apostrophe before each ID that a spreadsheet would run."""
+        items = [np.array(guard.cells(ids.tolist()), dtype=object) for ids in self.items]
+        return ListBlock(guard.cells(self.users), items, self.numbers)
 
-def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequence[str]) -> None:
-    """CSV or Parquet, by the ending. DuckDB can't append to either, so the rows gather on disk first."""
+
+def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequence[str]) -> int:
+    """Writes CSV or Parquet, by the ending, and returns how many IDs were guarded. Parquet's never are.
+
+    DuckDB can't append to either format, so the rows are gathered on disk first.
+    """
+    form, guard = path.suffix.lower().removeprefix("."), FormulaGuard()
     columns = ['"user" VARCHAR, item VARCHAR, rank INTEGER']
     columns += [f"{identifier(name)} DOUBLE" for name in number_columns]
     with (
@@ -38,16 +50,20 @@ def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequenc
                     CREATE TABLE scratch.lists ({", ".join(columns)})"""
             )
             for block in blocks:
-                _insert(connection, block)
-            form = path.suffix.lower().removeprefix(".")
+                _insert(connection, block.guarded(guard) if form == "csv" else block)
             options = f"FORMAT {form}, USE_TMP_FILE false"  # DuckDB's own draft would be readable by all
             connection.execute(f"COPY scratch.lists TO {literal(str(draft.absolute()))} ({options})")
         except duckdb.OperationalError as error:
-            raise TunerError(f"Can't write {path}: {reason(error)}. Mend that and run again.") from None
+            raise TunerError(f"Can't write {path}: {reason(error)}. Fix that and run again.") from None
+    return guard.count
 
 
-def write_submission(path: Path, blocks: Iterable[ListBlock]) -> None:
-    """The Nameling challenge's form: a line a user, with the ID and then the items, between tabs."""
+def write_submission(path: Path, blocks: Iterable[ListBlock]) -> int:
+    """Writes the Nameling challenge's form: a line for each user, with the ID and the items between tabs.
+
+    Returns how many IDs were guarded.
+    """
+    guard = FormulaGuard()
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for block in blocks:
             for user, items in zip(block.users, block.items, strict=True):
@@ -57,7 +73,8 @@ def write_submission(path: Path, blocks: Iterable[ListBlock]) -> None:
                         f"{path}: an ID in the list of {user!r} holds a tab or a line break, "
                         "which a submission file can't. Write CSV or Parquet."
                     )
-                file.write("\t".join(cells) + "\n")
+                file.write("\t".join(guard.cells(cells)) + "\n")
+    return guard.count
 
 
 def lists_frame(blocks: Iterable[ListBlock], number_columns: Sequence[str]) -> Any:

@@ -13,6 +13,7 @@ from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.fitting import FittedFactor
+from factors.formulas import guard_note
 from factors.tables.coding import positions
 from tuner.serving.arguments import require_count
 from tuner.serving.fitting import fit_lister, fit_reranker, require_retrained
@@ -35,6 +36,7 @@ class Recommended:
     rows: int = 0
     by_popularity: int = 0  # users about whom no factor has an opinion
     in_tie_order: int = 0  # the same, but evaluated on this split, so listed just as they were measured
+    guarded_ids: int = 0  # those that got an apostrophe, because a spreadsheet would run them
 
     def remarks(self) -> list[str]:
         lines = []
@@ -48,6 +50,8 @@ class Recommended:
                 f"{silent}, among those evaluated: {self.in_tie_order:,}. "
                 "Their lists are in tie order, as when they were measured."
             )
+        if self.guarded_ids:
+            lines.append(f"{guard_note(self.guarded_ids)} Parquet keeps them exact.")
         return lines
 
 
@@ -60,6 +64,8 @@ class Reordered(Recommended):
             lines.append(f'Lists not in the table: {len(unknown):,}, such as "{unknown[0][:80]}".')
         if self.in_tie_order:
             lines.append(f"Lists whose rows all tie, and so are in tie order: {self.in_tie_order:,}.")
+        if self.guarded_ids:
+            lines.append(f"{guard_note(self.guarded_ids)} Parquet keeps them exact.")
         return lines
 
 
@@ -105,9 +111,9 @@ def recommend(
     if path is None:
         return lists_frame(counted(), columns)
     if submission:
-        write_submission(path, counted())
+        done.guarded_ids = write_submission(path, counted())
     else:
-        write_table(path, counted(), columns)
+        done.guarded_ids = write_table(path, counted(), columns)
     return done
 
 

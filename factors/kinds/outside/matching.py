@@ -9,6 +9,7 @@ import numpy as np
 
 from factors.data import Indices, Side, Training
 from factors.factor import Fitted
+from factors.formulas import without_guards
 from factors.kinds.outside.survey import Survey
 from factors.tables.coding import positions
 from factors.tables.names import fold
@@ -36,6 +37,7 @@ def match(ids: Sequence[str], side: Side, train: Training, source: Path) -> Matc
     """Finds a file's user or item IDs in the log. Raises InputError if hardly any are there."""
     known = train.user_ids if side == "user" else train.item_ids
     ids = list(map(fold, ids)) if side == "item" and train.fold_item_case else ids
+    ids = without_guards(ids, known)
     found = count_matches(str(source), side, list(dict.fromkeys(ids)), known)
     index = positions(ids, known)
     unknown = np.flatnonzero(index < 0)

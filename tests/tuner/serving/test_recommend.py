@@ -111,7 +111,7 @@ def test_the_numpy_lines_in_the_docs_give_the_same_scores(tmp_path, scale, floor
 
 
 def test_odd_ids_come_out_exactly_in_csv_and_parquet(tmp_path):
-    odd = ["007", "7", "NA", "nan", "null", "1e3", "Zoë", 'a "b", c', "=1+1", "two\nlines", "it's"]
+    odd = ["007", "7", "NA", "nan", "null", "1e3", "Zoë", 'a "b", c', "@ann", "two\nlines", "it's"]
     with (tmp_path / "events.csv").open("w", encoding="utf-8", newline="") as file:
         rows = [(user, odd[(n + time) % len(odd)], time) for n, user in enumerate(odd) for time in range(6)]
         csv.writer(file).writerows([("user", "item", "time"), *rows])
