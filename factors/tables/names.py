@@ -4,6 +4,10 @@ import re
 from collections.abc import Sequence
 from unicodedata import normalize
 
+from factors.errors import InputError
+
+RECIPES = "docs/recipes.md"  # where messages send a table that needs a query
+
 # A string or a comment, which is skipped; a quoted name; or a bare name that is not a function's.
 _TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""", re.DOTALL)
 
@@ -19,11 +23,23 @@ def places_of(name: str, names: Sequence[str]) -> list[int]:
     return exact or [n for n, other in enumerate(names) if other and plain(other) == plain(name)]
 
 
+def words_in(sql: str) -> list[str]:
+    """The names and keywords in some SQL."""
+    return [quoted.replace('""', '"') or bare for quoted, bare in _TOKEN.findall(sql) if quoted or bare]
+
+
 def columns_in(sql: str, names: Sequence[str]) -> list[str]:
     """Those of the columns that an expression names, as it spells them."""
-    words = [quoted.replace('""', '"') or bare for quoted, bare in _TOKEN.findall(sql)]
-    spellings = {word.lower(): word for word in words if word}  # DuckDB ignores letter case
-    return [word for word in spellings.values() if places_of(word, names)]
+    spellings: dict[str, str] = {}
+    for word in words_in(sql):
+        if places := places_of(word, names):
+            other = spellings.get(word.lower(), word)  # DuckDB ignores letter case
+            if places_of(other, names) != places:
+                raise InputError(
+                    f'"{sql}": SQL can\'t tell the columns "{other}" and "{word}" apart. Rename one.'
+                )
+            spellings[word.lower()] = word
+    return list(spellings.values())
 
 
 def composed(text: str) -> str:

@@ -46,6 +46,7 @@ class FileForm(Options):
     encoding: Encoding | None = None
     decimal: Literal[".", ","] | None = None
     time_format: Text | None = None
+    query: Text | None = None  # a SELECT on the table `rows`, which reshapes it before anything else
 
     @field_validator("delimiter")
     @classmethod

@@ -5,10 +5,37 @@ from collections.abc import Collection, Sequence
 
 from factors.data import Side
 from factors.errors import InputError
-from factors.tables.names import fold
+from factors.tables.names import RECIPES, fold
 
 ALMOST_NONE = 0.05  # of the shorter list of IDs: a file may cover only some users, or a larger catalogue
 ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)")  # spreadsheets write 12 digits and more this way
+WRITTEN_NESTED = re.compile(r"""\{\s*["'].*:.*\}|\[\s*(["'{\[].*|[^\]]*,[^\]]*|-?\d+\s*)\]""", re.DOTALL)
+CODE = re.compile(r"[A-Za-z_]*\d[\w:-]*")  # such as 17, N128 or N128-1
+LEAST_LISTED = 5  # an ID may well have four parts, as a card's number does
+SAMPLED_IDS = 1000
+
+
+def refuse_lists(source: str, side: Side, ids: Sequence[str]) -> None:
+    """Refuses text that mostly holds objects or lists: in JSON's or Python's notation, or as bare codes."""
+    sample = ids[:: len(ids) // SAMPLED_IDS + 1]
+    nested = list(filter(WRITTEN_NESTED.fullmatch, sample))
+    if 2 * len(nested) > len(sample) or (nested := _lists_of_codes(sample)):
+        raise InputError(
+            f'{source}: cells such as "{nested[0][:80]}" hold several values, so they are not {side} IDs. '
+            f"Give each {side} a row of its own with a query: see {RECIPES}."
+        )
+
+
+def _lists_of_codes(texts: Sequence[str]) -> list[str]:
+    """The texts like "N35 N79 N84", if most are so. Unlike the parts of an ID, such codes change places."""
+    split = {text: re.split(r"[ ,;|]+", text) for text in texts}
+    lists = {text: parts for text, parts in split.items() if parts[1:] and all(map(CODE.fullmatch, parts))}
+    if 2 * len(lists) <= len(texts) or max(map(len, lists.values())) < LEAST_LISTED:
+        return []
+    # What follows a hyphen or a colon is the code's label.
+    codes = [[re.split("[-:]", part)[0] for part in parts] for parts in lists.values()]
+    firsts, later = {own[0] for own in codes}, {code for own in codes for code in own[1:]}
+    return list(lists) if 2 * len(firsts & later) > len(firsts) >= LEAST_LISTED else []
 
 
 def refuse_damaged(source: str, side: Side, ids: Collection[str]) -> None:
@@ -41,12 +68,12 @@ def count_matches(source: str, side: Side, theirs: Sequence[str], ours: Sequence
     strangers = [text for text in theirs if text not in shared]
     their = next((text for text in strangers if _loosely(text) in lookalikes), strangers[0])
     our = lookalikes.get(_loosely(their)) or min(lookalikes.values())
-    mend = "IDs are text, so write them alike in both files"
+    advice = "IDs are text, so write them alike in both files"
     if side == "item" and fold(their) == fold(our):
-        mend = "Set items.fold_case = true"
+        advice = "Set items.fold_case = true"
     raise InputError(
         f"{source}: only {len(shared):,} of its {len(theirs):,} {side} IDs are in the events. "
-        f'It has "{their}"; the events have "{our}". {mend}.'
+        f'It has "{their}"; the events have "{our}". {advice}.'
     )
 
 

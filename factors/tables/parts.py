@@ -1,4 +1,4 @@
-"""Several files as one table."""
+"""The rows of a file or a frame, and several files as one table."""
 
 import os
 from bisect import bisect_right
@@ -9,10 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from factors.errors import InputError
 from factors.tables.names import places_of
-from factors.tables.sql import as_text, explained, literal
+from factors.tables.sql import as_text, literal, trimmed
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,32 @@ class Part:
     place: Callable[[int], str]  # the file and line of a row, counted from 0; slow
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
+    with_floats: frozenset[str] = frozenset()  # the names of text columns in which some cells were floats
+
+
+def part_of(connection: duckdb.DuckDBPyConnection, scan: str, names: Sequence[str], source: str) -> Part:
+    """The rows of a table whose columns have types. `scan` is what follows FROM."""
+    types = connection.sql(f"FROM {scan}").types
+    cells = ", ".join(f"{cleaned(f'#{n + 1}', sql_type)} AS c{n}" for n, sql_type in enumerate(types))
+    names = [name.strip() for name in names]
+    return Part(f"FROM (SELECT {cells} FROM {scan})", names, lambda row: f"{source}, row {row + 1}")
+
+
+def cleaned(cell: str, sql_type: DuckDBPyType) -> str:
+    """SQL that gives what the same cell would in a text file."""
+    kind = sql_type.id
+    if str(sql_type) == "JSON" or kind in ("map", "variant"):
+        return f"nullif({cell}::JSON, 'null')"
+    if kind in ("float", "double"):
+        return f"nullif({cell}, 'NaN'::{kind})"  # DuckDB holds NaN to be above every number
+    if kind == "blob":  # some writers don't mark their strings as text
+        cell = f"coalesce(try(decode({cell})), {cell}::VARCHAR)"
+    return trimmed(f"{cell}::VARCHAR") if kind in ("varchar", "blob", "enum") else cell
+
+
+def is_nested(sql_type: str) -> bool:
+    """Whether the cells of a column may be objects or lists."""
+    return sql_type.startswith(("JSON", "STRUCT", "MAP")) or sql_type.endswith("]")
 
 
 def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], needed: Sequence[str]) -> Part:
@@ -51,10 +78,10 @@ def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], nee
                 "Give it the same header, or leave it out with a pattern such as *.csv."
             )
 
-    mixed = [len({cells[n][1] for cells in files if n in cells}) > 1 for n in range(len(names))]
+    types_of = [{cells[n][1] for cells in files if n in cells} for n in range(len(names))]
     selects = []
     for cells, part in zip(files, parts.values(), strict=True):
-        sql = {n: as_text(*cell) if mixed[n] else cell[0] for n, cell in cells.items()}
+        sql = {n: _in_common_type(*cell, types_of[n]) for n, cell in cells.items()}
         columns = ", ".join(f"{sql.get(n, 'NULL')} AS c{n}" for n in range(len(names)))
         selects.append(f"SELECT {columns} {part.rows}")
     each = list(parts.values())
@@ -65,7 +92,15 @@ def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], nee
         return each[n].place(row - starts[n])
 
     notes = [note for part in each for note in part.notes]
-    return Part(f"FROM ({' UNION ALL '.join(selects)})", names, place, each[0].delimiter, notes)
+    with_floats = frozenset(name for part in each for name in part.with_floats)
+    return Part(f"FROM ({' UNION ALL '.join(selects)})", names, place, each[0].delimiter, notes, with_floats)
+
+
+def _in_common_type(cell: str, sql_type: str, all_types: set[str]) -> str:
+    """Where the files give a column different types, it is text, or JSON if any of them is nested."""
+    if len(all_types) == 1:
+        return cell
+    return f"to_json({cell})" if any(map(is_nested, all_types)) else as_text(cell, sql_type)
 
 
 def _told_by_path(path: Path) -> dict[str, str]:
@@ -78,13 +113,12 @@ def _told_by_path(path: Path) -> dict[str, str]:
     return told | {"filename": literal(path.as_posix())}
 
 
-def store(connection: duckdb.DuckDBPyConnection, part: Part, source: str) -> None:
+def store(connection: duckdb.DuckDBPyConnection, part: Part) -> None:
     """Makes the rows the table `cells`, and drops the tables that they came from."""
     if part.rows == "FROM part0":
         connection.execute("ALTER TABLE part0 RENAME TO cells")
         return
-    tables = connection.sql("SHOW TABLES").fetchall()
-    with explained(f"{source}: not a readable Parquet file", "Write it again"):
-        connection.execute(f"CREATE TABLE cells AS {part.rows}")
+    tables = connection.sql("SELECT table_name FROM duckdb_tables()").fetchall()
+    connection.execute(f"CREATE TABLE cells AS {part.rows}")
     for (name,) in tables:
         connection.execute(f"DROP TABLE {name}")

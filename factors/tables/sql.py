@@ -70,6 +70,9 @@ def trimmed(text: str) -> str:
 
 def as_text(cell: str, sql_type: str) -> str:
     """SQL for a cell as text. Parquet's 17850.0 is the number that a text file writes as 17850."""
+    if sql_type == "JSON":
+        values = f"array_to_string(json_extract_string({cell}, '$[*]'), '|')"
+        return trimmed(f"if(starts_with({cell}, '['), {values}, json_extract_string({cell}, '$'))")
     if sql_type.endswith("[]"):
         return f"nullif(array_to_string({cell}, '|'), '')"
     if sql_type.startswith(("FLOAT", "DOUBLE", "DECIMAL")):

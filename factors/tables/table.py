@@ -6,6 +6,7 @@ with read_table(options, folder, "factors.mine", expected=["user", "score"]) as 
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,12 +21,16 @@ from factors.data import Attribute, Side
 from factors.errors import InputError
 from factors.tables.decoding import TextFile
 from factors.tables.loading import is_parquet, load_file, load_frame
-from factors.tables.names import places_of
+from factors.tables.names import RECIPES, places_of, words_in
+from factors.tables.nested import with_paths
 from factors.tables.numbers import number_sql
 from factors.tables.options import FileForm, OptionalTable, TableOptions
-from factors.tables.overlap import refuse_damaged
-from factors.tables.parts import stack, store
-from factors.tables.sql import as_text, connect, raise_as_builtin, seal
+from factors.tables.overlap import refuse_damaged, refuse_lists
+from factors.tables.parts import Part, is_nested, stack, store
+from factors.tables.sql import as_text, connect, explained, literal, raise_as_builtin, seal
+
+FRACTION = re.compile(r".*(\.|e-).*")
+LONG_FRACTION = re.compile(r"-?(?=[\d.]{16})\d+\.\d*[1-9]")  # with all the digits that a float holds
 
 
 @dataclass
@@ -40,6 +45,7 @@ class Table:
     place: Callable[[int], str]  # the file and line of a row, counted from 0; slow
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
+    with_floats: frozenset[str] = frozenset()  # the names of text columns in which some cells were floats
 
     def __enter__(self) -> Self:
         return self
@@ -62,12 +68,26 @@ class Table:
         """As `find`, but a missing column is an error that says to set the section's `key`."""
         if (column := self.find(name)) is not None:
             return column
-        mend = f"Set {self.section}.{key}"
-        if self.delimiter and len(self.names) == 1:
-            mend = f"Set {self.section}.delimiter"
+        advice = f"Set {self.section}.{key}"
+        if self.form.query:
+            advice += f", or select it in {self.section}.query"
+        elif self.delimiter and len(self.names) == 1:
+            advice = f"Set {self.section}.delimiter"
         if self.delimiter and not self.form.columns and any(name[:1].isdigit() for name in self.names):
-            mend += f"; if the file has no header, name its columns in {self.section}.columns"
-        raise InputError(f'{self.source}: no column "{name}". Found {", ".join(self.names)[:500]}. {mend}.')
+            advice += f"; if the file has no header, name its columns in {self.section}.columns"
+        raise InputError(
+            f'{self.source}: no column "{name}". Found {", ".join(self.names)[:500]}. {advice}.'
+            + self.reshaping_advice()
+        )
+
+    def reshaping_advice(self) -> str:
+        """A sentence to end a message with, if the table has lists or whole lines in its cells."""
+        lists = [name for n, name in enumerate(self.names) if self.types[n].endswith("]")]
+        if lists:
+            return f' For a row for each value in "{lists[0]}", set {self.section}.query: see {RECIPES}.'
+        if self.delimiter and len(self.names) == 1:
+            return f" For lines such as LETOR's or TREC's, set {self.section}.query: see {RECIPES}."
+        return ""
 
     def codes(self, column: int) -> Attribute:
         """A column as text: its distinct values, and each row's place among them, or -1 where it is empty."""
@@ -89,18 +109,44 @@ class Table:
         return Attribute(codes, values)
 
     def check_ids(self, column: int, side: Side, ids: Attribute) -> Attribute:
-        """Returns these IDs of the column, unless they were once treated as numbers and suffered from it."""
-        bits = {"FLOAT": 24, "DOUBLE": 53}.get(self.types[column])
-        if bits and (cell := self.first(f"abs(c{column}) > {2**bits}", column)):
-            raise InputError(f"{cell} is too long for a float, so the IDs were rounded. Store them as text.")
+        """Returns these IDs of the column, unless they are objects or lists, or suffered as numbers."""
+        self._refuse_nested(column, side)
+        self._refuse_floats(column, ids)
+        refuse_lists(self.source, side, ids.values)
         refuse_damaged(self.source, side, ids.values)
         return ids
+
+    def _refuse_nested(self, column: int, side: Side) -> None:
+        if not is_nested(self.types[column]):
+            return
+        if cell := self.first(f"json_type(to_json(c{column})) IN ('OBJECT', 'ARRAY')", column):
+            paths = [name for name in self.names if name.startswith(f"{self.names[column]}.")]
+            if paths:
+                raise InputError(
+                    f"{cell} is an object, not an ID. Name a value inside it: {', '.join(paths)[:500]}."
+                )
+            raise InputError(
+                f"{cell} holds several values, so it is not an ID. Give each {side} a row of its own with "
+                f"{self.section}.query: see {RECIPES}."
+            )
+
+    def _refuse_floats(self, column: int, ids: Attribute) -> None:
+        """A float can't show whether it was rounded, unless it is a whole number that it holds exactly."""
+        advice = "Store them as text; in pandas, read the column with dtype=str."
+        bits = {"FLOAT": 24, "DOUBLE": 53}.get(self.types[column])
+        if bits and (cell := self.first(f"abs(c{column}) > {2**bits}", column)):
+            raise InputError(f"{cell} is too long for a float, so the IDs were rounded. {advice}")
+        if bits or self.names[column] in self.with_floats:
+            fractions = filter((FRACTION if bits else LONG_FRACTION).fullmatch, ids.values)
+            if fraction := next(fractions, None):
+                cell = self.first(f"{self.text(column)} = {literal(fraction)}", column)
+                raise InputError(f"{cell} is a float with a fraction, so the IDs may be rounded. {advice}")
 
     def numbers(self, column: int) -> NDArray[np.float64]:
         """NaN where a cell is empty. Any other cell that is not a number is an error."""
         number = number_sql(self, column)
         if unreadable := self.first(f"{number} IS NULL AND c{column} IS NOT NULL", column):
-            raise InputError(f"{unreadable} is not a number. Mend it, or set {self.section}.decimal.")
+            raise InputError(f"{unreadable} is not a number. Correct it, or set {self.section}.decimal.")
         return self.array(f"coalesce({number}, 'NaN'::DOUBLE)")
 
     @cached_property
@@ -137,32 +183,62 @@ def read_table(
     likely: Sequence[str] = (),
 ) -> Table:
     """Reads files or a frame. The `expected` and `likely` names tell the header from a title above it."""
-    connection = connect()
+    connection, is_frame = connect(), options.data is not None
+    source = f"{section}.data" if is_frame else ", ".join(str(folder / path) for path in options.path)
+
+    def table_with(part: Part) -> Table:
+        about = part.names, part.place, part.delimiter, part.notes, part.with_floats
+        return Table(connection, source, section, options, *about)
+
     try:
-        if options.data is not None:
-            source = f"{section}.data"
-            part = load_frame(connection, options.data, source, options)
-            connection.execute(
-                f"CREATE VIEW cells AS SELECT *, row_number() OVER () - 1 AS rowid {part.rows}"
-            )
+        if is_frame:
+            failing = explained(source, "Keep only columns of text, numbers and times")
         else:
-            source = ", ".join(str(folder / path) for path in options.path)
-            files = options.files(folder)
-            if empty := next(filter(os.path.isdir, files), None):
-                raise InputError(f"{empty}: the folder has no files to read. Check {section}.path.")
-            parts = {
-                file: load_file(connection, file, f"part{n}", options, section, [*expected, *likely])
-                for n, file in enumerate(files)
-            }
-            part = (
-                parts[files[0]] if files == [folder / options.path[0]] else stack(connection, parts, expected)
-            )
-            store(connection, part, source)
+            part = _load_files(connection, options, folder, section, expected, likely)
+            failing = explained(f"{source}: not a readable Parquet file", "Write it again")
+        with failing:
+            if is_frame:
+                part = load_frame(connection, options.data, source, options)
+            if not options.query:
+                part = with_paths(connection, part, source)
+            if is_frame and not options.query:
+                numbered = f"SELECT *, row_number() OVER () - 1 AS rowid {part.rows}"
+                connection.execute(f"CREATE VIEW cells AS {numbered}")
+            else:
+                store(connection, part)
+        seal(connection)
+        if options.query:
+            from factors.tables.reshaping import reshaped  # it works on a Table, so it imports this module
+
+            part = reshaped(table_with(part), options.query, expected, getattr(options, "ordered", False))
+            store(connection, part := with_paths(connection, part, source))
     except (RuntimeError, duckdb.OutOfMemoryException) as error:
         raise_as_builtin(error)
         raise
-    seal(connection)
-    return Table(connection, source, section, options, part.names, part.place, part.delimiter, part.notes)
+    return table_with(part)
+
+
+def _load_files(
+    connection: duckdb.DuckDBPyConnection,
+    options: OptionalTable,
+    folder: Path,
+    section: str,
+    expected: Sequence[str],
+    likely: Sequence[str],
+) -> Part:
+    files = options.files(folder)
+    if empty := next(filter(os.path.isdir, files), None):
+        raise InputError(f"{empty}: the folder has no files to read. Check {section}.path.")
+    in_header = [*expected, *likely, *words_in(options.query or "")]
+    parts = {
+        file: load_file(connection, file, f"part{n}", options, section, in_header)
+        for n, file in enumerate(files)
+    }
+    if files == [folder / options.path[0]]:
+        return parts[files[0]]
+    # What a query needs of each file, only it can tell. A path needs the column that it leads into.
+    needed = [] if options.query else [*expected, *(name.partition(".")[0] for name in expected)]
+    return stack(connection, parts, needed)
 
 
 def table_of(
