@@ -20,7 +20,7 @@ def guarded(text: str) -> str:
 
 
 def guarded_setting(text: str) -> str:
-    """For text that only we read back, by taking one apostrophe off. Harmless text such as -a gets one too."""
+    """For text that only we read back, by taking one apostrophe off. Even harmless -a gets one."""
     return f"'{text}" if text.startswith("'") or _FORMULA_START.match(text) else text
 
 
