@@ -79,7 +79,7 @@ def init(
             user=user,
             item=item,
             time=time,
-            ordered=ordered,
+            ordered=ordered or None,
             label=label,
             items=items,
             users=users,

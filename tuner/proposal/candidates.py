@@ -16,9 +16,11 @@ from factors.events.options import CandidatesOptions, SplitOptions
 from factors.tables.names import plain
 from factors.tables.table import Table
 from tuner.proposal import values
-from tuner.proposal.columns import cannot_tell, open_table
+from tuner.proposal.columns import open_table
 from tuner.proposal.names import named_like, unknown_ids
+from tuner.proposal.roles import cannot_tell
 from tuner.proposal.sections import Section
+from tuner.proposal.time_columns import look_like_times, settle_time_format
 from tuner.spec.study_file import MAX_FACTORS
 
 LISTS = r"(request|req|impression|query|q|list|slate|search|srch|auction|pageview|group)(id|key|no|uuid)?"
@@ -60,6 +62,9 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
             f'The {role.replace("user", "list")} is "{table.names[n]}": {values.examples(table, n)}'
             for role, n in roles.items()
         ]
+        if "time" in roles:
+            findings += settle_time_format(table, roles["time"])
+            options = options.model_copy(update={"time_format": table.form.time_format})
         others = [n for n in range(len(table.names)) if n not in roles.values() and _holds_numbers(table, n)]
         objections = {table.names[n]: _objection(table, n, roles["user"]) for n in others}
     options = options.model_copy(update={r: table.names[n] for r, n in roles.items() if r != "label"})
@@ -105,10 +110,10 @@ def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str,
 
     def is_time(n: int) -> bool:
         """An item's own date differs within a list, and the time of a click is mostly empty."""
-        are_times = bool(table.form.time_format) or values.look_like_times(table, n)
+        are_times = bool(table.form.time_format) or look_like_times(table, n)
         are_of_lists = _varies(table, n, roles["user"]) < 0.1
         if table.names[n] in named(PLAIN_TIMES):
-            return are_times or (are_of_lists and values.could_be_times(table, n))
+            return are_times or (are_of_lists and values.are_numbers_or_days(table, n))
         return are_times and are_of_lists and table.row(f"count(c{n}) / count(*)")[0] > 0.9
 
     unknown = unknown_ids(table.names)

@@ -1,6 +1,5 @@
 """Finds the columns that tell one event from another: its kind, its rating and its amount."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,21 +12,19 @@ from factors.errors import InputError
 from factors.events.options import EventsOptions
 from factors.histories import Expression
 from factors.tables.expressions import condition, evaluate
-from factors.tables.names import plain
 from factors.tables.sql import literal
 from factors.tables.table import Table
 from tuner.proposal import names
-from tuner.proposal.values import RATING_STEPS, distinct, in_sql, is_unnamed
+from tuner.proposal.ratings import find_scale
+from tuner.proposal.values import distinct, has_few_values, in_sql, is_unnamed
 
 MOST_KINDS = 20
 RARE_KIND = 0.002  # of the events
-FEW_HIGH = 0.05  # of the events
-LIKED = 0.6  # of the top rating, which a hit exceeds: 4 of 5 stars, or 7 of 10
 
 
 @dataclass
 class Feedback:
-    """SQL on the events, and what to tell the user about it."""
+    """What the other columns say about each event, as SQL for the study, with the reasons for the user."""
 
     goal: str | None = None  # a condition: the kinds of event worth predicting
     liked: str | None = None  # a condition: the ratings that are hits
@@ -47,11 +44,15 @@ class Feedback:
 
 
 def all_of(*conditions: str | None) -> str | None:
+    """Joins the conditions that are given with AND."""
     given = list(filter(None, conditions))
-    return " AND ".join(f"({sql})" for sql in given) if given[1:] else next(iter(given), None)
+    if len(given) > 1:
+        return " AND ".join(f"({sql})" for sql in given)
+    return given[0] if given else None
 
 
 def find_feedback(table: Table, events: EventsOptions) -> Feedback:
+    """Looks at the columns besides the user, the item and the time, in the rows that `where` keeps."""
     ids = [table.column(events.user, "user"), table.column(events.item, "item")]
     time = table.find(events.time) if events.time else None
     kept = table.array(" AND ".join(f"c{column} IS NOT NULL" for column in ids))
@@ -76,23 +77,22 @@ def find_feedback(table: Table, events: EventsOptions) -> Feedback:
 
 @dataclass(frozen=True)
 class _Columns:
-    """Those that have no role yet, in the rows that count."""
+    """The columns that have no role yet. `kept`, of shape (rows,), marks the rows that count."""
 
     table: Table
     free: list[int]
     kept: Mask
 
     def named(self, pattern: str) -> list[int]:
-        return [column for column in self.free if re.fullmatch(pattern, plain(self.table.names[column]))]
+        return [column for column in self.free if names.is_named(self.table.names[column], pattern)]
 
     def with_few_values(self, most: int) -> list[int]:
-        """Judged by the first rows before all are counted, which spares a large log most of the work."""
-        head = "SELECT count(DISTINCT c{}) FROM (FROM cells LIMIT 10000)"
-        few = [n for n in self.free if self.table.connection.sql(head.format(n)).fetchall()[0][0] <= most]
-        return [column for column in few if 2 <= distinct(self.table, column) <= most]
+        """Lists the columns that have from two to `most` values."""
+        table = self.table
+        return [n for n in self.free if has_few_values(table, n, most) and distinct(table, n) >= 2]
 
     def numbers(self, columns: list[int]) -> Iterator[tuple[int, str, NDArray[np.float64]]]:
-        """Each column that holds several numbers, with the SQL that reads it so. Other cells are NaN."""
+        """Yields each column that holds several numbers, its SQL, and its values in the kept rows, or NaN."""
         for column in columns:
             name = in_sql(self.table, column)
             for sql in (name, f"try_cast({name} AS DOUBLE)"):
@@ -106,6 +106,7 @@ class _Columns:
 
 
 def _read_kinds(columns: _Columns, found: Feedback) -> None:
+    """Makes the kinds of event that mean the most the goal, and keeps the others as evidence."""
     table, named = columns.table, columns.named(names.KIND_COLUMNS)
     for column in sorted(columns.with_few_values(MOST_KINDS), key=lambda column: column not in named):
         cells = table.codes(column)
@@ -133,7 +134,7 @@ def _read_kinds(columns: _Columns, found: Feedback) -> None:
             goals, why = wanted, "is not a refusal"
         if len(goals) < len(kinds) and (best or goals != wanted or set(wanted) < common):
             listed = ", ".join(map(literal, goals))
-            found.goal = f"{name} IN ({listed})" if goals[1:] else f"{name} = {listed}"
+            found.goal = f"{name} IN ({listed})" if len(goals) > 1 else f"{name} = {listed}"
             found.reasons.append(
                 f'"{table.names[column]}" holds kinds of event ({", ".join(kinds)}), of which '
                 f"{' or '.join(goals)} {why}."
@@ -144,30 +145,28 @@ def _read_kinds(columns: _Columns, found: Feedback) -> None:
 
 
 def _read_ratings(columns: _Columns, found: Feedback) -> None:
+    """Makes the high ratings the hits, and offers the rating as a weight."""
     table, named = columns.table, columns.named(names.RATING_COLUMNS)
-    unnamed = columns.with_few_values(RATING_STEPS) if is_unnamed(table) else []
+    unnamed = columns.with_few_values(MOST_KINDS) if is_unnamed(table) else []
     for column, sql, values in columns.numbers([*named, *unnamed]):
-        steps, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-        lowest, top = steps[0], steps[-1]
-        if column not in named and (top > 10 or len(steps) < 3 or counts.argmax() == 0):
-            continue  # counts and codes are mostly at their lowest, and ratings are not
-        if top <= 0 or (len(steps) > RATING_STEPS and np.mean(values > LIKED * top) < FEW_HIGH):
-            continue  # a long tail, as of counts
-        # Some logs write 0 or -1 for an event that has no rating, and then that is no step of the scale.
-        has_code = lowest in (0, -1) and top >= 5 and counts[0] > counts[1] + counts[2:3].sum()
-        is_signed = lowest <= -top / 2
-        least = steps[steps > (0 if is_signed else LIKED * top)][0]
-        unrated = [f"{sql} IS NULL"] * bool(np.isnan(values).any())
-        unrated += [f"{sql} = {lowest:g}"] * bool(has_code and not is_signed)
-        if least > lowest:
-            bound = (
-                f">= {least:g}" if float(f"{least:g}") == least else f"> {0 if is_signed else LIKED * top:g}"
-            )
+        if not (scale := find_scale(values, column in named)):
+            continue
+        least = scale.least_hit
+        unrated = [f"{sql} = {code:g}" for code in scale.unrated]
+        if np.isnan(values).any():
+            unrated.insert(0, f"{sql} IS NULL")
+        if least > scale.lowest:
+            bound = f">= {least:g}" if float(f"{least:g}") == least else f"> {scale.threshold:g}"
             found.liked = " OR ".join([f"{sql} {bound}", *unrated])
+            strays = ", ".join(f"{stray:g}" for stray in scale.strays[:5])
             found.reasons.append(
-                f'"{table.names[column]}" holds ratings from {lowest:g} to {top:g}, and a low one is no hit.'
+                f'"{table.names[column]}" holds ratings from {scale.lowest:g} to {scale.top:g}'
+                + (f" (and a few strays: {strays})" if strays else "")
+                + ", and a low one is no hit."
             )
-        weight = f"greatest({sql}, 0)" if lowest < 0 else sql
+        weight = f"greatest({sql}, 0)" if min([scale.lowest, *scale.strays]) < 0 else sql
+        if max(scale.strays, default=0) > scale.top:
+            weight = f"least({weight}, {scale.top:g})"
         if unrated:
             weight = f"CASE WHEN {' OR '.join(unrated)} THEN {least:g} ELSE {weight} END"
         found.weight = weight
@@ -176,6 +175,7 @@ def _read_ratings(columns: _Columns, found: Feedback) -> None:
 
 
 def _read_amounts(columns: _Columns, found: Feedback) -> None:
+    """Offers a quantity or a duration as a weight, and takes negative quantities for returns."""
     quantities = columns.named(names.QUANTITY_COLUMNS)
     others = columns.named(f"{names.AMOUNT_COLUMNS}|{names.RATING_COLUMNS}")
     for column, sql, values in columns.numbers([*quantities, *others]):

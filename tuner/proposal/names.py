@@ -1,4 +1,4 @@
-"""What the columns of a log, and its kinds of event, are usually called."""
+"""Lists what the columns of a log, its kinds of event and its statuses are usually called."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,16 @@ WORDS = {
     "user": [
         "user uid",
         "customer cust client member visitor account buyer shopper reviewer reader listener player person "
-        "subscriber household viewer student learner patron donor kunde kunden nutzer",
+        "subscriber household viewer student learner patron donor kunde kunden nutzer benutzer cliente "
+        "usuario utilisateur utente klant",
+        "userpseudo pseudo anonymous anon distinct fullvisitor domainuser browser besucher",
         "session profile device cookie email customeremail playlist",
     ],
     "item": [
         "item iid",
         "product sku lineitemsku variantsku stock asin article movie film anime book isbn track song video "
         "game app content document news recipe business venue place course barcode ean upc gtin "
-        "artikel produkt",
+        "artikel produkt producto produit prodotto produto articulo",
         "artist album page url title name lineitem",
     ],
 }
@@ -28,11 +30,54 @@ LIKELY_NAMES = [
     for word in " ".join(groups).split()
     for ending in ("", *ID_ENDINGS)
 ]
+SESSION_COLUMNS = r".*(session|visit(?!or)|sitzung).*"
+ID_WORDS = r"\w*id|key|code|no|nr|number|hash|token|cookie|fingerprint|phone|ean|upc|isbn|gtin|sku"
+
+# Names of the time, from the surest to the least sure.
 TIME_NAMES = [
     r"time|timestamp|datetime|ts",
     r".*(timestamp|time|date|datum)(ms|utc)?|(created|occurred|viewed|clicked|rated|ordered|purchased)(at|on)",
-    r"day|when|position|step|sequence|seq",
 ]
+# A column with such a word is taken for a time if its values could be dates or epoch values.
+TIME_WORDS = (
+    r"time|timestamp|date|datetime|day|hour|ts|dt|t|when|at|on|epoch|unix|created|\w*zeit\w*|\w*datum|tag|"
+    r"fecha|hora|data|jour|horodatage|tijd\w*|dato|tarih|дата|время|日期|时间|日付|日時"
+)
+# These times follow the event, and those describe the user or the item.
+LATER_TIME_WORDS = r"ship\w*|deliver\w*|updat\w*|modifi\w*|export\w*|load\w*|ingest\w*|expir\w*|due|end"
+PROFILE_TIME_WORDS = r"signup|sign|regist\w*|join\w*|birth\w*|dob|releas\w*|publi\w*|launch\w*"
+
+# Numbers that put a user's events in order: those of single events, and those of orders or visits.
+EVENT_ORDER_COLUMNS = (
+    r"day|when|position|step|sequence|seq|(event|click|interaction)(seq|sequence|index|order)"
+)
+_OCCASIONS = (
+    "order|basket|visit|session|trip|purchase|transaction|invoice|receipt|bestell(ung)?|pedido|commande"
+)
+ORDER_COLUMNS = (
+    rf"{EVENT_ORDER_COLUMNS}|(user|customer)?({_OCCASIONS}|day|week)(number|num|no|nr|nummer|seq|sequence|"
+    rf"index|idx|rank)|(nth|numero|número|num)(de)?({_OCCASIONS})|basket|week|period"
+)
+ORDER_ID_COLUMNS = rf"({_OCCASIONS})(id|key)?|id({_OCCASIONS})"
+
+STATUS_COLUMNS = (
+    r".*(status|state|statut|estado|stato|situa[cç][aã]o|статус|状态|ステータス).*|result|outcome"
+)
+# Words for an order that did not go through, and for one that did.
+VOID_WORDS = (
+    r"cancel\w*|fail(ed|ure)?|refund(ed)?|void(ed)?|declined|rejected|denied|return(ed)?|reversed|"
+    r"chargeback|fraud\w*|trash|abandoned|expired|"
+    r"storn\w*|fehlgeschlagen|\w*erstattet|abgebrochen|abgelehnt|retour\w*|annul\w*|anul\w*|rembours\w*|"
+    r"[ée]chou\w*|[ée]chec|refus[ée]e?|reembols\w*|fall?id[oa]|falhou|devuelt[oa]|devolvid[oa]|rechazad[oa]|"
+    r"estornad[oa]|rimborsat[oa]|fallit[oa]|geannuleerd|mislukt|terugbetaald|zwr[oó]\w*|iptal|iade|"
+    r"отмен\w*|возвра\w*|\w*(取消|退款|失败|キャンセル|返金|취소|환불)\w*"
+)
+NOT_VOID_WORDS = r"partial\w*|partly|part|partiel\w*|parcial\w*|teilweise|not?|non|nicht|never|free|policy"
+DONE_WORDS = (
+    r"compl[eé]t\w*|deliver\w*|ship\w*|paid|success\w*|succeeded|fulfilled|confirmed|approved|processing|"
+    r"pending|ok|done|abgeschlossen|bezahlt|\w*liefert|versandt|termin[ée]e?|livr[ée]e?|entreg\w*|pagad[oa]"
+)
+
 # IDs of things that are neither users nor items.
 OTHER_IDS = (
     r"order|invoice|transaction|basket|cart|receipt|event|row|review|rating|request|impression|time|"
@@ -41,7 +86,7 @@ OTHER_IDS = (
 
 RATING_COLUMNS = (
     r"(user|review|star|overall|book|movie|my)?(rating|star|score)s?|overall|rate|grade|vote|"
-    r"label|(is)?(click(ed)?|liked?)"
+    r"label|(is)?(click(ed)?|liked?)|bewertung|sterne|nota|voto|valoraci[oó]n|calificaci[oó]n|ocena|оценка"
 )
 KIND_COLUMNS = r"(event|action|behaviou?r|interaction|activity|feedback)(type|name|kind)?"
 QUANTITY_COLUMNS = r"(lineitem|order|item|product)?(quantity|qty)|units|menge|anzahl"
@@ -63,15 +108,30 @@ STRENGTHS = {
 }
 
 
+def is_named(name: str, pattern: str) -> bool:
+    """Whether a whole name matches the pattern, whatever its letter case and separators."""
+    return bool(re.fullmatch(pattern, plain(name)))
+
+
+def has_word(text: str, pattern: str) -> bool:
+    """Whether one of the words in a name or a value, such as "addToCart", matches the pattern."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    return any(re.fullmatch(pattern, word) for word in words)
+
+
 def strength_of(kind: str) -> int | None:
-    """None for a kind of event that no word here describes."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", kind).lower())
-    return next((n for pattern, n in STRENGTHS.items() if any(re.fullmatch(pattern, w) for w in words)), None)
+    """How much interest a kind of event shows. It is None for a kind that no word here describes."""
+    return next((strength for pattern, strength in STRENGTHS.items() if has_word(kind, pattern)), None)
+
+
+def is_void(text: str) -> bool:
+    """Whether a status, or the name of a flag, says that an order did not go through."""
+    return has_word(text, VOID_WORDS) and not has_word(text, NOT_VOID_WORDS)
 
 
 def named_like(role: str, names: Sequence[str]) -> Iterator[list[str]]:
-    """Groups of names that fit equally well, best first: "product_id", "product", "product_name"."""
-    patterns = TIME_NAMES
+    """Yields groups of names that fit a role equally well, best first: "product_id", then "product"."""
+    patterns = [*TIME_NAMES, EVENT_ORDER_COLUMNS]
     if role != "time":
         endings = ("|".join(ID_ENDINGS), "", "name")
         patterns = [f"({words.replace(' ', '|')})({ending})" for words in WORDS[role] for ending in endings]
@@ -80,7 +140,7 @@ def named_like(role: str, names: Sequence[str]) -> Iterator[list[str]]:
 
 
 def unknown_ids(names: Sequence[str]) -> list[str]:
-    """Names such as "wine_id" and "wineId", of things that no list here knows."""
+    """Finds names such as "wine_id" and "wineId", which are IDs of things that no list here knows."""
     known = {name for role in WORDS for group in named_like(role, names) for name in group}
     ids = [name for name in names if re.search(r"([\s_-](?i:id)|[a-z]I[dD])(:token)?$", name)]
     return [name for name in ids if name not in known and not re.search(OTHER_IDS, plain(name))]
