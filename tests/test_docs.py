@@ -70,7 +70,7 @@ def test_the_python_examples_run_as_a_plain_script(folder):
 
 
 def test_the_example_of_a_kind_is_scored_and_served(folder):
-    exec(blocks("docs/factors.md", "python")[-1], names := {})
+    exec(blocks("docs/factors.md", "python")[-2], names := {})
     study, weights = names["study"], ({"together": 1}, {"together": {"damping": 0.5}})
     assert study.evaluate(*weights).metrics["map@100"] > 0.08
     (model := study.fit(*weights)).save("model")

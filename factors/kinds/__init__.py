@@ -6,13 +6,13 @@ from factors.kinds.als import Als
 from factors.kinds.column import ScoreColumn
 from factors.kinds.ease import Ease
 from factors.kinds.history import History
-from factors.kinds.item_knn import ItemKnn
+from factors.kinds.knn.item_knn import ItemKnn
+from factors.kinds.knn.user_knn import UserKnn
 from factors.kinds.popularity import Popularity
 from factors.kinds.queues import Queues
 from factors.kinds.random_walk import RandomWalk
 from factors.kinds.scores import OutsideScores
 from factors.kinds.transitions import Transitions
-from factors.kinds.user_knn import UserKnn
 
 KINDS: dict[str, type[Factor]] = {
     "popularity": Popularity,
@@ -27,4 +27,4 @@ KINDS: dict[str, type[Factor]] = {
     "als": Als,
     "random-walk": RandomWalk,
 }
-ALL_KINDS = KINDS | {"column": ScoreColumn}  # which is for candidates, where the others are for events
+ALL_KINDS = KINDS | {"column": ScoreColumn}  # KINDS are for studies of events, and "column" for candidates

@@ -12,9 +12,7 @@ from factors.data import Training
 from factors.errors import InputError, missing_extra
 from factors.factor import Fitted
 from factors.histories import Histories
-from factors.kinds.common.alike import first_alike
-from factors.kinds.common.blas import one_blas_thread
-from factors.kinds.common.embeddings import for_exact_products
+from factors.kinds.common.reproducible import first_alike, for_exact_products, one_blas_thread
 from factors.kinds.common.weighting import WEIGHTING, Weighted, Weights
 from factors.options import OneOrMore
 
@@ -60,6 +58,7 @@ class Als(Weighted):
     def _embed(
         self, matrix: csr_array, dimensions: int, l2: float, confidence: float
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Factorises users × items into users × dimensions and items × dimensions."""
         from implicit.cpu.als import AlternatingLeastSquares
         from implicit.recommender_base import ModelFitError
 

@@ -1,14 +1,14 @@
-"""Simple factors that need no tuning, to hold a user's own model against."""
+"""Simple factors that need no tuning, to compare a user's own model with."""
 
 from factors.factor import Factor
 from factors.histories import Histories
+from factors.kinds.knn.user_knn import UserKnn
 from factors.kinds.popularity import Popularity
 from factors.kinds.transitions import Transitions
-from factors.kinds.user_knn import UserKnn
 
 TRENDING = Popularity(half_life=("1d", "7d"))  # needs a calendar
 
 
 def simple_factors(events: Histories) -> list[Factor]:
-    """Those that the events allow, with popularity first."""
+    """The simple factors that can be fitted to these events, with popularity first."""
     return [Popularity(), UserKnn(), *([Transitions()] if events.steps is not None else [])]

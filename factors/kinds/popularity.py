@@ -12,7 +12,7 @@ from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
 from factors.kinds.common.weighting import WEIGHTING, Decaying
 
-PRIOR_USERS = 20  # every group is joined by this many average users, who outweigh it only if it is small
+PRIOR_USERS = 20  # this many average users join each group, so that a small one leans on the overall list
 
 
 class Popularity(Decaying):
@@ -35,6 +35,7 @@ class Popularity(Decaying):
         return () if self.by is None else (find_attribute(train, "users", self.by).codes,)
 
     def fit(self, train: Training) -> Fitted:
+        """`overall` and `prior` are variants × items. Each variant's `counts` are groups × items."""
         items, width = train.histories.pair_items, len(train.item_ids)
         weightings = self.pair_weights(train.histories, self.decay)
         overall = np.array([np.bincount(items, weights, width) for weights in weightings])
@@ -46,7 +47,7 @@ class Popularity(Decaying):
         return {
             "overall": overall,
             "prior": PRIOR_USERS * overall / max(int(np.count_nonzero(lengths)), 1),
-            "group_of": np.append(group_of, 0),  # the last is a stranger's
+            "group_of": np.append(group_of, 0),  # a stranger's index, -1, picks the added 0
         } | {f"counts{n}": csr_array((weights, cells), shape=shape) for n, weights in enumerate(weightings)}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[SharedRows]:

@@ -15,8 +15,8 @@ from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
 from factors.options import OneOrMore
 
-MOST_POPULAR = 2000  # the paper's sizes: the items that queue, and the list that is drawn from them
-LIST_LENGTH = 1000
+MOST_POPULAR = 2000  # the items that are sorted into queues, one queue for each value of the attribute
+LIST_LENGTH = 1000  # the list that is drawn from the queues. Both sizes are the paper's
 
 
 class Queues(Factor):
@@ -54,7 +54,7 @@ class Queues(Factor):
         }
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
-        from factors.kinds.common.sums import SparseRow, stack
+        from factors.kinds.common.sparse_rows import SparseRow, stack
 
         queue_of, shares, popular = fitted["queue_of"], fitted["shares"], fitted["popular"]
         falling = np.arange(LIST_LENGTH, 0, -1, dtype=np.float32)
@@ -74,7 +74,10 @@ class Queues(Factor):
 
 
 def _p_value(owned: NDArray[np.intp], shares: NDArray[np.float64]) -> float:
-    """The chance of leaning this far to some value: exact binomial tails, with Bonferroni's correction."""
+    """The chance that a user leans this far to some queue: exact binomial tails, Bonferroni-corrected.
+
+    For each queue, `owned` counts the user's items, and `shares` is its share of all users' items.
+    """
     from scipy.special import bdtrc
 
     held = owned > 0

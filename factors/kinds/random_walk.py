@@ -32,6 +32,7 @@ class RandomWalk(Weighted):
     compares_users = False
 
     def fit(self, train: Training) -> Fitted:
+        """The two halves of a step: `onto_users` is users × items, and `onto_items` items × users."""
         return {
             "onto_items": _rows_summing_to_one(train.matrix).T.tocsr(),
             "onto_users": _rows_summing_to_one(train.matrix.T.tocsr()).T.tocsr(),

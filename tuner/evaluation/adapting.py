@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.fingerprint import fingerprint
-from factors.kinds.common.blas import one_blas_thread
+from factors.kinds.common.reproducible import one_blas_thread
 from tuner.evaluation.linear_form import LinearForm, rounded
 from tuner.evaluation.measuring import Ranks, key_of, measure, on_shards
 from tuner.evaluation.pools import ShardRows, reorder_ranks, users_with_hits, walk_pools

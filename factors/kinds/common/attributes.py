@@ -9,6 +9,7 @@ from factors.tables.names import places_of
 
 
 def find_attribute(train: Training, table: Literal["users", "items"], name: str) -> Attribute:
+    """Raises InputError, with the nearest name, if there is no such attribute."""
     known = train.user_attributes if table == "users" else train.item_attributes
     names = list(known)
     found = places_of(name, names)

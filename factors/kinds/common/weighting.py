@@ -20,8 +20,8 @@ Weights = NDArray[np.float64]
 Decays = OneOrMore[Annotated[float, Field(ge=0, le=1)]]
 Sql = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 
-WEIGHTING = ("event_weight", "half_life")  # last among a kind's searched options
-FAINTEST = 60  # half-lives: float32 still tells such a weight from those of much older events
+WEIGHTING = ("event_weight", "half_life")  # these come last among a kind's searched options
+MAX_HALF_LIVES = 60  # a weight that has halved this often still leaves float32 room for much older events
 
 
 class Weighted(Factor):
@@ -30,7 +30,8 @@ class Weighted(Factor):
     event_weight: OneOrMore[Sql] | None = None
     half_life: OneOrMore[Duration] | None = None
 
-    compares_users: ClassVar[bool] = True  # false if a user's weights matter only to their own scores
+    # False if a history's weights matter only to its own scores, so that they may all be rescaled.
+    compares_users: ClassVar[bool] = True
 
     def check(self, train: Training) -> None:
         if self.half_life and train.histories.elapsed is None:
@@ -47,7 +48,7 @@ class Weighted(Factor):
         return bool(self.event_weight or self.half_life)
 
     def event_weights(self, histories: Histories) -> Iterator[Weights]:
-        """Each event's weight, for each choice of `event_weight` and `half_life` in turn: they are large."""
+        """Yields each event's weight for each choice of `event_weight` and `half_life`, one at a time."""
         elapsed = (
             histories.elapsed[histories.steps] if self.half_life and histories.elapsed is not None else None
         )
@@ -61,7 +62,7 @@ class Weighted(Factor):
             yield weights if sql is None else weights * histories.values[sql]
 
     def pair_weights(self, histories: Histories, decays: Sequence[float] = (1,)) -> list[Weights]:
-        """Each pair's weight, for each decay and then each choice of `event_weight` and `half_life`."""
+        """The weights of `histories.pair_items`, for each choice of decay, `event_weight` and `half_life`."""
         if self.sees_every_event():
             summed = [histories.summed_by_pair(weights) for weights in self.event_weights(histories)]
         else:
@@ -78,13 +79,14 @@ class Weighted(Factor):
 
 
 def _kept_above_zero(ages: Weights, histories: Histories) -> Weights:
-    """Moves the events of a user who was long away closer, all alike, or their scores would round to 0."""
+    """Shifts the ages, in half-lives, of a user who has long been away, or all weights would round to 0."""
     lengths = np.diff(histories.starts)
     newest = np.minimum.reduceat(ages, histories.starts[:-1][lengths > 0])
-    return np.asarray(ages - np.maximum(newest - FAINTEST, 0).repeat(lengths[lengths > 0]))
+    return np.asarray(ages - np.maximum(newest - MAX_HALF_LIVES, 0).repeat(lengths[lengths > 0]))
 
 
 def require_order(train: Training, needed_by: str) -> None:
+    """Raises InputError if the events have no time order."""
     if train.histories.steps is None:
         raise InputError(
             f"{needed_by} needs a time order, and the events have none. "

@@ -15,7 +15,7 @@ from factors.data import Indices, Side, Training
 from factors.errors import InputError
 from factors.factor import Fitted
 from factors.fingerprint import fingerprint
-from factors.kinds.common.embeddings import for_exact_products
+from factors.kinds.common.reproducible import for_exact_products
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable, refuse_unrankable
 from factors.kinds.outside.forms import dense_scores
 from factors.kinds.outside.matching import AlignedScores, match

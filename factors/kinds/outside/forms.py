@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from factors.data import Indices
 from factors.factor import Fitted, Scores, SharedRows
 from factors.histories import Histories
-from factors.kinds.common.embeddings import for_exact_products
+from factors.kinds.common.reproducible import for_exact_products
 from factors.kinds.outside.finite import rankable
 from factors.kinds.outside.masks import without_masks
 

@@ -7,8 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from factors.kinds import ease
-from factors.kinds.common import item_links
+from factors.kinds import ease, item_to_item
 from tests.factors.kinds.logs import all_scores, factor, random_log, training
 
 
@@ -85,7 +84,7 @@ def test_item_knn(log, name, shrink):
 
 
 def test_item_knn_with_more_links_than_are_kept(log, monkeypatch):
-    monkeypatch.setattr(item_links, "KEPT_LINKS", 20)
+    monkeypatch.setattr(item_to_item, "KEPT_LINKS", 20)
     assert_scores(log, (log[0] > 0) @ nearest(log[0].T > 0, "cosine", 0, "all"), "item-knn")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from factors.kinds.common.similarity import cosine, loglikelihood, x_log_x_table
+from factors.kinds.knn.neighbors import cosine, loglikelihood, x_log_x_table
 
 
 def of_table(both, first, second, neither):

@@ -7,17 +7,25 @@ from factors.data import Indices
 from factors.factor import Fitted
 from factors.fitting import read_only
 from factors.histories import Histories
-from factors.kinds.common.sums import Pattern, SparseRow, add_noting, both_ways, fetch_rows_after, patterns_in
+from factors.kinds.common.sparse_rows import (
+    Pattern,
+    SparseRow,
+    add_noting,
+    both_ways,
+    fetch_rows_after,
+    patterns_in,
+)
 
 
 def fit_followers(histories: Histories) -> Fitted:
+    """Each user's items and each item's users, with how many time steps ago the user had the item."""
     ages = np.asarray(histories.age)
     by_item = histories.as_matrix(ages).T.tocsr().data
     return both_ways(histories.matrix) | {"ages": read_only(ages), "ages_by_item": read_only(by_item)}
 
 
 def followers_of(fitted: Fitted, item: int, window: int) -> SparseRow:
-    """Each follower's share. One that comes g time steps later counts 1/g."""
+    """The items that follow this one, with shares that sum to 1. One that is g steps later counts 1/g."""
     by_user, by_item = patterns_in(fitted)
     followers, counts = _count(item, window, (by_user, fitted["ages"]), (by_item, fitted["ages_by_item"]))
     counts = counts[followers]
@@ -28,6 +36,7 @@ def followers_of(fitted: Fitted, item: int, window: int) -> SparseRow:
 def _count(
     item: int, window: int, by_user: tuple[Pattern, Indices], by_item: tuple[Pattern, Indices]
 ) -> SparseRow:
+    """Returns the followers, and an array over all items that holds their counts."""
     (user_starts, items), ages = by_user
     (item_starts, users), item_ages = by_item
     counts = np.zeros(len(item_starts))

@@ -11,20 +11,19 @@ from factors.data import Attribute, Training
 from factors.factor import Fitted, Scores
 from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
-from factors.kinds.common.weighting import WEIGHTING, Decaying
+from factors.kinds.common.weighting import Weights
+from factors.kinds.item_to_item import ItemToItem, as_float32_block
 from factors.options import OneOrMore
 
 
-class Affinity(Decaying):
+class Affinity(ItemToItem):
     """Scores an item by the summed cosines of its IDF-weighted attribute values with the user's items."""
 
     kind: Literal["affinity"] = "affinity"
     attribute: OneOrMore[str]
     separator: Annotated[str, Field(min_length=1)] | None = None
 
-    searched = ("decay", *WEIGHTING)
     revision = 1
-    compares_users = False
 
     def check(self, train: Training) -> None:
         self._attributes(train)
@@ -39,27 +38,22 @@ class Affinity(Decaying):
         trained = np.bincount(train.matrix.indices, minlength=len(train.item_ids)) > 0
         vectors = _unit_idf_vectors(has_value[np.flatnonzero(trained)], has_value)
 
-        # A broad value, such as a top category, links most items. Then dense scores are the smaller,
-        # and items with the same cells are scored once.
+        # A broad value, such as a top category, links most items. Dense scores then take less room, and
+        # `alike` lets items with the same attribute cells share one column of the product.
         dense = _pairs_sharing_a_value(vectors) * train.matrix.nnz / len(train.user_ids) > 0.5
         cells = np.column_stack([attribute.codes for attribute in attributes])
         _, distinct, alike = np.unique(cells, axis=0, return_index=True, return_inverse=True)
         by_value = (vectors[distinct] if dense else vectors).T.tocsr()
         return {"vectors": vectors, "by_value": by_value} | ({"alike": alike} if dense else {})
 
-    def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
-        from factors.kinds.common.products import dense_product
+    def multiply(self, fitted: Fitted, histories: Histories, weights: Weights) -> Scores:
+        """The links are `vectors` (items × values) times `by_value` (values × items)."""
+        from factors.kinds.affinity.products import dense_product
 
-        blocks: list[Scores] = []
-        for weights in self.pair_weights(histories, self.decay):
-            if "alike" in fitted:
-                rows = histories.pair_starts, histories.pair_items, weights
-                blocks.append(dense_product(rows, fitted["vectors"], fitted["by_value"], fitted["alike"]))
-            else:
-                sums = histories.as_matrix(weights) @ fitted["vectors"] @ fitted["by_value"]
-                sums.data = sums.data.astype(np.float32)
-                blocks.append(sums)
-        return blocks
+        if "alike" in fitted:
+            rows = histories.pair_starts, histories.pair_items, weights
+            return dense_product(rows, fitted["vectors"], fitted["by_value"], fitted["alike"])
+        return as_float32_block(histories.as_matrix(weights) @ fitted["vectors"] @ fitted["by_value"])
 
     def _attributes(self, train: Training) -> list[Attribute]:
         return [find_attribute(train, "items", name) for name in self.attribute]
@@ -79,7 +73,7 @@ class Affinity(Decaying):
 
 
 def _unit_idf_vectors(training_items: csr_array, items: csr_array) -> csr_array:
-    """A value that no training item has is as rare as one that a single item has."""
+    """Weighs items × values by IDF and gives each row length 1. An unseen value counts as seen once."""
     idf = np.log(max(training_items.shape[0], 1) / np.maximum(training_items.sum(axis=0), 1))
     weighted = items @ diags_array(idf)
     lengths = np.sqrt(weighted.power(2).sum(axis=1))
@@ -87,5 +81,5 @@ def _unit_idf_vectors(training_items: csr_array, items: csr_array) -> csr_array:
 
 
 def _pairs_sharing_a_value(vectors: csr_array) -> float:
-    """An upper bound on their share of all pairs of items."""
+    """An upper bound on the share of all pairs of items that have a value in common."""
     return float(np.sum((np.bincount(vectors.indices) / vectors.shape[0]) ** 2))

@@ -19,12 +19,12 @@ from factors.prefetch import prefetch
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
 SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
 
-ROWS_AHEAD = 10
+ROWS_AHEAD = 10  # how far ahead memory is prefetched
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
 
 
 def pattern(matrix: csr_array) -> Pattern:
-    """Fixed types compile once. Unsigned indices spare Numba its test for negative ones."""
+    """A matrix's structure, in fixed types so that Numba compiles once and needn't test for negatives."""
     return read_only(matrix.indptr.astype(np.int64)), read_only(matrix.indices.astype(np.uint32))
 
 
@@ -34,11 +34,13 @@ def both_ways(matrix: csr_array) -> Fitted:
 
 
 def patterns_in(fitted: Fitted) -> tuple[Pattern, Pattern]:
+    """The matrix that `both_ways` stored: by row, and by column."""
     row_starts, row_columns, column_starts, column_rows = (fitted[name] for name in _PATTERNS)
     return (row_starts, row_columns), (column_starts, column_rows)
 
 
 def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
+    """Joins rows into a block of scores, rows × `width`."""
     if not rows:
         return csr_array(np.empty((0, width), np.float32))
     columns, values = zip(*rows, strict=True)
@@ -71,6 +73,7 @@ class RowSum:
         self._count = _add_rows(self._totals, self._columns, self._count, matrix, shares, rows, weights)
 
     def read(self, unit: float = 1.0) -> SparseRow:
+        """The sum so far, times `unit`, in float32."""
         columns = self._columns[: self._count].copy()
         return columns, (self._totals.take(columns) * unit).astype(np.float32)
 
@@ -81,9 +84,9 @@ class RowSum:
 
 @compiled_inner
 def add_noting(totals: NDArray[Any], noted: NDArray[Any], count: int, column: int, term: float) -> int:
-    """Notes a column at its first term above 0, and returns how many are noted. `noted` needs a spare place.
+    """Adds a term to `totals[column]`. `noted[:count]` lists the nonzero columns; returns the new count.
 
-    A branch would be guessed wrong too often.
+    It always writes to `noted[count]`, which must exist, because a branch would be mispredicted too often.
     """
     total = totals[np.uint32(column)]
     noted[np.uint64(count)], totals[np.uint32(column)] = column, total + term
@@ -92,7 +95,7 @@ def add_noting(totals: NDArray[Any], noted: NDArray[Any], count: int, column: in
 
 @compiled_inner
 def fetch_rows_after(n: int, rows: NDArray[Any], starts: NDArray[np.int64], entries: NDArray[Any]) -> None:
-    """For a loop over scattered rows of a large matrix, which is now at the n-th."""
+    """Prefetches what a loop over `rows` of a large matrix will soon read, when it is at `rows[n]`."""
     prefetch(starts, rows[min(n + 2 * ROWS_AHEAD, len(rows) - 1)])
     first = starts[rows[min(n + ROWS_AHEAD, len(rows) - 1)]]
     for line in range(3):
@@ -120,17 +123,17 @@ def _add_rows(
 ) -> int:
     starts, columns = matrix
     # Where the rows hold more entries than there are columns, it is quicker to note those afterwards.
-    are_many = len(rows) * len(columns) > len(totals) * len(starts)
+    note_afterwards = len(rows) * len(columns) > len(totals) * len(starts)
     for n in range(len(rows)):
         fetch_rows_after(n, rows, starts, columns)
         weight, row = weights[n], np.uint32(rows[n])
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             term = int(weight * shares[entry]) if len(shares) else weight
-            if are_many:
+            if note_afterwards:
                 totals[columns[entry]] += term
             else:
                 count = add_noting(totals, noted, count, columns[entry], term)
-    if are_many:
+    if note_afterwards:
         count = 0
         for column in range(len(totals)):
             noted[np.uint64(count)], count = column, count + int(totals[column] > 0)

@@ -10,8 +10,8 @@ from factors.data import Training
 from factors.factor import Fitted
 from factors.fitting import read_only
 from factors.histories import Histories
-from factors.kinds.common.knn import Knn
 from factors.kinds.common.weighting import WEIGHTING
+from factors.kinds.knn.options import Knn
 
 
 class UserKnn(Knn):
@@ -23,9 +23,10 @@ class UserKnn(Knn):
     revision = 1
 
     def fit(self, train: Training) -> Fitted:
-        from factors.kinds.common.neighbors import fit_neighbors
+        from factors.kinds.knn.neighbors import fit_neighbors
 
-        # What a neighbour's item counts, as a share of the most that any does, so that sums can't overflow.
+        # Votes are weightings × pairs: how much a neighbour's item counts. Without weights there are none,
+        # and each counts 1. They are divided by their maximum, so that fixed-point sums can't overflow.
         votes = np.array(self.pair_weights(train.histories)) if self.sees_every_event() else np.empty((1, 0))
         most = votes.max(axis=1, initial=0)
         most[most == 0] = 1
@@ -35,11 +36,11 @@ class UserKnn(Knn):
         }
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
-        from factors.kinds.common.neighbors import Neighbors
-        from factors.kinds.common.sums import RowSum, SparseRow, stack
+        from factors.kinds.common.sparse_rows import RowSum, SparseRow, stack
+        from factors.kinds.knn.neighbors import Neighbors
 
         neighbors, width = Neighbors(fitted, self.similarity), histories.n_items
-        in_order = max((size for size in self.neighbors if size != "all"), default=0)
+        n_sorted = max((size for size in self.neighbors if size != "all"), default=0)
         # Each size adds a ring of neighbours to the sum of the size before.
         rings = list(pairwise([0, *(neighbors.count if size == "all" else size for size in self.neighbors)]))
         starts, items = histories.pair_starts, read_only(histories.pair_items.view(np.uint32))
@@ -48,8 +49,9 @@ class UserKnn(Knn):
         blocks: dict[tuple[int, int, int], list[SparseRow]] = {
             variant: [] for variant in np.ndindex(len(self.shrink), len(rings), len(fitted["votes"]))
         }
+        # The indices s, r and w are those of the shrink, the ring and the weighting.
         for (n, user), (s, shrink) in product(enumerate(histories.users.tolist()), enumerate(self.shrink)):
-            keys = neighbors.near(items[starts[n] : starts[n + 1]], user, shrink, in_order)
+            keys = neighbors.near(items[starts[n] : starts[n + 1]], user, shrink, n_sorted)
             for w, votes in enumerate(fitted["votes"]):
                 for r, (start, end) in enumerate(rings):
                     if start <= len(keys):

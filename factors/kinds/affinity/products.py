@@ -15,7 +15,7 @@ Csr = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # indptr, indices and dat
 def dense_product(
     rows: Csr, first: csr_array, second: csr_array, columns: NDArray[np.intp]
 ) -> NDArray[np.float32]:
-    """Some columns of rows @ first @ second, summed in SciPy's order but without its costly set-up."""
+    """Returns `(rows @ first @ second)[:, columns]`. It sums in SciPy's order, without its costly set-up."""
     parts = [rows, *((matrix.indptr, matrix.indices, matrix.data) for matrix in (first, second))]
     a, b, c = ((read_only(starts), read_only(at), read_only(data)) for starts, at, data in parts)
     return _product(a, b, c, second.shape[1], read_only(columns))
@@ -28,6 +28,7 @@ def _product(
     result, middle = np.empty((len(rows[0]) - 1, len(columns)), np.float32), len(second[0]) - 1
     sums, is_noted, noted = np.zeros(middle), np.zeros(middle, np.bool_), np.empty(middle, np.intp)
     for row in range(len(result)):
+        # `sums` becomes this row of rows @ first, and `noted` lists the entries that it has.
         count, totals = 0, np.zeros(width)
         for entry in range(rows[0][row], rows[0][row + 1]):
             inner = rows[1][entry]

@@ -21,7 +21,7 @@ def _size(value: object) -> object:
 
 
 def _ascending(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
-    """Equal tuning scores go to the earlier value, which must be the smaller neighbourhood."""
+    """Sorts the sizes, since the earlier value wins between equal tuning scores and should be the smaller."""
     return tuple(sorted(sizes, key=lambda size: math.inf if size == "all" else size))
 
 
@@ -29,6 +29,8 @@ Sizes = Annotated[OneOrMore[Annotated[Size, BeforeValidator(_size)]], AfterValid
 
 
 class Knn(Weighted):
+    """The base of both kinds. `shrink` is added to the denominator of a similarity."""
+
     similarity: Similarity = "cosine"
     neighbors: Sizes = ("all",)
     shrink: OneOrMore[Annotated[float, Field(ge=0)]] = (0.0,)

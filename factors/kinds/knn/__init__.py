@@ -1,0 +1,1 @@
+"""The `user-knn` and `item-knn` factors, and the search for neighbours that they share."""

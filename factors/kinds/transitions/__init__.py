@@ -1,0 +1,36 @@
+"""The `transitions` factor."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from factors.data import Training
+from factors.factor import Fitted
+from factors.kinds.common.weighting import Decays, require_order
+from factors.kinds.item_to_item import LinkFinder, LinksOnDemand
+from factors.options import OneOrMore
+
+
+class Transitions(LinksOnDemand):
+    """Scores an item by how often it follows the user's items, within `window` time steps."""
+
+    kind: Literal["transitions"] = "transitions"
+    window: OneOrMore[Annotated[int, Field(ge=1, le=1_000_000)]] = (5,)
+    decay: Decays = (0.6,)
+
+    searched = ("window", *LinksOnDemand.searched)
+    revision = 1
+
+    def check(self, train: Training) -> None:
+        require_order(train, "a transitions factor")
+        super().check(train)
+
+    def fit_graph(self, train: Training) -> Fitted:
+        from factors.kinds.transitions.followers import fit_followers
+
+        return fit_followers(train.histories)
+
+    def link_finder(self, fitted: Fitted) -> LinkFinder:
+        from factors.kinds.transitions.followers import followers_of
+
+        return lambda item: [followers_of(fitted, item, window) for window in self.window]
