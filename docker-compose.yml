@@ -44,9 +44,10 @@ services:
       --no-dashboard --dashboard-address 127.0.0.1:0
     restart: unless-stopped
     environment: *database
+    # Containers that fill one new volume from the image at once can fail, so only `study` does it.
     volumes:
-      - store:/store
-      - compiled:/compiled
+      - { type: volume, source: store, target: /store, volume: { nocopy: true } }
+      - { type: volume, source: compiled, target: /compiled, volume: { nocopy: true } }
     depends_on: [scheduler]
 
   study:
@@ -79,4 +80,4 @@ services:
 volumes:
   trials:
   store:
-  compiled: # what the image lacks, or has for another processor, is compiled once
+  compiled: # Code that the image lacks, or has for another processor, is compiled once.

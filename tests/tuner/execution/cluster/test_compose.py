@@ -50,8 +50,21 @@ def test_only_the_dashboard_is_published_and_nothing_runs_as_root():
     assert all("build" in service and "user" not in service for service in found.values())
     assert re.findall(r"^USER (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["1000"]
     assert "container_name" not in found["worker"]  # which would forbid --scale
-    assert all(volume in found["study"]["volumes"] for volume in found["worker"]["volumes"])
+    mounts = {
+        name: {(v["source"], v["target"]) for v in found[name]["volumes"]} for name in ("worker", "study")
+    }
+    assert mounts["worker"] <= mounts["study"]
     assert not any(word in str(s["command"]) for s in found.values() for word in PASSWORDS.values())
+
+
+def test_one_container_fills_each_volume_from_the_image():
+    filling = [
+        (mount["source"], name)
+        for name, service in services().items()
+        for mount in service.get("volumes", [])
+        if mount["type"] == "volume" and not mount.get("volume", {}).get("nocopy")
+    ]
+    assert sorted(filling) == [("compiled", "study"), ("store", "study"), ("trials", "postgres")]
 
 
 def test_the_default_study_is_the_demo_that_the_image_holds(tmp_path):
