@@ -58,8 +58,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:
-        gc.set_threshold(100_000)  # or the collector keeps walking through the libraries as they load
-        atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes half a second
+        # Collecting garbage while the libraries load, and again at exit, adds 40% to a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         app(prog_name="tuner")
     except TunerError as error:
         from tuner.execution.progress import Progress

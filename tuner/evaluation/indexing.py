@@ -15,7 +15,7 @@ from tuner.store.keyed import KeyedFactors
 from tuner.store.locking import temporary_folder
 from tuner.store.store import Store
 
-MOST_PARTS = 100  # each one that is mapped holds a file open
+MOST_PARTS = 100  # Each part is a file that every worker maps.
 
 
 @dataclass(frozen=True)

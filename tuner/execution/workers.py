@@ -1,6 +1,5 @@
 """The threads and processes that run tasks on this machine, and what a task can ask of its worker."""
 
-import gc
 import os
 import signal
 import sys
@@ -101,18 +100,15 @@ def _set_up(parent: int, modules: Sequence[str]) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    _import_quickly(modules)
+    _import_without_extras(modules)
 
 
-def _import_quickly(modules: Sequence[str]) -> None:
+def _import_without_extras(modules: Sequence[str]) -> None:
     """Imports the modules without their slow, optional dependencies. Only a new worker may do this."""
     hidden = [name for name in _SLOW_AND_OPTIONAL if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
-    gc.disable()  # modules make no garbage
     for module in modules:
         import_module(module)
-    gc.freeze()
-    gc.enable()
     for name in hidden:
         del sys.modules[name]
 

@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -37,10 +36,10 @@ def test_tasks_reach_as_many_processes_as_allowed(tmp_path):
 def test_a_worker_skips_what_pycma_does_not_need_but_can_import_it_later():
     def imports():
         was_loaded = "scipy.stats" in sys.modules
-        return "cma" in sys.modules, was_loaded, import_module("scipy.stats").norm.cdf(0), gc.isenabled()
+        return "cma" in sys.modules, was_loaded, import_module("scipy.stats").norm.cdf(0)
 
     with local_workers(2, 2, ["tuner.search.samplers.cma_es"], {}) as workers:
-        assert workers.anywhere.submit(imports).result(DEADLINE) == (True, False, 0.5, True)
+        assert workers.anywhere.submit(imports).result(DEADLINE) == (True, False, 0.5)
 
 
 def test_a_script_needs_no_main_guard(tmp_path):
