@@ -87,8 +87,8 @@ class Report:
         data: The counts of what was read and left out.
 
     Example:
-        >>> report.outcome in ("gain", "no-gain", "inconclusive")
-        True
+        >>> report.outcome
+        'inconclusive'
         >>> report.to_frame().loc[0, "test"].item() == report.best.test
         True
     """

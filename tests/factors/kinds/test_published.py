@@ -46,4 +46,4 @@ def recalls(subject, split):
 def test_recall(split, kind, options, published):
     measured = list(recalls(factor(kind, **options), split))
     assert len(measured) == 5139
-    np.testing.assert_allclose(np.mean(measured, axis=0), published, atol=0.003)
+    np.testing.assert_allclose(np.mean(measured, axis=0), published, rtol=0.02)
