@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tuner import InputError, Study
-from tuner.dashboard.listing import Listing
+from tuner.dashboard.ranking import LiveRanking
 from tuner.workspace import Workspace
 
 N_USERS, N_ITEMS, DAY = 900, 300, 86_400
@@ -74,8 +74,8 @@ def test_a_present_favourite_is_recommended_nowhere(tmp_path):
     study.report(html=tmp_path / "report.html", csv=tmp_path / "report.csv")
     with (tmp_path / "report.csv").open(newline="") as file:
         assert not [column for column in next(csv.reader(file)) if "trait" in column]
-    ranking = Listing(lambda: Workspace(keys, dir=tmp_path))()
-    assert {name for place in ranking.places for name in place.factors} == {"knn", "popular"}
+    ranking = LiveRanking(lambda: Workspace(keys, dir=tmp_path)).current()
+    assert {name for row in ranking.rows for name in row.factors} == {"knn", "popular"}
     assert ranking.verdict == report.verdict() and study.status()["finished"]
 
 

@@ -33,20 +33,20 @@ def dashboard(
     guard = Guard(host, os.environ.get(PASSWORD_VARIABLE, ""), allow_host or ())
 
     from tuner.dashboard.app import App
-    from tuner.dashboard.listing import Listing
+    from tuner.dashboard.ranking import LiveRanking
     from tuner.dashboard.server import Server
     from tuner.trials.schema import has_schema
     from tuner.workspace import Workspace
 
     reopen = partial(Workspace, study, data=data, dir=dir, storage=storage, progress=True)
     opened = reopen()
-    listing = None if everything else Listing(reopen)
+    ranking = None if everything else LiveRanking(reopen)
     database = opened.database.for_reading()
     if not has_schema(database):
         opened.progress.say(f"{opened.database.address} has no trials yet. Waiting for `tuner run`.")
-    if listing and listing.n_hidden:
-        opened.progress.say(f"Combinations of other studies, data or options: {listing.n_hidden}. See --all.")
-    with Server(host, port, guard.around(App(database, listing))) as server:
+    if ranking and ranking.n_hidden:
+        opened.progress.say(f"Combinations of other studies, data or options: {ranking.n_hidden}. See --all.")
+    with Server(host, port, guard.protect(App(database, ranking))) as server:
         show(json, {"url": server.url}, f"The dashboard is at {server.url} (Ctrl-C stops it).")
         sys.stdout.flush()
         server.serve_forever()

@@ -1,1 +1,1 @@
-"""A ranking and optuna-dashboard on a study's database, made read-only and kept private."""
+"""Serves a ranking of a study's combinations and optuna-dashboard, both read-only and private."""

@@ -1,4 +1,4 @@
-"""The ranking at /, and under it optuna-dashboard's pages for each combination."""
+"""Routes requests to the ranking at /, or to optuna-dashboard's pages for each combination."""
 
 from collections.abc import Iterable
 from http import HTTPStatus
@@ -7,18 +7,18 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from factors.errors import TunerError
 from tuner.dashboard.guard import plain_answer
-from tuner.dashboard.listing import Listing
 from tuner.dashboard.optuna_app import OptunaApp
 from tuner.dashboard.pages import ASSETS, asset, front_page
+from tuner.dashboard.ranking import LiveRanking
 from tuner.trials.database import Database
 from tuner.trials.schema import has_schema
 
 
 class App:
-    """Lists every Optuna study in the database if there is no `listing`."""
+    """This is the WSGI application. Without a `ranking`, it lists every Optuna study in the database."""
 
-    def __init__(self, database: Database, listing: Listing | None) -> None:
-        self._database, self._listing = database, listing
+    def __init__(self, database: Database, ranking: LiveRanking | None) -> None:
+        self._database, self._ranking = database, ranking
         self._optuna: OptunaApp | None = None
         self._lock = Lock()
 
@@ -26,30 +26,33 @@ class App:
         try:
             app = self._route(request["PATH_INFO"].rstrip("/"))
         except TunerError as error:
-            app = _come_back(str(error))
+            app = _retry_page(str(error))
         return app(request, respond)
 
     def _route(self, path: str) -> WSGIApplication:
         if path in ASSETS:
             return asset(path)
-        if path == "/dashboard":  # optuna-dashboard's own list neither ranks nor follows a run
+        if path == "/dashboard":  # optuna-dashboard's own list neither ranks nor follows a run.
             return plain_answer(HTTPStatus.FOUND, "See the ranking.", ("Location", "/"))
-        # Optuna would create the tables itself.
+        # optuna-dashboard can start only once a run has created the tables.
         if not has_schema(self._database):
-            return _come_back("No trials yet. This page will follow `tuner run` once it starts.")
+            return _retry_page("No trials yet. This page will follow `tuner run` once it starts.")
         optuna = self._fresh_optuna()
         if path:
             return optuna
-        return front_page(self._listing(), {}) if self._listing else front_page(None, optuna.study_names())
+        if self._ranking:
+            return front_page(self._ranking.current(), {})
+        return front_page(None, optuna.study_names())
 
     def _fresh_optuna(self) -> OptunaApp:
         with self._lock:
             if self._optuna is None or self._optuna.is_stale():
-                if self._optuna and self._listing:
-                    self._listing.forget()
-                self._optuna = OptunaApp(self._database, self._listing)
+                if self._optuna and self._ranking:
+                    self._ranking.clear_caches()
+                self._optuna = OptunaApp(self._database, self._ranking)
             return self._optuna
 
 
-def _come_back(excuse: str) -> WSGIApplication:
-    return plain_answer(HTTPStatus.SERVICE_UNAVAILABLE, excuse, ("Refresh", "2"))
+def _retry_page(reason: str) -> WSGIApplication:
+    """Shows why there is nothing to see yet, and makes the browser ask again in two seconds."""
+    return plain_answer(HTTPStatus.SERVICE_UNAVAILABLE, reason, ("Refresh", "2"))

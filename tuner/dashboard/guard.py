@@ -14,6 +14,8 @@ PASSWORD_VARIABLE = "TUNER_DASHBOARD_PASSWORD"
 
 
 class Guard:
+    """Admits a request only if it reads, names a known host, and has the password if there is one."""
+
     def __init__(self, host: str, password: str, other_names: Sequence[str] = ()) -> None:
         if not password and not _is_loopback(host):
             raise InputError(
@@ -23,7 +25,7 @@ class Guard:
         self._names = {name.lower() for name in (host, *other_names)}
         self._password = password.encode(errors="surrogateescape")
 
-    def around(self, app: WSGIApplication) -> WSGIApplication:
+    def protect(self, app: WSGIApplication) -> WSGIApplication:
         return lambda request, respond: (self._refusal(request) or app)(request, respond)
 
     def _refusal(self, request: WSGIEnvironment) -> WSGIApplication | None:
@@ -52,7 +54,7 @@ def plain_answer(
 
 
 def _offered_password(request: WSGIEnvironment) -> bytes:
-    """From a browser's prompt, with any user name, or as a bearer token."""
+    """Reads the password from a bearer token, or from a browser's prompt with any user name."""
     scheme, _, credentials = str(request.get("HTTP_AUTHORIZATION", "")).partition(" ")
     if scheme.lower() == "bearer":
         return credentials.encode("latin-1")

@@ -1,4 +1,4 @@
-"""optuna-dashboard itself, on a connection that cannot write."""
+"""Runs optuna-dashboard on a connection that cannot write, and adds our style and script to its pages."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,28 +11,33 @@ from optuna.study._frozen import FrozenStudy
 from optuna.trial import FrozenTrial
 from optuna_dashboard._importance import param_importance_cache, param_importance_cache_lock
 
-from tuner.dashboard.listing import Listing
 from tuner.dashboard.pages import ADDITIONS
+from tuner.dashboard.ranking import LiveRanking
 from tuner.spec.space import Space
 from tuner.trials.database import Database, engine_options
 from tuner.trials.optuna_tables import TRIAL_KEY, sentinel_rows
 
-_PAGE_HEADERS = {"content-type", "content-security-policy"}  # the others describe the page without additions
+# A page's other headers, such as its length, are wrong once we have added to it.
+_PAGE_HEADERS = {"content-type", "content-security-policy"}
 
 
 class OptunaApp:
-    """It and its open tabs cache by ID, so it is good only while the database keeps all that it has seen."""
+    """One instance of optuna-dashboard.
 
-    def __init__(self, database: Database, listing: Listing | None) -> None:
-        self._database, self._storage = database, _Storage(database, listing)
+    It and its open tabs cache studies and trials by ID. A database may reuse the IDs of deleted rows, so the
+    instance must be replaced once it `is_stale`.
+    """
+
+    def __init__(self, database: Database, ranking: LiveRanking | None) -> None:
+        self._database, self._storage = database, _Storage(database, ranking)
         self._seen = database.transact(sentinel_rows)
-        self._edition = uuid4().hex  # tells a tab that what it holds came from another
+        self._instance_id = uuid4().hex  # An open tab starts afresh when this changes.
         self._app = optuna_dashboard.wsgi(get_storage(self._storage))
         with param_importance_cache_lock:
-            param_importance_cache.clear()  # the one cache that belongs to no app
+            param_importance_cache.clear()  # This cache is global, so it outlives an instance.
 
     def is_stale(self) -> bool:
-        """Whether a study or trial was deleted. A new study or database may have taken its ID."""
+        """Says whether a study or trial that this instance has seen was deleted."""
         seen = self._seen
         now, kept = self._database.transact(lambda c: (sentinel_rows(c), sentinel_rows(c, among=seen)))
         if seen <= kept:
@@ -47,33 +52,35 @@ class OptunaApp:
 
         def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
             kept = [header for header in headers if not is_page or header[0].lower() in _PAGE_HEADERS]
-            return respond(status, [*kept, ("Tuner-Edition", self._edition)], *error)
+            return respond(status, [*kept, ("Tuner-Instance", self._instance_id)], *error)
 
-        request.setdefault("HTTP_ACCEPT_ENCODING", "")  # it fails on a request without one
-        if is_page:  # a browser's stored copy may lack the additions
+        request.setdefault("HTTP_ACCEPT_ENCODING", "")  # optuna-dashboard fails on a request without it.
+        if is_page:  # A browser's cached copy may lack our additions.
             request = {key: value for key, value in request.items() if not key.startswith("HTTP_IF_")}
         body: Iterable[bytes] = self._app(request, start)
         return [b"".join(body).replace(b"</body>", ADDITIONS + b"</body>")] if is_page else body
 
 
 class _Storage(RDBStorage):
-    def __init__(self, database: Database, listing: Listing | None) -> None:
+    """Shows optuna-dashboard only the ranked studies, in their order and under short names."""
+
+    def __init__(self, database: Database, ranking: LiveRanking | None) -> None:
         url, options = engine_options(database.address, read_only=True)
         options["pool_pre_ping"] = True
         super().__init__(url, options, skip_compatibility_check=True, skip_table_creation=True)
-        self._listing = listing
+        self._ranking = ranking
 
     def get_all_studies(self) -> list[FrozenStudy]:
         studies = {study._study_id: study for study in super().get_all_studies()}
-        if self._listing is None:
+        if self._ranking is None:
             return [studies[study_id] for study_id in sorted(studies)]
-        places = [place for place in self._listing().places if place.study_id in studies]
-        for place in places:
-            studies[place.study_id].study_name = ("★ " if place.recommended else "") + place.label
-        return [studies[place.study_id] for place in places]
+        rows = [row for row in self._ranking.current().rows if row.study_id in studies]
+        for row in rows:
+            studies[row.study_id].study_name = ("★ " if row.recommended else "") + row.label
+        return [studies[row.study_id] for row in rows]
 
     def _build_frozen_trial_from_trial_model(self, trial: Any) -> FrozenTrial:
-        """A single factor's weight is always 1, and would still get most of the importance."""
+        """Hides a single factor's weight, which is always 1 and would still get most of the importance."""
         frozen = super()._build_frozen_trial_from_trial_model(trial)
         weights = frozen.system_attrs.get(TRIAL_KEY, {}).get("weights", {})
         if len(weights) == 1:

@@ -10,7 +10,7 @@ from tests.processes import DEADLINE, LOOPBACK
 from tests.studies import FACTORS, Study
 from tuner.dashboard.app import App
 from tuner.dashboard.guard import Guard
-from tuner.dashboard.listing import Listing
+from tuner.dashboard.ranking import LiveRanking
 from tuner.dashboard.server import Server
 
 TINY = {"users": 80, "items": 60}
@@ -34,8 +34,8 @@ def listed(port):
 def serving(path, guard=None, *, everything=False, storage=None):
     """In this process. Gives the port."""
     reopen = partial(Study, path, storage=storage)
-    app = App(reopen().database.for_reading(), None if everything else Listing(reopen))
-    with Server(LOOPBACK, 0, (guard or Guard(LOOPBACK, "")).around(app)) as server:
+    app = App(reopen().database.for_reading(), None if everything else LiveRanking(reopen))
+    with Server(LOOPBACK, 0, (guard or Guard(LOOPBACK, "")).protect(app)) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield server.server_port

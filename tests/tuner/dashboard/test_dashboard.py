@@ -14,7 +14,7 @@ from tests.studies import ROOT, TUNER, Study, call_command, stored_trials, write
 from tests.tuner.dashboard.rig import TINY, TWO_FACTORS, ask, listed, serving
 from tuner import InputError
 from tuner.dashboard.guard import Guard
-from tuner.dashboard.listing import Listing
+from tuner.dashboard.ranking import LiveRanking
 from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
 
@@ -146,18 +146,20 @@ def test_stale_and_other_studies_are_listed_only_on_request(tmp_path):
 
 def test_the_mark_follows_the_recommendation_and_goes_when_the_trials_change(tmp_path, monkeypatch):
     study = Study(write_study(tmp_path, trials=40, **TINY))
-    report, listing = study.run(workers=1), Listing(lambda: Study(study.path))
+    report, ranking = study.run(workers=1), LiveRanking(lambda: Study(study.path))
     assert report.best is not report.baseline
     for outcome, marked in {"no-gain": report.baseline, "inconclusive": report.best}.items():
         monkeypatch.setattr(Report, "outcome", outcome)
         monkeypatch.setattr(Report, "verdict", lambda report: [report.outcome])
         store_findings(report, study.standings)
-        assert [place.label for place in listing().places if place.recommended] == [marked.label]
-        assert listing().verdict == [outcome]
+        assert [row.label for row in ranking.current().rows if row.recommended] == [marked.label]
+        assert ranking.current().verdict == [outcome]
 
     monkeypatch.setattr("tuner.launching.store_findings", lambda *_: None)  # as while it is still running
     Study(write_study(tmp_path, trials=41)).run(workers=1)
-    assert not listing().verdict and not any(place.recommended or place.test for place in listing().places)
+    assert not ranking.current().verdict and not any(
+        row.recommended or row.test for row in ranking.current().rows
+    )
 
 
 def test_a_released_database_is_ranked_and_gets_its_verdict_from_a_run_without_trials(tmp_path):

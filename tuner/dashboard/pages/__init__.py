@@ -8,7 +8,7 @@ from wsgiref.types import WSGIApplication
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tuner.dashboard.guard import plain_answer
-from tuner.dashboard.listing import Ranking
+from tuner.dashboard.ranking import Ranking
 
 ASSETS = {"/additions.css": "text/css", "/additions.js": "text/javascript"}
 ADDITIONS = b"""
@@ -19,7 +19,7 @@ _TEMPLATES = Environment(loader=PackageLoader(__name__, "."), autoescape=True, u
 
 
 def front_page(ranking: Ranking | None, studies: Mapping[int, str]) -> WSGIApplication:
-    """The ranking or, without one, the names of Optuna studies by their IDs."""
+    """Shows the ranking or, without one, the names of Optuna studies by their IDs."""
     page = _TEMPLATES.get_template("front.html.jinja").render(ranking=ranking, studies=studies)
     return plain_answer(HTTPStatus.OK, page, kind="text/html")
 

@@ -14,14 +14,14 @@
   };
 
   const ask = window.fetch;
-  let firstEdition;
+  let firstInstance;
   window.fetch = async (...request) => {
     const answer = await ask(...request);
     if (!answer.url.startsWith(`${location.origin}/api/`)) return answer;
 
     // The tab adds new trials to those that it holds, which may be a deleted study's.
-    const edition = answer.headers.get("Tuner-Edition");
-    if (!edition || edition !== (firstEdition ??= edition)) {
+    const instance = answer.headers.get("Tuner-Instance");
+    if (!instance || instance !== (firstInstance ??= instance)) {
       location.assign("/");
       return new Promise(() => {});
     }

@@ -14,8 +14,8 @@ from tuner.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Place:
-    """A combination at its best."""
+class RankingRow:
+    """One combination with its best weight set and that one's scores."""
 
     study_id: int
     factors: Combination
@@ -31,56 +31,59 @@ class Place:
 
     @property
     def repeats_a_subset(self) -> bool:
+        """Whether the best weight set leaves a factor out, and so is that of a smaller combination."""
         return self.weight_set.support != self.factors
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """What the front page shows."""
+
     study: str
     metric: str
-    noun: str  # "user" or "list"
-    places: list[Place]  # best first, by the tuning users
+    noun: str  # The metric is a mean over these, such as "user".
+    rows: list[RankingRow]  # The best tuning score comes first.
     n_planned: int
     n_finished: int
-    verdict: list[str]  # empty unless a run has ended on just these trials
-    adaptive: bool  # whether it recommends the adaptive blend
+    verdict: list[str]  # It is empty unless a run has ended with exactly these trials.
+    adaptive: bool  # This is true if the verdict recommends the adaptive blend.
 
 
-class Listing:
-    """Call it for the ranking of the Optuna studies that `tuner report` would use."""
+class LiveRanking:
+    """Follows the database, and ranks the Optuna studies that `tuner report` would use."""
 
     def __init__(self, open_study: Callable[[], Workspace]) -> None:
         self._open_study = open_study
         self._path = open_study().path
         self._read_at = self._edited_at()
         self._standings = self._read()
-        self._hidden = self._others()
-        self._own_bests: dict[str, Standing] = {}  # by Optuna study
+        self._hidden = self._other_studies()
+        self._own_bests: dict[str, Standing] = {}  # The keys are the Optuna studies' names.
         self._lock = Lock()
 
     @property
     def n_hidden(self) -> int:
         return len(self._hidden)
 
-    def forget(self) -> None:
-        """For when the database has lost something."""
+    def clear_caches(self) -> None:
+        """Forgets what was read. Call it after a study or trial was deleted from the database."""
         with self._lock:
             self._hidden, self._own_bests = set(), {}
 
-    def __call__(self) -> Ranking:
+    def current(self) -> Ranking:
         with self._lock:
-            # A combination that doesn't fit may come from a run with new data.
-            if self._others() - self._hidden or self._edited_at() != self._read_at:
+            # An unknown combination may come from a run with new data, so the study is read again.
+            if self._other_studies() - self._hidden or self._edited_at() != self._read_at:
                 self._read_at = self._edited_at()
                 with suppress(TunerError):
                     self._standings = self._read()
-                self._hidden = self._others()
+                self._hidden = self._other_studies()
             return _ranking(self._standings, self._updated_bests())
 
     def _edited_at(self) -> int | None:
         try:
             return self._path.stat().st_mtime_ns if self._path else None
-        except OSError:  # an editor may be replacing it
+        except OSError:  # An editor may be replacing the file.
             return None
 
     def _read(self) -> Standings:
@@ -88,8 +91,9 @@ class Listing:
         standings.ledger = replace(standings.ledger, database=standings.ledger.database.for_reading())
         return standings
 
-    def _others(self) -> set[str]:
-        # All first, so that a combination that begins meanwhile is not taken for another study's.
+    def _other_studies(self) -> set[str]:
+        """Returns the names of the Optuna studies that belong to other data, options or study files."""
+        # All are read before ours, so that a combination that begins in between is not among them.
         stored = {record.optuna_study for record in self._standings.ledger.combinations()}
         return stored - {record.optuna_study for record in self._standings.searched().values()}
 
@@ -107,8 +111,8 @@ def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
     ranked, finished = standings.ranked(own_bests), standings.finished(own_bests)
     planned = plan(standings.file, finished)
     verdict = stored_verdict(standings.ledger, ranked)
-    places = [
-        Place(
+    rows = [
+        RankingRow(
             study_id=standing.searched.study_id,
             factors=standing.combination,
             weight_set=standing.weight_set,
@@ -123,7 +127,7 @@ def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
         study=standings.file.name,
         metric=str(standings.file.tuned_metric),
         noun=standings.file.noun,
-        places=places,
+        rows=rows,
         n_planned=len(planned.combinations) + planned.to_come,
         n_finished=sum(combination in finished for combination in planned.combinations),
         verdict=verdict.sentences if verdict else [],
