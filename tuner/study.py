@@ -106,7 +106,7 @@ class Study:
             metric: What to tune, such as "ndcg@10", in place of the proposed one.
             dir, storage, factors: As for `Study`.
             progress: As for `Study`. It also prints what was found in the log.
-            **keys: What `tuner init` takes, such as `user`, `item`, `time` and `where`, in place of guesses.
+            **keys: What `tuner init` takes, such as `user`, `item`, `time`, `where` and `query`.
                 `users` and `items` are tables of attributes, as files or frames.
                 With `label`, the rows are lists of candidates, and each column of scores gets a factor.
 

@@ -16,7 +16,7 @@ Column = Annotated[str | None, Option(metavar="COLUMN", help="Instead of the gue
 Form = Annotated[
     str | None, Option(metavar="TEXT", help="As the study file's key, if the file doesn't tell.")
 ]
-_KEYS = "user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where|label"
+_KEYS = "query|user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where|label"
 
 
 def demo(
@@ -56,6 +56,9 @@ def init(
     items: Annotated[str | None, Option(metavar="FILE", help="A table of the items' attributes.")] = None,
     users: Annotated[str | None, Option(metavar="FILE", help="A table of the users' attributes.")] = None,
     where: Annotated[str | None, Option(metavar="SQL", help="A condition: which rows count.")] = None,
+    query: Annotated[
+        str | None, Option(metavar="SQL", help="A SELECT on the table `rows` that reshapes it first.")
+    ] = None,
     columns: Annotated[str | None, Option(metavar="a,b,c", help="Names for a file with no header.")] = None,
     delimiter: Form = None,
     quoted: Annotated[bool | None, Option(help="Whether double quotes enclose cells.")] = None,
@@ -84,6 +87,7 @@ def init(
             items=items,
             users=users,
             where=where,
+            query=query and query.strip(),
             columns=[name.strip() for name in columns.split(",")] if columns else None,
             delimiter=delimiter,
             quoted=quoted,

@@ -109,8 +109,12 @@ STRENGTHS = {
 
 
 def is_named(name: str, pattern: str) -> bool:
-    """Whether a whole name matches the pattern, whatever its letter case and separators."""
-    return bool(re.fullmatch(pattern, plain(name)))
+    """Whether a whole name matches the pattern, whatever its letter case and separators.
+
+    A path such as "properties.product.id" also goes by its ends, "product id" and "id".
+    """
+    keys = name.split(".")
+    return any(re.fullmatch(pattern, plain(text)) for text in (name, keys[-1], "".join(keys[-2:])))
 
 
 def has_word(text: str, pattern: str) -> bool:
@@ -135,8 +139,11 @@ def named_like(role: str, names: Sequence[str]) -> Iterator[list[str]]:
     if role != "time":
         endings = ("|".join(ID_ENDINGS), "", "name")
         patterns = [f"({words.replace(' ', '|')})({ending})" for words in WORDS[role] for ending in endings]
-    groups = ([name for name in names if re.fullmatch(pattern, plain(name))] for pattern in patterns)
-    return filter(None, groups)
+    objects = {name.rpartition(".")[0] for name in names if not name.rpartition(".")[2].isdigit()}
+    for pattern in patterns:
+        group = [name for name in names if name not in objects and is_named(name, pattern)]
+        for depth in sorted({name.count(".") for name in group}):  # a shorter path comes first
+            yield [name for name in group if name.count(".") == depth]
 
 
 def unknown_ids(names: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from factors.errors import InputError
+from factors.tables.names import RECIPES
 from factors.tables.table import Table
 from tuner.proposal import names, values
 from tuner.proposal.time_columns import find_time, look_like_times
@@ -54,6 +55,7 @@ def cannot_tell(table: Table, section: str, roles: Sequence[str], why: str) -> I
         "These are the columns, with some values:\n"
         + "\n".join(listed)
         + f"\nSet {keys} to the right {'columns' if len(roles) > 1 else 'column'}."
+        + (table.reshaping_advice() or f" If a cell holds several, see {RECIPES}.")
     )
 
 

@@ -45,4 +45,11 @@ class Section:
 
 def _assignment(key: str, value: Any) -> str:
     """JSON's strings and lists are TOML's too, but for one control character."""
+    if (
+        isinstance(value, str)
+        and "\n" in value
+        and "'''" not in value
+        and value.replace("\n", "").isprintable()
+    ):
+        return f"{key} = '''\n{value}'''"  # a query keeps its lines
     return f"{key} = " + json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

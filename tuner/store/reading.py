@@ -101,6 +101,7 @@ class Reader:
         keys = options.model_dump_json(include=set(DataOptions.model_fields), exclude_unset=True)
         sql = [options.events.where, options.split.targets, options.split.gain, options.split.exclude_seen]
         sql += [
+            *(table.query for table in (options.events, options.users, options.items)),
             *options.users.derive.values(),
             *options.items.derive.values(),
             *(e.sql for e in self.expressions),
