@@ -16,7 +16,10 @@ Column = Annotated[str | None, Option(metavar="COLUMN", help="Instead of the gue
 Form = Annotated[
     str | None, Option(metavar="TEXT", help="As the study file's key, if the file doesn't tell.")
 ]
-_KEYS = "query|user|item|time_format|time|ordered|columns|delimiter|encoding|decimal|quoted|skip_ragged|where|label"
+_KEYS = (
+    "query|user|item|time_format|time|ordered|"
+    "columns|delimiter|encoding|decimal|quoted|skip_ragged|where|label"
+)
 
 
 def demo(
