@@ -114,7 +114,9 @@ def test_all_time_bestsellers_are_noticed(tmp_path):
     keys = study_of(tmp_path, choices, "item", [], BY_ITEM)
     hits = [N_ITEMS + 1 + user % 5 for user in range(N_USERS)]
     with (tmp_path / "events.csv").open("a") as file:
-        file.writelines(f"u{user},i{item},{START + 101 * DAY}\n" for user, item in enumerate(hits))
+        file.writelines(
+            f"u{user},i{item},{START + 100 * DAY + 900 * user}\n" for user, item in enumerate(hits)
+        )
     sales = Counter([*np.concatenate(choices).tolist(), *hits])
     tiers = "".join(f"i{item},{'top' if count > 100 else ''}\n" for item, count in sales.items())
     (tmp_path / "traits.csv").write_text(f"item,trait\n{tiers}")
@@ -129,3 +131,19 @@ def test_a_study_of_nothing_but_leaks_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match=r'No factor is left to tune\. "a" is left out'):
         Study(keys, dir=tmp_path).run(workers=1)
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("source", ["all events", "a stated taste"])
+def test_a_favourite_category_fails_only_if_it_comes_from_all_events(tmp_path, split, source):
+    rng, categories = np.random.default_rng(2), np.arange(N_ITEMS) % 10
+    stated = np.arange(N_USERS) % 10
+    odds = [np.where(categories == taste, 4, 1) for taste in stated]
+    choices = [rng.choice(N_ITEMS, 4, replace=False, p=weights / weights.sum()) for weights in odds]
+    chosen = [categories[rng.choice(items)] for items in choices]
+    keys = study_of(
+        tmp_path, choices, "user", chosen if source == "all events" else stated, BY_USER, split=split
+    )
+    keys["items"] = {"derive": {"category": "'v' || item[2:]::INTEGER % 10"}}
+    found = Workspace(keys, dir=tmp_path).leaks
+    assert ["had not yet chosen" in reason for reason in found.values()] == [True] * (source == "all events")

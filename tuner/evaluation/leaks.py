@@ -20,6 +20,7 @@ from factors.fitting import FittedFactor
 from factors.kinds.baselines import TRENDING, simple_factors
 from factors.kinds.popularity import Popularity
 from factors.kinds.scores import OutsideScores
+from factors.tables.coding import look_up, positions
 from factors.tables.names import places_of
 from tuner.ranking.blend import Floats
 from tuner.ranking.rows import Rows, score_block
@@ -32,6 +33,7 @@ MOST_TIMES_BETTER = 2  # than every method of comparison
 LEAST_LIFT = 0.5  # a smaller one shows nothing
 MOST_LIFT_RATIO = 0.75  # held-out over own. Honest ALS models measured up to 0.43, and leaky ones from 0.96
 ESTABLISHED_USERS = 5  # an item with this many training users is one that user-kNN can learn about
+LEAST_USERS_TO_JUDGE = 20
 
 
 class Places(NamedTuple):
@@ -176,7 +178,7 @@ class _Sample:
         """For each user with a training item and a new held-out item to judge: (variants, 3) values."""
         part, train = self.store.shard(self.name, shard), self.holdout.train
         for row, user in enumerate(part.users):
-            own = train.matrix.indices[train.matrix.indptr[user] : train.matrix.indptr[user + 1]]
+            own = _training_items(train, user)
             is_new = train.allowed.copy()
             is_new[own] = False
             held = np.setdiff1d(part.held(row), [UNKNOWN_ITEM, *own])
@@ -221,12 +223,48 @@ def _user_attribute_evidence(factor: KeyedFactor, attributes: list[str], sample:
             yield evidence
     (popularity,) = sample.places_of_method(Popularity())
     for attribute in attributes:
+        yield from _names_held_out_items(attribute, sample)
         (by_group,) = sample.places_of_method(Popularity(by=attribute))
         own_lift, held_lift = _lifts(by_group, popularity)
         if _surely_positive(held_lift - MOST_TIMES_BETTER * own_lift) and held_lift.mean() > LEAST_LIFT:
             yield (
                 f"it moves them {np.exp(held_lift.mean()):.1f} times as near the top of the list, and the "
                 f"users' earlier items only {np.exp(own_lift.mean()):.1f} times"
+            )
+
+
+def _names_held_out_items(attribute: str, sample: _Sample) -> Iterator[str]:
+    """A favourite item or category that was worked out from all events is one that the user has chosen.
+
+    So if it is not in the training events, it is held out. With an honest one, that is left to chance.
+    """
+    holdout, train = sample.holdout, sample.holdout.train
+    of_users = train.user_attributes[attribute]
+    item_ids = Attribute(np.arange(len(train.item_ids), dtype=np.int32), train.item_ids)
+    for of_items in (item_ids, *train.item_attributes.values()):
+        named = look_up(positions(of_users.values, of_items.values), of_users.codes)  # (users,)
+        if named.max() < 0:
+            continue
+        n_training = n_matching = 0
+        outcomes = []  # for users with no match in training: how many items are held out, and if all miss
+        for row, user in enumerate(holdout.users[:SAMPLED_USERS]):
+            own, held = _training_items(train, user), holdout.held(row)
+            if named[user] < 0 or not len(own) or UNKNOWN_ITEM in held:
+                continue
+            matches = int(np.count_nonzero(of_items.codes[own] == named[user]))
+            n_training, n_matching = n_training + len(own), n_matching + matches
+            if not matches:
+                outcomes.append((len(held), named[user] not in of_items.codes[held]))
+        if len(outcomes) < LEAST_USERS_TO_JUDGE:
+            continue
+        n_held, missed = np.array(outcomes).T
+        missed_by_chance = (1 - n_matching / n_training) ** n_held
+        if missed_by_chance.sum() >= LEAST_USERS_TO_JUDGE / 2 and _surely_positive(
+            missed_by_chance / MOST_TIMES_BETTER - missed
+        ):
+            yield (
+                f"of {len(outcomes):,} users who had not yet chosen what it names, {1 - missed.mean():.0%} "
+                f"do so in those events, and chance would give {1 - missed_by_chance.mean():.0%}"
             )
 
 
@@ -248,6 +286,11 @@ def _attributes_used(keyed: KeyedFactor, train: Training, side: Side) -> list[st
         return []
     inputs = keyed.factor.inputs(train)
     return [name for name, found in attributes.items() if any(part is found.codes for part in inputs)]
+
+
+def _training_items(train: Training, user: int) -> Indices:
+    items: Indices = train.matrix.indices[train.matrix.indptr[user] : train.matrix.indptr[user + 1]]
+    return items
 
 
 def _guessed(attribute: Attribute, train: Training, users: Indices) -> Attribute:
