@@ -51,6 +51,7 @@ class Attributes:
         return found
 
     def _derive(self, key: str, sql: str, ids: list[str], known: Mapping[str, Attribute]) -> Attribute:
+        """Evaluates one `derive` expression on a table of the IDs and their attributes so far."""
         taken = {plain(name) for name in known}
         id_names = {plain(name): name for name in (self.side, self.id_name) if plain(name) not in taken}
         columns = dict.fromkeys(id_names.values(), coded(ids)) | dict(known)
@@ -61,12 +62,14 @@ class Attributes:
 
 
 def comes_from_events(options: AttributeOptions, data: DataOptions, folder: Path) -> bool:
+    """Whether the table of attributes is the events table itself, of which only training rows may count."""
     return options.has_same_rows(data.events, folder)
 
 
 def read_attributes(
     side: Side, data: DataOptions, folder: Path, log_ids: list[str], event_columns: dict[str, Attribute]
 ) -> Attributes:
+    """Reads the [users] or [items] table. `event_columns` stand in for it where it is the events table."""
     options = data.users if side == "user" else data.items
     in_events = data.events.user if side == "user" else data.events.item
     if not options.is_given:

@@ -18,7 +18,7 @@ Values = dict[str, NDArray[Any]]  # by SQL: booleans or float32
 def event_values(
     table: Table, expressions: Sequence[Expression], kept: Mask, ids: Collection[int], time: int | None
 ) -> Values:
-    """Each expression's value for the kept rows."""
+    """Each expression's value for the kept rows. A weight must be finite and not negative."""
     conditions = {e.sql: e.key for e in expressions if e.is_condition}
     values = {sql: condition(table, sql, key, ids, time) for sql, key in conditions.items()}
     for key, sql, is_condition, where in expressions:
@@ -45,6 +45,7 @@ def plain_values(expressions: Sequence[Expression], count: int) -> Values:
 
 
 def _numbers(table: Table, sql: str, key: str, ids: Collection[int], time: int | None) -> NDArray[np.float32]:
+    """A numeric expression's value in each row of the table, with NaN where it has none."""
     try:
         found = evaluate(table, sql, key, ids, time)
     except InputError as error:
@@ -53,7 +54,7 @@ def _numbers(table: Table, sql: str, key: str, ids: Collection[int], time: int |
         except InputError:
             raise error from None
     if found.dtype.kind not in "biuf":
-        mend = stray_text(table, sql, ids) or 'Write one, such as "ln(1 + quantity)".'
-        raise InputError(f'{key}: "{sql}" is not a number. {mend}')
+        advice = stray_text(table, sql, ids) or 'Write one, such as "ln(1 + quantity)".'
+        raise InputError(f'{key}: "{sql}" is not a number. {advice}')
     with np.errstate(over="ignore"):
         return np.asarray(np.ma.filled(found.astype(np.float32), np.nan))

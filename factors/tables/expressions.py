@@ -1,4 +1,4 @@
-"""Users' SQL (`where`, `targets`, `derive`) on a table whose cells are text."""
+"""Evaluates users' SQL expressions, such as `where` and `event_weight`, on a table whose cells are text."""
 
 from collections.abc import Collection
 from typing import Any
@@ -11,11 +11,14 @@ from factors.data import Mask
 from factors.errors import InputError
 from factors.tables.names import columns_in
 from factors.tables.numbers import number_sql, whole_number_sql
+from factors.tables.own_row import beyond_own_row
 from factors.tables.sql import identifier, reason
 from factors.tables.table import Table
 from factors.tables.times import date_sql, is_dated, time_sql, unreadable_time
 
 ROW = '"row of the table"'
+# These define the log and what is predicted, as preparing the file would. Their values reach no factor.
+MAY_SEE_OTHER_ROWS = ("events.where", "candidates.where", "split.targets", "split.gain")
 
 
 def condition(table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None) -> Mask:
@@ -29,14 +32,25 @@ def condition(table: Table, sql: str, key: str, ids: Collection[int], time: int 
 def evaluate(
     table: Table, sql: str, key: str, ids: Collection[int], time: int | None = None, as_text: bool = False
 ) -> NDArray[Any]:
-    """An expression's value in each row, masked where NULL. The columns in `ids` stay text."""
+    """An expression's value in each row, masked where NULL. The columns in `ids` stay text.
+
+    `key` is the expression's place in the study. Unless it `MAY_SEE_OTHER_ROWS`, only its own row is allowed.
+    """
     named = {name: table.column(name, "columns") for name in columns_in(sql, table.names)}
     cells = {n: table.text(n) if n in ids else _typed(table, n, n == time) for n in named.values()}
     typed = [f"{cells[column]} AS {identifier(name)}" for name, column in named.items()]
+    query = f"SELECT {', '.join([f'rowid AS {ROW}', *typed])} FROM cells"
     try:
         value = duckdb.SQLExpression(sql)
+        if key not in MAY_SEE_OTHER_ROWS and (used := beyond_own_row(table.connection, value, query)):
+            raise InputError(
+                f'{key}: "{sql}" uses {used}, but may depend only on the cells of its own row. Other rows '
+                "can give away held-out events, and a served model sees one event at a time. Put the value "
+                "in a column of the table, worked out only from what was known at the row's time, and name "
+                "that column here."
+            )
         value = value.cast(duckdb.sqltype("VARCHAR")) if as_text else value
-        rows = table.connection.sql(f"SELECT {', '.join([f'rowid AS {ROW}', *typed])} FROM cells")
+        rows = table.connection.sql(query)
         found = rows.select(duckdb.SQLExpression(ROW).alias("row"), value.alias("value")).fetchnumpy()
     except duckdb.OutOfMemoryException:
         raise
@@ -48,7 +62,7 @@ def evaluate(
 
 
 def _typed(table: Table, column: int, is_time: bool) -> str:
-    """A column is numbers, dates or booleans only if all of its cells are. Codes like 007 stay text."""
+    """SQL for a column as numbers, dates or booleans, if all its cells are. Codes like 007 stay text."""
     cell = f"c{column}"
 
     def all_are(sql: str) -> bool:
@@ -72,23 +86,25 @@ def _typed(table: Table, column: int, is_time: bool) -> str:
 
 
 def _all_readable(table: Table, column: int, times: str) -> str:
+    """Returns the SQL `times` after checking that it reads every cell of the column that isn't empty."""
     if unreadable := table.first(f"{times} IS NULL AND {table.text(column)} IS NOT NULL", column):
         raise unreadable_time(table, unreadable)
     return times
 
 
 def _explain(table: Table, error: duckdb.Error, sql: str, ids: Collection[int]) -> str:
+    """DuckDB's complaint, followed by what to do about it."""
     if isinstance(error, duckdb.PermissionException | duckdb.CatalogException):
-        mend = "Use DuckDB's built-in functions, on this table's columns only"
+        advice = "Use DuckDB's built-in functions, on this table's columns only"
     elif isinstance(error, duckdb.ParserException):
-        mend = "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes"
+        advice = "Write one SQL expression, with 'text' in single quotes and \"odd names\" in double quotes"
     elif "Referenced column" in str(error):
-        mend = f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'"
+        advice = f"The columns are {', '.join(table.names)}. Text goes in 'single quotes'"
     elif stray := stray_text(table, sql, ids):
         return stray
     else:
-        mend = "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT"
-    return f"{reason(error)}. {mend}."
+        advice = "IDs and codes like 007 are text. Convert a column with ::INTEGER, ::DOUBLE or ::TEXT"
+    return f"{reason(error)}. {advice}."
 
 
 def stray_text(table: Table, sql: str, ids: Collection[int]) -> str | None:
@@ -97,5 +113,7 @@ def stray_text(table: Table, sql: str, ids: Collection[int]) -> str | None:
         number = "NULL" if column in ids else number_sql(table, column)
         cell = table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column)
         if cell and table.row(f"count({number})")[0]:
-            return f"{cell} is not a number, so the column is text. Mend it, or use try_cast(... AS DOUBLE)."
+            return (
+                f"{cell} is not a number, so the column is text. Correct it, or use try_cast(... AS DOUBLE)."
+            )
     return None

@@ -41,16 +41,17 @@ def raise_as_builtin(error: BaseException | None) -> None:
 
 
 @contextmanager
-def explained(where: str, mend: str) -> Iterator[None]:
+def explained(where: str, advice: str) -> Iterator[None]:
     """Turns DuckDB's complaint about the input into a message."""
     try:
         yield
     except duckdb.Error as error:
         raise_as_builtin(error)
-        raise InputError(f"{where}: {reason(error)}. {mend}.") from None
+        raise InputError(f"{where}: {reason(error)}. {advice}.") from None
 
 
 def literal(text: str) -> str:
+    """Text as a SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -60,6 +61,7 @@ def only_file(path: Path) -> str:
 
 
 def identifier(name: str) -> str:
+    """A name in SQL's double quotes."""
     return '"' + name.replace('"', '""') + '"'
 
 
