@@ -1,5 +1,7 @@
 """Columns for the values inside objects, named by their paths, such as `properties.product_id`."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -25,19 +27,20 @@ class JsonValue(NamedTuple):
     keys: tuple[str, ...]  # the way to it
     shape: Shape
 
-    @property
-    def pointer(self) -> str:
-        """SQL for its JSON Pointer (RFC 6901). Unlike a name in SQL, that tells `id` from `ID`."""
-        return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in self.keys))
+
+def _inside(json_sql: str, keys: tuple[str, ...]) -> str:
+    """SQL for the value that the keys lead to, by a JSON Pointer (RFC 6901)."""
+    pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
+    return f"json_extract({json_sql}, {literal(pointer)})" if keys else json_sql
 
 
 def json_members(
-    connection: duckdb.DuckDBPyConnection, rows: str, json: str, source: str, most: int
+    connection: duckdb.DuckDBPyConnection, rows: str, json_sql: str, source: str, most: int
 ) -> dict[str, Shape] | None:
     """The keys of the objects in a JSON column, as they first appear. None if there are over `most`."""
     layouts = connection.execute(
         f"""SELECT json_keys(object), json_type(object, '$.*'), min(row) AS first
-            FROM (SELECT {json} AS object, row_number() OVER () AS row {rows})
+            FROM (SELECT {json_sql} AS object, row_number() OVER () AS row {rows})
             WHERE starts_with(ltrim(object), '{{') GROUP BY ALL ORDER BY first"""
     )
     types: dict[str, set[str]] = {}
@@ -50,7 +53,7 @@ def json_members(
         if len(types) > most:
             layouts.abort()
             return None
-    return {key: _shape(found) for key, found in types.items()}
+    return {key: _shape(found) for key, found in types.items() if key}
 
 
 def _shape(json_types: set[str]) -> Shape:
@@ -64,27 +67,30 @@ def _shape(json_types: set[str]) -> Shape:
     return "float" if "DOUBLE" in json_types else "scalar"
 
 
-def extract_json(json: str, values: list[JsonValue], alias: str) -> tuple[str, list[str]]:
-    """SQL for an inner SELECT that parses the JSON, and for each value in the SELECT around it.
+def extract_json(json_sql: str, values: list[JsonValue], alias: str) -> tuple[str, list[str]]:
+    """SQL for an inner SELECT that parses each object once, and for each value in the SELECT around it.
 
-    Scalars become text, and anything else stays JSON. Asking for each value by itself would parse each row
-    once for every value.
+    Scalars become text, and anything else stays JSON.
     """
-    scalars: list[str] = []
-    others: list[str] = []
+    # A struct's names ignore letter case, so `id` and `ID` of one object go into two structs.
+    structs: dict[tuple[tuple[str, ...], int], tuple[str, dict[str, str]]] = {}
+    spellings: Counter[tuple[tuple[str, ...], str]] = Counter()
     cells = []
     for value in values:
-        if value.shape in ("scalar", "float"):
-            scalars.append(value.pointer)
-            cells.append(trimmed(f"{alias}_scalars[{len(scalars)}]"))
-        else:
-            others.append(value.pointer)
-            cells.append(f"nullif({alias}_others[{len(others)}], 'null')")
-    parsing = (
-        f"json_extract_string({json}, [{', '.join(scalars)}]::VARCHAR[]) AS {alias}_scalars, "
-        f"json_extract({json}, [{', '.join(others)}]::VARCHAR[]) AS {alias}_others"
-    )
-    return parsing, cells
+        outer, key = value.keys[:-1], value.keys[-1]
+        spellings[outer, key.lower()] += 1
+        name, fields = structs.setdefault(
+            (outer, spellings[outer, key.lower()]), (f"{alias}_{len(structs)}", {})
+        )
+        is_scalar = value.shape in ("scalar", "float")
+        fields[key] = "VARCHAR" if is_scalar else "JSON"
+        cell = f"struct_extract_at({name}, {len(fields)})"
+        cells.append(trimmed(cell) if is_scalar else cell)
+    parsing = [
+        f"json_transform({_inside(json_sql, outer)}, {literal(json.dumps(fields))}) AS {name}"
+        for (outer, _), (name, fields) in structs.items()
+    ]
+    return ", ".join(parsing), cells
 
 
 def with_paths(connection: duckdb.DuckDBPyConnection, part: Part, source: str) -> Part:
@@ -125,20 +131,22 @@ def _struct_paths(name: str, struct: str, sql_type: DuckDBPyType) -> Iterator[tu
             yield from _struct_paths(path, cell, inner_type)
 
 
-def _json_values(connection: duckdb.DuckDBPyConnection, rows: str, json: str, source: str) -> list[JsonValue]:
+def _json_values(
+    connection: duckdb.DuckDBPyConnection, rows: str, json_sql: str, source: str
+) -> list[JsonValue]:
     """All that a JSON column's objects hold, the shallower values first."""
     values = [JsonValue((), "object")]
     for outer in values:  # the list grows as it is walked
         if outer.shape in ("object", "mixed") and len(outer.keys) < DEEPEST_PATH:
-            inside = f"json_extract({json}, {outer.pointer})" if outer.keys else json
+            inside = _inside(json_sql, outer.keys)
             members = json_members(connection, rows, inside, source, min(MOST_KEYS, MOST_PATHS - len(values)))
             values += [JsonValue((*outer.keys, key), shape) for key, shape in (members or {}).items()]
     return values[1:]
 
 
-def _holds_only_lists(connection: duckdb.DuckDBPyConnection, rows: str, json: str) -> bool:
-    return bool(connection.sql(f"SELECT bool_and(starts_with({json}, '[')) {rows}").fetchall()[0][0])
+def _holds_only_lists(connection: duckdb.DuckDBPyConnection, rows: str, json_sql: str) -> bool:
+    return bool(connection.sql(f"SELECT bool_and(starts_with({json_sql}, '[')) {rows}").fetchall()[0][0])
 
 
-def _as_list(json: str) -> str:
-    return f"json_extract_string({json}, '$[*]')"
+def _as_list(json_sql: str) -> str:
+    return f"json_extract_string({json_sql}, '$[*]')"

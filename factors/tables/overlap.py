@@ -16,14 +16,17 @@ SAMPLED_IDS = 1000
 
 
 def refuse_lists(source: str, side: Side, ids: Sequence[str]) -> None:
-    """Refuses text that mostly holds objects or lists: in JSON's or Python's notation, or as bare codes."""
-    sample = ids[:: len(ids) // SAMPLED_IDS + 1]
-    nested = list(filter(WRITTEN_NESTED.fullmatch, sample))
-    if 2 * len(nested) > len(sample) or (nested := _lists_of_codes(sample)):
+    if lists := written_lists(ids[:: len(ids) // SAMPLED_IDS + 1]):
         raise InputError(
-            f'{source}: cells such as "{nested[0][:80]}" hold several values, so they are not {side} IDs. '
+            f'{source}: cells such as "{lists[0][:80]}" hold several values, so they are not {side} IDs. '
             f"Give each {side} a row of its own with a query: see {RECIPES}."
         )
+
+
+def written_lists(texts: Sequence[str]) -> list[str]:
+    """The texts that hold an object or a list, as in JSON or Python or as bare codes, if most are so."""
+    nested = list(filter(WRITTEN_NESTED.fullmatch, texts))
+    return nested if 2 * len(nested) > len(texts) else _lists_of_codes(texts)
 
 
 def _lists_of_codes(texts: Sequence[str]) -> list[str]:

@@ -94,12 +94,13 @@ def _with_type(table: Table, column: int) -> str:
 
 def _as_struct(table: Table, column: int) -> str:
     """SQL for a JSON column as DuckDB's own lists and structs, which `unnest` takes."""
-    if table.row(rf"bool_or(regexp_matches(c{column}, '[\[{{]{{100}}'))")[0]:
-        return f"c{column}"
     structure, has_long_integers = table.row(
         rf"json_group_structure(c{column}), bool_or(regexp_matches(c{column}, '[:,\[] ?-?\d{{19}}'))"
     )
-    types = _sql_types(json.loads(structure or '"NULL"'), "HUGEINT" if has_long_integers else "BIGINT")
+    try:
+        types = _sql_types(json.loads(structure or '"NULL"'), "HUGEINT" if has_long_integers else "BIGINT")
+    except RecursionError:  # nested hundreds of levels deep
+        return f"c{column}"
     return f"json_transform(c{column}, {literal(json.dumps(types))})"
 
 
