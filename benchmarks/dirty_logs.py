@@ -22,7 +22,7 @@ SEEDS = (0, 1, 2)
 Fault = Callable[[pd.DataFrame], pd.DataFrame]
 
 
-def trending_log(seed: int, users: int = 1000, items: int = 200, rows_a_day: int = 250) -> pd.DataFrame:
+def trending_log(seed: int, users: int = 2000, items: int = 200, rows_a_day: int = 500) -> pd.DataFrame:
     """Columns user, item and time. Each item is in fashion for some weeks, and there are four tastes."""
     random = np.random.default_rng(seed)
     days = np.sort(random.uniform(0, DAYS + FUTURE_DAYS, rows_a_day * (DAYS + FUTURE_DAYS)))
@@ -75,45 +75,53 @@ FAULTS: dict[str, Fault] = {
     "A row 60 days ahead": partial(strays, days=[60]),
     "Rows 3 days to 75 years ahead": partial(strays, days=[3, 9, 30, 400, 27_000]),
     "One user's clock 30 days ahead": partial(wrong_clocks, users=1, days=30),
-    "2% of the users' clocks a year ahead": partial(wrong_clocks, users=20, days=365),
+    "2% of the users' clocks a year ahead": partial(wrong_clocks, users=40, days=365),
     "1% of the rows in 1970": partial(placeholder, share=0.01, time=0),
-    "30% of the rows in 1970": partial(placeholder, share=0.3, time=0),
+    "The oldest 30% in 1970": partial(imported, share=0.3, day=-START / DAY, seconds=1),
     "1% of the rows in 2099": partial(placeholder, share=0.01, time=4_102_358_400),
-    "30% of the rows in 2099": partial(placeholder, share=0.3, time=4_102_358_400),
+    "The oldest 30% in 2099": partial(imported, share=0.3, day=27_500, seconds=1),
     "40% imported in a second, at the start": partial(imported, share=0.4, day=24, seconds=1),
     "5% imported in a second, in the tuning window": partial(imported, share=0.05, day=50, seconds=1),
     "40% imported in 10 minutes, in the test window": partial(imported, share=0.4, day=57, seconds=600),
     "5% imported in 10 minutes, at the very end": partial(imported, share=0.05, day=DAYS, seconds=600),
     "40% imported in a second, at the very end": partial(imported, share=0.4, day=DAYS, seconds=1),
     "40% imported in 3 hours, at the very end": partial(imported, share=0.4, day=DAYS, seconds=10_800),
-    "7 days lost, 7 days before the end": partial(lost_days, days=7, days_after=7),
-    "21 days lost, 5 days before the end": partial(lost_days, days=21, days_after=5),
     "A pause of 42 days, 3 days before the end": partial(hole, days=42, days_after=3),
     "A pause of a year, 10 days before the end": partial(hole, days=365, days_after=10),
+    # These lose recent events or their times, which no rule can bring back.
+    "30% of the rows in 1970, at random": partial(placeholder, share=0.3, time=0),
+    "7 days lost, 7 days before the end": partial(lost_days, days=7, days_after=7),
+    "21 days lost, 5 days before the end": partial(lost_days, days=21, days_after=5),
 }
 
 
-def future_score(log: pd.DataFrame, fault: Fault | None, work: Path) -> float:
-    """NDCG of the known users' lists on the week after the log, whose earlier part has the fault."""
+def tuned_study(past: pd.DataFrame, weights: Path) -> tuner.Study:
+    """Runs what is proposed for the events, and exports its weights to that file."""
+    study = tuner.Study.propose(past, dir=weights.with_suffix(""))
+    study.run(workers=1)
+    study.export(weights)
+    return study
+
+
+def future_score(study: tuner.Study, weights: Path, log: pd.DataFrame) -> float:
+    """The NDCG of the known users' lists, on the events of the whole, clean log from `END` on."""
     past, future = log[log.time < END], log[log.time >= END]
     answers = future[future.user.isin(past.user)].groupby("user").item.agg(set).to_dict()
-    work.mkdir()
-    (fault(past) if fault else past).to_csv(work / "events.csv", index=False)
-    study = tuner.Study.propose(work / "events.csv", dir=work)
-    lists = study.recommend(study.run(workers=1).recommended, users=list(answers), k=K)
+    lists = study.recommend(weights, users=list(answers), k=K)
     return float(ndcg(lists.groupby("user").item.agg(list).to_dict(), answers).mean())
 
 
 def run(data: Path, work: Path) -> str:
-    logs = [trending_log(seed) for seed in SEEDS]
-
-    def scores(name: str, fault: Fault | None) -> np.ndarray:
-        return np.array([future_score(log, fault, work / f"{name}-{n}") for n, log in enumerate(logs)])
-
-    clean = scores("clean", None)
-    rows = [["None", f"{clean.mean():.3f}", "", ""]]
-    for number, (name, fault) in enumerate(FAULTS.items()):
-        dirty = scores(str(number), fault)
-        changes = dirty.mean() / clean.mean() - 1, (dirty / clean).min() - 1
-        rows.append([name, f"{dirty.mean():.3f}", *(f"{change:+.1%}" for change in changes)])
-    return markdown(["Fault", f"NDCG@{K} on the next week", "Against the clean log", "Worst seed"], rows)
+    faults: dict[str, Fault] = {"None": lambda log: log} | FAULTS
+    scores = np.empty((len(faults), len(SEEDS), 2))  # with the log's own weights, and with the clean log's
+    for column, seed in enumerate(SEEDS):
+        log = trending_log(seed)
+        for row, fault in enumerate(faults.values()):
+            own, of_clean = (work / f"{seed}-{n}.json" for n in (row, 0))
+            study = tuned_study(fault(log[log.time < END]), own)
+            scores[row, column] = [future_score(study, weights, log) for weights in (own, of_clean)]
+    clean, rows = scores[0, :, 0], []
+    for name, (own, borrowed) in zip(faults, scores.transpose(0, 2, 1), strict=True):
+        shares = own.mean() / clean.mean(), (own / clean).min(), borrowed.mean() / clean.mean()
+        rows.append([name, f"{own.mean():.3f}", *(f"{share - 1:+.1%}" for share in shares)])
+    return markdown(["Fault", f"NDCG@{K}", "Change", "Worst seed", "With the clean log's weights"], rows)
