@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from factors.candidates.lists import WORDS, Lists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute, Indices, Mask
 from factors.errors import InputError
+from factors.events.false_times import MendedTimes, mend_times
 from factors.events.options import CandidatesOptions
 from factors.events.summary import in_words, sift
 from factors.kinds.outside.finite import rankable, refuse_unrankable
@@ -83,8 +84,15 @@ class Shown:
             )
         return labels.astype(np.float32)
 
-    def times(self) -> Times | None:
-        """Each list's: that of its latest row."""
+    def times(self) -> MendedTimes | None:
+        """Each list's time, which is that of its latest row. False times are moved to the past."""
+        if (times := self._written_times()) is None:
+            return None
+        if self.options.trust_times:
+            return MendedTimes.as_written(times)
+        return mend_times(times, np.arange(len(self.lengths), dtype=np.int32), None, "candidates")
+
+    def _written_times(self) -> Times | None:
         if self.options.ordered:
             return Times(np.maximum.reduceat(self.rows, self.firsts) + 1, are_dates=False)
         if self.options.time is None:
@@ -131,8 +139,8 @@ def read_shown(options: CandidatesOptions, folder: Path) -> Iterator[Shown]:
 def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
     """The distinct ones, ascending."""
     with read_shown(options, folder) as shown:
-        times = shown.times()
-    return times and Times(np.unique(times.values), times.are_dates)
+        mended = shown.times()
+    return Times(np.unique(mended.times.values), mended.times.are_dates) if mended else None
 
 
 def read_lists(

@@ -14,6 +14,7 @@ from factors.data import UNKNOWN_ITEM, Holdout, Indices, Mask, Split
 from factors.durations import seconds_in
 from factors.errors import InputError
 from factors.events.holding_out import lots
+from factors.events.holes import Holes
 from factors.events.moments import as_date, place_among
 from factors.events.options import CandidatesOptions, SplitOptions
 from factors.events.splitting import MOST_TEST_USERS, MOST_TUNE_USERS, group_sizes
@@ -51,7 +52,8 @@ def split_candidates(
         is_missed = ~retrieved & (labels > 0)
         missed_rows, missed_labels = labelled.only_rows(is_missed), labels[is_missed]
         shown, labels, eligible = labelled.only_rows(retrieved), labels[retrieved], has_positive[has_score]
-        times = shown.times()
+        mended = shown.times()
+        times = mended.times if mended else None
         if eligible.sum() < 2:
             raise InputError(
                 f"{shown.table.source}: tuning and testing need 2 lists with a label above 0, and "
@@ -65,7 +67,7 @@ def split_candidates(
     )
     tune, test = (_holdout(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
     lists_left_out = {"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))}
-    notes = list(shown.table.notes)
+    notes = shown.table.notes + (mended.notes if mended else [])
     if not has_score.all():
         lists_left_out["no_score"] = int(np.sum(~has_score))
     if not retrieved.all():
@@ -73,13 +75,15 @@ def split_candidates(
             f"Rows with no score, which count as not retrieved: {np.sum(~retrieved):,}. "
             f"The {is_missed.sum():,} with a positive label can't be hits."
         )
-    ticks = times and times.ticks
+    period = None
+    if mended and (ticks := mended.times.ticks):
+        period = [as_date(end(mended.times.values[~mended.moved]) / ticks) for end in (np.min, np.max)]
     by_chance = times and not draw.test_from and split.kind != "random"
     return Split(tune, test), ListSummary(
         rows=len(labelled.rows) + sum(shown.left_out.values()),
         users=len(labelled.list_ids),
         items=len(shown.items.values),
-        period=[as_date(end(times.values) / ticks) for end in (np.min, np.max)] if times and ticks else None,
+        period=period,
         kind="forward" if draw.test_from else "random",
         why_not_forward="the lists all have the same time" if by_chance else None,
         windows={"test_from": draw.test_from} if draw.test_from else None,
@@ -140,7 +144,8 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
     test_from = as_date(at) if distinct.ticks else str(values[cut])
     earlier, later = eligible & (steps < cut), eligible & (steps >= cut)
     if span:
-        earlier &= seconds[steps] >= at - span
+        hole = Holes.among(np.sort(seconds[steps])).spoiling(at - span, span, before=at)
+        earlier &= seconds[steps] >= (at if hole is None else hole) - span
         later &= (seconds[steps] < at + span) | split.test_to_end
     for name, lists in (("before", earlier), ("from", later)):
         if not lists.any():

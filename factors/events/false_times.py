@@ -41,12 +41,16 @@ class MendedTimes:
     moved: Mask  # for each row
     notes: list[str]  # which times were false, for the summary
 
+    @classmethod
+    def as_written(cls, times: Times) -> "MendedTimes":
+        return cls(times, np.zeros(len(times.values), bool), [])
+
 
 def mend_times(times: Times, users: Indices, items: Indices | None, section: str) -> MendedTimes:
     """`times`, `users` and `items` have an entry for each row. Times that are only an order are all kept."""
     distinct, steps = np.unique(times.values, return_inverse=True)
     if not (ticks := replace(times, values=distinct).ticks):
-        return MendedTimes(times, np.zeros(len(users), bool), [])
+        return MendedTimes.as_written(times)
     seconds, rows = distinct / ticks, np.bincount(steps)
     visits = _count_visits(seconds, steps, users)
     bursts = _BurstFinder(seconds, rows, steps, users, items).find()
@@ -63,7 +67,7 @@ def mend_times(times: Times, users: Indices, items: Indices | None, section: str
     ]
     is_false[others[:first]] = is_false[others[stop:]] = True
     if not is_false.any():
-        return MendedTimes(times, np.zeros(len(users), bool), [])
+        return MendedTimes.as_written(times)
 
     named = [
         f"{rows[found].sum():,} {why} ({_period_in_words(seconds[found])})"

@@ -31,8 +31,22 @@ def choose_fallback(store: Store, factors: KeyedFactors, metric: Metric) -> Fall
     }
     if not usable or not split.trains_twice:
         return None
-    # Where nobody was new, the known users stand in, with their histories hidden.
-    tuning = split.tune.newcomers or replace(split.tune, users=np.full_like(split.tune.users, -1))
+    # Where nobody was new, or every factor missed the new users, the known users stand in with no history.
+    for tuning in (split.tune.newcomers, replace(split.tune, users=np.full_like(split.tune.users, -1))):
+        score, name, choice = _best_alone(store, usable, metric, tuning) if tuning else (0.0, "", {})
+        if score:
+            break
+    else:
+        return None
+    new = split.test.newcomers
+    tested = _ranks(store, usable[name], [choice], "test", new)[0] if new else None
+    return Fallback(WeightSet({name: 1.0}, {name: choice} if choice else {}), score, tested)
+
+
+def _best_alone(
+    store: Store, usable: dict[str, KeyedFactor], metric: Metric, tuning: Holdout
+) -> tuple[float, str, Choices]:
+    """The highest score of one factor, with its name and its choices."""
     tried = []
     for name, keyed in usable.items():
         # Alone, a factor ranks alike under every floor and scale.
@@ -41,17 +55,14 @@ def choose_fallback(store: Store, factors: KeyedFactors, metric: Metric) -> Fall
         ]
         found = _ranks(store, keyed, choices, "tune", tuning)
         tried += [(ranks.mean(metric), name, choice) for ranks, choice in zip(found, choices, strict=True)]
-    score, name, choice = max(tried, key=lambda trial: trial[0])
-    new = split.test.newcomers
-    tested = _ranks(store, usable[name], [choice], "test", new)[0] if new else None
-    return Fallback(WeightSet({name: 1.0}, {name: choice} if choice else {}), score, tested)
+    return max(tried, key=lambda trial: trial[0])
 
 
 def _ranks(
     store: Store, factor: KeyedFactor, choices: list[Choices], name: HoldoutName, new: Holdout
 ) -> list[Ranks]:
     """Most new users are strangers, who all get one list."""
-    key = f"newcomers-{fingerprint(name, factor.fingerprint, factor.test_keys, choices)}"
+    key = f"newcomers-{fingerprint(name, factor.fingerprint, factor.test_keys, choices, new.users)}"
     if (ranks := store.recall(key)) is None:
         ranks, size = np.empty((len(new.items), len(choices)), np.int32), block_size(new.train)
         owners = new.users.repeat(np.diff(new.starts))

@@ -14,6 +14,7 @@ from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
 from tuner.reports.exporting import Exported
 from tuner.reports.report import Curve, Report, Result
+from tuner.reports.zeros import require_a_hit
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
 from tuner.workspace import Workspace
@@ -39,6 +40,7 @@ class Assembler:
         # One reading, or a search that ends meanwhile would make older standings pass for final.
         study, own_bests = self.study, self.study.standings.own_bests()
         chosen, finished = study.standings.ranked(own_bests), study.standings.is_finished(own_bests)
+        require_a_hit(study, chosen)
         adapted = self._adapted(chosen) if finished and study.file.search.adaptive else None
         results, production, adaptive = self.results(chosen, adapted)
         return Report(
@@ -72,6 +74,7 @@ class Assembler:
         chosen = self.study.standings.top(combination, top or 1)
         if not chosen and self.study.standings.ranked():
             raise InputError(f"{'+'.join(combination)} was not searched. Add it to search.combinations.")
+        require_a_hit(self.study, chosen)
         results, _, _ = self.results(chosen)
         return Exported(results, results[0])
 

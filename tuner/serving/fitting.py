@@ -31,6 +31,8 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
     if study.file.candidates:
         return CandidatesModel(fit_reranker(study, chosen))
     log, events = study.log, study.file.events
+    for note in log.time_notes:
+        study.progress.say(note)
     train = whole_log(log, outliers := outlier_ids(log))
 
     def fit(name: str, factor: Factor) -> FittedFactor | None:

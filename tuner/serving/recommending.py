@@ -122,6 +122,8 @@ def _from_events(
 ) -> tuple[Recommended, Iterator[ListBlock]]:
     """`names` are the factors whose shares are wanted."""
     log = study.log
+    for note in log.time_notes:
+        study.progress.say(note)
     wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
     if held_out:
         split, summary = split_log(log, wanted)
