@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.candidates.lists import Lists
+from factors.candidates.outcomes import gives_label_away
 from factors.candidates.reading import Shown, read_shown
 from factors.candidates.summary import ListSummary
 from factors.data import UNKNOWN_ITEM, Holdout, Indices, Mask, Split
@@ -20,8 +21,6 @@ from factors.events.options import CandidatesOptions, SplitOptions
 from factors.events.splitting import MOST_TEST_USERS, MOST_TUNE_USERS, group_sizes
 from factors.tables.coding import positions
 from factors.tables.times import Times
-
-LEAST_OUTCOME_ROWS = 30  # fewer may all have a positive label by chance
 
 
 class _Draw(NamedTuple):
@@ -98,7 +97,9 @@ def split_candidates(
         items_left_out={},
         users_left_out=lists_left_out,
         notes=notes,
-        outcomes=[name for name, scores in lists.histories.values.items() if _is_outcome(scores, labels)],
+        outcomes=[
+            name for name, scores in lists.histories.values.items() if gives_label_away(name, scores, labels)
+        ],
     )
 
 
@@ -167,8 +168,3 @@ def _holdout(lists: Lists, labels: NDArray[np.float32], missed: _Missed, members
     order = owners.argsort(kind="stable")
     starts = np.append(owners[order].searchsorted(users), len(owners)).astype(np.int32)
     return Holdout(lists, users, starts, places[order], None if (gains == 1).all() else gains[order])
-
-
-def _is_outcome(scores: NDArray[np.float32], labels: NDArray[np.float32]) -> bool:
-    filled, chosen = (scores != 0) & (scores > -np.inf), labels > 0
-    return bool(filled.sum() >= LEAST_OUTCOME_ROWS and chosen[filled].all() and not chosen.all())

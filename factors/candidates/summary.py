@@ -25,7 +25,7 @@ class ListSummary(Summary):
 
     def cautions(self) -> list[str]:
         return [
-            f'Warning: the column "{name}" is empty or 0 wherever the label is 0, so it seems to be an '
+            f'Warning: the column "{name}" gives the label away, so it seems to be an '
             "outcome, which isn't known when a list is ranked. If so, remove its factor."
             for name in self.outcomes
         ]

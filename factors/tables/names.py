@@ -17,6 +17,12 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+|:(token|float)(_seq)?$", "", name).casefold()
 
 
+def has_word(text: str, pattern: str) -> bool:
+    """Whether one of the words in a name or a value, such as "addToCart", matches the pattern."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    return any(re.fullmatch(pattern, word) for word in words)
+
+
 def places_of(name: str, names: Sequence[str]) -> list[int]:
     """Where a column's name is: spelled exactly or, failing that, plainly."""
     exact = [n for n, other in enumerate(names) if other == name]

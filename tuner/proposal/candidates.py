@@ -20,7 +20,7 @@ from tuner.proposal.columns import open_table
 from tuner.proposal.names import named_like, unknown_ids
 from tuner.proposal.roles import cannot_tell
 from tuner.proposal.sections import Section
-from tuner.proposal.time_columns import look_like_times, settle_time_format
+from tuner.proposal.time_columns import find_time, look_like_times, settle_time_format
 from tuner.spec.study_file import MAX_FACTORS
 
 LISTS = r"(request|req|impression|query|q|list|slate|search|srch|auction|pageview|group)(id|key|no|uuid)?"
@@ -29,6 +29,10 @@ PLAIN_TIMES = r"time|timestamp|datetime|date|day|ts"
 ROW_NUMBERS = r"|unnamed:\d+|index|indexlevel\d+|id|row(id|no|number)?"
 PLACES_SHOWN = r"(shown|display|displayed)?(position|pos|slot)"
 SAMPLED_LISTS = 1000
+GIVES_LABEL_AWAY = (
+    "it gives the label away, so it seems to be written after the choice. If you do know it when you rank, "
+    'add a factor with kind = "column"'
+)
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,11 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
     options = options.model_copy(update={r: table.names[n] for r, n in roles.items() if r != "label"})
     columns = [name for name, objection in objections.items() if not objection]
     split, summary = split_candidates(options, SplitOptions(), Path(), columns)
-    objections |= dict.fromkeys(summary.outcomes, "only chosen rows have it, so it seems to be an outcome")
-    columns = [name for name in columns if not objections[name]]
+    if summary.outcomes:
+        objections |= dict.fromkeys(summary.outcomes, GIVES_LABEL_AWAY)
+        columns = [name for name in columns if not objections[name]]
+        # Which rows count as retrieved depends on the scores that remain.
+        split, summary = split_candidates(options, SplitOptions(), Path(), columns)
     objections |= dict.fromkeys(columns[MAX_FACTORS:], f"a study takes {MAX_FACTORS} factors")
     if "time" not in roles and not options.ordered:
         findings.append("Found no time column. Name one with --time, so that later lists test.")
@@ -84,7 +91,8 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
     factors: dict[str, Section] = {}
     for column in columns[:MAX_FACTORS]:
         name = re.sub(r"[^\w-]+", "-", column)[:90].strip("-") or "score"
-        name += f"-{len(factors) + 1}" * (name in factors)
+        while name in factors:
+            name += f"-{len(factors) + 1}"
         key = name if name.isascii() else json.dumps(name, ensure_ascii=False)
         factors[name] = Section(f"factors.{key}").update(
             kind="column", column=None if name == column else column
@@ -95,15 +103,19 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
 
 
 def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str, int]:
+    """Finds the columns of the list (which is the role "user"), the item, the label and the time."""
     roles = {role: table.column(name, role) for role, name in given.items()}
 
     def choose(role: str, groups: Iterable[list[str]], suits: Callable[[int], bool]) -> None:
-        """The first of the best-named columns that suit the role, if it has no equal."""
-        for group in groups if role not in roles else ():
+        """Gives the role to the best-named column that suits it, unless two are named equally well."""
+        if role in roles:
+            return
+        for group in groups:
             found = [n for n in map(table.names.index, group) if n not in roles.values() and suits(n)]
+            if len(found) == 1:
+                roles[role] = found[0]
             if found:
-                roles.update({role: found[0]} if len(found) == 1 else {})
-                break
+                return
 
     def named(pattern: str) -> list[str]:
         return [name for name in table.names if re.fullmatch(pattern, plain(name))]
@@ -121,21 +133,26 @@ def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str,
     choose("user", lists, lambda n: values.distinct(table, n) < len(table))
     choose("item", [*named_like("item", table.names), named(ITEMS), unknown], lambda n: True)
     if unclear := [role for role in ("user", "item") if role not in roles]:
-        raise cannot_tell(
-            table, "candidates", unclear, " (the user is whatever groups one list)" * ("user" in unclear)
-        )
+        why = " (the user is whatever groups one list)" if "user" in unclear else ""
+        raise cannot_tell(table, "candidates", unclear, why)
     if not ordered:
         choose("time", named_like("time", table.names), is_time)
+        # Several may be named as times, such as a date beside a timestamp.
+        named_times = [table.names.index(name) for group in named_like("time", table.names) for name in group]
+        times = [n for n in dict.fromkeys(named_times) if n not in roles.values() and is_time(n)]
+        if "time" not in roles and len(best := find_time(table, times, [roles["item"]])) == 1:
+            roles["time"] = best[0]
     return {role: roles[role] for role in ("user", "item", "label", "time") if role in roles}
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
-    """A stray word in such a column is an error, and no reason to pass it over."""
+    """Whether most cells are numbers. A stray word among them is later reported as an error."""
     (share,) = table.row(f"count({number_or_flag_sql(table, column)}) / nullif(count(c{column}), 0)")
     return bool(share and share > 0.5)
 
 
 def _objection(table: Table, column: int, lists: int) -> str | None:
+    """Says why a column of numbers is no score, or returns None if it may be one."""
     name = table.names[column]
     if re.fullmatch(ROW_NUMBERS, plain(name)) or re.search(r"[\s_-](?i:id)$|[a-z]I[dD]$", name):
         return "it seems to be an ID"

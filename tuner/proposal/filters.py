@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from factors.tables.names import columns_in
+from factors.tables.names import columns_in, has_word
 from factors.tables.sql import identifier, literal
 from factors.tables.table import Table
 from factors.tables.times import is_dated
@@ -80,7 +80,7 @@ def _void_values(table: Table, column: int) -> list[str]:
         return void
     # Under another name the values must tell. Beside views and clicks, a refund is a kind of event.
     others = [cell for cell in cells if cell not in void]
-    done = [cell for cell in others if names.has_word(cell, names.DONE_WORDS)]
+    done = [cell for cell in others if has_word(cell, names.DONE_WORDS)]
     are_events = any(names.strength_of(cell) in (0, 1, 2) for cell in others if cell not in done)
     return void if done and 2 * len(void + done) > len(cells) and not are_events else []
 

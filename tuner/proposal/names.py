@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from factors.tables.names import plain
+from factors.tables.names import has_word, plain
 
 # For each role, groups of words from the surest to the least sure.
 WORDS = {
@@ -115,12 +115,6 @@ def is_named(name: str, pattern: str) -> bool:
     """
     keys = name.split(".")
     return any(re.fullmatch(pattern, plain(text)) for text in (name, keys[-1], "".join(keys[-2:])))
-
-
-def has_word(text: str, pattern: str) -> bool:
-    """Whether one of the words in a name or a value, such as "addToCart", matches the pattern."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
-    return any(re.fullmatch(pattern, word) for word in words)
 
 
 def strength_of(kind: str) -> int | None:

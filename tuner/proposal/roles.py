@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from factors.errors import InputError
-from factors.tables.names import RECIPES
+from factors.tables.names import RECIPES, has_word
 from factors.tables.table import Table
 from tuner.proposal import names, values
 from tuner.proposal.time_columns import find_time, look_like_times
@@ -100,7 +100,7 @@ def _user_by_name(table: Table, free: dict[str, int]) -> tuple[list[str], list[s
 
 def _other_ids_of(table: Table, user: int, free: dict[str, int]) -> list[str]:
     """Finds the columns of IDs whose values each belong to one user, as a browser's ID does."""
-    ids = [name for name in free if names.has_word(name, names.ID_WORDS)]
+    ids = [name for name in free if has_word(name, names.ID_WORDS)]
     ids = [name for name in ids if not names.is_named(name, f".*({names.OTHER_IDS}).*")]
     return [name for name in ids if values.determines(table, free[name], user)]
 

@@ -8,6 +8,7 @@ from factors.durations import SECONDS
 from factors.errors import InputError
 from factors.events.moments import as_date
 from factors.tables import times
+from factors.tables.names import has_word
 from factors.tables.numbers import number_sql
 from factors.tables.table import Table
 from tuner.proposal import names, values
@@ -55,7 +56,7 @@ def settle_time_format(table: Table, column: int) -> list[str]:
     if table.form.time_format:
         return []
     name = table.names[column]
-    is_counter = names.is_named(name, names.ORDER_COLUMNS) and not names.has_word(name, names.TIME_WORDS)
+    is_counter = names.is_named(name, names.ORDER_COLUMNS) and not has_word(name, names.TIME_WORDS)
     formats = date_formats(table, column, is_named_as_time=not is_counter)
     if len(formats) > 1:
         raise times.ambiguous_digits(table, column, formats)
@@ -84,7 +85,7 @@ def find_time(table: Table, free: Sequence[int], ids: Collection[int]) -> list[i
         found = _prefer(found, lambda c: not _describes_an_id(table, c.column, ids))
         found = _prefer(found, lambda c: c.seconds is not None)
     if all(c.seconds for c in found):
-        found = _prefer(found, lambda c: not names.has_word(table.names[c.column], names.LATER_TIME_WORDS))
+        found = _prefer(found, lambda c: not has_word(table.names[c.column], names.LATER_TIME_WORDS))
     best = [c for c in found if c.name_rank == min(other.name_rank for other in found)]
     if len(found) < 2 or not all(c.seconds for c in found):
         return [c.column for c in best]
@@ -111,9 +112,9 @@ def _as_candidate(table: Table, column: int, ids: Collection[int]) -> _Candidate
     """Weighs a column's name against its values. The less the name says, the more the values must."""
     name, is_unnamed = table.names[column], values.is_unnamed(table)
     ranks = [n for n, pattern in enumerate(names.TIME_NAMES) if names.is_named(name, pattern)]
-    is_named_as_time = bool(ranks) or names.has_word(name, names.TIME_WORDS)
+    is_named_as_time = bool(ranks) or has_word(name, names.TIME_WORDS)
     is_order = names.is_named(name, names.ORDER_COLUMNS)
-    if names.has_word(name, names.PROFILE_TIME_WORDS) and _describes_an_id(table, column, ids):
+    if has_word(name, names.PROFILE_TIME_WORDS) and _describes_an_id(table, column, ids):
         return None
     if seconds := _seconds_sql(table, column, is_named_as_time):
         if is_named_as_time or is_order or times.is_dated(table, column):
@@ -152,7 +153,7 @@ def _seconds_sql(table: Table, column: int, is_named_as_time: bool) -> str | Non
 
 def _are_recent_moments(table: Table, column: int, seconds: str, ids: Collection[int]) -> bool:
     """Whether numbers under a name that says nothing are times, and not IDs that happen to be as long."""
-    if names.has_word(table.names[column], names.ID_WORDS):
+    if has_word(table.names[column], names.ID_WORDS):
         return False
     early, late = table.row(f"quantile_disc({seconds}, [0.01, 0.99])")[0] or (0, 0)
     are_recent = RECENT_SECONDS[0] <= early and early + SECONDS["h"] <= late <= RECENT_SECONDS[1]

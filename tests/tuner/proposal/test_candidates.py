@@ -1,6 +1,7 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -76,3 +77,54 @@ def test_any_column_name_makes_a_study_that_runs(tmp_path):
 def test_what_cannot_be_proposed_says_why(change, keys, message):
     with pytest.raises(InputError, match=message):
         proposed(change(shown()), **keys)
+
+
+def with_outcomes(n_lists, length, seed):
+    """Lists with one choice each, the columns that give it away, and the honest ones."""
+    random, rows = np.random.default_rng(seed), n_lists * length
+    merit = random.normal(size=(n_lists, length))
+    chosen = (merit == merit.max(1, keepdims=True)).ravel()
+
+    def by_chance(share):
+        return random.random(rows) < share
+
+    seconds = random.exponential(40, rows) + 1
+    outcomes = {
+        "angesehen": chosen | by_chance(0.15),
+        "add_to_cart": (chosen & by_chance(0.92)) | by_chance(0.1),
+        "skipped": 1 - chosen,
+        "dismissed": ~chosen & by_chance(0.4),
+        "x1": seconds * (chosen | by_chance(0.0025)),
+        "x2": np.where(chosen | by_chance(0.02), seconds, np.nan),
+        "x3": np.where(chosen, seconds, -1),
+        "x4": np.where(chosen & by_chance(0.5), seconds, 0),
+        "x5": np.where(chosen, 30 + seconds, random.uniform(0, 30, rows)),
+    }
+    honest = {
+        "oracle": merit.ravel(),
+        "f1": 3.5 * chosen + random.normal(size=rows),
+        "f2": np.where(chosen, by_chance(0.8), by_chance(0.1)),
+        "f3": chosen | by_chance(0.8),
+        "p_click": 1 / (1 + np.exp(-8 * chosen - random.normal(size=rows))),
+        "als_score": np.where(chosen | by_chance(0.3), merit.ravel(), np.nan),
+        "click_count": random.poisson(0.3 + 3 * chosen),
+    }
+    ids = {"request": np.arange(rows) // length, "item": np.arange(rows) % length, "clicked": chosen}
+    return pd.DataFrame(ids | outcomes | honest), outcomes, honest
+
+
+@pytest.mark.parametrize("n_lists, length", [(100, 5), (300, 20), (150, 100)])
+def test_columns_that_give_the_label_away_are_passed_over_and_strong_scores_are_kept(n_lists, length):
+    frame, outcomes, honest = with_outcomes(n_lists, length, seed=length)
+    study, findings = proposed(frame)
+    assert list(study["factors"]) == list(honest)
+    assert all(f'"{name}" gets no factor: it gives the label away' in findings for name in outcomes)
+
+
+def test_lists_take_the_finer_of_two_times_and_read_dates_as_digits():
+    frame = shown()
+    times = frame.day[0] + (frame.pop("day") - pd.Timestamp("2024-01-01")) / 24
+    frame = frame.assign(event_date=times.dt.strftime("%Y%m%d"), event_time=times.dt.strftime("%Y%m%d%H"))
+    study, findings = proposed(frame)
+    assert (study["candidates"]["time"], study["candidates"]["time_format"]) == ("event_time", "%Y%m%d%H")
+    assert "from 2024-01-03 12:00:00" in findings
