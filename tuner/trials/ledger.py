@@ -39,10 +39,9 @@ class Ledger:
             if not tables.studies_with(connection, _COMBINATION, about):
                 tables.create_study(connection, name, metric, {_COMBINATION: about})
             ids = tables.studies_with(connection, _COMBINATION, about)
-            for original in _originals(
-                study, [_read_combinations(connection, study_id)[0] for study_id in ids]
-            ):
-                return original
+            records = [_read_combinations(connection, study_id)[0] for study_id in ids]
+            if originals := _originals(study, records):
+                return originals[0]
             raise TunerError(
                 f'The Optuna study "{name}" in {self.database.address} has the name of a combination, but '
                 "not its records. Rename or delete it, and run again."
@@ -107,8 +106,8 @@ class Ledger:
 
     def _lock_and_read(self, connection: Connection, study_id: int) -> CombinationRecord:
         tables.lock_study(connection, study_id)
-        for combination in _read_combinations(connection, study_id):
-            return combination
+        if combinations := _read_combinations(connection, study_id):
+            return combinations[0]
         raise TunerError(
             f"An Optuna study was deleted from {self.database.address} in mid-search. Run again."
         )
