@@ -3,14 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test lint benchmark
+.PHONY: demo quick test lint benchmark
 
 demo: $(VENV)/has-tuner
 	$(BIN)/tuner demo
 
+quick: $(VENV)/has-dev
+	$(PYTEST) -m quick
+
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

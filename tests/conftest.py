@@ -4,6 +4,19 @@ from pathlib import Path
 import pytest
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# The quick tests are those of the layers below the search, and two files that go through the whole product.
+QUICK = ("factors", "tuner/spec", "tuner/ranking", "test_api.py", "test_stored_formats.py")
+SLOW_FIXTURES = {"shared_data", "postgres"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: run by `make quick`; tests/conftest.py sets it")
+
+
+def pytest_itemcollected(item):
+    is_listed = any(item.path.is_relative_to(Path(__file__).parent / place) for place in QUICK)
+    if is_listed and SLOW_FIXTURES.isdisjoint(item.fixturenames):
+        item.add_marker("quick")
 
 
 @pytest.fixture(scope="session")
