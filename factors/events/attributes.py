@@ -75,6 +75,11 @@ def read_attributes(
     if not options.is_given:
         return Attributes(side, options, options, in_events)
     if comes_from_events(options, data, folder):
+        if options.query not in (None, data.events.query):
+            raise InputError(
+                f"{side}s.query: attributes from the events' own rows are the columns that events.query "
+                "gives, so that only training rows count. Select them there, and remove this query."
+            )
         if plain(options.id or side) not in (side, plain(in_events)):
             raise InputError(f'{side}s.id: in the events file the {side} is "{in_events}". Use that name.')
         return Attributes(side, options, data.events, in_events, None, event_columns)

@@ -25,7 +25,9 @@ def beyond_own_row(connection: duckdb.DuckDBPyConnection, value: duckdb.Expressi
 
     `rows` is a SELECT from one table, whose first column is the row's position.
     """
-    query = f"SELECT {value} FROM ({rows})"
+    # DuckDB can't write out a plan that scans a frame, so an empty table stands in for the rows.
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE no_rows AS FROM ({rows}) LIMIT 0")
+    query = f"SELECT {value} FROM (SELECT * FROM no_rows)"
     ((serialised,),) = connection.execute(
         "SELECT json_serialize_plan(?, optimize := false)", [query]
     ).fetchall()

@@ -16,6 +16,7 @@ from factors.events.log import read_log
 from factors.events.options import DataOptions, EventsOptions
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
+from factors.tables.expressions import evaluate
 from factors.tables.options import TableOptions
 from factors.tables.table import read_table
 
@@ -314,3 +315,17 @@ def test_a_query_that_combines_or_reorders_rows_is_noticed(tmp_path):
     assert notes(f"{counted} ORDER BY rowid", ordered=True)
     with pytest.raises(InputError, match="End it with ORDER BY"):
         notes(counted, ordered=True)
+
+
+def test_attributes_from_the_events_have_no_query_of_their_own(tmp_path):
+    items = {"data": EVENTS, "query": "SELECT item, count(*) AS sold FROM rows GROUP BY item"}
+    with pytest.raises(InputError, match=r"items\.query.*only training rows"):
+        read_log(DataOptions(events={"data": EVENTS}, items=items), tmp_path)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_sql_on_a_frame_may_see_its_own_row_only(tmp_path, frame):
+    with read_table(options_of(frame(EVENTS)), tmp_path, "events") as table:
+        assert evaluate(table, "price + 1", "event_weight", ())[:3].tolist() == [1, 2, 3]
+        with pytest.raises(InputError, match="a window function"):
+            evaluate(table, "sum(price) OVER ()", "event_weight", ())
