@@ -1,4 +1,4 @@
-"""The commands that start a study off."""
+"""The commands that start a study: `demo`, `init` and `split`."""
 
 import re
 import shlex
@@ -107,7 +107,7 @@ def init(
 
 
 def with_flags(message: str) -> str:
-    """There is no study file yet, so its keys are given as `init`'s flags."""
+    """Rewrites the keys that a message names as `init`'s flags, since there is no study file yet."""
 
     def flag(found: re.Match[str]) -> str:
         return ("--no-" if found[2] == "false" else "--") + found[1].replace("_", "-")

@@ -23,15 +23,15 @@ from tuner.proposal.names import named_like
 
 SEPARATORS = ("|", ";", ",")
 WORDS = " "
-UNEXPLAINED = 0.2  # of a column's variety may remain within IDs, if it describes them and not the events
-LEAST_KNOWN = 0.2  # of the table's IDs have a value that another has too
+MOST_UNUSUAL = 0.2  # of the rows without a column's commonest value may differ from their ID's usual value
+LEAST_SHARED = 0.2  # of the table's IDs have a value that another has too
 GROUP_SIZE = 10  # users, on average
 MOST_CODES = 120  # a column with more numbers measures something, as a price does
 SAMPLE = 5_000  # cells
 
 
 @dataclass(frozen=True)
-class Described:
+class AttributeTable:
     """A table of attributes. Each usable one has the separator that splits its cells, or None."""
 
     options: AttributeOptions
@@ -39,8 +39,8 @@ class Described:
     notes: list[str]
 
 
-def describe(side: Side, source: dict[str, Any], log: Log) -> Described:
-    """`source` holds the table's `path` or `data`."""
+def find_attributes(side: Side, source: dict[str, Any], log: Log) -> AttributeTable:
+    """Finds the IDs and the usable attributes in the table whose `path` or `data` is in `source`."""
     events, ids = log.options.events, log.user_ids if side == "user" else log.item_ids
     options = (AttributeOptions if side == "user" else ItemOptions).model_validate(source)
     in_events = events.user if side == "user" else events.item
@@ -68,11 +68,11 @@ def describe(side: Side, source: dict[str, Any], log: Log) -> Described:
             *notes,
             f"No column of {options.label} has values that enough {side}s share, so it gets no factor.",
         ]
-    return Described(options, usable, notes)
+    return AttributeTable(options, usable, notes)
 
 
 def _id_column(table: Table, side: Side, in_events: str, ids: list[str]) -> int:
-    """The one that is named as in the events, or else the one that holds most of their IDs."""
+    """Finds the column that is named as in the events, or else the one that holds most of their IDs."""
     if not values.is_unnamed(table) and (named := places_of(in_events, table.names)):
         return named[0]
     likely, known = next(named_like(side, table.names), []), set(ids)
@@ -87,13 +87,15 @@ def _id_column(table: Table, side: Side, in_events: str, ids: list[str]) -> int:
 
 
 def _is_steady(cells: Attribute, usual: Attribute, owners: Indices) -> bool:
+    """Whether rows mostly hold their ID's usual value. `owners`, of shape (rows,), has each row's ID."""
     rows = (owners >= 0) & (cells.codes >= 0)
     expected = look_up(positions(usual.values, cells.values), usual.codes)[owners[rows]]
     uncommon = rows.sum() - np.bincount(cells.codes[rows]).max(initial=0)
-    return bool(np.sum(expected != cells.codes[rows]) <= UNEXPLAINED * uncommon)
+    return bool(np.sum(expected != cells.codes[rows]) <= MOST_UNUSUAL * uncommon)
 
 
 def _as_attribute(side: Side, name: str, column: Attribute) -> dict[str, str | None]:
+    """Maps the name to the separator within its cells, or returns nothing if the column can't serve."""
     codes = column.codes[column.codes >= 0]
     counts = np.bincount(codes)
     if len(counts) < 2:
@@ -106,18 +108,21 @@ def _as_attribute(side: Side, name: str, column: Attribute) -> dict[str, str | N
         return {}
     if side == "user":
         return {name: None} if len(codes) >= GROUP_SIZE * len(counts) else {}
-    is_shared = counts[counts > 1].sum() >= LEAST_KNOWN * len(codes)
+    is_shared = counts[counts > 1].sum() >= LEAST_SHARED * len(codes)
     for separator in SEPARATORS:
         # Sentences have commas too, but what stands between those is seldom said again.
-        if np.mean([separator in cell for cell in cells]) >= 0.1 and _recur(cells, separator) >= 0.7:
+        if (
+            np.mean([separator in cell for cell in cells]) >= 0.1
+            and _share_recurring(cells, separator) >= 0.7
+        ):
             return {name: separator}
     are_phrases = np.mean([WORDS in cell for cell in cells]) > 0.5
-    if are_phrases and 2 * len(counts) > len(codes) and _recur(cells, WORDS) >= LEAST_KNOWN:
+    if are_phrases and 2 * len(counts) > len(codes) and _share_recurring(cells, WORDS) >= LEAST_SHARED:
         return {name: WORDS}
     return {name: None} if is_shared else {}
 
 
-def _recur(cells: list[str], separator: str) -> float:
+def _share_recurring(cells: list[str], separator: str) -> float:
     """The share of the distinct cells' parts that are in another cell too."""
     parts = Counter(part for cell in set(cells) for part in set(map(str.strip, cell.split(separator))))
     return sum(count for count in parts.values() if count > 1) / parts.total()

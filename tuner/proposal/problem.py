@@ -1,4 +1,4 @@
-"""What a log gives to predict, and a split that leaves enough users to measure it."""
+"""Chooses what to predict in a log, and a split that leaves enough users to measure it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +25,8 @@ LARGE_USERS = {"tune_users": 3_000, "test_users": 10_000}
 
 @dataclass(frozen=True)
 class Problem:
+    """What the study predicts and how it is split. The factors are chosen from this alone."""
+
     log: Log  # with the chosen split among its options
     division: Division
     feedback: Feedback
@@ -41,30 +43,31 @@ class Problem:
 
     @property
     def has_sequences(self) -> bool:
-        """A log with one time for each user has an order, but nothing follows."""
+        """Whether users' events follow one another, which they don't if each user has just one time."""
         return self.split.kind != "random"
 
     @property
     def span(self) -> float:
-        """The seconds from the first event to the last. 0 if the log has no calendar."""
+        """The seconds from the first event to the last, or 0 if the times are not dates."""
         return 0 if self.log.period is None else self.log.period[1] - self.log.period[0]
 
     @property
     def window(self) -> float:
-        """For about how many seconds a list has to hold."""
+        """About how many seconds a list of recommendations is used before the model is refitted."""
         windows = self.division.summary.windows
         return seconds_in(windows["window"]) if windows else self.span / 10
 
     @property
     def pace(self) -> float:
-        """The scale on which tastes may change. A busy log has short windows, however slowly they do."""
+        """The seconds over which tastes may change. A busy log has short windows even if tastes are slow."""
         return max(self.window, self.span / 30)
 
     def can_train_on(self, condition: str) -> bool:
+        """Whether any event that the factors are fitted on for tuning meets the condition."""
         return bool((self.log.values[condition] & self.division.tune.train).any())
 
     def sentences(self) -> list[str]:
-        """The problem in plain words, each part with the line that changes it."""
+        """Explains the problem, and names the line of the study that changes each part of it."""
         split, lines = self.split, list(self.feedback.reasons)
         if split.targets:
             lines.append(
@@ -95,6 +98,7 @@ class Problem:
         return lines
 
     def section(self) -> Section:
+        """Writes the study's [split] table."""
         split, section = self.split, Section("split")
         section.set("kind", split.kind, "forward, last, random, time (with at) or given (with test)")
         if windows := self.division.summary.windows:
@@ -112,10 +116,10 @@ class Problem:
 
 
 def find_problem(log: Log, feedback: Feedback) -> Problem:
-    """`log` was read with the feedback's targets and expressions."""
-    problem = _with_targets(log, feedback, feedback.targets)
+    """Chooses the problem for a log that was read with the feedback's targets and expressions."""
+    problem = _choose_split(log, feedback, feedback.targets)
     if problem is None and feedback.targets:
-        problem = _with_targets(replace(log, targets=np.ones_like(log.targets)), feedback, None)
+        problem = _choose_split(replace(log, targets=np.ones_like(log.targets)), feedback, None)
     if problem is None:
         events = log.options.events
         raise InputError(
@@ -126,47 +130,51 @@ def find_problem(log: Log, feedback: Feedback) -> Problem:
     summary = problem.division.summary
     fewer = {key: most for key, most in LARGE_USERS.items() if getattr(summary, key) > most}
     if problem.is_large and fewer:
-        log = _split_by(problem.log, problem.split.model_dump(exclude_unset=True) | fewer)
+        log = _with_split(problem.log, problem.split.model_dump(exclude_unset=True) | fewer)
         return replace(problem, log=log, division=divide(log))
     return problem
 
 
-def _with_targets(log: Log, feedback: Feedback, targets: str | None) -> Problem | None:
-    """Forward if the log allows it. Else the usual split if it leaves enough users, or the one with most."""
+def _choose_split(log: Log, feedback: Feedback, targets: str | None) -> Problem | None:
+    """Chooses the first kind of split that works for these targets, or returns None if none does."""
     goal = feedback.goal if targets else None
     repeats = _share_of_repeats(log, log.values[goal] if goal else np.ones_like(log.targets))
-    ruling = goal if goal and feedback.kinds else True
-    keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else ruling}
-    scheme = choose_scheme(_split_by(log, keys))
+    excluding = goal if goal and feedback.kinds else True
+    keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else excluding}
+    scheme = choose_scheme(_with_split(log, keys))
     tiers: list[list[dict[str, Any]]] = []
     if scheme.windows:  # here the numbers of users are upper limits, so they can be set at once
         limits = LARGE_USERS if len(log.users) >= LARGE_LOG else {}
         tiers.append([{"kind": "forward", "window": scheme.windows.length, **limits}])
     for kind in ("last", "random") if log.times else ("random",):
         tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])
+    # Within a kind, the usual split is taken if it leaves enough users, or else the one that leaves most.
     for tier in tiers:
         usable = []
         for split in tier:
             with suppress(InputError):
-                tried = _split_by(log, keys | split)
+                tried = _with_split(log, keys | split)
                 usable.append(Problem(tried, divide(tried), feedback, repeats, scheme.reason))
-                if _users(usable[-1]) >= ENOUGH_USERS:
+                if _evaluated_users(usable[-1]) >= ENOUGH_USERS:
                     break
         if usable:
-            return max(usable, key=_users)
+            return max(usable, key=_evaluated_users)
     return None
 
 
-def _users(problem: Problem) -> int:
+def _evaluated_users(problem: Problem) -> int:
     return problem.division.summary.tune_users + problem.division.summary.test_users
 
 
-def _split_by(log: Log, keys: dict[str, Any]) -> Log:
+def _with_split(log: Log, keys: dict[str, Any]) -> Log:
     return replace(log, options=log.options.model_copy(update={"split": SplitOptions.model_validate(keys)}))
 
 
 def _share_of_repeats(log: Log, of_same_kind: Mask) -> float:
-    """Of the targets after their user's first time. Rows that share a pair's first time are no repeats."""
+    """The share of the targets after a user's first visit whose item the user had at an earlier time.
+
+    `of_same_kind`, of shape (events,), marks the events that count as having had an item.
+    """
     first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
     counted = log.targets & (log.steps > first_seen[log.users])
     if log.seconds is not None:  # repeats grow with the histories, and it is the end that is predicted

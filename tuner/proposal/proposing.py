@@ -1,4 +1,8 @@
-"""`tuner init`: looks at a log and proposes a study that runs on it."""
+"""`tuner init` looks at a log and proposes a study that runs on it.
+
+It works in three steps, each of which reads only the results of those before it. `find_columns` settles how
+the log is read, `find_problem` what is predicted and how the log is split, and `propose_factors` the factors.
+"""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from factors.data import Side
 from factors.errors import InputError
 from factors.events.log import Log, read_log
 from factors.events.options import CandidatesOptions, DataOptions, EventsOptions, SplitOptions
-from tuner.proposal.attributes import Described, describe
+from tuner.proposal.attributes import AttributeTable, find_attributes
 from tuner.proposal.candidates import ListProposal, propose_for_lists
 from tuner.proposal.columns import find_columns
 from tuner.proposal.problem import find_problem
@@ -29,7 +33,7 @@ class Proposal:
     """What was found in a log, and the study for it."""
 
     events: EventsOptions
-    tables: dict[Side, Described]
+    tables: dict[Side, AttributeTable]
     sections: list[Section]  # those that name no file
     findings: list[str]
 
@@ -61,13 +65,13 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
             _source(events) | {k: v for k, v in keys.items() if v is not None}
         )
     except ValidationError as error:
-        raise InputError(_first_problem("events", error)) from None
+        raise InputError(_first_error("events", error)) from None
     options, feedback, findings = find_columns(options)
     data = DataOptions(events=options, split=SplitOptions(targets=feedback.targets))
     problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback)
     given: dict[Side, Any] = {"user": users, "item": items}
     tables = {
-        side: _described(side, table, problem.log) for side, table in given.items() if table is not None
+        side: _read_attributes(side, table, problem.log) for side, table in given.items() if table is not None
     }
     factors = propose_factors(problem, tables)
     sections = [problem.section(), *factors]
@@ -90,26 +94,29 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
 
 
 def _for_lists(keys: dict[str, Any]) -> ListProposal:
+    """Checks the keys of [candidates], and proposes a study for those lists."""
     if any(keys[table] is not None for table in ("users", "items")):
         raise InputError("With a label, all scores are columns of one table. Drop the users and items.")
     try:
         options = CandidatesOptions.model_validate({k: v for k, v in keys.items() if v is not None})
     except ValidationError as error:
-        raise InputError(_first_problem("candidates", error)) from None
+        raise InputError(_first_error("candidates", error)) from None
     return propose_for_lists(options)
 
 
 def _source(table: Any) -> dict[str, Any]:
+    """Returns the key that says where a table is: `path` for files, or `data` for a frame."""
     paths = table if isinstance(table, list | tuple) else [table]
     is_path = all(isinstance(path, str | PathLike) for path in paths)
     return {"path": list(map(fspath, paths))} if is_path else {"data": table}
 
 
-def _described(side: Side, table: Any, log: Log) -> Described:
+def _read_attributes(side: Side, table: Any, log: Log) -> AttributeTable:
+    """Reads a table of attributes. `init` has no flags for such a table's keys, so its errors say so."""
     try:
-        return describe(side, _source(table), log)
+        return find_attributes(side, _source(table), log)
     except ValidationError as error:
-        raise InputError(_first_problem(f"{side}s", error)) from None
+        raise InputError(_first_error(f"{side}s", error)) from None
     except InputError as error:
         if not re.search(
             rf"(?<!\S){side}s\.(delimiter|columns|encoding|quoted|skip_ragged|fold_case)", str(error)
@@ -121,7 +128,7 @@ def _described(side: Side, table: Any, log: Log) -> Described:
         ) from None
 
 
-def _first_problem(section: str, error: ValidationError) -> str:
+def _first_error(section: str, error: ValidationError) -> str:
     problem = error.errors()[0]
     where = f"{section}.{problem['loc'][0]}: " if problem["loc"] else ""
     return where + problem["msg"].removeprefix("Value error, ")

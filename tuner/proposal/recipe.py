@@ -1,4 +1,4 @@
-"""The factors that suit a problem, with lists as long as the log's size allows."""
+"""Chooses the factors that suit a problem, and the values of their options that the search tries."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from itertools import islice
 
 from factors.data import Side
 from factors.durations import SECONDS
-from tuner.proposal.attributes import WORDS, Described
+from tuner.proposal.attributes import WORDS, AttributeTable
 from tuner.proposal.problem import Problem
 from tuner.proposal.sections import Section
 
@@ -15,10 +15,11 @@ SCALES = ["max", "reciprocal-rank"]
 MOST_KINDS, MOST_GROUPINGS = 3, 2  # that get a factor each
 
 
-def propose_factors(problem: Problem, tables: Mapping[Side, Described]) -> list[Section]:
-    sections = [*_of_everyone(problem), *_of_own_events(problem), *_of_neighbours(problem)]
+def propose_factors(problem: Problem, tables: Mapping[Side, AttributeTable]) -> list[Section]:
+    """Returns a table of the study for each factor. Each family of factors has a function below."""
+    sections = [*_popularity_factors(problem), *_history_factors(problem), *_neighbour_factors(problem)]
     if "item" in tables:
-        sections += _of_item_attributes(problem, tables["item"])
+        sections += _attribute_factors(problem, tables["item"])
     if "user" in tables:
         for name in islice(tables["user"].usable, MOST_GROUPINGS):
             section = _factor(f"popular-by-{name}", "popularity", "What users of the same group choose.")
@@ -28,11 +29,12 @@ def propose_factors(problem: Problem, tables: Mapping[Side, Described]) -> list[
         while section.name in taken:
             section.name += "_"
         taken.add(section.name)
-        section.set("floor", FLOOR, "" if taken - {section.name} else "what an item keeps if it has no score")
+        section.set("floor", FLOOR, "what an item keeps if it has no score" if section is sections[0] else "")
     return sections
 
 
-def _of_everyone(problem: Problem) -> Iterator[Section]:
+def _popularity_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the factors that give every user the same scores."""
     yield _factor("popular", "popularity", "A baseline: what most users have.")
     # One tuning window is one moment, which would flatter a half-life that is far shorter than it.
     if window := problem.window:
@@ -46,7 +48,8 @@ def _of_everyone(problem: Problem) -> Iterator[Section]:
         yield section.update(where=targets, half_life=_half_lives(problem.pace / 3))
 
 
-def _of_own_events(problem: Problem) -> Iterator[Section]:
+def _history_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the factors that score a user's own items, if those may be recommended."""
     feedback, exclude_seen = problem.feedback, problem.split.exclude_seen
     if exclude_seen is True:
         return
@@ -64,7 +67,8 @@ def _of_own_events(problem: Problem) -> Iterator[Section]:
         yield section.update(where=sql, half_life=_half_lives(problem.window / 7, pace))
 
 
-def _of_neighbours(problem: Problem) -> Iterator[Section]:
+def _neighbour_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the collaborative factors: similar users, similar items and what comes next."""
     half_lives = _half_lives(problem.pace / 3, problem.span / 2)  # the longer all but turns fading off
     users = _factor("similar-users", "user-knn", "What the users with the most similar histories have.")
     sizes = [200, 1000] if problem.is_large else [50, 200, 1000]
@@ -78,30 +82,32 @@ def _of_neighbours(problem: Problem) -> Iterator[Section]:
         yield items
 
 
-def _of_item_attributes(problem: Problem, items: Described) -> Iterator[Section]:
-    """Attributes whose cells are split alike make one factor."""
+def _attribute_factors(problem: Problem, items: AttributeTable) -> Iterator[Section]:
+    """Yields one factor for each group of item attributes whose cells are split alike."""
     for separator in dict.fromkeys(items.usable.values()):
         names = [name for name, own in items.usable.items() if own == separator]
-        label = "attributes" if names[1:] else names[0]
+        label = "attributes" if len(names) > 1 else names[0]
         shared = "words" if separator == WORDS else "values"
         section = _factor(f"same-{label}", "affinity", f"Items that share {shared} with the user's.")
         decay = DECAY if problem.has_sequences else None
-        yield section.update(attribute=names if names[1:] else names[0], separator=separator, decay=decay)
+        yield section.update(
+            attribute=names if len(names) > 1 else names[0], separator=separator, decay=decay
+        )
 
 
 def _factor(name: str, kind: str, about: str) -> Section:
-    """The name may hold the user's text, which a bare key of TOML can't."""
+    """Starts a factor's table. The name may hold users' text, so it is reduced to a bare key of TOML."""
     name = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
     return Section(f"factors.{name}", about).set("kind", kind)
 
 
 def _weights(problem: Problem) -> list[str] | None:
-    """Searched, because weighting can hurt."""
+    """Offers the events' weight beside no weight at all, because weighting can hurt."""
     return ["1", problem.feedback.weight] if problem.feedback.weight else None
 
 
 def _half_lives(*lengths: float) -> list[str] | str | None:
-    """From seconds to whole days or hours. Without a calendar all are 0, and there is none."""
+    """Writes seconds as whole days or hours. Without dates all lengths are 0, and it returns None."""
     hours = [max(round(seconds / SECONDS["h"]), 1) for seconds in sorted(lengths) if seconds]
     found = list(dict.fromkeys(f"{n}h" if n < 24 else f"{min(round(n / 24), 99_999)}d" for n in hours))
-    return found if found[1:] else next(iter(found), None)
+    return found if len(found) > 1 else next(iter(found), None)

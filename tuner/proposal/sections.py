@@ -1,4 +1,4 @@
-"""Tables of a study file, with the comments that explain them."""
+"""Writes the tables of a study file, with the comments that explain them."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,16 +11,18 @@ from factors.tables.options import OptionalTable
 
 @dataclass
 class Section:
+    """One table of TOML, such as [split]. `about` becomes a comment above it."""
+
     name: str
     about: str = ""
     lines: list[str] = field(default_factory=list)
 
     @classmethod
     def for_table(cls, name: str, options: OptionalTable, folder: Path, *always: str) -> Self:
-        """The keys that read a table, in a study file in `folder`. A frame gets no path."""
+        """Writes the keys that read a table, for a study file in `folder`. A frame gets no path."""
         paths = [Path(path).parent.resolve() / Path(path).name for path in options.path]
         seen = [seen_from(folder, path).as_posix() for path in paths]
-        keys: dict[str, Any] = {"path": seen if seen[1:] else seen[0]} if seen else {}
+        keys: dict[str, Any] = {"path": seen if len(seen) > 1 else seen[0]} if seen else {}
         keys |= {key: getattr(options, key) for key in always}
         keys |= options.model_dump(exclude_defaults=True, exclude={"path"})
         keys |= options.model_dump(exclude_unset=True, include={"quoted"})
@@ -31,12 +33,12 @@ class Section:
         return self
 
     def update(self, **keys: Any) -> Self:
-        """Sets those that have a value."""
+        """Sets each key whose value is not None."""
         self.lines += [_assignment(key, value) for key, value in keys.items() if value is not None]
         return self
 
     def offer(self, key: str, value: Any, why: str) -> Self:
-        """A line that is commented out."""
+        """Adds a line that is commented out, for the user to switch on."""
         return self.set(f"# {key}", value, why)
 
     def __str__(self) -> str:
@@ -44,7 +46,7 @@ class Section:
 
 
 def _assignment(key: str, value: Any) -> str:
-    """JSON's strings and lists are TOML's too, but for one control character."""
+    """Writes a line of TOML. JSON's strings and lists are valid there, except for one control character."""
     if (
         isinstance(value, str)
         and "\n" in value
