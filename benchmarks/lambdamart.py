@@ -6,13 +6,13 @@ from typing import Any
 import lightgbm
 import numpy as np
 from numpy.typing import NDArray
+from tuner.evaluation.pools import ShardRows
 
 from factors.data import Holdout, HoldoutName
 from tests.studies import Study
 from tuner.evaluation.measuring import Ranks, shard_columns
-from tuner.evaluation.pools import ShardRows
-from tuner.ranking.blend import blend, top_items
 from tuner.ranking.log_scores import walk_log_scores
+from tuner.ranking.sums import blend, top_items
 from tuner.spec.weights import WeightSet
 from tuner.store.keyed import KeyedFactor
 

@@ -11,7 +11,7 @@ from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
 from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
-from tuner.ranking.blend import Floats
+from tuner.ranking.sums import Floats
 from tuner.reports.intervals import Interval
 from tuner.search.plan import TRIALS
 from tuner.search.samplers import cma_es

@@ -12,7 +12,7 @@ from benchmarks.tables import markdown
 from tests.studies import Study
 from tuner.evaluation.measuring import Ranks, measure
 from tuner.execution.workers import local_threads
-from tuner.ranking.blend import Floats
+from tuner.ranking.sums import Floats
 from tuner.reports.verdict import judge_blend, judge_single
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet, rounded

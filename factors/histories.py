@@ -40,16 +40,13 @@ class Histories:
     extended: bool = False  # with events that came after the factors were fitted
     unfiltered: "Histories | None" = None  # before `where`
 
-    def of(self, users: NDArray[np.int32]) -> "Histories":
-        """Some of all the training users' histories. A stranger's is empty."""
-        return self.part(users, users=users)
-
-    def part(self, rows: NDArray[np.integer], users: NDArray[np.int32] | None = None) -> "Histories":
+    def of(self, rows: NDArray[np.integer]) -> "Histories":
+        """Some of the histories. Row -1 stands for a stranger, whose history is empty."""
         firsts = self.starts[rows]
         lengths = np.maximum(self.starts[rows + 1] - firsts, 0)
         starts = np.append(np.int32(0), lengths.cumsum(dtype=np.int32))
         events = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
-        return self._keeping(events, users=self.users[rows] if users is None else users, starts=starts)
+        return self._keeping(events, users=np.where(rows < 0, np.int32(-1), self.users[rows]), starts=starts)
 
     def where(self, condition: str | None) -> "Histories":
         if condition is None:
@@ -58,6 +55,10 @@ class Histories:
         return self._keeping(
             events, starts=events.searchsorted(self.starts).astype(np.int32), unfiltered=self
         )
+
+    def items_of(self, n: int) -> NDArray[np.int32]:
+        """The distinct items in the n-th history."""
+        return self.pair_items[self.pair_starts[n] : self.pair_starts[n + 1]]
 
     def ruled_out(self, n: int) -> NDArray[np.int32]:
         """The items that the n-th user may not be recommended."""

@@ -80,8 +80,8 @@ def test_a_proposed_study_is_the_one_that_init_writes(names, capsys):
         )
     )
     for study in proposed:
-        assert (study.split.fingerprint, study.file.factors) == (
-            written.split.fingerprint,
+        assert (study.folds.fingerprint, study.file.factors) == (
+            written.folds.fingerprint,
             written.file.factors,
         )
 

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from factors.errors import InputError, TunerError
     from factors.kinds.scores import OutsideScores
     from tuner.reports.check import Check
-    from tuner.reports.report import Report, Result
+    from tuner.reports.findings import Result
+    from tuner.reports.report import Report
     from tuner.search.objective import Objective
     from tuner.serving.model import Model, load
     from tuner.serving.recommending import Recommended
@@ -54,7 +55,7 @@ _HOMES = {
     "OutsideScores": "factors.kinds.scores",
     "Recommended": "tuner.serving.recommending",
     "Report": "tuner.reports.report",
-    "Result": "tuner.reports.report",
+    "Result": "tuner.reports.findings",
     "Study": "tuner.study",
     "TunerError": "factors.errors",
     "WeightSet": "tuner.spec.weights",

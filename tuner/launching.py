@@ -105,5 +105,5 @@ def _introduce(study: Workspace) -> None:
     study.progress.say("\n".join([*study.summary.lines(), *study.about_other_trials()]))
     for name in study.factors:
         if isinstance(factor := study.file.factors[name], OutsideScores):
-            for line in factor.notes_on_split(study.split.tune.train, study.split.test.train):
+            for line in factor.notes_on_split(study.folds.tune[-1].train, study.folds.test[-1].train):
                 study.progress.say(f"{name}: {line}")

@@ -199,7 +199,7 @@ class Study:
             if html:
                 from tuner.reports.html.page import report_html
 
-                write_text(html, report_html(report, study.store, study.standings, assembler.measure))
+                write_text(html, report_html(report, study.standings, assembler.measurer))
         if csv:
             exclude_seen = self._workspace.file.split.exclude_seen
             write_text(csv, results_csv(report.results, report.recommended, str(report.metric), exclude_seen))
@@ -239,7 +239,7 @@ class Study:
         blend = self._blend(weights, options)
         _warn_of_another_split(study := self._workspace.for_blend(blend), blend)
         found = study.measure(blend, ["tune", "test"] if users == "all" else [users])
-        n_users = sum(len(ranks.holdout.users) for ranks in found)
+        n_users = sum(len(ranks.answers) for ranks in found)
         totals = {str(metric): sum(ranks.points(metric).sum() for ranks in found) for metric in wanted}
         return Evaluation(n_users, {name: mean_score(total, n_users) for name, total in totals.items()})
 
@@ -439,7 +439,7 @@ class Study:
 
 
 def _warn_of_another_split(study: Workspace, blend: Blend) -> None:
-    if blend.tuned_on not in (None, study.split.fingerprint):
+    if blend.tuned_on not in (None, study.folds.fingerprint):
         study.progress.say(
             "These weights were tuned on other data or another split, so some of this split's test users "
             "may have helped to choose them."

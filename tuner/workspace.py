@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from factors.data import HoldoutName, Split
 from factors.errors import InputError
 from factors.events.log import Log
 from factors.events.options import SplitOptions
@@ -16,11 +15,12 @@ from factors.events.summary import Summary
 from factors.factor import Factor
 from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
+from factors.folds import Folds, Phase
 from factors.histories import Expression
 from factors.tables.options import is_frame
 from factors.tables.paths import files_at, would_hold
 from tuner.evaluation.leaks import attribute_leaks
-from tuner.evaluation.measuring import Ranks, measure
+from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
 from tuner.search.standings import Standings
@@ -110,12 +110,11 @@ class Workspace:
         other.file, other._more_expressions = self.file.model_copy(update={"split": split}), more
         return other
 
-    def measure(self, blend: Blend, holdouts: Sequence[HoldoutName]) -> list[Ranks]:
-        factors, weight_set = key_factors(blend.factors, self.split, blend.typical_spans), blend.weight_set
+    def measure(self, blend: Blend, phases: Sequence[Phase]) -> list[Ranks]:
+        factors, weight_set = key_factors(blend.factors, self.folds, blend.typical_spans), blend.weight_set
         with local_threads() as pool:
-            return [
-                measure(self.store, factors, [weight_set], name, pool, self.progress)[0] for name in holdouts
-            ]
+            measurer = Measurer(self.store, factors, pool, self.progress)
+            return [measurer.ranks([weight_set], phase)[0] for phase in phases]
 
     def about_other_trials(self) -> list[str]:
         """Why stored trials of this study's combinations don't count any more, if some don't."""
@@ -128,20 +127,10 @@ class Workspace:
         others -= self.standings.searched().keys()
         if not others or self.file.split is not self._own_split:  # `check` leaves the study's trials in use
             return []
-        lines = [
+        return [
             "Combinations whose stored trials are of other data, another split, other options or other "
             f"code: {len(others):,}. Those trials are kept, but don't hold now, so the search starts afresh."
         ]
-        if not self.file.candidates and self.file.split.kind is None and self.summary.kind == "forward":
-            lines.append(
-                'The study names no split, and dated events get "forward". Trials that were searched under '
-                '"last", the default before 0.2, come back with kind = "last" in [split].'
-            )
-        if self.summary.outliers:
-            lines.append(
-                "Trials that were searched with the outliers come back with events.keep_outliers = true."
-            )
-        return lines
 
     @property
     def log(self) -> Log:
@@ -149,20 +138,20 @@ class Workspace:
 
     @property
     def store(self) -> Store:
-        return self._reader.division[0]
+        return self._reader.store_and_summary[0]
 
     @property
-    def split(self) -> Split:
-        return self.store.split
+    def folds(self) -> Folds:
+        return self.store.folds
 
     @property
     def summary(self) -> Summary:
-        return self._reader.division[1]
+        return self._reader.store_and_summary[1]
 
     @cached_property
     def declared_factors(self) -> KeyedFactors:
         """All those in the study file."""
-        return key_factors(self.file.factors, self.split)
+        return key_factors(self.file.factors, self.folds)
 
     @cached_property
     def leaks(self) -> dict[str, str]:
@@ -180,7 +169,7 @@ class Workspace:
 
     @cached_property
     def standings(self) -> Standings:
-        return Standings(self.file.without(self.leaks), self.split, self.factors, Ledger(self.database))
+        return Standings(self.file.without(self.leaks), self.folds, self.factors, Ledger(self.database))
 
     @cached_property
     def _reader(self) -> Reader:

@@ -1,4 +1,4 @@
-"""Lists of candidates as arrays. A list stands where a user does, and is ranked by places within it."""
+"""Lists of candidates as arrays, and as requests. A list's row of scores has an entry for each candidate."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from factors.data import Indices, Mask, Training, tie_key
 from factors.fingerprint import fingerprint
+from factors.folds import Requests
 from factors.histories import Histories
 
 # What cells of text mean as numbers: R and databases write empty cells as words, and frames their flags.
@@ -17,7 +18,7 @@ WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["na", "n/a", "#n/a", "null"
 
 @dataclass(frozen=True)
 class Lists(Training):
-    """A list's history is its rows, in the items' tie order, with the score columns as `values`.
+    """The lists' rows in the form that factors read: a history for each list, with the scores as `values`.
 
     The items' IDs are not kept: there may be one for each row, and only their order matters.
     """
@@ -35,21 +36,31 @@ class Lists(Training):
         rows = Histories(np.arange(len(lengths), dtype=np.int32), starts, items, n_items, values={**columns})
         return cls(list_ids, [], rows, np.ones(n_items, bool))
 
-    @property
-    def usual_candidates(self) -> int:
-        return -(-len(self.histories.items) // len(self.histories.users))
-
-    def candidates(self, user: int) -> Mask:
-        starts = self.histories.starts
-        return np.ones(starts[user + 1] - starts[user], bool)
-
-    def items_at(self, user: int, places: NDArray[np.intp]) -> NDArray[np.integer]:
-        return self.histories.items[self.histories.starts[user] :][places]
+    def requests(self, lists: NDArray[np.integer]) -> "ListRequests":
+        return ListRequests(self.histories, lists.astype(np.int32), self.allowed)
 
     @cached_property
     def fingerprint(self) -> str:
         """Score columns count for the factors that use them."""
         return fingerprint(self.user_ids, self.histories.starts, self.histories.items)
+
+
+class ListRequests(Requests):
+    """Requests to reorder given lists. A request's history holds its candidates, in tie order."""
+
+    noun = "list"
+    histories_noun = "lists"
+
+    def candidates(self, n: int) -> Mask:
+        starts = self.histories.starts
+        return np.ones(starts[n + 1] - starts[n], bool)
+
+    def items_at(self, n: int, entries: NDArray[np.intp]) -> NDArray[np.integer]:
+        return self.histories.items[self.histories.starts[n] :][entries]
+
+    @property
+    def row_length(self) -> int:
+        return -(-len(self.events.items) // len(self.events.users))
 
 
 def tie_ranks(ids: Iterable[str]) -> Indices:

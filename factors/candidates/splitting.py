@@ -11,14 +11,15 @@ from factors.candidates.lists import Lists
 from factors.candidates.outcomes import gives_label_away
 from factors.candidates.reading import Shown, read_shown
 from factors.candidates.summary import ListSummary
-from factors.data import UNKNOWN_ITEM, Holdout, Indices, Mask, Split
+from factors.data import Indices, Mask
 from factors.durations import seconds_in
 from factors.errors import InputError
-from factors.events.holding_out import lots
+from factors.events.cuts import random_keys
 from factors.events.holes import Holes
 from factors.events.moments import as_date, place_among
 from factors.events.options import CandidatesOptions, SplitOptions
-from factors.events.splitting import MOST_TEST_USERS, MOST_TUNE_USERS, group_sizes
+from factors.events.splitting import MOST_TEST_REQUESTS, MOST_TUNE_REQUESTS, group_sizes
+from factors.folds import UNKNOWN_ITEM, Answers, Fold, Folds
 from factors.tables.coding import positions
 from factors.tables.times import Times
 
@@ -38,7 +39,7 @@ class _Missed(NamedTuple):
 
 def split_candidates(
     options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Collection[str]
-) -> tuple[Split, ListSummary]:
+) -> tuple[Folds, ListSummary]:
     """Keeps the given score columns, of the drawn lists only."""
     with read_shown(options, folder) as labelled:
         labels, retrieved = labelled.labels(), labelled.retrieved(columns)
@@ -64,7 +65,7 @@ def split_candidates(
     missed = _Missed(
         positions(missed_rows.list_ids, lists.user_ids).repeat(missed_rows.lengths), missed_labels
     )
-    tune, test = (_holdout(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
+    tune, test = (_fold(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
     lists_left_out = {"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))}
     notes = shown.table.notes + (mended.notes if mended else [])
     if not has_score.all():
@@ -78,7 +79,7 @@ def split_candidates(
     if mended and (ticks := mended.times.ticks):
         period = [as_date(end(mended.times.values[~mended.moved]) / ticks) for end in (np.min, np.max)]
     by_chance = times and not draw.test_from and split.kind != "random"
-    return Split(tune, test), ListSummary(
+    return Folds((tune,), (test,)), ListSummary(
         rows=len(labelled.rows) + sum(shown.left_out.values()),
         users=len(labelled.list_ids),
         items=len(shown.items.values),
@@ -87,9 +88,9 @@ def split_candidates(
         why_not_forward="the lists all have the same time" if by_chance else None,
         windows={"test_from": draw.test_from} if draw.test_from else None,
         training_rows=0,
-        tune_users=len(tune.users),
-        test_users=len(test.users),
-        held_out_items=len(tune.items) + len(test.items),
+        tune_users=len(tune.requests),
+        test_users=len(test.requests),
+        held_out_items=len(tune.answers.items) + len(test.answers.items),
         possible_targets=0,
         seen_targets=0,
         outliers={},
@@ -104,7 +105,7 @@ def split_candidates(
 
 
 def _draw(shown: Shown, split: SplitOptions, eligible: Mask, times: Times | None) -> _Draw:
-    order = lots(shown.list_ids, split.seed, "draw").argsort(kind="stable")
+    order = random_keys(shown.list_ids, split.seed, "draw").argsort(kind="stable")
 
     def first(among: Mask, count: int) -> Mask:
         drawn = np.zeros_like(among)
@@ -120,8 +121,8 @@ def _draw(shown: Shown, split: SplitOptions, eligible: Mask, times: Times | None
         )
     if times and differ and split.kind != "random":
         earlier, later, test_from = _by_time(times, eligible, split, shown.options.time_format)
-        tune = first(earlier, split.tune_users or MOST_TUNE_USERS)
-        return _Draw(tune, first(later, split.test_users or MOST_TEST_USERS), test_from)
+        tune = first(earlier, split.tune_users or MOST_TUNE_REQUESTS)
+        return _Draw(tune, first(later, split.test_users or MOST_TEST_REQUESTS), test_from)
     n_tune, n_test = group_sizes(split, int(eligible.sum()), {})
     tune = first(eligible, n_tune)
     return _Draw(tune, first(eligible & ~tune, n_test))
@@ -157,8 +158,8 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
     return _Draw(earlier, later, test_from)
 
 
-def _holdout(lists: Lists, labels: NDArray[np.float32], missed: _Missed, members: Mask) -> Holdout:
-    """The held-out items are the places of the positive labels, and UNKNOWN_ITEM for each missed row."""
+def _fold(lists: Lists, labels: NDArray[np.float32], missed: _Missed, members: Mask) -> Fold:
+    """The answers are the places of the positive labels, and UNKNOWN_ITEM for each missed row."""
     firsts, users = lists.histories.starts, np.flatnonzero(members).astype(np.int32)
     rows = np.flatnonzero((labels > 0) & members.repeat(np.diff(firsts)))
     owners, is_member = firsts.searchsorted(rows, "right") - 1, np.isin(missed.lists, users)
@@ -167,4 +168,5 @@ def _holdout(lists: Lists, labels: NDArray[np.float32], missed: _Missed, members
     owners = np.append(missed.lists[is_member], owners)
     order = owners.argsort(kind="stable")
     starts = np.append(owners[order].searchsorted(users), len(owners)).astype(np.int32)
-    return Holdout(lists, users, starts, places[order], None if (gains == 1).all() else gains[order])
+    answers = Answers(starts, places[order], users, None if (gains == 1).all() else gains[order])
+    return Fold(lists, lists.requests(users), answers)

@@ -5,28 +5,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factors.data import Holdout, Indices, Mask, Training, tie_key
+from factors.data import Indices, Mask, Training, tie_key
 from factors.events.log import Log
 from factors.events.outliers import find_outliers
+from factors.folds import Answers, Fold, Requests
 from factors.histories import Histories
 from factors.runs import run_starts
 from factors.tables.coding import positions
 
 
 @dataclass(frozen=True)
-class Past:
-    """A Training, with the index in it of each of the log's users and items, or -1."""
+class TrainingSet:
+    """A Training that was made from a log, with the number in it of each of the log's users and items."""
 
     log: Log
     train: Training
-    user_index: Indices
-    item_index: Indices
+    user_index: Indices  # -1 for a user that it doesn't have
+    item_index: Indices  # UNKNOWN_ITEM for an item that it doesn't have
 
     @classmethod
     def of(
         cls, log: Log, events: Mask, known: Mask, extra_users: Sequence[str], at: float | None = None
-    ) -> "Past":
-        """Trains on `events`, and has the users and items of the `known` ones. Extra users have none."""
+    ) -> "TrainingSet":
+        """Trains on `events`, and has the users and items of the `known` events, and the extra users.
+
+        Half-lives count back from `at`, or else from the last training event.
+        """
         listed = log.item_attributes.listed if log.options.items.include_new else []
         user_ids, user_index = _among(log.user_ids, log.users[known], extra_users)
         item_ids, item_index = _among(log.item_ids, log.items[known], listed)
@@ -54,26 +58,29 @@ class Past:
         )
         return cls(log, train, user_index, item_index)
 
-    def holdout(self, held_out: Mask, newcomers: Holdout | None = None) -> Holdout:
-        log = self.log
+    def fold(self, held_out: Mask, newcomers: Fold | None = None) -> Fold:
+        """A request for each user who has held-out events, whose distinct items are its answers."""
+        log, train = self.log, self.train
         rows = log.latest_rows(held_out)
-        members, starts = np.unique(log.users[rows], return_index=True)
+        users, starts = np.unique(log.users[rows], return_index=True)
         gains = None
-        if len(log.gains):  # a pair's highest counts
+        if len(log.gains):  # An item that was chosen twice has the higher gain.
             gains = np.maximum.reduceat(log.gains[held_out], np.flatnonzero(run_starts(log.pairs[held_out])))
         bounds = np.append(starts, len(rows)).astype(np.int32)
-        return Holdout(
-            self.train, self.user_index[members], bounds, self.item_index[log.items[rows]], gains, newcomers
+        answers = Answers(bounds, self.item_index[log.items[rows]], users, gains)
+        return Fold(
+            train, Requests(train.histories, self.user_index[users], train.allowed), answers, newcomers
         )
 
 
 def whole_log(log: Log, extra_users: Sequence[str] = ()) -> Training:
     """All events but those of outliers, for refitting."""
     events = ~outliers_among(log, np.ones(len(log.users), dtype=bool))[log.users]
-    return Past.of(log, events, events, [*log.user_attributes.listed, *extra_users]).train
+    return TrainingSet.of(log, events, events, [*log.user_attributes.listed, *extra_users]).train
 
 
 def outliers_among(log: Log, events: Mask) -> Mask:
+    """Marks the users who are outliers, judged by these events alone."""
     if log.options.events.keep_outliers:
         return np.zeros(len(log.user_ids), bool)
     rows = log.latest_rows(events)

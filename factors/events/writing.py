@@ -8,7 +8,7 @@ import numpy as np
 
 from factors.data import Indices
 from factors.events.log import Log
-from factors.events.splitting import divide
+from factors.events.splitting import select_events
 from factors.files import replacing
 from factors.formulas import FormulaGuard
 
@@ -20,11 +20,11 @@ def write_split(log: Log, folder: Path) -> int:
 
     Returns how many IDs got an apostrophe because a spreadsheet would run them.
     """
-    division, items, guard = divide(log), log.item_labels(log.item_ids), FormulaGuard()
-    stages = (division.tune, division.test)
-    events = [np.flatnonzero(stage.train) for stage in stages]
+    tune, test, _ = select_events(log)
+    items, guard = log.item_labels(log.item_ids), FormulaGuard()
+    events = [np.flatnonzero(fold.train) for fold in (tune[0], test[0])]
     all_rows = [rows[np.lexsort((log.steps[rows], log.users[rows]))] for rows in events]
-    all_rows += [log.latest_rows(stage.held_out) for stage in stages]
+    all_rows += [log.latest_rows(np.any([fold.held_out for fold in folds], axis=0)) for folds in (tune, test)]
     for name, rows in zip(SPLIT_FILES, all_rows, strict=True):
         columns = {
             "user": guard.cells(_cells(log.user_ids, log.users[rows])),

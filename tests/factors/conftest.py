@@ -37,13 +37,14 @@ def ages():
 
 @pytest.fixture
 def held_out():
-    """{user: held-out items} of some of a split's groups."""
+    """{user: held-out items} of some phases. An item that the factors don't know is None."""
 
-    def held_out(split, groups=("tune", "test")):
+    def held_out(folds, phases=("tune", "test")):
         return {
-            split.tune.train.user_ids[user]: {split.tune.train.item_ids[item] for item in group.held(n)}
-            for group in map(split.holdout, groups)
-            for n, user in enumerate(group.users)
+            fold.train.user_ids[user]: {[*fold.train.item_ids, None][item] for item in fold.answers.of(n)}
+            for phase in phases
+            for fold in folds.of(phase)
+            for n, user in enumerate(fold.requests.rows)
         }
 
     return held_out

@@ -22,8 +22,8 @@ def checked_split(path, folder, **split_changes):
     options = DataOptions(**{key: study[key] for key in DataOptions.model_fields if key in study})
     factors = [KINDS[definition["kind"]](**definition) for definition in study["factors"].values()]
     log = read_log(options, folder, [e for factor in factors for e in factor.expressions()])
-    split, summary = split_log(log)
+    folds, summary = split_log(log)
     assert not summary.outliers and not outliers_among(log, log.users >= 0).any(), "heavy users are real"
     for factor in factors:
-        factor.check(split.tune.train)
-    return split
+        factor.check(folds.tune[0].train)
+    return folds

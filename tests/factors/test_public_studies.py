@@ -10,8 +10,8 @@ from tests.factors.study_files import STUDIES, checked_split
 
 @pytest.mark.parametrize("name", sorted({path.stem for path in STUDIES.glob("*.toml")} - {"nameling"}))
 def test_a_study_reads_its_public_data(name, shared_data):
-    split = checked_split(STUDIES / f"{name}.toml", shared_data / name)
-    assert min(len(split.tune.users), len(split.test.users)) > 400
+    folds = checked_split(STUDIES / f"{name}.toml", shared_data / name)
+    assert min(len(folds.tune[0].requests.rows), len(folds.test[0].requests.rows)) > 400
 
 
 SEQUENCES = "1 1 2 3 4 5\n2 5 4 3 2 1\n"
@@ -65,10 +65,12 @@ def test_a_study_reads_its_converted_download(name, tmp_path):
         (tmp_path / file).write_text(text)
     assert convert(name, tmp_path).returncode == 0
     window = {"window": "1h"} if name == "online-retail" else {}
-    split = checked_split(STUDIES / f"{name}.toml", tmp_path / "data", tune_users=1, test_users=1, **window)
+    folds = checked_split(STUDIES / f"{name}.toml", tmp_path / "data", tune_users=1, test_users=1, **window)
     assert held_out == {
-        group.train.user_ids[group.users[0]]: "".join(sorted(group.train.item_ids[i] for i in group.items))
-        for group in (split.tune, split.test)
+        group.train.user_ids[group.requests.rows[0]]: "".join(
+            sorted(group.train.item_ids[i] for i in group.answers.items)
+        )
+        for group in folds.all
     }
 
 

@@ -62,10 +62,10 @@ def test_the_demos_users_lean_to_a_gender_and_a_length(demo):
 
 
 def test_the_papers_study_reads_the_simulated_files(demo):
-    split = checked_split(STUDIES / "nameling.toml", demo.parent, test_users=500)
-    assert len(split.tune.users) == 1000
-    assert all(item == item.lower() for item in split.tune.train.item_ids)
-    assert 0.9 < split.tune.train.allowed.mean() < 1
+    folds = checked_split(STUDIES / "nameling.toml", demo.parent, test_users=500)
+    assert len(folds.tune[0].requests.rows) == 1000
+    assert all(item == item.lower() for item in folds.tune[0].train.item_ids)
+    assert 0.9 < folds.tune[0].train.allowed.mean() < 1
 
 
 def test_the_demo_can_be_written_again_but_overwrites_nothing(demo, tmp_path):

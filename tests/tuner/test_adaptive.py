@@ -13,10 +13,11 @@ from factors.fitting import FittedFactor
 from tests.candidates import study_of
 from tests.studies import DAY, NEW_YEAR, Study, blocks, call_command, write_events, write_study
 from tuner import InputError, WeightSet
+from tuner.adaptive import fitting
+from tuner.adaptive.coefficients import Coefficients
 from tuner.evaluation import adapting
 from tuner.ranking.rows import score_block
-from tuner.reports.sentences import says_in_words
-from tuner.spec.adaptive import Adaptive
+from tuner.reports.sentences import shares_in_words
 from tuner.spec.blend import resolve_blend
 
 N_ITEMS = 160
@@ -106,11 +107,11 @@ def test_every_form_of_it_scores_as_reported(shop, tmp_path):
 
 def test_the_lists_are_those_that_were_measured(shop):
     study, report, path = shop
-    test = study.split.test
-    users = [test.train.user_ids[user] for user in test.users[:150]]
+    (test,) = study.folds.test
+    users = [test.train.user_ids[user] for user in test.requests.rows[:150]]
     lists = study.recommend(path, users=users, k=N_ITEMS, held_out=True, shares=True)
     ranks = lists.set_index(["user", "item"])["rank"]
-    held = [(user, test.train.item_ids[item]) for user, item in zip(users, test.items, strict=False)]
+    held = [(user, test.train.item_ids[item]) for user, item in zip(users, test.answers.items, strict=False)]
     assert (ranks[held] - 1).tolist() == report.adaptive.test_ranks.ranks[:150].tolist()
     assert (lists.groupby("user").score.diff().dropna() <= 0).all()
     assert np.allclose(lists[lists["rank"] <= 10].filter(like="share.").sum(axis=1), 1)
@@ -123,7 +124,7 @@ def test_a_variant_never_takes_the_place_of_the_chosen_size(shop, tmp_path, own,
     idle = {key: (0 * np.array(fitted[key])).tolist() for key in ("linear", "evidence", "pairs")}
     idle |= {"plain": 1, "variants": [{"factor": "ucf", "options": {"neighbors": other}}]}
     plain = WeightSet({"next": 0.25, "pop": 0.25, "ucf": 0.5}, {"ucf": {"neighbors": own}})
-    same = replace(plain, adaptive=Adaptive.model_validate(fitted | idle))
+    same = replace(plain, adaptive=Coefficients.model_validate(fitted | idle))
     assert study.evaluate(same) == study.evaluate(plain)
     study.fit(same).save(tmp_path / "model")
     served, expected = tuner.load(tmp_path / "model"), study.fit(plain)
@@ -134,7 +135,7 @@ def test_a_variant_never_takes_the_place_of_the_chosen_size(shop, tmp_path, own,
 def test_the_docs_give_the_same_lists(shop):
     study, _, path = shop
     exec(blocks("docs/adaptive.md", "python")[0], docs := {})
-    chosen, train = resolve_blend(study.file.factors, path, {}), study.split.test.train
+    chosen, train = resolve_blend(study.file.factors, path, {}), study.folds.test[0].train
     coefficients = json.loads(path.read_text())["recommended"]["coefficients"]
     users = train.user_ids[:30]
     histories = train.histories.of(np.arange(30, dtype=np.int32))
@@ -189,7 +190,7 @@ def test_it_is_stored_and_the_same_with_two_workers(shop, tmp_path, monkeypatch)
     study, report, _ = shop
     again = Study(study.path, dir=tmp_path).run(workers=2)
     assert again.adaptive_as_json() == report.adaptive_as_json()
-    monkeypatch.delattr(adapting, "cross_validated")
+    monkeypatch.delattr(adapting, "fit_adaptive")
     assert Study(study.path).report().adaptive == report.adaptive
 
 
@@ -200,12 +201,12 @@ def test_the_reports_explain_it(shop, tmp_path, capsys):
     for text in (printed, page):
         assert "counts more for short histories" in text and "Ship the adaptive blend" in text
     assert "the adaptive blend (cross-validated)" in printed and "11 items" in printed
-    assert '<dl class="says">' in page
+    assert '<dl class="shares-by-history">' in page
 
 
 def test_the_test_users_can_reject_it_but_not_choose_it(shop):
     _, report, _ = shop
-    unproven = replace(report, adapted=replace(report.adapted, tune_ranks=report.best.tune_ranks))
+    unproven = replace(report, adaptive_tuning=replace(report.adaptive_tuning, ranks=report.best.tune_ranks))
     worst = report.combinations[-1].test_ranks
     rejected = replace(report, adaptive=replace(report.adaptive, test_ranks=worst))
     for found, why in ((unproven, "doesn't prefer it"), (rejected, "the test users reject it")):
@@ -230,13 +231,13 @@ def test_later_lists_of_candidates_are_reordered_and_checked(tmp_path):
     study = study_of(frame, tmp_path, ("ctr", "margin", "price"), keys={"time": "day"})
     report = study.run(workers=1)
     assert report.recommended is report.adaptive and report.beats(report.adaptive, report.best)
-    assert re.search("ctr counts more for short lists .* margin for long ones", says_in_words(report))
+    assert re.search("ctr counts more for short lists .* margin for long ones", shares_in_words(report))
     study.fit(report.recommended).save(tmp_path / "model")
-    test = report.adaptive.test_ranks.holdout
-    later = frame[frame.request.isin([test.train.user_ids[n] for n in test.users])]
+    (test,) = report.folds.test
+    later = frame[frame.request.isin([test.train.user_ids[n] for n in test.requests.rows])]
     ranked = tuner.load(tmp_path / "model").rerank(later, k=10)
     dcg = (ranked.clicked / np.log2(ranked["rank"] + 1)).sum() / (2 + 1 / np.log2(3))
-    assert dcg / len(test.users) == pytest.approx(report.adaptive.test)
+    assert dcg / len(test.requests.rows) == pytest.approx(report.adaptive.test)
     listed = study.recommend(report.recommended, candidates=later, k=10).set_index(["user", "rank"])
     assert (
         listed.item[list(zip(ranked.request, ranked["rank"], strict=True))].tolist() == ranked.item.tolist()
@@ -266,10 +267,10 @@ def test_a_hit_of_the_tuning_window_is_not_taken_for_a_rule(tmp_path, monkeypatc
     factors = '[factors.pop]\nkind = "popularity"\n[factors.ucf]\nkind = "user-knn"'
     path = write_study(tmp_path, factors=factors, trials=32, metric="ndcg@10", more='[split]\nwindow = "7d"')
     wary = Study(path).run(workers=1)
-    monkeypatch.setattr(adapting, "LUCKY_ITEMS", 0)
+    monkeypatch.setattr(fitting, "BIASED_ITEMS", 0)
     fooled = Study(path, dir=tmp_path / "fooled").run(workers=1)
     assert fooled.adaptive.test < 0.95 * fooled.best.test
     assert wary.adaptive.test > 0.99 * wary.best.test
     # The terms that know the hit lift both sides of the comparison, and no reported score.
-    assert wary.adapted.plain_ranks.mean(wary.metric) > 1.1 * wary.best.tune
+    assert wary.adaptive_tuning.plain_ranks.mean(wary.metric) > 1.1 * wary.best.tune
     assert wary.adaptive.tune == pytest.approx(wary.best.tune, rel=0.03)

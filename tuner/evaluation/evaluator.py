@@ -1,4 +1,4 @@
-"""Scores weight sets on the tuning users, a generation at a time."""
+"""Scores weight sets on the tuning requests with the kernel, a generation at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -62,7 +62,9 @@ class Evaluator:
                 partial(index_part, self.store, self.factors, self.metric), parts_of(self.store)
             )
             parts = spool(filter(None, built), worker_scratch.get() or self.store.folder)
-        tables = MetricTables.of(self.metric, self.store.split.tune, depth_of(self.store, self.metric))
+        tables = MetricTables.of(
+            self.metric, self.store.folds.answers("tune"), depth_of(self.store, self.metric)
+        )
         return [Part.of(part, tables) for part in parts]
 
     def _generation(self, support: Combination, weight_sets: Sequence[WeightSet]) -> list[float]:
@@ -73,7 +75,7 @@ class Evaluator:
         shares = [parts[thread :: self.threads] for thread in range(min(self.threads, len(parts)))]
         points = self._map(lambda share: total_points(share, columns, weights), shares)
         totals = sum(points, np.zeros(len(weight_sets), np.int64))
-        return [mean_score(total, len(self.store.split.tune.users)) for total in totals]
+        return [mean_score(total, len(self.store.folds.answers("tune"))) for total in totals]
 
     def _column(self, name: str, weight_set: WeightSet) -> int:
         return self._column_offsets[name] + self.factors[name].column_of(weight_set.options.get(name, {}))

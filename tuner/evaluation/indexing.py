@@ -1,4 +1,4 @@
-"""Builds the tuning users' rank index from the store, in parts: for one worker, or in files for them all."""
+"""Builds the tuning requests' rank index in parts: for one worker, or in files for them all."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, gather, raise_if_stopped
-from tuner.ranking.kernel.index import RankIndex, ShardColumns, build_index
+from tuner.ranking.kernel.index import RankIndex, RequestBlock, build_index
 from tuner.spec.metric import Metric
 from tuner.store.arrayfile import read_arrays, write_arrays
 from tuner.store.building import for_workers
 from tuner.store.keyed import KeyedFactors
 from tuner.store.locking import temporary_folder
-from tuner.store.store import Store
+from tuner.store.store import Shard, ShardScores, Store
 
 MOST_PARTS = 100  # Each part is a file that every worker maps.
 
@@ -30,24 +30,24 @@ class SharedIndex:
 
 
 def depth_of(store: Store, metric: Metric) -> int:
-    """How far down a list a held-out item can count."""
-    return min(metric.k, len(store.split.tune.train.allowed))
+    """How far down a list an answer can count."""
+    return min(metric.k, max(len(fold.train.allowed) for fold in store.folds.tune))
 
 
-def parts_of(store: Store) -> list[range]:
-    """The tuning users' shards, in groups that are indexed together."""
+def parts_of(store: Store) -> list[list[Shard]]:
+    """The tuning shards, in groups that are indexed together."""
     shards = store.shards("tune")
     size = -(-len(shards) // MOST_PARTS)
     return [shards[start : start + size] for start in range(0, len(shards), size)]
 
 
-def index_part(store: Store, factors: KeyedFactors, metric: Metric, shards: range) -> RankIndex | None:
-    def columns_of(shard: int) -> ShardColumns:
+def index_part(store: Store, factors: KeyedFactors, metric: Metric, shards: list[Shard]) -> RankIndex | None:
+    def block_of(shard: Shard) -> RequestBlock:
         raise_if_stopped()
-        columns = [store.columns(factor, factor.all_choices(), "tune", shard) for factor in factors.values()]
-        return store.places("tune", shard), columns
+        scores = ShardScores(store, factors, shard)
+        return RequestBlock(scores.requests, shard.in_phase, [scores.columns(name) for name in factors])
 
-    return build_index(store.split.tune, map(columns_of, shards), depth_of(store, metric))
+    return build_index(store.folds.answers("tune"), map(block_of, shards), depth_of(store, metric))
 
 
 @contextmanager
@@ -59,14 +59,15 @@ def shared_index(
     with temporary_folder(store.folder) as folder:
         with progress.bar("Indexing") as show:
             tasks = [
-                (store, factors, metric, shards, folder / f"index-{shards[0]}") for shards in parts_of(store)
+                (store, factors, metric, shards, folder / f"index-{n}")
+                for n, shards in enumerate(parts_of(store))
             ]
             files = gather([workers.anywhere.submit(_write_part, *task) for task in tasks], show)
         yield SharedIndex({name: f.n_columns for name, f in factors.items()}, tuple(filter(None, files)))
 
 
 def _write_part(
-    store: Store, factors: KeyedFactors, metric: Metric, shards: range, path: Path
+    store: Store, factors: KeyedFactors, metric: Metric, shards: list[Shard], path: Path
 ) -> Path | None:
     if part := index_part(store, factors, metric, shards):
         write_arrays(path, path.name, part._asdict())

@@ -13,21 +13,22 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 from scipy.special import stdtrit
 
-from factors.data import UNKNOWN_ITEM, Attribute, Holdout, HoldoutName, Indices, Mask, Side, Training
+from factors.data import Attribute, Indices, Mask, Side, Training
 from factors.factor import MISSING, Factor
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
+from factors.folds import UNKNOWN_ITEM, Fold, Phase
 from factors.kinds.baselines import TRENDING, simple_factors
 from factors.kinds.popularity import Popularity
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import look_up, positions
 from factors.tables.names import places_of
-from tuner.ranking.blend import Floats
 from tuner.ranking.rows import Rows, score_block
+from tuner.ranking.sums import Floats
 from tuner.store.keyed import KeyedFactor, KeyedFactors
-from tuner.store.store import Store, block_size
+from tuner.store.store import Shard, Store
 
-SAMPLED_USERS = 1000
+SAMPLED_REQUESTS = 1000
 MOST_TIMES_BETTER = 2  # than every method of comparison
 # A lift is how much higher than popularity a factor ranks some items, in mean log rank.
 LEAST_LIFT = 0.5  # a smaller one shows nothing
@@ -52,13 +53,13 @@ def outside_score_warnings(store: Store, factors: KeyedFactors) -> list[str]:
         for name, keyed in factors.items():
             if not isinstance(keyed.factor, OutsideScores):
                 continue
-            sources = keyed.factor.sources(testing=sample.name == "test")
+            sources = keyed.factor.sources(testing=sample.phase == "test")
             for source, places in zip(sources, sample.places(keyed), strict=True):
                 if (name, source) not in warnings and (evidence := _saw_the_answers(places, sample)):
                     warnings[name, source] = (
                         f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {evidence}. '
                         "If it was trained on them, every score with it is too high. Train it on "
-                        f"{training_files[sample.name]} from `tuner split`."
+                        f"{training_files[sample.phase]} from `tuner split`."
                     )
     return list(warnings.values())
 
@@ -76,7 +77,7 @@ def attribute_leaks(
     for sample in _samples(store):
         for name, keyed in factors.items():
             for side in trusted:
-                used = _attributes_used(keyed, sample.holdout.train, side)
+                used = _attributes_used(keyed, sample.fold.train, side)
                 doubted = [attribute for attribute in used if not places_of(attribute, list(trusted[side]))]
                 if name in leaks or not doubted:
                     continue
@@ -92,21 +93,25 @@ def attribute_leaks(
 
 @dataclass(frozen=True)
 class _Sample:
-    """The first users of one holdout. Their `Places` are kept in the store, so each is computed once."""
+    """The first requests of a phase's last fold. Their `Places` are kept in the store once computed."""
 
     store: Store
-    name: HoldoutName
+    phase: Phase
     least_users: int = 0  # items with fewer training users are not judged
 
     @property
-    def holdout(self) -> Holdout:
-        return self.store.split.holdout(self.name)
+    def number(self) -> int:
+        return self.store.folds.numbers(self.phase)[-1]
+
+    @property
+    def fold(self) -> Fold:
+        return self.store.folds.all[self.number]
 
     def places(self, factor: KeyedFactor, *, swapped: bool = False) -> list[Places]:
         """One for each variant. If `swapped`, each user gets the scores of another."""
 
-        def score(shard: int) -> list[Rows]:
-            variants = self.store.rows(factor, self.name, shard)
+        def score(shard: Shard) -> list[Rows]:
+            variants = self.store.rows(factor, shard)
             if not swapped:
                 return variants
             return [rows.only(np.roll(np.arange(len(rows.starts)), 1)) for rows in variants]
@@ -115,30 +120,31 @@ class _Sample:
 
     def places_if_guessed(self, factor: KeyedFactor, attributes: Sequence[str]) -> list[Places]:
         """Those of a factor that is fitted with the sampled users' attributes guessed from their history."""
-        train, fitted = self.holdout.train, list[FittedFactor]()
+        train, fitted = self.fold.train, list[FittedFactor]()
 
-        def score(shard: int) -> list[Rows]:
+        def score(shard: Shard) -> list[Rows]:
             assert factor.factor is not None
             if not fitted:
-                users = np.concatenate([self.store.shard(self.name, n).users for n in self._shards])
+                users = np.concatenate([self.store.requests(s).histories.users for s in self._shards])
+                users = np.unique(users[users >= 0])
                 guesses = {name: _guessed(train.user_attributes[name], train, users) for name in attributes}
                 changed = replace(train, user_attributes=train.user_attributes | guesses)
                 fitted.append(FittedFactor.fit(factor.factor, changed))
-            return score_block(fitted[0], train.histories.of(self.store.shard(self.name, shard).users))
+            return score_block(fitted[0], self.store.requests(shard).histories)
 
         return self._kept(factor, ["guessed", *attributes], score)
 
     def places_of_method(self, method: Factor) -> list[Places]:
-        return self.places(KeyedFactor.of(method, self.store.split))
+        return self.places(KeyedFactor.of(method, self.store.folds))
 
     def simple_methods(self) -> Iterator[Places]:
         """Those of any log, with popularity first. Each is fitted only when it is asked for."""
-        for method in simple_factors(self.holdout.train.histories):
+        for method in simple_factors(self.fold.train.histories):
             yield from self.places_of_method(method)
 
     def trending(self) -> Iterator[Places]:
         """Trending items, which are hard to beat where the future is held out."""
-        if self.store.split.trains_twice and self.holdout.train.histories.elapsed is not None:
+        if self.store.folds.refits_for_test and self.fold.train.histories.elapsed is not None:
             yield from self.places_of_method(TRENDING)
 
     def all_methods(self) -> Iterator[Places]:
@@ -150,38 +156,39 @@ class _Sample:
         yield from self.trending()
 
     @property
-    def _shards(self) -> range:
-        return self.store.shards(self.name)[: -(-SAMPLED_USERS // block_size(self.holdout.train))]
+    def _shards(self) -> list[Shard]:
+        shards = self.store.shards(self.phase)
+        return [s for s in shards if s.fold == self.number and s.in_fold.start < SAMPLED_REQUESTS]
 
     @cached_property
     def _judged(self) -> Mask:
-        train = self.holdout.train
+        train = self.fold.train
         n_users = np.bincount(train.matrix.indices, minlength=len(train.allowed))
         return train.allowed & (n_users >= self.least_users)
 
     def _kept(
-        self, factor: KeyedFactor, how: list[object], score: Callable[[int], list[Rows]]
+        self, factor: KeyedFactor, how: list[object], score: Callable[[Shard], list[Rows]]
     ) -> list[Places]:
         key = "places-" + fingerprint(
-            factor.keys_for(self.name), self.name, SAMPLED_USERS, self.least_users, how
+            factor.keys[self.number], self.phase, SAMPLED_REQUESTS, self.least_users, how
         )
         places = self.store.recall(key)
         if places is None:
             by_user = [user for shard in self._shards for user in self._of_shard(shard, score(shard))]
-            places = np.reshape(by_user, (-1, len(factor.keys), len(Places._fields))).transpose(1, 2, 0)
+            places = np.reshape(by_user, (-1, factor.n_variants, len(Places._fields))).transpose(1, 2, 0)
             self.store.remember(key, places)
-            if not factor.fitted_once:
-                self.store.forget_fit(factor, self.name)
+            if not factor.is_costly:
+                self.store.forget_fit(factor, self.number)
         return [Places(*variant) for variant in places]
 
-    def _of_shard(self, shard: int, variants: list[Rows]) -> Iterator[list[list[float]]]:
+    def _of_shard(self, shard: Shard, variants: list[Rows]) -> Iterator[list[list[float]]]:
         """For each user with a training item and a new held-out item to judge: (variants, 3) values."""
-        part, train = self.store.shard(self.name, shard), self.holdout.train
-        for row, user in enumerate(part.users):
-            own = _training_items(train, user)
+        histories, train = self.store.requests(shard).histories, self.fold.train
+        for row, request in enumerate(shard.in_fold):
+            own = histories.items_of(row)
             is_new = train.allowed.copy()
             is_new[own] = False
-            held = np.setdiff1d(part.held(row), [UNKNOWN_ITEM, *own])
+            held = np.setdiff1d(self.fold.answers.of(request), [UNKNOWN_ITEM, *own])
             own, held = own[self._judged[own]], held[self._judged[held]]
             if len(own) and len(held):
                 yield [_user_places(rows, row, is_new, own, held) for rows in variants]
@@ -189,7 +196,7 @@ class _Sample:
 
 def _samples(store: Store) -> list[_Sample]:
     """The test users are looked at only where they have training events of their own."""
-    if store.split.trains_twice:
+    if store.folds.refits_for_test:
         return [_Sample(store, "tune"), _Sample(store, "test")]
     return [_Sample(store, "tune")]
 
@@ -238,8 +245,8 @@ def _names_held_out_items(attribute: str, sample: _Sample) -> Iterator[str]:
 
     So if it is not in the training events, it is held out. With an honest one, that is left to chance.
     """
-    holdout, train = sample.holdout, sample.holdout.train
-    of_users = train.user_attributes[attribute]
+    fold, train = sample.fold, sample.fold.train
+    of_users, histories = train.user_attributes[attribute], fold.requests[:SAMPLED_REQUESTS].histories
     item_ids = Attribute(np.arange(len(train.item_ids), dtype=np.int32), train.item_ids)
     for of_items in (item_ids, *train.item_attributes.values()):
         named = look_up(positions(of_users.values, of_items.values), of_users.codes)  # (users,)
@@ -247,9 +254,9 @@ def _names_held_out_items(attribute: str, sample: _Sample) -> Iterator[str]:
             continue
         n_training = n_matching = 0
         outcomes = []  # for users with no match in training: how many items are held out, and if all miss
-        for row, user in enumerate(holdout.users[:SAMPLED_USERS]):
-            own, held = _training_items(train, user), holdout.held(row)
-            if named[user] < 0 or not len(own) or UNKNOWN_ITEM in held:
+        for row, user in enumerate(histories.users):
+            own, held = histories.items_of(row), fold.answers.of(row)
+            if user < 0 or named[user] < 0 or not len(own) or UNKNOWN_ITEM in held:
                 continue
             matches = int(np.count_nonzero(of_items.codes[own] == named[user]))
             n_training, n_matching = n_training + len(own), n_matching + matches
@@ -286,11 +293,6 @@ def _attributes_used(keyed: KeyedFactor, train: Training, side: Side) -> list[st
         return []
     inputs = keyed.factor.inputs(train)
     return [name for name, found in attributes.items() if any(part is found.codes for part in inputs)]
-
-
-def _training_items(train: Training, user: int) -> Indices:
-    items: Indices = train.matrix.indices[train.matrix.indptr[user] : train.matrix.indptr[user + 1]]
-    return items
 
 
 def _guessed(attribute: Attribute, train: Training, users: Indices) -> Attribute:

@@ -1,123 +1,149 @@
-"""Measures a few weight sets on a holdout, a shard at a time and with no index."""
+"""Measures a few weight sets on the tuning or the test requests, a shard at a time and with no index."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from factors.data import Holdout, HoldoutName, Indices, Mask
+from factors.data import Indices, Mask
 from factors.fingerprint import fingerprint
-from tuner.evaluation.pools import ShardRows, reorder_ranks, users_with_hits, walk_pools
+from factors.folds import Answers, Phase
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, gather
-from tuner.ranking.adaptive import Reorderer
-from tuner.ranking.blend import Floats, ranks_of
-from tuner.ranking.log_scores import Column, walk_log_scores
-from tuner.ranking.metrics import POINTS, Points, mean_score, user_points
+from tuner.ranking.blending import Blender
+from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
+from tuner.ranking.sums import Floats
 from tuner.spec.metric import Metric
-from tuner.spec.weights import WEIGHT_STEPS, WeightSet
-from tuner.store.building import for_workers
+from tuner.spec.weights import WeightSet
+from tuner.store.building import by_fold, for_workers
 from tuner.store.keyed import KeyedFactors
-from tuner.store.store import Store
+from tuner.store.store import Shard, ShardScores, Store
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """Where one weight set puts each held-out item of a holdout, from 0. Every metric follows from this."""
+    """Where one weight set puts each item of some answers, from 0. Every metric follows from this."""
 
-    holdout: Holdout
-    ranks: Indices
+    answers: Answers
+    ranks: Indices  # one for each of `answers.items`
 
     def points(self, metric: Metric) -> Points:
-        return user_points(metric, self.ranks, self.holdout)
+        return request_points(metric, self.ranks, self.answers)
 
-    def user_scores(self, metric: Metric) -> Floats:
+    def scores(self, metric: Metric) -> Floats:
+        """One for each request."""
         return self.points(metric) / POINTS
 
     def mean(self, metric: Metric) -> float:
-        return mean_score(self.points(metric).sum(), len(self.holdout.users))
+        return mean_score(self.points(metric).sum(), len(self.answers))
 
     def only(self, kept: Mask) -> "Ranks":
-        """The same lists, judged by some of the held-out items, for the users who have any of them."""
-        return Ranks(self.holdout.only(kept), self.ranks[kept])
+        """The same lists, judged by some of the items, for the requests that have any of them."""
+        return Ranks(self.answers.only(kept), self.ranks[kept])
 
 
-def measure(
+@dataclass(frozen=True)
+class Measurer:
+    """Ranks the answers of a store's folds under weight sets of the given factors."""
+
+    store: Store
+    factors: KeyedFactors
+    workers: Workers
+    progress: Progress
+
+    def ranks(self, weight_sets: Sequence[WeightSet], phase: Phase) -> list[Ranks]:
+        """One for each weight set. They are kept in the store, so none is measured twice."""
+        keys = [f"ranks-{self.fingerprint(weight_set, phase)}" for weight_set in weight_sets]
+        ranks = {key: kept for key in keys if (kept := self.store.recall(key)) is not None}
+        missing = {key: w for key, w in zip(keys, weight_sets, strict=True) if key not in ranks}
+        if missing:
+            title = "Testing" if phase == "test" else "Comparing"
+            of_shards = self.on_shards(_rank_answers, list(missing.values()), self.store.shards(phase), title)
+            for key, column in zip(missing, np.concatenate(of_shards).T, strict=True):
+                ranks[key] = column
+                self.store.remember(key, column)
+        return [Ranks(self.store.folds.answers(phase), ranks[key]) for key in keys]
+
+    def coverage(self, weight_sets: Sequence[WeightSet], k: int) -> list[float]:
+        """For each weight set, the share of the allowed items that are among some test request's best k.
+
+        With several test folds, it is the mean of their shares.
+        """
+        shards, folds = self.store.shards("test"), self.store.folds
+        listed = {n: np.zeros((len(weight_sets), len(folds.all[n].train.allowed)), bool) for n, *_ in shards}
+        of_shards = self.on_shards(partial(_listed_items, k=k), weight_sets, shards, "Listing")
+        for shard, of_weight_sets in zip(shards, of_shards, strict=True):
+            for is_listed, items in zip(listed[shard.fold], of_weight_sets, strict=True):
+                is_listed[items] = True
+        shares = [listed[n].sum(axis=1) / folds.all[n].train.allowed.sum() for n in listed]
+        return list(map(float, np.mean(shares, axis=0)))
+
+    def on_shards(
+        self,
+        work: Callable[[ShardScores, Blender], T],
+        weight_sets: Sequence[WeightSet],
+        shards: Sequence[Shard],
+        title: str,
+    ) -> list[T]:
+        """Has the workers do something with the weight sets for each of some shards of one phase."""
+        store, executor = self.store, self.workers.anywhere
+        phase: Phase = "tune" if shards[0].fold in store.folds.numbers("tune") else "test"
+        used = for_workers(store, {name: self.factors[name] for w in weight_sets for name in w.used}, phase)
+        # With one fold, all workers map one fit. With several, a task fits a fold and ranks all of it.
+        has_one_fold = len(store.folds.of(phase)) == 1
+        tasks = [[shard] for shard in shards] if has_one_fold else by_fold(shards)
+        with self.progress.bar(title) as show:
+            if has_one_fold and phase == "test" and executor is not self.workers.here:
+                fits = [executor.submit(store.share_fit, factor, shards[0].fold) for factor in used.values()]
+                gather(fits, lambda *_: None)
+            futures = [
+                executor.submit(_work_on, task, work, store, used, weight_sets, keep_fits=has_one_fold)
+                for task in tasks
+            ]
+            return list(chain.from_iterable(gather(futures, show)))
+
+    def fingerprint(self, weight_set: WeightSet, phase: Phase) -> str:
+        """Covers all that the weight set's ranks depend on, besides the folds."""
+        reduced = weight_set.reduced()
+        factors = [self.factors[name] for name in reduced.used]
+        return fingerprint(
+            phase, reduced.as_json(), [(f.fingerprint, f.keys, f.typical_span) for f in factors]
+        )
+
+
+def _work_on(
+    shards: Sequence[Shard],
+    work: Callable[[ShardScores, Blender], T],
     store: Store,
     factors: KeyedFactors,
     weight_sets: Sequence[WeightSet],
-    holdout: HoldoutName,
-    workers: Workers,
-    progress: Progress,
-) -> list[Ranks]:
-    keys = [key_of(factors, weight_set, holdout) for weight_set in weight_sets]
-    ranks = {key: kept for key in keys if (kept := store.recall(key)) is not None}
-    missing = {key: weight_set for key, weight_set in zip(keys, weight_sets, strict=True) if key not in ranks}
-    if missing:
-        wanted = list(missing.values())
-        used = {name: factors[name] for weight_set in wanted for name in weight_set.used}
-        tasks = [(shard, wanted) for shard in store.shards(holdout)]
-        with progress.bar("Testing" if holdout == "test" else "Comparing") as show:
-            found = np.concatenate(on_shards(_rank_shard, tasks, store, used, holdout, workers, show))
-        for key, column in zip(missing, found.T, strict=True):
-            ranks[key] = column
-            store.remember(key, column)
-    return [Ranks(store.split.holdout(holdout), ranks[key]) for key in keys]
-
-
-def on_shards(
-    work: Callable[..., T],
-    tasks: Sequence[tuple[Any, ...]],
-    store: Store,
-    factors: KeyedFactors,
-    holdout: HoldoutName,
-    workers: Workers,
-    show: Callable[[int, int], None],
+    *,
+    keep_fits: bool,
 ) -> list[T]:
-    """A task is a shard and further arguments. `work` gets the shard's rows and those arguments."""
-    used = for_workers(store, factors, holdout)
-    if holdout == "test" and workers.anywhere is not workers.here:
-        gather([workers.anywhere.submit(store.share_fit, f, holdout) for f in used.values()], lambda *_: None)
-    return gather(
-        [workers.anywhere.submit(work, ShardRows(store, used, holdout, n), *more) for n, *more in tasks], show
-    )
+    blender = Blender(weight_sets)
+    results = [work(ShardScores(store, factors, shard), blender) for shard in shards]
+    if not keep_fits:
+        for factor in factors.values():
+            store.forget_fit(factor, shards[0].fold)
+    return results
 
 
-def shard_columns(rows: ShardRows, weight_sets: Sequence[WeightSet]) -> tuple[list[Column], Floats]:
-    """The columns that the plain weights use, and the weight sets × those columns, in whole steps."""
-    columns, weights = [], []
-    for name, factor in rows.factors.items():
-        chosen = [(n, w.options.get(name, {})) for n, w in enumerate(weight_sets) if name in w.support]
-        distinct = {factor.column_of(choices): choices for _, choices in chosen}
-        block = np.zeros((len(weight_sets), len(distinct)))
-        for n, choices in chosen:
-            block[n, list(distinct).index(factor.column_of(choices))] = weight_sets[n].weights[name]
-        columns += [rows.column(name, choices) for choices in distinct.values()]
-        weights.append(block * WEIGHT_STEPS)
-    return columns, np.hstack(weights)
+def _rank_answers(scores: ShardScores, blender: Blender) -> Indices:
+    """The ranks of the shard's answers, as items × weight sets."""
+    rankings = enumerate(blender.apply(scores.requests, scores))
+    return np.concatenate([ranking.ranks(scores.answers(n)) for n, ranking in rankings])
 
 
-def _rank_shard(rows: ShardRows, weight_sets: Sequence[WeightSet]) -> Indices:
-    part, (columns, weights) = rows.part, shard_columns(rows, weight_sets)
-    users = enumerate(walk_log_scores(part.train, part.users, columns))
-    ranks = np.concatenate(
-        [ranks_of(part.held(n), user.log_scores, weights, user.candidates) for n, user in users]
-    )
-    for weight_set, column in zip(weight_sets, ranks.T, strict=True):
-        if adaptive := weight_set.adaptive:
-            reorderer, found = Reorderer(adaptive), users_with_hits(part, column, adaptive.top)
-            for n, (pool, _) in zip(found, walk_pools(rows, weight_set, found), strict=True):
-                reorder_ranks(column[part.starts[n] : part.starts[n + 1]], reorderer.scores(pool))
-    return ranks
-
-
-def key_of(factors: KeyedFactors, weight_set: WeightSet, holdout: HoldoutName) -> str:
-    blend = weight_set.reduced()
-    used = [
-        (factors[name].fingerprint, factors[name].test_keys, factors[name].typical_span)
-        for name in blend.used
-    ]
-    return f"ranks-{fingerprint(holdout, blend.as_json(), used)}"
+def _listed_items(scores: ShardScores, blender: Blender, k: int) -> list[Indices]:
+    """For each weight set, the items among the best k of any of the shard's requests."""
+    listed: list[list[NDArray[np.integer]]] = [[] for _ in blender.weight_sets]
+    for n, ranking in enumerate(blender.apply(scores.requests, scores)):
+        for blend, items in enumerate(listed):
+            items.append(scores.requests.items_at(n, ranking.best(k, blend).items))
+    return [np.unique(np.concatenate(items)).astype(np.int32) for items in listed]

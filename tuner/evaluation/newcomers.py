@@ -1,80 +1,108 @@
 """Chooses what to recommend to users who have no history yet, and measures it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from factors.data import Holdout, HoldoutName
+from factors.data import Indices
 from factors.fingerprint import fingerprint
+from factors.folds import Answers, Fold, Phase, Requests
 from tuner.evaluation.measuring import Ranks
-from tuner.ranking.blend import ranks_of
-from tuner.ranking.log_scores import walk_log_scores
+from tuner.ranking.blending import Blender
+from tuner.ranking.rows import Rows
+from tuner.ranking.scaling import Scaling
 from tuner.spec.metric import Metric
-from tuner.spec.weights import WEIGHT_STEPS, Choices, WeightSet
+from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor, KeyedFactors
-from tuner.store.store import Store, block_size
+from tuner.store.store import Store
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """The best of the factors that need no history, by the tuning window's new users."""
+    """The best of the factors that need no history, by the tuning folds' new users."""
 
     weight_set: WeightSet
     tune: float
-    test_ranks: Ranks | None  # None if the test window has no new user
+    test_ranks: Ranks | None  # None if no test fold has a new user
 
 
 def choose_fallback(store: Store, factors: KeyedFactors, metric: Metric) -> Fallback | None:
-    split = store.split
-    usable = {
-        name: keyed for name, keyed in factors.items() if keyed.factor and not keyed.factor.needs_history()
-    }
-    if not usable or not split.trains_twice:
+    usable = {name: f for name, f in factors.items() if f.factor and not f.factor.needs_history()}
+    if not usable or not store.folds.refits_for_test:
         return None
-    # Where nobody was new, or every factor missed the new users, the known users stand in with no history.
-    for tuning in (split.tune.newcomers, replace(split.tune, users=np.full_like(split.tune.users, -1))):
-        score, name, choice = _best_alone(store, usable, metric, tuning) if tuning else (0.0, "", {})
+    # If nobody was new, or every factor missed the new users, the known users stand in with no history.
+    strangers = {n: _as_strangers(fold) for n, fold in enumerate(store.folds.tune)}
+    for tuning in filter(None, (_newcomers(store, "tune"), strangers)):
+        score, best = _best_alone(store, usable, metric, tuning)
         if score:
-            break
-    else:
-        return None
-    new = split.test.newcomers
-    tested = _ranks(store, usable[name], [choice], "test", new)[0] if new else None
-    return Fallback(WeightSet({name: 1.0}, {name: choice} if choice else {}), score, tested)
+            testing = _newcomers(store, "test")
+            test_ranks = _ranks(store, usable[best.support[0]], [best], testing)[0] if testing else None
+            return Fallback(best, score, test_ranks)
+    return None
 
 
 def _best_alone(
-    store: Store, usable: dict[str, KeyedFactor], metric: Metric, tuning: Holdout
-) -> tuple[float, str, Choices]:
-    """The highest score of one factor, with its name and its choices."""
-    tried = []
-    for name, keyed in usable.items():
-        # Alone, a factor ranks alike under every floor and scale.
-        choices = list({keyed.variant_of(choice): choice for choice in keyed.all_choices()[::-1]}.values())[
-            ::-1
-        ]
-        found = _ranks(store, keyed, choices, "tune", tuning)
-        tried += [(ranks.mean(metric), name, choice) for ranks, choice in zip(found, choices, strict=True)]
+    store: Store, factors: KeyedFactors, metric: Metric, folds: dict[int, Fold]
+) -> tuple[float, WeightSet]:
+    """The highest score that one factor reaches, and with which choices."""
+    tried: list[tuple[float, WeightSet]] = []
+    for name, factor in factors.items():
+        # Alone, a factor ranks alike under every floor and scale, so the first of each variant will do.
+        choices = factor.all_choices()[:: factor.n_columns // factor.n_variants]
+        weight_sets = [WeightSet({name: 1.0}, {name: choice} if choice else {}) for choice in choices]
+        scores = [ranks.mean(metric) for ranks in _ranks(store, factor, weight_sets, folds)]
+        tried += zip(scores, weight_sets, strict=True)
     return max(tried, key=lambda trial: trial[0])
 
 
+@dataclass(frozen=True)
+class _OneFactorsScores:
+    store: Store
+    factor: KeyedFactor
+    variants: list[Rows]
+
+    def rows(self, _: str, choices: Choices) -> Rows:
+        return self.variants[self.factor.variant_of(choices)]
+
+    def scaling(self, _: str, choices: Choices) -> Scaling:
+        return self.store.scaling(self.factor, choices)
+
+
+def _newcomers(store: Store, phase: Phase) -> dict[int, Fold]:
+    """By the number of the fold whose fit serves them."""
+    return {n: new for n in store.folds.numbers(phase) if (new := store.folds.all[n].newcomers)}
+
+
+def _as_strangers(fold: Fold) -> Fold:
+    strangers = np.full(len(fold.requests), -1, np.int32)
+    return replace(fold, requests=Requests(fold.train.histories, strangers, fold.train.allowed))
+
+
 def _ranks(
-    store: Store, factor: KeyedFactor, choices: list[Choices], name: HoldoutName, new: Holdout
+    store: Store, factor: KeyedFactor, weight_sets: Sequence[WeightSet], folds: dict[int, Fold]
 ) -> list[Ranks]:
-    """Most new users are strangers, who all get one list."""
-    key = f"newcomers-{fingerprint(name, factor.fingerprint, factor.test_keys, choices, new.users)}"
+    options = [weight_set.options for weight_set in weight_sets]
+    users = [fold.requests.rows for fold in folds.values()]
+    key = f"newcomers-{fingerprint(list(folds), factor.fingerprint, factor.keys, options, *users)}"
     if (ranks := store.recall(key)) is None:
-        ranks, size = np.empty((len(new.items), len(choices)), np.int32), block_size(new.train)
-        owners = new.users.repeat(np.diff(new.starts))
-        order = np.argsort(owners, kind="stable")
-        users, firsts = np.unique(owners[order], return_index=True)
-        places = iter(np.split(order, firsts[1:]))
-        for block in np.split(users, range(size, len(users), size)):
-            columns = store.scaled(factor, choices, store.compute(factor, name, block))
-            for user in walk_log_scores(new.train, block, columns):
-                held, alike = np.unique(new.items[own := next(places)], return_inverse=True)
-                ranks[own] = ranks_of(
-                    held, user.log_scores, np.eye(len(choices)) * WEIGHT_STEPS, user.candidates
-                )[alike]
+        blender = Blender(weight_sets)
+        ranks = np.concatenate([_rank_fold(store, factor, blender, *fold) for fold in folds.items()])
         store.remember(key, ranks)
-    return [Ranks(new, column) for column in ranks.T]
+    answers = Answers.joined([fold.answers for fold in folds.values()])
+    return [Ranks(answers, column) for column in ranks.T]
+
+
+def _rank_fold(store: Store, factor: KeyedFactor, blender: Blender, number: int, fold: Fold) -> Indices:
+    """The answers' ranks, as items × weight sets. Strangers all get one list, so it is made only once."""
+    answers = fold.answers
+    users, user_of_item = np.unique(fold.requests.rows[answers.requests], return_inverse=True)
+    by_user = np.split(np.argsort(user_of_item, kind="stable"), np.bincount(user_of_item).cumsum()[:-1])
+    ranks, size = np.empty((len(answers.items), len(blender.weight_sets)), np.int32), fold.requests.block_size
+    for start in range(0, len(users), size):
+        block = replace(fold.requests, rows=users[start : start + size])
+        scores = _OneFactorsScores(store, factor, store.compute(factor, number, block))
+        for ranking, entries in zip(blender.apply(block, scores), by_user[start : start + size], strict=True):
+            items, item_of_entry = np.unique(answers.items[entries], return_inverse=True)
+            ranks[entries] = ranking.ranks(items)[item_of_entry]
+    return ranks

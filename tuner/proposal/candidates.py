@@ -10,9 +10,9 @@ import numpy as np
 
 from factors.candidates.reading import number_or_flag_sql
 from factors.candidates.splitting import split_candidates
-from factors.data import UNKNOWN_ITEM, Holdout
 from factors.errors import InputError
 from factors.events.options import CandidatesOptions, SplitOptions
+from factors.folds import UNKNOWN_ITEM, Fold
 from factors.tables.names import plain
 from factors.tables.table import Table
 from tuner.proposal import values
@@ -73,12 +73,12 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
         objections = {table.names[n]: _objection(table, n, roles["user"]) for n in others}
     options = options.model_copy(update={r: table.names[n] for r, n in roles.items() if r != "label"})
     columns = [name for name, objection in objections.items() if not objection]
-    split, summary = split_candidates(options, SplitOptions(), Path(), columns)
+    folds, summary = split_candidates(options, SplitOptions(), Path(), columns)
     if summary.outcomes:
         objections |= dict.fromkeys(summary.outcomes, GIVES_LABEL_AWAY)
         columns = [name for name in columns if not objections[name]]
         # Which rows count as retrieved depends on the scores that remain.
-        split, summary = split_candidates(options, SplitOptions(), Path(), columns)
+        folds, summary = split_candidates(options, SplitOptions(), Path(), columns)
     objections |= dict.fromkeys(columns[MAX_FACTORS:], f"a study takes {MAX_FACTORS} factors")
     if "time" not in roles and not options.ordered:
         findings.append("Found no time column. Name one with --time, so that later lists test.")
@@ -97,7 +97,7 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
         factors[name] = Section(f"factors.{key}").update(
             kind="column", column=None if name == column else column
         )
-        if _lower_is_better(split.tune, column):
+        if _lower_is_better(folds.tune[0], column):
             factors[name].set("prefer", "low", "in the tuning lists, chosen rows have lower values")
     return ListProposal(options, [*factors.values()], [*findings, f"The factors are {', '.join(factors)}."])
 
@@ -168,12 +168,12 @@ def _varies(table: Table, column: int, lists: int) -> float:
     return float(table.connection.sql(f"SELECT avg(differs) FROM ({of_lists})").fetchall()[0][0] or 0)
 
 
-def _lower_is_better(tune: Holdout, column: str) -> bool:
+def _lower_is_better(tune: Fold, column: str) -> bool:
     """Whether chosen rows are below the rest of their lists by more than chance would have it."""
-    rows, leads = tune.train.histories, []
-    for n in range(0, len(tune.users), -(-len(tune.users) // SAMPLED_LISTS)):
-        scores = rows.values[column][rows.starts[tune.users[n]] : rows.starts[tune.users[n] + 1]]
-        held = tune.held(n)
+    rows, leads = tune.requests.histories, []
+    for n in range(0, len(tune.requests), -(-len(tune.requests) // SAMPLED_LISTS)):
+        scores = rows.values[column][rows.starts[n] : rows.starts[n + 1]]
+        held = tune.answers.of(n)
         chosen, known = scores[held[held != UNKNOWN_ITEM]], np.sort(scores[scores > -np.inf])
         if len(chosen := chosen[chosen > -np.inf]):
             places = known.searchsorted(chosen, "left") + known.searchsorted(chosen, "right")

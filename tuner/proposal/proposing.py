@@ -76,7 +76,7 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
     factors = propose_factors(problem, tables)
     sections = [problem.section(), *factors]
     findings += [
-        *problem.division.summary.lines(),
+        *problem.selected.summary.lines(),
         *(note for table in tables.values() for note in table.notes),
     ]
     findings += problem.sentences()

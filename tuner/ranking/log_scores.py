@@ -1,40 +1,35 @@
-"""Each user's candidates and log scores. Tuning, testing and recommending all get them here."""
+"""Scales a block of raw scores into log scores, one request at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from factors.data import Mask, Training
+from factors.data import Mask
 from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import LogScores, Scaling, scale_row
 
 
 class Column(NamedTuple):
-    """One variant of a factor for a block of users, and how to scale it."""
+    """One variant's raw scores for a block of requests, and how to scale them."""
 
     rows: Rows
     scaling: Scaling
 
 
-class UserLogScores(NamedTuple):
-    candidates: Mask
-    log_scores: LogScores  # columns × items; the next user overwrites it
-    tops: list[float]  # each column's log score at d = 1
+class Scaler:
+    """It reuses one array for every request, which keeps the log scores in the processor's cache."""
 
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._log_scores: LogScores = np.empty((len(columns), 0), np.float32)
 
-def walk_log_scores(
-    train: Training, users: Iterable[int], columns: Sequence[Column]
-) -> Iterator[UserLogScores]:
-    # One user at a time keeps the log scores in the processor's cache.
-    log_scores, outputs = np.empty((0, 0), np.float32), []
-    for row, user in enumerate(users):
-        candidates = train.candidates(user)
-        if log_scores.shape != (len(columns), len(candidates)):  # lists of candidates differ in length
-            log_scores = np.empty((len(columns), len(candidates)), np.float32)
-            outputs = list(log_scores)
+    def log_scores(self, request: int, candidates: Mask) -> tuple[LogScores, list[float]]:
+        """Returns columns × items, which the next call overwrites, and each column's log score at d = 1."""
+        if self._log_scores.shape[1] != len(candidates):  # Lists of candidates differ in length.
+            self._log_scores = np.empty((len(self._columns), len(candidates)), np.float32)
         tops = [
-            scale_row(rows, row, candidates, scaling, output)
-            for (rows, scaling), output in zip(columns, outputs, strict=True)
+            scale_row(rows, request, candidates, scaling, output)
+            for (rows, scaling), output in zip(self._columns, self._log_scores, strict=True)
         ]
-        yield UserLogScores(candidates, log_scores, tops)
+        return self._log_scores, tops

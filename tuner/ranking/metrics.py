@@ -6,38 +6,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
-from factors.data import Holdout, Indices
-from tuner.ranking.blend import UNRANKED, Floats
+from factors.data import Indices
+from factors.folds import Answers
+from tuner.ranking.sums import UNRANKED, Floats
 from tuner.spec.metric import Metric
 
 Points = NDArray[np.int64]
 
-# Users' scores are summed as integers, so that a mean doesn't depend on how the users were divided up.
+# Requests' scores are summed as integers, so that a mean doesn't depend on how they were divided up.
 POINTS = 1 << 40
 
 
 class MetricTables(NamedTuple):
-    """A metric as a sum over a user's hits."""
+    """A metric as a sum over a request's hits, each the product of the four tables' entries."""
 
-    of_hit: Floats  # of the n-th one
-    of_place: Floats  # the last is 0, for all ranks past the top k
+    of_hit: Floats  # by the number of hits so far
+    of_place: Floats  # by rank; the last is 0, for all ranks past the top k
     of_item: Floats  # of each held-out item: its gain where that counts, or 1
-    scales: Floats  # POINTS over each user's divisor
+    scales: Floats  # POINTS over each request's divisor
 
     @classmethod
-    def of(cls, metric: Metric, holdout: Holdout, n_places: int) -> "MetricTables":
+    def of(cls, metric: Metric, answers: Answers, n_places: int) -> "MetricTables":
         """For ranks that stay below `n_places`, or are no hit."""
-        places, n_held = np.arange(1, min(metric.k, n_places) + 1), np.diff(holdout.starts)
+        places, n_held = np.arange(1, min(metric.k, n_places) + 1), np.diff(answers.starts)
         reachable, one = np.minimum(n_held, metric.k), np.ones(len(n_held))
-        each, gains = np.ones(reachable.max() + 1), np.ones(len(holdout.items))
+        each, gains = np.ones(reachable.max() + 1), np.ones(len(answers.items))
         nth = np.arange(len(each), dtype=np.float64)
         tables: tuple[NDArray[Any], ...]
         match metric.kind:
             case "map":
                 tables = nth, 1 / places, reachable if metric.ap_divisor == "min" else n_held
             case "ndcg":
-                gains = gains if holdout.gains is None else holdout.gains.astype(np.float64)
-                tables = each, 1 / np.log2(places + 1), _ideal_dcg(gains, holdout.starts, metric.k)
+                gains = gains if answers.gains is None else answers.gains.astype(np.float64)
+                tables = each, 1 / np.log2(places + 1), _ideal_dcg(gains, answers.starts, metric.k)
             case "recall":
                 tables = each, places**0.0, n_held
             case "precision":
@@ -49,9 +50,9 @@ class MetricTables(NamedTuple):
         of_hit, of_place, divisors = tables
         return cls(of_hit, np.append(of_place, 0), gains, POINTS / divisors)
 
-    def only(self, users: NDArray[np.intp], items: NDArray[np.intp]) -> "MetricTables":
-        """For some of the holdout's users and held-out items, by their places in it."""
-        return self._replace(of_item=self.of_item[items], scales=self.scales[users])
+    def only(self, requests: NDArray[np.intp], items: NDArray[np.intp]) -> "MetricTables":
+        """For some of the requests and of their answers' items, by their numbers."""
+        return self._replace(of_item=self.of_item[items], scales=self.scales[requests])
 
 
 def _ideal_dcg(gains: Floats, starts: Indices, k: int) -> Floats:
@@ -61,14 +62,14 @@ def _ideal_dcg(gains: Floats, starts: Indices, k: int) -> Floats:
     return np.asarray(np.bincount(users, best_first * (places < k) / np.log2(places + 2)), np.float64)
 
 
-def user_points(metric: Metric, ranks: Indices, holdout: Holdout) -> Points:
-    """Each user's score, times POINTS, from the held-out items' ranks from 0."""
-    tables = MetricTables.of(metric, holdout, ranks.max(initial=0, where=ranks < UNRANKED) + 1)
-    return _each_user(np.array(ranks, np.int32).reshape(-1, 1), holdout.starts.astype(np.int64), tables)
+def request_points(metric: Metric, ranks: Indices, answers: Answers) -> Points:
+    """Each request's score, times POINTS, from the held-out items' ranks from 0."""
+    tables = MetricTables.of(metric, answers, ranks.max(initial=0, where=ranks < UNRANKED) + 1)
+    return _each_request(np.array(ranks, np.int32).reshape(-1, 1), answers.starts.astype(np.int64), tables)
 
 
 @compiled
-def _each_user(ranks: Indices, starts: Points, tables: MetricTables) -> Points:
+def _each_request(ranks: Indices, starts: Points, tables: MetricTables) -> Points:
     points, nth, totals = np.zeros((len(starts) - 1, 1), np.int64), np.empty(1, np.int32), np.empty(1)
     for user in range(len(points)):
         first = starts[user]
@@ -80,7 +81,7 @@ def _each_user(ranks: Indices, starts: Points, tables: MetricTables) -> Points:
 def add_points(
     points: Points, ranks: Indices, tables: MetricTables, user: int, first: int, nth: Indices, totals: Floats
 ) -> None:
-    """Adds one user's score under each weight vector. `nth` and `totals` are room to work.
+    """Adds one request's score under each weight vector. `nth` and `totals` are room to work.
 
     `ranks` is held-out items × vectors, and its first row is item `first` of the tables.
     """
@@ -102,6 +103,6 @@ def add_points(
         points[vector] += np.int64(np.rint(totals[vector] * scales[user]))
 
 
-def mean_score(total_points: int, n_users: int) -> float:
+def mean_score(total_points: int, n_requests: int) -> float:
     """Rounded, so that scores which are equal on paper are equal here, and the simpler blend wins."""
-    return round(int(total_points) / POINTS / n_users, 11)
+    return round(int(total_points) / POINTS / n_requests, 11)

@@ -1,43 +1,42 @@
 """Turns what the search chose into results, by measuring it on the test users."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from factors.data import HoldoutName
 from factors.errors import InputError
-from tuner.evaluation.adapting import Adapted, Adapter
+from tuner.evaluation.adapting import AdaptiveTuning, tune_adaptive
 from tuner.evaluation.leaks import outside_score_warnings
-from tuner.evaluation.measuring import Ranks, measure
+from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.evaluation.newcomers import Fallback, choose_fallback
 from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
 from tuner.reports.exporting import Exported
-from tuner.reports.report import Curve, Report, Result
+from tuner.reports.findings import Curve, Result
+from tuner.reports.report import Report
 from tuner.reports.zeros import require_a_hit
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
 from tuner.workspace import Workspace
 
-Measure = Callable[[Sequence[WeightSet], HoldoutName], list[Ranks]]
-
 
 @dataclass(frozen=True)
 class Assembler:
+    """Makes a study's report and exports from the trials that are stored."""
+
     study: Workspace
     workers: Workers
 
-    def measure(self, weight_sets: Sequence[WeightSet], group: HoldoutName) -> list[Ranks]:
-        return measure(
-            self.study.store, self.study.factors, weight_sets, group, self.workers, self.study.progress
-        )
+    @cached_property
+    def measurer(self) -> Measurer:
+        return Measurer(self.study.store, self.study.factors, self.workers, self.study.progress)
 
     @cached_property
     def fallback(self) -> Fallback | None:
         return choose_fallback(self.study.store, self.study.factors, self.study.file.tuned_metric)
 
     def report(self) -> Report:
-        # One reading, or a search that ends meanwhile would make older standings pass for final.
+        # The trials are read once. Otherwise a search that ends meanwhile would make old ones pass for final.
         study, own_bests = self.study, self.study.standings.own_bests()
         chosen, finished = study.standings.ranked(own_bests), study.standings.is_finished(own_bests)
         require_a_hit(study, chosen)
@@ -59,9 +58,9 @@ class Assembler:
             commands=next_commands(study),
             fallback=self.fallback,
             predicts_repeats=study.file.split.exclude_seen is not True,
-            noun=study.file.noun,
+            folds=study.folds,
             adaptive=adaptive,
-            adapted=adapted,
+            adaptive_tuning=adapted,
         )
 
     def to_export(self, combination: Combination, top: int | None) -> Exported:
@@ -79,19 +78,18 @@ class Assembler:
         return Exported(results, results[0])
 
     def results(
-        self, chosen: Sequence[Standing], adapted: Adapted | None = None
+        self, chosen: Sequence[Standing], adapted: AdaptiveTuning | None = None
     ) -> tuple[list[Result], Result | None, Result | None]:
         """A result for each standing, for the weights in production, and for the adaptive blend."""
         if not chosen:
             raise InputError(
                 f"{self.study.database.address} has no trials for this study with its present data and "
                 "options. Run `tuner run` first, or in Python run(), with the same data, dir and storage."
-                + "".join(f" {line}" for line in self.study.about_other_trials()[1:])
             )
         metric, production = self.study.file.tuned_metric, self.study.standings.file.production_weights()
         weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])
-        tune = self.measure(weight_sets, "tune")
-        test = self.measure(weight_sets + ([adapted.weight_set] if adapted else []), "test")
+        tune = self.measurer.ranks(weight_sets, "tune")
+        test = self.measurer.ranks(weight_sets + ([adapted.weight_set] if adapted else []), "test")
         results, new_users = [], self.fallback.weight_set if self.fallback else None
         for n, standing in enumerate(chosen):
             scores = standing.score, test[n].mean(metric)
@@ -110,19 +108,20 @@ class Assembler:
         in_use = unsearched(production, tune[-1], test[len(chosen)]) if production else None
         if adapted is None:
             return results, in_use, None
-        adaptive = unsearched(adapted.weight_set, adapted.tune_ranks, test[-1])
-        luck = adapted.plain_ranks.mean(metric) - tune[0].mean(metric)
-        return results, in_use, replace(adaptive, tune=adaptive.tune - luck, new_users=new_users)
+        adaptive = unsearched(adapted.weight_set, adapted.ranks, test[-1])
+        # The bias terms help both blends, so what they add to the plain one is taken off.
+        from_biases = adapted.plain_ranks.mean(metric) - tune[0].mean(metric)
+        return results, in_use, replace(adaptive, tune=adaptive.tune - from_biases, new_users=new_users)
 
-    def _adapted(self, chosen: Sequence[Standing]) -> Adapted | None:
-        """Its factors are the winner's by weight, and then the others by their scores alone."""
+    def _adapted(self, chosen: Sequence[Standing]) -> AdaptiveTuning | None:
+        """Fits the adaptive blend. It takes the winner's factors by weight, then the others by score."""
         study, winner = self.study, chosen[0].weight_set.reduced()
         alone = [standing.combination[0] for standing in chosen if len(standing.combination) == 1]
         names = sorted(alone, key=lambda name: -winner.weights.get(name, 0))
         widened = study.standings.widened(winner, tuple(study.factors), chosen)
-        adapter = Adapter(study.store, study.factors, study.file.tuned_metric, self.workers, study.progress)
-        self.measure([standing.weight_set for standing in chosen], "tune")  # in one pass with the winner's
-        return adapter.adapt(widened, names)
+        # One pass measures the winner, and all that the report will ask for.
+        self.measurer.ranks([standing.weight_set for standing in chosen], "tune")
+        return tune_adaptive(self.measurer, widened, names, study.file.tuned_metric)
 
 
 def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, Curve]:

@@ -7,8 +7,9 @@ from factors.candidates.reading import list_times
 from factors.errors import InputError
 from factors.events.moments import as_date, place_among, seconds_of
 from factors.events.options import SplitOptions
+from tuner.reports.findings import Result
 from tuner.reports.intervals import Interval
-from tuner.reports.report import REPORT_FORMAT, Report, Result
+from tuner.reports.report import REPORT_FORMAT, Report
 from tuner.reports.verdict import beats
 from tuner.spec.blend import Blend
 from tuner.workspace import Workspace
@@ -17,7 +18,9 @@ _KEPT_KEYS = {"window", "targets", "gain", "exclude_seen", "seed"}
 
 
 @dataclass(frozen=True)
-class Rival:
+class Comparison:
+    """The checked weights against another weight set."""
+
     label: str
     score: float
     lead: Interval  # of the checked weights over it, paired by user
@@ -41,28 +44,28 @@ class Check:
     since: str
     users: int
     score: Interval
-    retuned: Rival
-    singles: list[Rival]
+    retuned: Comparison
+    singles: list[Comparison]
     warnings: list[str]
     noun: str  # "user" or "list"
 
     @property
     def advice(self) -> Literal["keep", "retune"]:
-        return "retune" if any(rival.wins for rival in (self.retuned, *self.singles)) else "keep"
+        return "retune" if any(other.wins for other in (self.retuned, *self.singles)) else "keep"
 
     def lines(self) -> list[str]:
         """As `tuner check` prints it."""
-        score, rivals = self.score, {"weights tuned afresh": self.retuned}
-        rivals |= {f"{single.label} alone": single for single in self.singles}
+        score, others = self.score, {"weights tuned afresh": self.retuned}
+        others |= {f"{single.label} alone": single for single in self.singles}
         winner = max(
-            (name for name in rivals if rivals[name].wins), key=lambda n: rivals[n].score, default=None
+            (name for name in others if others[name].wins), key=lambda n: others[n].score, default=None
         )
         return [
             f"From {self.since} on, the weights score {score.mean:.5f} {self.metric} on {self.users:,} "
             f"{self.noun}s, 95% interval {score.low:.5f} to {score.high:.5f}.",
             *(
                 f"Against {name}, at {r.score:.5f}: {r.lead.mean:+.5f} ± {r.lead.margin:.5f}."
-                for name, r in rivals.items()
+                for name, r in others.items()
             ),
             *self.warnings,
             f"They lose to {winner}: retune" if winner else "Nothing is significantly better: keep",
@@ -105,19 +108,19 @@ def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
 def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:
     """`study` comes from `study_since`, and `fresh` is its report."""
     (ranks,) = study.measure(blend, ["test"])
-    ours, since = ranks.user_scores(fresh.metric), fresh.data["windows"]["test_from"]
+    ours, since = ranks.scores(fresh.metric), fresh.data["windows"]["test_from"]
 
-    def rival(result: Result) -> Rival:
-        theirs = result.test_ranks.user_scores(fresh.metric)
-        return Rival(result.label, result.test, Interval.of(ours - theirs), beats(theirs, ours))
+    def compared(result: Result) -> Comparison:
+        theirs = result.test_ranks.scores(fresh.metric)
+        return Comparison(result.label, result.test, Interval.of(ours - theirs), beats(theirs, ours))
 
     warnings = list(fresh.warnings)
     if blend.last_event and seconds_of(blend.last_event) >= seconds_of(since):
         warnings.append(
             f"The weights were chosen with events up to {blend.last_event}, which may flatter them."
         )
-    singles = list(map(rival, fresh.singles))
-    retuned = rival(fresh.winner)
+    singles = list(map(compared, fresh.singles))
+    retuned = compared(fresh.winner)
     return Check(
         str(fresh.metric), since, len(ours), Interval.of(ours), retuned, singles, warnings, fresh.noun
     )

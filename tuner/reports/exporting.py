@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from factors.files import write_text
-from tuner.reports.report import Report, Result
+from tuner.reports.findings import Result
+from tuner.reports.report import Report
 from tuner.reports.spreadsheet import format_for, results_csv
 from tuner.workspace import Workspace
 
@@ -37,7 +38,7 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
         "metric": str(file.tuned_metric),
         "ap_divisor": file.ap_divisor,
         "exclude_seen": file.split.exclude_seen,
-        "fingerprint": store.split.fingerprint,
+        "fingerprint": store.folds.fingerprint,
         "last_event": period and period[1],
         "factors": {name: factor.definition() for name, factor in file.factors.items()},
         "recommended": exported(recommended),

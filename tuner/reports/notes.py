@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from tuner.reports.report import Report, Result
+from tuner.reports.findings import Result
+from tuner.reports.report import Report
 from tuner.reports.sentences import choices_in_words
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination

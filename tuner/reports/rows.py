@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tuner.reports.findings import Findings, Result
 from tuner.reports.intervals import Interval
-from tuner.reports.report import Report, Result
 
 LEADING_BLENDS = 4
 LEAST_WEIGHT = 0.005  # a blend with a smaller one is another blend with next to nothing added
@@ -18,7 +18,7 @@ class Row:
     leading: bool  # the others show on request
 
 
-def table_rows(report: Report) -> list[Row]:
+def table_rows(report: Findings) -> list[Row]:
     """The adaptive blend, the combinations in the order of tuning, and then the weights in production."""
     holders = {
         "recommended": report.recommended,
@@ -30,14 +30,14 @@ def table_rows(report: Report) -> list[Row]:
     leading, rows = [report.adaptive, *distinct_blends(report)[:LEADING_BLENDS], *report.singles], []
     for result in filter(None, [report.adaptive, *report.combinations, report.production]):
         roles = [role for role, holder in holders.items() if holder is result]
-        test = Interval.of(result.test_ranks.user_scores(report.metric))
+        test = Interval.of(result.test_ranks.scores(report.metric))
         gain = report.test_difference(result, report.baseline)
         rows.append(Row(result, roles, test, gain, bool(roles) or result in leading))
     return rows
 
 
-def distinct_blends(report: Report) -> list[Result]:
-    """The blends in which every factor has a say, and the winner. Best first."""
+def distinct_blends(report: Findings) -> list[Result]:
+    """The blends in which every factor has some weight, and the winner. Best first."""
     return [
         result
         for result in report.combinations

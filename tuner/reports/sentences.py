@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from tuner.reports.findings import Findings, Result
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
-
-if TYPE_CHECKING:
-    from tuner.reports.report import Report, Result
 
 NOTABLE_SHIFT = 0.05  # in two factors' shares together
 MEANINGS = {
@@ -24,7 +21,7 @@ MEANINGS = {
 }
 
 
-def advice(report: "Report") -> str:
+def advice(report: Findings) -> str:
     """What to do, as a heading."""
     chosen = report.recommended
     what = f"the blend of {_listed(chosen.factors)}" if len(chosen.factors) > 1 else f"{chosen.label} alone"
@@ -39,7 +36,7 @@ def advice(report: "Report") -> str:
     return f"Ship {what}" if report.finished and report.outcome != "inconclusive" else f"Best guess: {what}"
 
 
-def unused_in_words(report: "Report") -> str:
+def unused_in_words(report: Findings) -> str:
     unused = sorted({single.label for single in report.singles} - set(report.recommended.weight_set.used))
     return f"You can drop {_listed(unused)}, which the recommendation doesn't use." if unused else ""
 
@@ -63,8 +60,12 @@ def choices_in_words(weight_set: WeightSet) -> str:
     )
 
 
-def findings_in_words(report: "Report") -> Iterator[str]:
-    """The first sentence is the verdict itself."""
+def verdict_in_words(report: Findings) -> list[str]:
+    """The first sentence is the verdict itself, and the last are the warnings."""
+    return [*_sentences(report), *report.warnings]
+
+
+def _sentences(report: Findings) -> Iterator[str]:
     yield from {"gain": _gain, "no-gain": _no_gain, "inconclusive": _inconclusive}[report.outcome](report)
     yield from _adaptive(report)
     if production := report.production:
@@ -77,14 +78,15 @@ def findings_in_words(report: "Report") -> Iterator[str]:
         yield "The search is not finished, so this may change. `tuner run` continues it."
 
 
-def says_in_words(report: "Report") -> str:
+def shares_in_words(report: Findings) -> str:
     """How the adaptive blend shifts between short and long histories."""
-    if not report.adapted:
+    if not report.adaptive_tuning:
         return ""
-    short, *_, long = report.adapted.says * 2
+    groups = report.adaptive_tuning.shares_by_history
+    short, long = groups[0], groups[-1]
     change = {name: share - long.shares[name] for name, share in short.shares.items()}
     early, late = max(change, key=lambda name: change[name]), min(change, key=lambda name: change[name])
-    what = "lists" if report.of_lists else "histories"
+    what = report.folds.tune[0].requests.histories_noun
     if change[early] - change[late] < NOTABLE_SHIFT:
         chief = max(short.shares, key=lambda name: short.shares[name] + long.shares[name])
         return f"The adaptive blend treats short and long {what} about alike, and {chief} counts most in it."
@@ -95,7 +97,7 @@ def says_in_words(report: "Report") -> str:
     )
 
 
-def _adaptive(report: "Report") -> Iterator[str]:
+def _adaptive(report: Findings) -> Iterator[str]:
     adaptive, best = report.adaptive, report.best
     if not (adaptive and adaptive.weight_set.adaptive):
         return
@@ -111,7 +113,7 @@ def _adaptive(report: "Report") -> Iterator[str]:
     )
 
 
-def _segments(report: "Report") -> Iterator[str]:
+def _segments(report: Findings) -> Iterator[str]:
     for name, segment in report.segments.items():
         score = f"{segment.test.mean:.5f} ± {segment.test.margin:.5f} {report.metric}"
         if segment.baseline is not None:
@@ -127,7 +129,7 @@ def _segments(report: "Report") -> Iterator[str]:
             yield f"Users with no history get {factor}: {score} on {segment.users:,} new test users."
 
 
-def _gain(report: "Report") -> Iterator[str]:
+def _gain(report: Findings) -> Iterator[str]:
     best, baseline = report.winner, report.baseline
     subject = best.label.capitalize() if best is report.adaptive else best.label
     yield f"{subject} beats the best single factor, {baseline.label}: {_lead(report, best, baseline)}."
@@ -140,7 +142,7 @@ def _gain(report: "Report") -> Iterator[str]:
         yield f"The tuning {report.noun}s can't tell it from {simplest}, which has fewer factors."
 
 
-def _no_gain(report: "Report") -> Iterator[str]:
+def _no_gain(report: Findings) -> Iterator[str]:
     best, baseline = report.winner, report.baseline
     reason = (
         f"Nothing that was tried beat it on the tuning {report.noun}s."
@@ -153,7 +155,7 @@ def _no_gain(report: "Report") -> Iterator[str]:
         yield f"The test {report.noun}s prefer {rival.label} alone: {_lead(report, rival, baseline)}."
 
 
-def _inconclusive(report: "Report") -> Iterator[str]:
+def _inconclusive(report: Findings) -> Iterator[str]:
     best, users = report.winner, f"{report.noun}s"
     needed = f"About {report.judgement.users_needed:,} test {users}"
     if best is report.baseline:
@@ -176,10 +178,10 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _lead(report: "Report", result: "Result", other: "Result") -> str:
+def _lead(report: Findings, result: Result, other: Result) -> str:
     lead = report.test_difference(result, other)
     share = f" ({lead.mean / other.test:+.1%})" if other.test else ""
     return (
-        f"{lead.mean:+.5f} {report.metric}{share} on {len(other.test_ranks.holdout.users):,} "
+        f"{lead.mean:+.5f} {report.metric}{share} on {len(other.test_ranks.answers):,} "
         f"test {report.noun}s, 95% interval {lead.low:+.5f} to {lead.high:+.5f}"
     )

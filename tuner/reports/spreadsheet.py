@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from factors.factor import OptionValue
 from factors.formulas import guarded_setting
-from tuner.reports.report import Result
+from tuner.reports.findings import Result
 from tuner.spec.export import (
     COEFFICIENTS,
     EXCLUDE_SEEN,

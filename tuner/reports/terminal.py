@@ -7,11 +7,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tuner.evaluation.adapting import Say
+from tuner.adaptive.fitting import HistoryShares
 from tuner.execution.progress import plain_text
 from tuner.reports.report import Report
 from tuner.reports.rows import Row, table_rows
-from tuner.reports.sentences import advice, choices_in_words, says_in_words, unused_in_words, weight_in_words
+from tuner.reports.sentences import (
+    advice,
+    choices_in_words,
+    shares_in_words,
+    unused_in_words,
+    weight_in_words,
+)
 
 BAR = 20  # characters for a share of 100%
 SIDE_BY_SIDE = 120  # the least width at which a row's names, weights and options get a column each
@@ -34,15 +40,16 @@ def print_report(report: Report, *, everything: bool = False) -> None:
     wide = console.width >= SIDE_BY_SIDE
     words = ["Combination", "Weights", "Options"] if wide else ["Factors, weights and options"]
     console.print(_table(["", *words], ["Tuning", "Test", "Gain"], [_cells(r, report, wide) for r in shown]))
-    for name, curve in report.curves.items() if everything else ():
+    curves = report.curves if everything else {}
+    for name, curve in curves.items():
         say(f"{name} alone, on the tuning {report.noun}s", "bold")
         scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.scores.values()))]
         console.print(_table([curve.option], list(map(str, curve.scores)), scores))
-    if report.adapted and (everything or report.recommended is report.adaptive):
-        say(says_in_words(report), "bold")
-        console.print(_says_table(report.adapted.says))
+    if report.adaptive_tuning and (everything or report.recommended is report.adaptive):
+        say(shares_in_words(report), "bold")
+        console.print(_shares_table(report.adaptive_tuning.shares_by_history))
     if hidden := len(rows) - len(shown):
-        say(f"--all prints {hidden:,} more combination{'s' * (hidden > 1)}.")
+        say(f"--all prints {hidden:,} more {'combination' if hidden == 1 else 'combinations'}.")
     if report.commands:
         say(f"Next: {next(iter(report.commands.values()))}")
 
@@ -50,16 +57,18 @@ def print_report(report: Report, *, everything: bool = False) -> None:
 def _cells(row: Row, report: Report, wide: bool) -> list[str]:
     result, baseline = row.result, report.baseline
     weights = {name: weight_in_words(result.weight_set.weights[name]) for name in result.factors}
-    options, role = choices_in_words(result.weight_set), "in production: " * (result is report.production)
+    options = choices_in_words(result.weight_set)
+    role = "in production: " if result is report.production else ""
     if result.weight_set.adaptive:
-        words = [f"{role}{result.label}{' (cross-validated)' * (not role)}", *["", ""] * wide]
+        label = role + result.label if role else f"{result.label} (cross-validated)"
+        words = [label, "", ""] if wide else [label]
     elif wide:
         words = [role + result.label, " ".join(weights.values()), options]
     else:
         blend = " + ".join(map(" ".join, weights.items())) if len(weights) > 1 else result.label
         words = [f"{role}{blend}\n  {options}".strip()]
     return [
-        "*" * (result is report.recommended),
+        "*" if result is report.recommended else "",
         *words,
         f"{result.tune:.5f}",
         f"{result.test:.5f}",
@@ -67,12 +76,12 @@ def _cells(row: Row, report: Report, wide: bool) -> list[str]:
     ]
 
 
-def _says_table(says: Sequence[Say]) -> Table:
+def _shares_table(groups: Sequence[HistoryShares]) -> Table:
     rows = [
-        [name, *(f"{say.shares[name]:4.0%} {'#' * round(BAR * say.shares[name])}" for say in says)]
-        for name in says[0].shares
+        [name, *(f"{group.shares[name]:4.0%} {'#' * round(BAR * group.shares[name])}" for group in groups)]
+        for name in groups[0].shares
     ]
-    return _table(["Share of the score", *(f"{say.lengths} items" for say in says)], [], rows)
+    return _table(["Share of the score", *(f"{group.lengths} items" for group in groups)], [], rows)
 
 
 def print_status(status: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tuner.ranking.blend import Floats
+from tuner.ranking.sums import Floats
 from tuner.reports.intervals import Interval
 
 Outcome = Literal["gain", "no-gain", "inconclusive"]

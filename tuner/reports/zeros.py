@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from factors.data import UNKNOWN_ITEM
 from factors.errors import InputError
+from factors.folds import UNKNOWN_ITEM
 from tuner.search.standings import Standing
 from tuner.workspace import Workspace
 
@@ -22,7 +22,7 @@ def require_a_hit(study: Workspace, standings: Sequence[Standing]) -> None:
 
 
 def _cause(study: Workspace) -> str:
-    answers, windows = study.split.tune.items, study.summary.windows or {}
+    answers, windows = study.folds.answers("tune").items, study.summary.windows or {}
     unknown = int(np.sum(answers == UNKNOWN_ITEM))
     if 2 * unknown > len(answers):
         share = f"{unknown:,} of the {len(answers):,}"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from factors.data import Split
 from factors.fingerprint import fingerprint
+from factors.folds import Folds
 from tuner.search.plan import budget, plan
 from tuner.spec.space import Space
 from tuner.spec.study_file import StudyFile
@@ -29,15 +29,15 @@ class Standing:
 class Standings:
     """Sees only the Optuna studies that were made with this very data and these options."""
 
-    def __init__(self, file: StudyFile, split: Split, factors: KeyedFactors, ledger: Ledger) -> None:
+    def __init__(self, file: StudyFile, folds: Folds, factors: KeyedFactors, ledger: Ledger) -> None:
         self.file, self.factors, self.ledger = file, factors, ledger
         in_use = file.production_weights()
         self.production = in_use.plain.reduced() if in_use else None  # what the search can start from
-        metric, tune = file.tuned_metric, split.tune
+        metric, (training, requests) = file.tuned_metric, folds.tuning_identity()
         self._context = fingerprint(
             [file.name, str(metric), metric.kind == "map" and metric.ap_divisor],
-            [file.search.sampler, file.search.seed, tune.train.fingerprint],
-            *tune.arrays(),
+            [file.search.sampler, file.search.seed, training],
+            *requests,
         )
         self._fingerprints = {name: factor.fingerprint for name, factor in factors.items()}
 

@@ -75,7 +75,7 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
             # Only this needs the split, which may not fit.
             if span is None and weight and factor.scale == ("global",):
                 span = study.store.typical_span(
-                    KeyedFactor.of(factor, study.split), blend.options.get(name, {})
+                    KeyedFactor.of(factor, study.folds), blend.options.get(name, {})
                 )
             scaling = Scaling(factor.scale[0], factor.floor[0], span or 0.0)
             missing = factor.missing if isinstance(factor, OutsideScores) else ()

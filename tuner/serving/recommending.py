@@ -13,15 +13,16 @@ from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.fitting import FittedFactor
+from factors.folds import block_size
 from factors.formulas import guard_note
 from factors.tables.coding import positions
+from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import require_count
 from tuner.serving.fitting import fit_lister, fit_reranker, require_retrained
 from tuner.serving.list_files import ListBlock, lists_frame, write_submission, write_table
-from tuner.serving.lists import Request, UserList
+from tuner.serving.lists import Request
 from tuner.serving.outliers import outlier_ids, with_outliers
 from tuner.spec.blend import Blend
-from tuner.store.store import block_size
 from tuner.workspace import Workspace
 
 USUAL_K = 10
@@ -126,12 +127,12 @@ def _from_events(
         study.progress.say(note)
     wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
     if held_out:
-        split, summary = split_log(log, wanted)
-        train, outliers = split.test.train, list(summary.outliers)
+        folds, summary = split_log(log, wanted)
+        train, outliers = folds.test[-1].train, list(summary.outliers)
         evaluated = {
-            user for part in (split.tune, split.test) if part.train is train for user in part.users.tolist()
+            user for fold in folds.all if fold.train is train for user in fold.requests.rows.tolist()
         }
-        chosen = chosen.for_testing() if split.trains_twice else chosen
+        chosen = chosen.for_testing() if folds.refits_for_test else chosen
     else:
         train, outliers, evaluated = whole_log(log, wanted), outlier_ids(log), set()
         for name, factor in chosen.factors.items():
@@ -140,7 +141,7 @@ def _from_events(
     histories = with_outliers(train, log, outliers).histories
     known, labels = set(log.user_ids), np.array(log.item_labels(train.item_ids), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
-    users, size = positions(wanted, train.user_ids), block_size(train)
+    users, size = positions(wanted, train.user_ids), block_size(len(train.allowed))
 
     def blocks() -> Iterator[ListBlock]:
         for start in range(0, len(users), size):
@@ -169,7 +170,7 @@ def _reordered(
     wanted = lists.user_ids if list_ids is None else list(dict.fromkeys(list_ids))
     places = positions(wanted, lists.user_ids)
     unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]
-    done, size = Reordered(len(places), unknown), block_size(lists)
+    done, size = Reordered(len(places), unknown), lists.requests(places).block_size
 
     def blocks() -> Iterator[ListBlock]:
         for start in range(0, len(places), size):
@@ -182,7 +183,7 @@ def _reordered(
 
 
 def _block(
-    users: list[str], lists: list[UserList], labels: NDArray[np.object_], names: list[str]
+    users: list[str], lists: list[RankedList], labels: NDArray[np.object_], names: list[str]
 ) -> ListBlock:
     numbers = [[f.scores, *(f.shares.get(name, 0 * f.scores) for name in names)] for f in lists]
     return ListBlock(users, [labels[f.items] for f in lists], np.hstack(numbers))

@@ -1,7 +1,7 @@
 """Reorders lists of candidates by a blend of their score columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
@@ -16,8 +16,9 @@ from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import coded
 from factors.tables.names import places_of
 from factors.tables.options import is_frame
+from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import as_id
-from tuner.serving.lists import FittedBlend, Request, UserList
+from tuner.serving.lists import FittedBlend, Request
 
 Frame = nw.DataFrame[Any]
 
@@ -36,9 +37,9 @@ class Reranker:
 
     def lists(
         self, lists: Lists, some: NDArray[np.integer], k: int | None, with_shares: bool = False
-    ) -> Iterator[UserList]:
+    ) -> Iterator[RankedList]:
         """Their `items` are rows of `lists`."""
-        block = replace(lists, histories=lists.histories.part(some))
+        block = lists.requests(some)
         request = Request(k or len(lists.histories.items), with_shares)
         ranked = self.blend.lists(block, request, repeat(None, len(some)))
         for first, found in zip(lists.histories.starts[some], ranked, strict=True):

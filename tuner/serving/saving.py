@@ -21,12 +21,12 @@ from factors.fitting import FittedFactor
 from factors.histories import Histories
 from factors.kinds import ALL_KINDS
 from factors.kinds.scores import OutsideScores
+from tuner.adaptive.coefficients import Coefficients
 from tuner.ranking.scaling import Scaling
 from tuner.serving.catalogue import Catalogue
 from tuner.serving.lists import FittedBlend, Lister, Term
 from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
-from tuner.spec.adaptive import Adaptive
 from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
 
 MODEL_FORMAT = 1
@@ -237,7 +237,7 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
             term.get("missing", ()),
         )
     coefficients = described.get("coefficients")
-    return FittedBlend(terms, Adaptive.model_validate(coefficients) if coefficients else None)
+    return FittedBlend(terms, Coefficients.model_validate(coefficients) if coefficients else None)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:

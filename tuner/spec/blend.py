@@ -14,7 +14,7 @@ from factors.histories import Expression
 from factors.kinds import ALL_KINDS
 from factors.kinds.column import implied_options
 from factors.kinds.scores import OutsideScores
-from tuner.spec.adaptive import Adaptive, Variant
+from tuner.adaptive.coefficients import Coefficients, VariantInput
 from tuner.spec.export import Export, ExportedWeights, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
 from tuner.spec.weights import Choices, WeightSet, rounded
@@ -34,7 +34,7 @@ class Blend:
     weights: dict[str, float]  # all above 0
     factors: dict[str, Factor]  # with no lists left, but for the variants that an adaptive blend reads
     options: dict[str, Choices]  # the plain blend's values from those lists
-    adaptive: Adaptive | None
+    adaptive: Coefficients | None
     typical_spans: dict[str, float]  # where an exported file gave them
     supplied: set[str]  # the outside models whose scores were given anew
     # Where an exported file gave them:
@@ -148,7 +148,7 @@ def _resolved(
     )
 
 
-def _with_variants(factor: Factor, variants: Sequence[Variant]) -> tuple[Factor, Choices]:
+def _with_variants(factor: Factor, variants: Sequence[VariantInput]) -> tuple[Factor, Choices]:
     """The factor with lists that hold the variants' values too, and its own value from each list."""
     lists: dict[str, list[OptionValue]] = {}
     for option, value in (pair for variant in variants for pair in variant.options.items()):

@@ -13,7 +13,7 @@ from factors.errors import InputError
 from factors.factor import OptionValue
 from factors.tables.decoding import TextFile
 from factors.tables.options import TableOptions
-from tuner.spec.adaptive import Adaptive
+from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.study_file import explained
 
 # Of CSV and JSON alike. A report's CSV can be read back like an export. A file that recommends an adaptive
@@ -31,7 +31,7 @@ class ExportedWeights(BaseModel):
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
     typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
     new_users: "ExportedWeights | None" = None  # what they get instead
-    coefficients: Adaptive | None = None
+    coefficients: Coefficients | None = None
 
 
 class Export(BaseModel):

@@ -19,7 +19,7 @@ from factors.kinds.column import ScoreColumn, implied_options
 from factors.options import Options, nearest
 from factors.tables.decoding import TextFile
 from factors.tables.names import plain
-from tuner.spec.adaptive import Adaptive
+from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.metric import Divisor, Metric
 from tuner.spec.weights import WeightSet, rounded
 
@@ -67,7 +67,7 @@ class Production(Options):
 
     weights: dict[str, float] | str  # or the name of an exported file
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
-    coefficients: Adaptive | None = None  # where the file recommends an adaptive blend
+    coefficients: Coefficients | None = None  # where the file recommends an adaptive blend
 
 
 class StudyFile(DataOptions):

@@ -7,7 +7,7 @@ from typing import Any
 
 from factors.errors import InputError
 from factors.factor import OptionValue
-from tuner.spec.adaptive import Adaptive
+from tuner.adaptive.coefficients import Coefficients
 
 WEIGHT_STEPS = 1 << 16
 
@@ -24,7 +24,7 @@ class WeightSet:
 
     weights: dict[str, float]
     options: dict[str, Choices] = field(default_factory=dict)
-    adaptive: Adaptive | None = field(default=None, repr=False)
+    adaptive: Coefficients | None = field(default=None, repr=False)
 
     @property
     def support(self) -> Combination:

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
+from itertools import groupby, zip_longest
 from pathlib import Path
 
-from factors.data import HoldoutName
 from factors.errors import TunerError
+from factors.folds import Phase
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, gather
 from tuner.store.arrayfile import is_sound, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors
-from tuner.store.room import cost_of, make_room
+from tuner.store.room import Missing, cost_of, make_room
 from tuner.store.store import Shard, Store
 
 
@@ -23,48 +23,50 @@ class Built:
 
 
 def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
-    """Test users are scored only for the winners, so most factors compute theirs on demand."""
-    holdouts: list[HoldoutName] = ["tune", "test"] if factor.fitted_once else ["tune"]
-    return [(holdout, shard) for holdout in holdouts for shard in store.shards(holdout)]
+    """Only the winners are tested, so most factors compute their test scores on demand."""
+    return store.shards("tune") + (store.shards("test") if factor.is_costly else [])
 
 
 def needed_files(store: Store, factors: KeyedFactors) -> set[Path]:
     shards = [(factor, shard) for factor in factors.values() for shard in needed_shards(store, factor)]
-    return {path for factor, shard in shards for path, _ in store.shard_files(factor, *shard)}
+    return {path for factor, shard in shards for path, _ in store.shard_files(factor, shard)}
 
 
 def fit_files(store: Store, factors: KeyedFactors) -> set[Path]:
-    return {store.fit_file(factor, holdout)[0] for factor in factors.values() for holdout in ("tune", "test")}
-
-
-def missing_shards(store: Store, factor: KeyedFactor, *, verify: bool) -> list[Shard]:
-    return [
-        shard
-        for shard in needed_shards(store, factor)
-        if not all(
-            is_sound(*file) if verify else file[0].exists() for file in store.shard_files(factor, *shard)
-        )
-    ]
-
-
-def missing_fits(store: Store, factor: KeyedFactor, *, verify: bool) -> list[KeyedFactor]:
-    """The factor narrowed to the variants whose scores are not all stored, with one entry for each fit."""
-    wanted = {
-        position
-        for shard in needed_shards(store, factor)
-        for position, file in enumerate(store.shard_files(factor, *shard))
-        if not (is_sound(*file) if verify else file[0].exists())
+    return {
+        store.fit_file(factor, fold)[0] for factor in factors.values() for fold in range(len(factor.keys))
     }
-    return factor.by_fit(wanted) if wanted else []
 
 
-def for_workers(store: Store, factors: KeyedFactors, holdout: HoldoutName) -> KeyedFactors:
+def missing_scores(store: Store, factor: KeyedFactor, *, verify: bool = False) -> list[Missing]:
+    """What the store lacks of a factor, with an entry for each fit that would give it."""
+    lacking = {
+        shard: {
+            variant
+            for variant, file in enumerate(store.shard_files(factor, shard))
+            if not (is_sound(*file) if verify else file[0].exists())
+        }
+        for shard in needed_shards(store, factor)
+    }
+    shards = [shard for shard, variants in lacking.items() if variants]
+    if not shards:
+        return []
+    return [Missing(fit, shards) for fit in factor.by_fit(set().union(*lacking.values()))]
+
+
+def for_workers(store: Store, factors: KeyedFactors, phase: Phase) -> KeyedFactors:
     """Without the definitions of those whose scores are stored, so that no worker fits them again."""
 
     def is_stored(factor: KeyedFactor) -> bool:
-        return (holdout == "tune" or factor.fitted_once) and not missing_shards(store, factor, verify=False)
+        if factor.factor is None:
+            return True
+        return (phase == "tune" or factor.is_costly) and not missing_scores(store, factor)
 
     return {name: factor.from_store() if is_stored(factor) else factor for name, factor in factors.items()}
+
+
+def by_fold(shards: Sequence[Shard]) -> list[list[Shard]]:
+    return [list(of_fold) for _, of_fold in groupby(shards, key=lambda shard: shard.fold)]
 
 
 def build(
@@ -81,29 +83,27 @@ def build(
 
     With `sparing`, a store that would be huge leaves some scores to be computed whenever they are needed.
     """
-    fits = [(name, fit) for name in factors for fit in missing_fits(store, factors[name], verify=verify)]
-    missing: dict[str, list[tuple[KeyedFactor, list[Shard]]]] = {}
-    for name, fit in fits:
-        missing.setdefault(name, []).append((fit, missing_shards(store, fit, verify=verify)))
-    costs = workers.here.map(partial(cost_of, store), missing.values())
-    stored = _size(needed_files(store, factors))
-    unstored = make_room(store, dict(zip(missing, costs, strict=True)), stored, spare, sparing, progress)
-    store.share_split()
-
-    # A factor that is left unstored is scored as a whole whenever it is needed.
-    shared = [fit for name, fit in fits if name not in unstored] + [factors[name] for name in unstored]
-    list(workers.here.map(store.share_fit, shared, repeat("tune")))
-    missing = {name: work for name, work in missing.items() if name not in unstored}
+    missing = {name: missing_scores(store, factor, verify=verify) for name, factor in factors.items()}
+    missing = {name: fits for name, fits in missing.items() if fits}
+    costs = dict(zip(missing, workers.here.map(partial(cost_of, store), missing.values()), strict=True))
+    unstored = make_room(store, costs, _size(needed_files(store, factors)), spare, sparing, progress)
+    store.share_folds()
+    missing = {name: fits for name, fits in missing.items() if name not in unstored}
     kept = {name: factor for name, factor in factors.items() if name not in unstored}
 
+    # With one tuning fold, all workers map one fit. With several, a task fits a fold and scores all of it.
+    if len(store.folds.tune) == 1:
+        shared = [factors[name] for name in unstored]
+        shared += [fit.factor for fits in missing.values() for fit in fits]
+        list(workers.here.map(partial(store.share_fit, fold=0), shared))
+
     futures = []
-    for name, work in missing.items():
+    for name, fits in missing.items():
         factor = factors[name]
         # On one machine a slow model is fitted here, so that no two processes fit it or hold it.
-        stays = factor.is_external if workers.remote else factor.fitted_once
+        stays = factor.is_external if workers.remote else factor.is_costly
         executor = workers.here if stays else workers.anywhere
-        tasks = [work] if factor.fitted_once else [[(fit, [s])] for fit, shards in work for s in shards]
-        futures += [executor.submit(_write_fits, store, task) for task in tasks]
+        futures += [executor.submit(_write_scores, store, task) for task in _tasks(store, fits)]
     if futures:
         with progress.bar("Building") as show:
             gather(futures, show)
@@ -113,33 +113,41 @@ def build(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
-    for name, fit in fits:
-        if fit.keys != factors[name].keys:  # nothing else asks for this fit of only some variants
-            store.drop_fit(fit, "tune")
-    for factor in kept.values():
-        # The test users get another fit, and this one has done its work, unless new users need it.
-        if factor.keys != factor.test_keys and factor.factor and factor.factor.needs_history():
-            store.drop_fit(factor, "tune")
+    _drop_spent_fits(store, kept, missing)
     return Built(list(missing), _size(paths | fit_files(store, factors)))
+
+
+def _tasks(store: Store, fits: list[Missing]) -> list[list[Missing]]:
+    """Divides one factor's work. A costly factor's is a single task, so that only one model is in memory."""
+    if fits[0].factor.is_costly:
+        return [fits]
+    if len(store.folds.tune) > 1:
+        return [[Missing(factor, of_fold)] for factor, shards in fits for of_fold in by_fold(shards)]
+    return [[Missing(factor, [shard])] for factor, shards in fits for shard in shards]
+
+
+def _write_scores(store: Store, task: Sequence[Missing]) -> None:
+    for factor, shards in task:
+        fits_here = factor.is_costly or len(store.folds.tune) > 1
+        for shard, following in zip_longest(shards, shards[1:]):
+            variants = store.compute(factor, shard.fold, store.requests(shard))
+            for file, rows in zip(store.shard_files(factor, shard), variants, strict=True):
+                if not is_sound(*file):
+                    write_arrays(*file, rows._asdict())
+            if fits_here and (following is None or factor.keys[following.fold] != factor.keys[shard.fold]):
+                store.forget_fit(factor, shard.fold)
+
+
+def _drop_spent_fits(store: Store, factors: KeyedFactors, missing: dict[str, list[Missing]]) -> None:
+    """Keeps a tuning fit only if the test folds or the new users will ask for it."""
+    for name, whole in factors.items():
+        for_new_users = whole.factor is not None and not whole.factor.needs_history()
+        for factor in (whole, *(fit.factor for fit in missing.get(name, ()))):
+            for fold in store.folds.numbers("tune"):
+                keys = factor.keys[fold]
+                if keys != whole.keys[-1] and not (for_new_users and keys == whole.keys[fold]):
+                    store.drop_fit(factor, fold)
 
 
 def _size(paths: set[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.exists())
-
-
-def _write_fits(store: Store, work: Sequence[tuple[KeyedFactor, Sequence[Shard]]]) -> None:
-    """Takes the fits in turn, so that only one slow model is in memory."""
-    for fit, shards in work:
-        _write_shards(store, fit, shards)
-
-
-def _write_shards(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> None:
-    for holdout, shard in shards:
-        if factor.fitted_once and factor.keys_for(holdout) != factor.keys:
-            store.forget_fit(factor, "tune")  # two may not fit in memory
-        variants = store.compute(factor, holdout, store.shard(holdout, shard).users)
-        for file, rows in zip(store.shard_files(factor, holdout, shard), variants, strict=True):
-            if not is_sound(*file):
-                write_arrays(*file, rows._asdict())
-    if factor.fitted_once:
-        store.forget_fit(factor, shards[-1][0])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
-from factors.data import HoldoutName, Split, Training
 from factors.factor import Factor, OptionValue
 from factors.fingerprint import fingerprint
 from factors.fitting import variant_groups
+from factors.folds import Fold, Folds
 from factors.kinds.scores import OutsideScores
 from factors.revisions import revisions_of
 from tuner.spec.blend import check_factors, for_testing
@@ -18,47 +18,49 @@ from tuner.spec.weights import Choices
 
 @dataclass(frozen=True)
 class KeyedFactor:
-    """Its columns are all the choices from its options; those that differ in floor or scale share a key."""
+    """A factor's keys in the store: one for each fold and variant.
 
-    keys: tuple[str, ...]  # one for each variant, as the tuning users get it
-    test_keys: tuple[str, ...]
+    A *column* is one choice from every list in `options`. Columns that differ only in floor or scale have
+    the same raw scores, and so the same key.
+    """
+
+    keys: tuple[tuple[str, ...], ...]  # folds × variants
+    n_tuning_folds: int
     options: dict[str, tuple[OptionValue, ...]]  # all that can be searched, with floor and scale last
     factor: Factor | None  # None where the scores must come from the store
-    typical_span: float | None = None  # from an exported file; by default, measured on the tuning users
+    typical_span: float | None = None  # from an exported file; by default, measured on the tuning requests
 
     @classmethod
-    def of(cls, factor: Factor, split: Split) -> "KeyedFactor":
-        keys = _keys(factor, split.tune.train)
-        test_keys = _keys(for_testing(factor), split.test.train) if split.trains_twice else keys
-        return cls(keys, test_keys, _options(factor), factor)
+    def of(cls, factor: Factor, folds: Folds) -> "KeyedFactor":
+        keys = [_keys(defined_for(factor, folds, n), fold) for n, fold in enumerate(folds.all)]
+        return cls(tuple(keys), len(folds.tune), _options(factor), factor)
 
     def by_fit(self, wanted: Iterable[int]) -> list["KeyedFactor"]:
         """A narrower factor for each fit that the variants at the `wanted` positions need."""
         assert self.factor is not None
-        return [
-            KeyedFactor(
-                tuple(self.keys[n] for n in positions),
-                tuple(self.test_keys[n] for n in positions),
-                _options(factor),
-                factor,
-            )
-            for factor, positions in variant_groups(self.factor, wanted)
-        ]
+        narrowed = []
+        for factor, positions in variant_groups(self.factor, wanted):
+            keys = tuple(tuple(of_fold[n] for n in positions) for of_fold in self.keys)
+            narrowed.append(KeyedFactor(keys, self.n_tuning_folds, _options(factor), factor))
+        return narrowed
 
-    def keys_for(self, holdout: HoldoutName) -> tuple[str, ...]:
-        return self.keys if holdout == "tune" else self.test_keys
+    @property
+    def n_variants(self) -> int:
+        return len(self.keys[0])
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.keys, self.search_space, self.options["floor"], self.options["scale"])
+        """Covers all that the factor's tuning scores depend on. Stored trials are found by it."""
+        tuning_keys = [key for of_fold in self.keys[: self.n_tuning_folds] for key in of_fold]
+        return fingerprint(tuning_keys, self.search_space, self.options["floor"], self.options["scale"])
 
     @cached_property
     def search_space(self) -> dict[str, tuple[OptionValue, ...]]:
         return {name: values for name, values in self.options.items() if len(values) > 1}
 
     @property
-    def fitted_once(self) -> bool:
-        """Whether the store keeps its test users' scores too, because fitting again is slow or impossible."""
+    def is_costly(self) -> bool:
+        """Whether fitting it again is slow or impossible. The store then keeps its test scores too."""
         return self.factor is None or self.factor.slow_to_fit or self.is_external
 
     @property
@@ -89,6 +91,7 @@ class KeyedFactor:
         return choices.get(name, self.options[name][0])
 
     def from_store(self) -> "KeyedFactor":
+        """Without its definition, so that nobody who gets it fits it again."""
         return replace(self, factor=None)
 
 
@@ -96,16 +99,21 @@ KeyedFactors = dict[str, KeyedFactor]
 
 
 def key_factors(
-    factors: Mapping[str, Factor], split: Split, typical_spans: Mapping[str, float] | None = None
+    factors: Mapping[str, Factor], folds: Folds, typical_spans: Mapping[str, float] | None = None
 ) -> KeyedFactors:
-    check_factors(factors, split.tune.train)
-    if split.trains_twice:
-        check_factors({name: for_testing(factor) for name, factor in factors.items()}, split.test.train)
+    """Checks that each factor suits the data, and keys it."""
+    for n, fold in enumerate(folds.all if folds.refits_for_test else folds.tune):
+        check_factors({name: defined_for(factor, folds, n) for name, factor in factors.items()}, fold.train)
     spans = typical_spans or {}
     return {
-        name: replace(KeyedFactor.of(factor, split), typical_span=spans.get(name))
+        name: replace(KeyedFactor.of(factor, folds), typical_span=spans.get(name))
         for name, factor in factors.items()
     }
+
+
+def defined_for(factor: Factor, folds: Folds, fold: int) -> Factor:
+    """An outside model may have another source of scores for the test folds."""
+    return for_testing(factor) if folds.refits_for_test and fold >= len(folds.tune) else factor
 
 
 def _options(factor: Factor) -> dict[str, tuple[OptionValue, ...]]:
@@ -113,7 +121,8 @@ def _options(factor: Factor) -> dict[str, tuple[OptionValue, ...]]:
     return {name: values for name in names if (values := getattr(factor, name))}
 
 
-def _keys(factor: Factor, train: Training) -> tuple[str, ...]:
+def _keys(factor: Factor, fold: Fold) -> tuple[str, ...]:
+    train = fold.train
     # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
     fields = type(factor).model_fields.keys() - {"floor", "scale"}
     counted = {"version"} if isinstance(factor, OutsideScores) else fields

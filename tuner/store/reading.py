@@ -53,24 +53,24 @@ class Reader:
         return log
 
     @cached_property
-    def division(self) -> tuple[Store, Summary]:
-        if (kept := self._recall("division")) and (
+    def store_and_summary(self) -> tuple[Store, Summary]:
+        if (kept := self._recall("summary")) and (
             store := Store(self.store_folder, kept["key"], self.data)
-        ).has_split():
+        ).has_folds():
             return store, kept["summary"]
         summary: Summary
         if candidates := self.options.candidates:
             columns, logs = dict.fromkeys(expression.sql for expression in self.expressions), {}
-            split, summary = split_candidates(candidates, self.options.split, self.data, columns)
+            folds, summary = split_candidates(candidates, self.options.split, self.data, columns)
         else:
             logs = {"log": self.log}
-            split, summary = split_log(self.log)
-        store = Store.of(self.store_folder, split)
+            folds, summary = split_log(self.log)
+        store = Store.of(self.store_folder, folds)
         # A file that changed while it was read has no digest that is true.
         if summary.rows >= LEAST_KEPT_ROWS and self._key and self._key == self._digest():
             with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
-                store.share_split()
-                for name, thing in (*logs.items(), ("division", {"key": store.key, "summary": summary})):
+                store.share_folds()
+                for name, thing in (*logs.items(), ("summary", {"key": store.key, "summary": summary})):
                     Snapshot(thing, self._shared).write(store.split_folder / f"{name}-{self._key}", self._key)
                 store = Store(self.store_folder, store.key, self.data)  # mapped, which frees its memory
                 vars(self).pop("log", None)

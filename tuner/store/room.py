@@ -12,40 +12,47 @@ from tuner.execution.progress import Progress, in_bytes
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import Shard, Store
 
-SAMPLE_USERS = 64
+SAMPLE_REQUESTS = 64
 DISK_MARGIN = 1.15  # for the error of an estimate from a sample
 MOST_BYTES = 8e9  # of scores and temporary files: more would seldom stay in memory
 
 
+class Missing(NamedTuple):
+    """Scores that the store lacks."""
+
+    factor: KeyedFactor  # narrowed to variants that share a fit
+    shards: list[Shard]
+
+
 class Cost(NamedTuple):
-    """Of a factor's missing scores."""
+    """What it takes to store one factor's missing scores."""
 
     score_bytes: float
     fit_bytes: float
-    seconds: float | None  # to compute them again; None if they must be stored
+    seconds: float | None  # to compute the scores again; None if they must be stored
 
 
-def cost_of(store: Store, work: Sequence[tuple[KeyedFactor, Sequence[Shard]]]) -> Cost:
-    """The total for one factor's fits, each with the shards that it lacks."""
-    score_bytes, fit_bytes, seconds = zip(*(_cost_of_fit(store, *fit) for fit in work), strict=True)
+def cost_of(store: Store, fits: Sequence[Missing]) -> Cost:
+    score_bytes, fit_bytes, seconds = zip(*(_cost_of_fit(store, *fit) for fit in fits), strict=True)
     return Cost(sum(score_bytes), sum(fit_bytes), None if None in seconds else sum(seconds))
 
 
 def _cost_of_fit(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> Cost:
-    n_users = sum(len(store.shard(*shard).users) for shard in shards)
+    """Estimated from a few requests of the last tuning fold."""
+    n_requests, fold = sum(len(shard.in_fold) for shard in shards), store.folds.numbers("tune")[-1]
     if factor.factor and factor.factor.slow_to_fit:
-        return Cost(4.0 * n_users * len(store.split.test.train.allowed) * len(factor.keys), 0, None)
-    sample = store.split.tune.users[:SAMPLE_USERS].copy()  # tie order is as good as random
-    fitted, began, size = store.fitted(factor, "tune"), thread_time(), 0.0
-    for rows in store.compute(factor, "tune", sample):
+        return Cost(4.0 * n_requests * len(store.folds.test[-1].train.allowed) * factor.n_variants, 0, None)
+    sample = store.folds.all[fold].requests[:SAMPLE_REQUESTS]  # Tie order is as good as random.
+    fitted, began, size = store.fitted(factor, fold), thread_time(), 0.0
+    for rows in store.compute(factor, fold, sample):
         shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
-        size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_users / len(sample))
-    seconds = (thread_time() - began) * n_users / len(sample)
-    if factor.fitted_once:
+        size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_requests / len(sample))
+    seconds = (thread_time() - began) * n_requests / len(sample)
+    if factor.is_costly or len(store.folds.tune) > 1:  # No fit is kept, so the scores must be.
         return Cost(size, 0, None)
-    is_new = not store.fit_file(factor, "tune")[0].exists()
+    is_new = not store.fit_file(factor, fold)[0].exists()
     fit_bytes = sum(array.nbytes for array in fitted.as_arrays().values()) * is_new
-    # For the global scale, every worker reads all the tuning users' scores.
+    # For the global scale, every worker reads all the tuning requests' scores.
     return Cost(size, fit_bytes, None if "global" in factor.options["scale"] else seconds)
 
 
@@ -55,7 +62,7 @@ def make_room(
     """The factors to leave unstored: those that free the most room for a second's work."""
     folder = next(path for path in (store.folder, *store.folder.parents) if path.exists())
     free = shutil.disk_usage(folder).free
-    fixed = sum(cost.fit_bytes for cost in costs.values()) + (0 if store.has_split() else store.split_bytes())
+    fixed = sum(cost.fit_bytes for cost in costs.values()) + (0 if store.has_folds() else store.folds_bytes())
     room = min(MOST_BYTES - stored, free / DISK_MARGIN - fixed) - spare
     sizes, unstored = {name: cost.score_bytes for name, cost in costs.items()}, []
     rates = {

@@ -1,4 +1,4 @@
-"""A split or a log as plain arrays and JSON, so that workers and later commands needn't read it again."""
+"""Folds or a log as plain arrays and JSON, so that workers and later commands needn't read the tables."""
 
 import json
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ Shared = Mapping[str, object]  # objects that are left out, and that the reader 
 
 
 class Snapshot:
-    """Of nested dataclasses. One that appears twice is kept once."""
+    """Nested dataclasses, taken apart into arrays and JSON. An object that appears twice is kept once."""
 
     def __init__(self, root: object, shared: Shared) -> None:
         self._arrays: Arrays = {}
@@ -41,13 +41,14 @@ class Snapshot:
             return {"array": name}
         if isinstance(thing, dict):
             return {"dict": [[key, self._flatten(value, f"{name}.{key}")] for key, value in thing.items()]}
+        if isinstance(thing, tuple) and any(map(is_dataclass, thing)):
+            return {"tuple": [self._flatten(value, f"{name}.{n}") for n, value in enumerate(thing)]}
         if not is_dataclass(thing):
             return {"plain": thing}
         self._names[id(thing)] = name
         state = {field.name: getattr(thing, field.name) for field in fields(thing)}
-        state |= (
-            {"fingerprint": thing.fingerprint} if hasattr(thing, "fingerprint") else {}
-        )  # slow to compute
+        if hasattr(thing, "fingerprint"):  # It is slow to compute again.
+            state["fingerprint"] = thing.fingerprint
         return {"class": type(thing).__name__, "name": name, "state": self._flatten(state, name)}
 
 
@@ -64,6 +65,8 @@ def read_snapshot(path: Path, key: str, shared: Shared, classes: tuple[type, ...
                 return arrays[name]
             case {"dict": entries}:
                 return {key: rebuild(value) for key, value in entries}
+            case {"tuple": values}:
+                return tuple(map(rebuild, values))
             case {"class": kind, "name": name, "state": state}:
                 known[name] = object.__new__(by_name[kind])
                 vars(known[name]).update(rebuild(state))

@@ -1,38 +1,42 @@
-"""Reads one split's raw scores, a shard of users at a time."""
+"""The raw scores of one study's folds: mapped from disk where they are stored, and otherwise computed."""
 
 import math
 import socket
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from threading import RLock
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
-from factors.candidates.lists import Lists
-from factors.data import Attribute, Holdout, HoldoutName, Indices, Split, Training
+from factors.candidates.lists import ListRequests, Lists
+from factors.data import Attribute, Indices, Training
 from factors.errors import TunerError
 from factors.factor import Scale
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
+from factors.folds import Answers, Fold, Folds, Phase, Requests
 from factors.histories import Histories
 from tuner.ranking.log_scores import Column
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Scaling, span_of_row
-from tuner.spec.blend import for_testing
 from tuner.spec.weights import Choices
 from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, write_arrays
-from tuner.store.keyed import KeyedFactor
+from tuner.store.keyed import KeyedFactor, KeyedFactors, defined_for
 from tuner.store.snapshot import Snapshot, read_snapshot
 
-Shard = tuple[HoldoutName, int]
+_CLASSES = (Folds, Fold, Requests, ListRequests, Answers, Training, Lists, Histories, Attribute)
 
 
-def block_size(train: Training) -> int:
-    """Users scored at once: enough to spread the cost of a call, few enough to bound dense blocks."""
-    return max(8, min(256, (1 << 23) // train.usual_candidates))
+class Shard(NamedTuple):
+    """A block of one fold's requests. Their scores are computed together, and stored in one file."""
+
+    fold: int  # its number in `Folds.all`
+    in_fold: range  # the requests' numbers in that fold
+    in_phase: range  # their numbers among all tuning requests, or all test requests
 
 
 class Store:
@@ -41,170 +45,153 @@ class Store:
     def __init__(self, folder: Path, key: str, data: Path = Path()) -> None:
         self.folder, self.key, self._data = folder, key, data
         self.split_folder = folder / f"split-{key}"
+        # These three go by the keys of a fit's variants.
         self._fitted: dict[tuple[str, ...], FittedFactor] = {}
-        self._mapped: dict[tuple[str, ...], Path] = {}  # where those of the fits are from
-        self._spans: dict[str, float] = {}
+        self._fit_paths: dict[tuple[str, ...], Path] = {}
         self._locks: dict[tuple[str, ...], RLock] = {}
+        self._spans: dict[str, list[float]] = {}
 
     @classmethod
-    def of(cls, folder: Path, split: Split) -> "Store":
-        store = cls(folder.absolute(), _snapshot(split).fingerprint)
-        store.split = split
+    def of(cls, folder: Path, folds: Folds) -> "Store":
+        store = cls(folder.absolute(), _snapshot(folds).fingerprint)
+        store.folds = folds
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _open_in_worker, (self.folder, self.key)
 
     @cached_property
-    def split(self) -> Split:
-        path, classes = self.split_folder / "split", (Split, Holdout, Training, Lists, Histories, Attribute)
+    def folds(self) -> Folds:
+        path = self.split_folder / "folds"
         try:
-            return cast(Split, read_snapshot(path, self.key, {"data": self._data}, classes))
+            return cast(Folds, read_snapshot(path, self.key, {"data": self._data}, _CLASSES))
         except FileNotFoundError:
             raise self._not_here(path) from None
 
-    def has_split(self) -> bool:
-        return is_sound(self.split_folder / "split", self.key)
+    def has_folds(self) -> bool:
+        return is_sound(self.split_folder / "folds", self.key)
 
-    def split_bytes(self) -> int:
-        return _snapshot(self.split).n_bytes
+    def folds_bytes(self) -> int:
+        return _snapshot(self.folds).n_bytes
 
-    def share_split(self) -> None:
-        if not self.has_split():
-            _snapshot(self.split).write(self.split_folder / "split", self.key)
+    def share_folds(self) -> None:
+        """Writes the folds for workers to map."""
+        if not self.has_folds():
+            _snapshot(self.folds).write(self.split_folder / "folds", self.key)
 
     def recall(self, name: str) -> NDArray[Any] | None:
-        """What `remember` kept, so that a finished study reports again at once."""
+        """The array that `remember` kept under this name, if any."""
         path = self.split_folder / name
         return read_arrays(path, name)[0]["array"] if is_sound(path, name) else None
 
     def remember(self, name: str, array: NDArray[Any]) -> None:
-        with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
+        """Keeps a measurement, so that a finished study reports again at once."""
+        with suppress(TunerError):  # It is only a cache: a full or read-only disk still gets its answer.
             write_arrays(self.split_folder / name, name, {"array": array})
 
-    def shards(self, holdout: HoldoutName) -> range:
-        whole = self.split.holdout(holdout)
-        return range(-(-len(whole.users) // block_size(whole.train)))
+    def shards(self, phase: Phase) -> list[Shard]:
+        """In the order of the phase's requests."""
+        shards, first = [], 0
+        for number, fold in zip(self.folds.numbers(phase), self.folds.of(phase), strict=True):
+            shards += [Shard(number, b, range(first + b.start, first + b.stop)) for b in fold.blocks()]
+            first += len(fold.requests)
+        return shards
 
-    def places(self, holdout: HoldoutName, shard: int) -> range:
-        """Where a shard's users are in the holdout."""
-        whole = self.split.holdout(holdout)
-        size = block_size(whole.train)
-        return range(len(whole.users))[shard * size : (shard + 1) * size]
+    def requests(self, shard: Shard) -> Requests:
+        return self.folds.all[shard.fold].requests[shard.in_fold.start : shard.in_fold.stop]
 
-    def shard(self, holdout: HoldoutName, shard: int) -> Holdout:
-        places = self.places(holdout, shard)
-        return self.split.holdout(holdout).part(places.start, places.stop)
+    def shard_files(self, factor: KeyedFactor, shard: Shard) -> list[tuple[Path, str]]:
+        """The path and key of each variant's file. The key covers the requests in it, and its layout."""
+        phase = "tune" if shard.fold in self.folds.numbers("tune") else "test"
+        requests = fingerprint(*self.requests(shard).identity(), Rows._fields)
+        name = f"{phase}-{shard.in_fold.start}-{requests}"
+        return [(self.folder / key / name, f"{key}/{requests}") for key in factor.keys[shard.fold]]
 
-    def shard_files(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[tuple[Path, str]]:
-        """The path and key of each variant's file. The key covers the very users in it, and its layout."""
-        users = fingerprint(self.shard(holdout, shard).users, Rows._fields)
-        return [
-            (self.folder / key / f"{holdout}-{shard}-{users}", f"{key}/{users}")
-            for key in factor.keys_for(holdout)
-        ]
-
-    def fit_file(self, factor: KeyedFactor, holdout: HoldoutName) -> tuple[Path, str]:
-        key = fingerprint(factor.keys_for(holdout))
+    def fit_file(self, factor: KeyedFactor, fold: int) -> tuple[Path, str]:
+        key = fingerprint(factor.keys[fold])
         return self.folder / f"fit-{key}" / "arrays", key
 
-    def rows(self, factor: KeyedFactor, holdout: HoldoutName, shard: int) -> list[Rows]:
+    def rows(self, factor: KeyedFactor, shard: Shard) -> list[Rows]:
         """Each variant's raw scores: mapped from the store, or else computed."""
         self._release_dropped_fits()
         try:
-            return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, holdout, shard)]
+            return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, shard)]
         except FileNotFoundError as error:
             if factor.factor is None:
                 raise self._not_here(Path(error.filename)) from None
-        return self.compute(factor, holdout, self.shard(holdout, shard).users)
+        return self.compute(factor, shard.fold, self.requests(shard))
 
-    def compute(self, factor: KeyedFactor, holdout: HoldoutName, users: Indices) -> list[Rows]:
+    def compute(self, factor: KeyedFactor, fold: int, requests: Requests) -> list[Rows]:
+        """Each variant's raw scores for any requests, from the fit for this fold."""
         # Users' code may not be safe in threads.
-        with self._lock(factor, holdout) if factor.fitted_once else nullcontext():
-            histories = self.split.holdout(holdout).train.histories.of(users)
-            return score_block(self.fitted(factor, holdout), histories)
+        with self._lock(factor.keys[fold]) if factor.is_costly else nullcontext():
+            return score_block(self.fitted(factor, fold), requests.histories)
 
-    def fitted(self, factor: KeyedFactor, holdout: HoldoutName) -> FittedFactor:
-        """Mapped where a fit has been shared, or else fitted now."""
+    def fitted(self, factor: KeyedFactor, fold: int) -> FittedFactor:
+        """Maps the fit if it has been shared, and otherwise fits the factor. It stays until `forget_fit`."""
         assert factor.factor is not None
-        keys, file = factor.keys_for(holdout), self.fit_file(factor, holdout)
-        defined = for_testing(factor.factor) if keys != factor.keys else factor.factor
-        with self._lock(factor, holdout):
+        keys, file = factor.keys[fold], self.fit_file(factor, fold)
+        with self._lock(keys):
             if keys not in self._fitted:
+                defined = defined_for(factor.factor, self.folds, fold)
                 try:
                     self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
-                    self._mapped[keys] = file[0]
+                    self._fit_paths[keys] = file[0]
                 except (FileNotFoundError, NotADirectoryError, DamagedStoreError):
-                    self._fitted[keys] = FittedFactor.fit(defined, self.split.holdout(holdout).train)
+                    self._fitted[keys] = FittedFactor.fit(defined, self.folds.all[fold].train)
             return self._fitted[keys]
 
-    def share_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
-        """Writes a fit for all workers to map. One that is `fitted_once` has its scores stored instead."""
-        if not factor.fitted_once and not is_sound(*(file := self.fit_file(factor, holdout))):
-            write_arrays(*file, self.fitted(factor, holdout).as_arrays())
-            self.forget_fit(factor, holdout)
+    def share_fit(self, factor: KeyedFactor, fold: int) -> None:
+        """Writes a fit for all workers to map. A costly factor has its scores stored instead."""
+        if not factor.is_costly and not is_sound(*(file := self.fit_file(factor, fold))):
+            write_arrays(*file, self.fitted(factor, fold).as_arrays())
+            self.forget_fit(factor, fold)
 
-    def drop_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
-        self.forget_fit(factor, holdout)
-        with suppress(OSError):  # it only frees room
-            self.fit_file(factor, holdout)[0].unlink()
+    def drop_fit(self, factor: KeyedFactor, fold: int) -> None:
+        """Frees the fit's memory, and its room on the disk."""
+        self.forget_fit(factor, fold)
+        with suppress(OSError):
+            self.fit_file(factor, fold)[0].unlink()
 
-    def forget_fit(self, factor: KeyedFactor, holdout: HoldoutName) -> None:
-        self._forget(factor.keys_for(holdout))
+    def forget_fit(self, factor: KeyedFactor, fold: int) -> None:
+        """Frees the fit's memory."""
+        self._forget(factor.keys[fold])
 
-    def _forget(self, keys: tuple[str, ...]) -> None:
-        with self._locks.setdefault(keys, RLock()):
-            self._fitted.pop(keys, None)
-            self._mapped.pop(keys, None)
-
-    def _release_dropped_fits(self) -> None:
-        """A deleted file keeps its room on the disk while any process maps it."""
-        for keys, path in self._mapped.copy().items():
-            if not path.exists():
-                self._forget(keys)
-
-    def columns(
-        self, factor: KeyedFactor, choices: Sequence[Choices], holdout: HoldoutName, shard: int
-    ) -> list[Column]:
-        return self.scaled(factor, choices, self.rows(factor, holdout, shard))
-
-    def scaled(
-        self,
-        factor: KeyedFactor,
-        choices: Sequence[Choices],
-        rows: Sequence[Rows],
-        typical_span: float | None = None,
-    ) -> list[Column]:
-        columns = []
-        for choice in choices:
-            scale, floor = cast(Scale, factor.value_of("scale", choice)), factor.value_of("floor", choice)
-            span = self.typical_span(factor, choice) if typical_span is None else typical_span
-            scaling = Scaling(scale, float(floor), span or 0.0)
-            columns.append(Column(rows[factor.variant_of(choice)], scaling))
-        return columns
+    def scaling(self, factor: KeyedFactor, choices: Choices) -> Scaling:
+        return scaling_of(factor, choices, self.typical_span(factor, choices))
 
     def typical_span(self, factor: KeyedFactor, choices: Choices) -> float | None:
-        """What the global scale divides by: the mean hi − lo of the tuning users. None under other scales."""
+        """What the global scale divides by: the tuning requests' mean hi − lo. None under other scales."""
         if factor.value_of("scale", choices) != "global":
             return None
         if factor.typical_span is not None:
             return factor.typical_span
-        key = factor.keys[factor.variant_of(choices)]
-        if key not in self._spans:
-            self._spans |= zip(factor.keys, self._mean_spans(factor), strict=True)
-        return self._spans[key]
+        if factor.fingerprint not in self._spans:
+            self._spans[factor.fingerprint] = self._mean_spans(factor)
+        return self._spans[factor.fingerprint][factor.variant_of(choices)]
 
     def _mean_spans(self, factor: KeyedFactor) -> list[float]:
         spans = []
         for shard in self.shards("tune"):
-            variants = self.rows(factor, "tune", shard)
-            for row, user in enumerate(self.shard("tune", shard).users):
-                candidates = self.split.tune.train.candidates(user)
-                spans.append([span_of_row(rows, row, candidates) for rows in variants])
+            variants, requests = self.rows(factor, shard), self.requests(shard)
+            for n in range(len(requests)):
+                candidates = requests.candidates(n)
+                spans.append([span_of_row(rows, n, candidates) for rows in variants])
         return [math.fsum(variant) / len(spans) for variant in zip(*spans, strict=True)]
 
-    def _lock(self, factor: KeyedFactor, holdout: HoldoutName) -> RLock:
-        return self._locks.setdefault(factor.keys_for(holdout), RLock())
+    def _forget(self, keys: tuple[str, ...]) -> None:
+        with self._lock(keys):
+            self._fitted.pop(keys, None)
+            self._fit_paths.pop(keys, None)
+
+    def _release_dropped_fits(self) -> None:
+        """A deleted file keeps its room on the disk while any process maps it."""
+        for keys, path in self._fit_paths.copy().items():
+            if not path.exists():
+                self._forget(keys)
+
+    def _lock(self, keys: tuple[str, ...]) -> RLock:
+        return self._locks.setdefault(keys, RLock())
 
     def _not_here(self, path: Path) -> TunerError:
         other = self.folder.is_dir() and any(self.folder.iterdir())
@@ -215,8 +202,44 @@ class Store:
         )
 
 
-def _snapshot(split: Split) -> Snapshot:
-    return Snapshot(split, {"data": split.tune.train.folder})
+@dataclass(frozen=True)
+class ShardScores:
+    """One shard's requests, answers and raw scores. Each factor's are mapped or computed on first use."""
+
+    store: Store
+    factors: KeyedFactors
+    shard: Shard
+    _variants: dict[str, list[Rows]] = field(default_factory=dict)
+
+    @cached_property
+    def requests(self) -> Requests:
+        return self.store.requests(self.shard)
+
+    def answers(self, n: int) -> Indices:
+        """The items that answer the shard's n-th request."""
+        return self.store.folds.all[self.shard.fold].answers.of(self.shard.in_fold[n])
+
+    def rows(self, factor: str, choices: Choices) -> Rows:
+        if factor not in self._variants:
+            self._variants[factor] = self.store.rows(self.factors[factor], self.shard)
+        return self._variants[factor][self.factors[factor].variant_of(choices)]
+
+    def scaling(self, factor: str, choices: Choices) -> Scaling:
+        return self.store.scaling(self.factors[factor], choices)
+
+    def columns(self, factor: str) -> Sequence[Column]:
+        """All the factor's columns, in order."""
+        every_choice = self.factors[factor].all_choices()
+        return [Column(self.rows(factor, choices), self.scaling(factor, choices)) for choices in every_choice]
+
+
+def scaling_of(factor: KeyedFactor, choices: Choices, typical_span: float | None = None) -> Scaling:
+    scale, floor = cast(Scale, factor.value_of("scale", choices)), factor.value_of("floor", choices)
+    return Scaling(scale, float(floor), typical_span or 0.0)
+
+
+def _snapshot(folds: Folds) -> Snapshot:
+    return Snapshot(folds, {"data": folds.tune[0].train.folder})
 
 
 @lru_cache(maxsize=1)

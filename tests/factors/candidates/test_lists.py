@@ -19,8 +19,8 @@ def divided(source, columns=("ctr",), split=None, **keys):
     return split_candidates(options.candidates, options.split, Path(), columns)
 
 
-def numbers(holdout):
-    return sorted(int(holdout.train.user_ids[user][1:]) for user in holdout.users)
+def numbers(folds):
+    return sorted(int(fold.train.user_ids[user][1:]) for fold in folds for user in fold.requests.rows)
 
 
 def test_files_frames_and_row_orders_give_the_same_split(tmp_path):
@@ -34,7 +34,7 @@ def test_files_frames_and_row_orders_give_the_same_split(tmp_path):
     for source in [*sources, frame.sort_values("clicked")]:
         split, _ = divided(source, time="day")
         assert split.fingerprint == expected.fingerprint
-        np.testing.assert_array_equal(*(s.tune.train.histories.values["ctr"] for s in (split, expected)))
+        np.testing.assert_array_equal(*(s.tune[0].train.histories.values["ctr"] for s in (split, expected)))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_without_times_the_seed_divides_the_lists():
     assert numbers(first.tune) == numbers(again.tune) != numbers(other.tune)
     assert sorted(numbers(first.tune) + numbers(first.test)) == [*range(120)]
     fewer, summary = divided(shown(), split={"tune_users": 10, "test_users": 20})
-    assert (len(fewer.tune.train.user_ids), summary.users_left_out["not_drawn"]) == (30, 90)
+    assert (len(fewer.tune[0].train.user_ids), summary.users_left_out["not_drawn"]) == (30, 90)
 
 
 def test_what_is_left_out_is_counted():
@@ -122,5 +122,5 @@ def test_a_column_that_only_chosen_rows_have_is_called_an_outcome():
 def test_a_row_of_scores_is_as_long_as_its_list_however_many_items_there_are():
     rows = np.arange(20_000)
     frame = pd.DataFrame({"request": rows // 4, "item": rows, "clicked": rows % 4 == 0, "ctr": 1.0})
-    lists = divided(frame)[0].tune.train
-    assert (lists.usual_candidates, len(lists.candidates(0))) == (4, 4)
+    lists = divided(frame)[0].tune[0].requests
+    assert (lists.row_length, len(lists.candidates(0))) == (4, 4)

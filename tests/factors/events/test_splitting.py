@@ -72,8 +72,8 @@ def test_splits_equal_the_slow_reading(read, ages, held_out, kind, exclude_seen,
     options |= {"time": {"at": AT}, "given": {"test": "test.csv"}}.get(kind, {})
     files = {"only.txt": "\n".join(ONLY), "test.csv": table(later)}
     log = read(table(events), files, items={"only": "only.txt"}, split=options)
-    split, summary = split_log(log)
-    found = held_out(split)
+    folds, summary = split_log(log)
+    found = held_out(folds)
 
     training, eligible, cuts_everyone = [], {}, kind in ("time", "given")
     for user in {event.user for event in events + later}:
@@ -83,19 +83,21 @@ def test_splits_equal_the_slow_reading(read, ages, held_out, kind, exclude_seen,
             eligible[user] = items
         training += kept if cuts_everyone or user in found else own
 
-    assert (len(split.tune.users), len(split.test.users), len(found)) == (5, 6, 11)
-    assert found == {user: eligible[user] for user in found}
-    assert ages(split.tune.train) == slow_ages(training)
+    assert (len(folds.tune[0].requests.rows), len(folds.test[0].requests.rows), len(found)) == (5, 6, 11)
+    known = training if cuts_everyone else events  # nothing after a cut in time adds an item or a user
+    catalogue = {event.item for event in known}
+    assert found == {user: {item if item in catalogue else None for item in eligible[user]} for user in found}
+    assert ages(folds.tune[0].train) == slow_ages(training)
     assert ages(whole_log(log)) == slow_ages(events + later)
     assert summary.users_left_out["not_drawn"] == len(eligible) - 11
     assert sum(summary.users_left_out.values()) + 11 == summary.users
     assert summary.training_rows == len(training)
-    assert split.tune.train.item_ids == sorted({event.item for event in events + later}, key=tie_key)
-    assert split.tune.train.user_ids == sorted({event.user for event in events + later}, key=tie_key)
-    assert split.tune.train.allowed.tolist() == [item in ONLY for item in split.tune.train.item_ids]
+    assert folds.tune[0].train.item_ids == sorted(catalogue, key=tie_key)
+    assert folds.tune[0].train.user_ids == sorted({event.user for event in known}, key=tie_key)
+    assert folds.tune[0].train.allowed.tolist() == [item in ONLY for item in folds.tune[0].train.item_ids]
     assert (
-        split.tune.train.matrix.has_canonical_format
-        and split.tune.train.histories.exclude_seen == exclude_seen
+        folds.tune[0].train.matrix.has_canonical_format
+        and folds.tune[0].train.histories.exclude_seen == exclude_seen
     )
 
 
@@ -122,10 +124,10 @@ def test_the_organisers_example(read, ages, held_out, header):
         items={"only": "names.txt", "fold_case": True},
         split={"targets": "activity = 'ENTER_SEARCH'"},
     )
-    split, summary = split_log(log)
-    assert held_out(split) == {"23": {"andreas", "robert"}, "24": {"andreas", "robert"}}
+    folds, summary = split_log(log)
+    assert held_out(folds) == {"23": {"andreas", "robert"}, "24": {"andreas", "robert"}}
     assert (summary.rows, summary.training_rows) == (26, 10)
-    own = {item: age for (user, item), age in ages(split.tune.train).items() if user == "23"}
+    own = {item: age for (user, item), age in ages(folds.tune[0].train).items() if user == "23"}
     assert own == {"stephan": 0, "carsten": 1, "jan": 2, "max": 3}
     assert {"Robert", "Carsten", "alromano"} < set(log.item_labels(log.item_ids))
 
@@ -135,12 +137,14 @@ def test_row_order_changes_nothing(read, held_out, columns, kind):
     events, results = simulate(0), []
     for _ in range(2):
         random.Random(1).shuffle(events)
-        split, summary = split_log(read([row[:columns] for row in table(events)], split={"kind": kind}))
+        folds, summary = split_log(read([row[:columns] for row in table(events)], split={"kind": kind}))
         results.append(
-            (split.tune.train.fingerprint, held_out(split, ["tune"]), held_out(split, ["test"]), summary)
+            (folds.tune[0].train.fingerprint, held_out(folds, ["tune"]), held_out(folds, ["test"]), summary)
         )
     assert results[0] == results[1]
-    assert summary.kind == (kind or "random") and (split.tune.train.histories.age is None) == (columns == 2)
+    assert summary.kind == (kind or "random") and (folds.tune[0].train.histories.age is None) == (
+        columns == 2
+    )
 
 
 def test_rows_with_no_user_or_item_are_counted(read):
@@ -160,9 +164,9 @@ def test_ordered_takes_the_rows_order_as_time(read, ages, held_out):
     log = read(
         "user,item\na,z\nb,x\na,y\na,x\nb,y\n", options={"ordered": True}, split={"n": 1, "min_items": 2}
     )
-    split, _ = split_log(log)
-    assert held_out(split) == {"a": {"x"}, "b": {"y"}}
-    assert ages(split.tune.train) == {("a", "z"): 1, ("a", "y"): 0, ("b", "x"): 0}
+    folds, _ = split_log(log)
+    assert held_out(folds) == {"a": {"x"}, "b": {"y"}}
+    assert ages(folds.tune[0].train) == {("a", "z"): 1, ("a", "y"): 0, ("b", "x"): 0}
 
 
 @pytest.mark.parametrize("ordered", [True, False])
@@ -176,12 +180,12 @@ def test_a_test_file_with_no_times_comes_last(read, ages, ordered):
 @pytest.mark.parametrize("kind", ["last", "random"])
 def test_the_test_users_items_do_not_reach_the_tuning_users(read, held_out, kind):
     events = simulate(0)
-    split, _ = split_log(read(table(events), split={"kind": kind}))
-    secret = held_out(split, ["test"])
+    folds, _ = split_log(read(table(events), split={"kind": kind}))
+    secret = held_out(folds, ["test"])
     swapped = [e._replace(item=f"new {e.item}") if e.item in secret.get(e.user, ()) else e for e in events]
     other, _ = split_log(read(table(swapped), split={"kind": kind}))
     assert held_out(other, ["test"]) != secret
-    assert held_out(other, ["tune"]) == held_out(split, ["tune"])
+    assert held_out(other, ["tune"]) == held_out(folds, ["tune"])
 
 
 def test_the_seed_draws_users_and_items_evenly(read, held_out):
@@ -204,8 +208,8 @@ def test_the_seed_draws_users_and_items_evenly(read, held_out):
 )
 def test_default_group_sizes(read, users, given, expected):
     events = [("user", "item"), *((user, item) for user in range(users) for item in "ab")]
-    split, _ = split_log(read(events, split={"n": 1, "min_items": 2} | given))
-    assert (len(split.tune.users), len(split.test.users)) == expected
+    folds, _ = split_log(read(events, split={"n": 1, "min_items": 2} | given))
+    assert (len(folds.tune[0].requests.rows), len(folds.test[0].requests.rows)) == expected
 
 
 @pytest.mark.parametrize("at", [date(2024, 1, 2), "2024-01-02T01:00+01:00", 1704153600, "1704153600000"])
@@ -215,8 +219,8 @@ def test_default_group_sizes(read, users, given, expected):
 )
 def test_at_may_be_a_date_or_an_epoch_value(read, held_out, at, times):
     events = [("user", "item", "time"), *((user, n, time) for user in "ab" for n, time in enumerate(times))]
-    split, _ = split_log(read(events, split={"kind": "time", "at": at}))
-    assert held_out(split) == {"a": {"1"}, "b": {"1"}}
+    folds, _ = split_log(read(events, split={"kind": "time", "at": at}))
+    assert held_out(folds) == {"a": {"1"}, "b": {"1"}}
 
 
 def test_extra_users_get_attributes_and_change_no_draw(read, ages, held_out, named):
@@ -233,20 +237,20 @@ def test_the_written_split_is_the_split(read, ages, held_out, tmp_path):
     odd = {"i0": "007", "i1": "=1+1", "i2": '"a,""b"""', "i3": "NA"}
     events = [e._replace(item=odd.get(e.item, e.item), time=f"2024-01-0{e.time + 1}") for e in simulate(0)]
     log = read(table(events))
-    split, _ = split_log(log)
+    folds, _ = split_log(log)
     write_split(log, tmp_path / "out")
     for group in ("tune", "test"):
         header, *rows = csv.reader((tmp_path / "out" / f"{group}.csv").read_text().splitlines())
         assert header == ["user", "item"]
-        assert sorted(rows) == sorted([u, i] for u, items in held_out(split, [group]).items() for i in items)
+        assert sorted(rows) == sorted([u, i] for u, items in held_out(folds, [group]).items() for i in items)
     again = whole_log(read(None, options={"path": "out/train.csv"}))
-    assert ages(again) == ages(split.tune.train)
+    assert ages(again) == ages(folds.tune[0].train)
     assert {"007", "=1+1", 'a,"b"', "NA"} < set(again.item_ids)
 
 
 def test_citeulike_has_its_published_test_users(read, shared_data):
     folder = shared_data / "citeulike-a"
     given = {"kind": "given", "test": str(folder / "test.csv.gz")}
-    split, _ = split_log(read(None, options={"path": str(folder / "train.csv.gz")}, split=given))
-    assert split.tune.train.matrix.shape == (5551, 16980)
-    assert len(split.tune.users) + len(split.test.users) == 5139
+    folds, _ = split_log(read(None, options={"path": str(folder / "train.csv.gz")}, split=given))
+    assert folds.tune[0].train.matrix.shape == (5551, 16980)
+    assert len(folds.tune[0].requests.rows) + len(folds.test[0].requests.rows) == 5139

@@ -70,8 +70,8 @@ def test_a_splits_condition_that_matches_nothing(read, key):
 
 def test_the_highest_gain_counts_and_a_gain_of_zero_is_no_target(read):
     split = {"kind": "time", "at": "2024-01-04", "gain": "greatest(quantity, 0)", "exclude_seen": False}
-    holdouts = vars(split_log(read(SHOP + "a,z,2024-01-05,buy,1\na,z,2024-01-04,buy,7\n", split=split))[0])
-    assert sorted(sorted(holdout.gains.tolist()) for holdout in holdouts.values()) == [[2, 3], [7]]
+    folds = split_log(read(SHOP + "a,z,2024-01-05,buy,1\na,z,2024-01-04,buy,7\n", split=split))[0]
+    assert sorted(sorted(fold.answers.gains.tolist()) for fold in folds.all) == [[2, 3], [7]]
 
 
 @pytest.mark.parametrize("kind", ["last", "random"])
@@ -79,10 +79,10 @@ def test_the_view_before_a_purchase_stays_in_training(read, held_out, kind):
     events = [("x", 1, "view"), ("y", 1, "view"), ("x", 2, "view"), ("x", 2, "buy"), ("x", 3, "view")]
     rows = [("user", "item", "time", "event"), *((user, *event) for user in "ab" for event in events)]
     keys = {"kind": kind, "n": 1, "min_items": 1, "targets": "event = 'buy'"}
-    split, summary = split_log(read(rows, split=keys | {"exclude_seen": "event = 'buy'"}))
-    assert held_out(split) == {"a": {"x"}, "b": {"x"}}
+    folds, summary = split_log(read(rows, split=keys | {"exclude_seen": "event = 'buy'"}))
+    assert held_out(folds) == {"a": {"x"}, "b": {"x"}}
     assert (summary.training_rows, summary.cautions()) == (6, [])
-    assert split.tune.train.candidates(0).all()
+    assert folds.tune[0].requests.candidates(0).all()
 
 
 def test_it_says_when_exclude_seen_removes_most_of_the_answers(read):

@@ -45,7 +45,7 @@ def test_other_held_out_items_change_no_raw_score(split_kind, tmp_path_factory):
     assert one.tune.train.item_ids == other.tune.train.item_ids
     assert one.tune.users.tolist() == other.tune.users.tolist()
     assert one.tune.items.tolist() != other.tune.items.tolist()
-    trains = [with_outside_models(split.tune.train) for split in (one, other)]
+    trains = [with_outside_models(folds.tune[0].train) for folds in (one, other)]
     for kind in KINDS:
         scores = [all_scores(factor(kind, **OPTIONS[kind]), train) for train in trains]
         np.testing.assert_array_equal(*scores, err_msg=kind)

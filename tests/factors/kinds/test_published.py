@@ -22,16 +22,16 @@ def best_300(scores):
     return contenders[np.argsort(-scores[contenders], stable=True)[:300]]
 
 
-def recalls(subject, split):
+def recalls(subject, folds):
     """Each evaluated user's recall at 50, 100 and 300."""
-    score = FittedFactor.fit(subject, split.tune.train).score
-    for group in (split.tune, split.test):
-        for first in range(0, len(group.users), 256):
-            users = group.users[first : first + 256]
-            block = dense(score(split.tune.train.histories.of(users))[0])
-            block[split.tune.train.matrix[users].nonzero()] = -np.inf
+    score = FittedFactor.fit(subject, folds.tune[0].train).score
+    for group in folds.all:
+        for first in range(0, len(group.requests.rows), 256):
+            users = group.requests.rows[first : first + 256]
+            block = dense(score(folds.tune[0].train.histories.of(users))[0])
+            block[folds.tune[0].train.matrix[users].nonzero()] = -np.inf
             for n, scores in enumerate(block, first):
-                held_out = group.held(n)
+                held_out = group.answers.of(n)
                 yield np.isin(best_300(scores), held_out).cumsum()[[49, 99, 299]] / len(held_out)
 
 

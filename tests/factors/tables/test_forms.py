@@ -85,9 +85,9 @@ def as_people_save(rng, header, rows):
 @pytest.fixture
 def outcome(read, held_out, named):
     def outcome(events, items, only):
-        split, summary = split_log(read(events, {"items.csv": items, "only.txt": only}, **STUDY))
-        heavy = named(split.tune.train.item_ids, split.tune.train.item_attributes["heavy"])
-        return split.tune.train.fingerprint, held_out(split), heavy, summary.rows, summary.rows_left_out
+        folds, summary = split_log(read(events, {"items.csv": items, "only.txt": only}, **STUDY))
+        heavy = named(folds.tune[0].train.item_ids, folds.tune[0].train.item_attributes["heavy"])
+        return folds.tune[0].train.fingerprint, held_out(folds), heavy, summary.rows, summary.rows_left_out
 
     return outcome
 

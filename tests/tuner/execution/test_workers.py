@@ -14,7 +14,7 @@ from tests.processes import DEADLINE, LOOPBACK, free_port
 from tests.studies import Study, tastes, write_study
 from tuner import OutsideScores, WeightSet
 from tuner.evaluation.evaluator import Evaluator
-from tuner.evaluation.measuring import measure
+from tuner.evaluation.measuring import Measurer
 from tuner.execution.workers import local_threads, local_workers
 from tuner.store.building import build
 from tuner.trials.address import Address
@@ -71,7 +71,7 @@ def test_another_process_builds_and_tests_as_this_one_does(tmp_path):
         study = Study(write_study(folder), factors={"mine": OutsideScores(function=predict)})
         build(study.store, study.factors, workers, study.progress, verify=False)
         blend = WeightSet(dict.fromkeys(study.factors, 0.25), {"ucf": {"neighbors": 10}})
-        return measure(study.store, study.factors, [blend], "test", workers, study.progress)[0].ranks
+        return Measurer(study.store, study.factors, workers, study.progress).ranks([blend], "test")[0].ranks
 
     with local_workers(2, 2, [], {}) as workers:
         elsewhere = ranks(tmp_path / "elsewhere", workers)

@@ -35,7 +35,7 @@ def proposed(tmp_path):
         proposal, path = propose(tmp_path / "log.csv", **flags), tmp_path / "study.toml"
         path.write_text(proposal.study_text(path), "utf-8")
         study = Workspace(path)
-        check_factors(study.file.factors, study.split.tune.train)
+        check_factors(study.file.factors, study.folds.tune[0].train)
         assert set(study.summary.lines()) <= set(proposal.findings)
         return tomllib.loads(path.read_text("utf-8")), "\n".join(proposal.findings)
 

@@ -8,24 +8,24 @@ import pytest
 import pytrec_eval
 from scipy.sparse import csr_array
 
-from factors.data import UNKNOWN_ITEM, Holdout, Split
 from factors.factor import Factor, SharedRows
+from factors.folds import UNKNOWN_ITEM, Answers, Fold, Folds, Requests
 from factors.options import OneOrMore
 from tests import oracle
 from tests.factors.kinds.logs import training
 from tuner.evaluation.evaluator import Evaluator
 from tuner.evaluation.indexing import shared_index
-from tuner.evaluation.measuring import measure
+from tuner.evaluation.measuring import Measurer
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
-from tuner.ranking.blend import blend, top_items
 from tuner.ranking.rows import as_rows
 from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling, scale_row
+from tuner.ranking.sums import top_items, weighted_sum
 from tuner.spec.metric import METRICS, Metric
 from tuner.spec.space import Space
 from tuner.store.building import build
 from tuner.store.keyed import KeyedFactor
-from tuner.store.store import Store
+from tuner.store.store import ShardScores, Store
 
 
 class Noise(Factor):
@@ -70,24 +70,27 @@ class Case:
 
     def lists(self, weight_set):
         """Each user's whole ranking by the oracle, from the product's log scores, whose own test is below."""
-        split = self.store.split
-        seen = split.tune.train.matrix.toarray() > 0
-        for user in split.tune.users:
-            is_candidate = split.tune.train.allowed & ~seen[user]
+        for shard in self.store.shards("tune"):
+            yield from self._lists(weight_set, ShardScores(self.store, self.factors, shard))
+
+    def _lists(self, weight_set, scores):
+        train = self.store.folds.all[scores.shard.fold].train
+        for user, seen in enumerate(train.matrix.toarray() > 0):
+            is_candidate = train.allowed & ~seen
             logs = []
-            for name, keyed in self.factors.items():
+            for name in self.factors:
                 choices = weight_set.options.get(name, {})
-                (column,) = self.store.columns(keyed, [choices], "tune", 0)
                 log_scores = np.empty(len(is_candidate), np.float32)
-                scale_row(column.rows, int(user), is_candidate, column.scaling, log_scores)
+                scale_row(
+                    scores.rows(name, choices), user, is_candidate, scores.scaling(name, choices), log_scores
+                )
                 logs.append(
                     np.where(log_scores == ZERO, -np.inf, log_scores.astype(np.float64))[is_candidate]
                 )
             yield oracle.ranking(logs, weight_set.weights.values(), np.flatnonzero(is_candidate).tolist())
 
 
-def random_case(seed, folder, most_held=400, graded=False):
-    random = np.random.default_rng(seed)
+def random_fold(random, seed, graded, most_held=400):
     n_users, n_items = 4, int(random.choice([6, 40, 700, 5000]))
     seen = random.random((n_users, n_items)) < 0.1
     allowed = random.random(n_items) < 0.95
@@ -102,8 +105,15 @@ def random_case(seed, folder, most_held=400, graded=False):
             held[-1] = np.insert(held[-1], user % 2, [UNKNOWN_ITEM] * user)
     starts = np.cumsum([0, *map(len, held)], dtype=np.int32)
     gains = random.integers(1, 5, starts[-1]).astype(np.float32) if graded else None
-    holdout = Holdout(train, train.histories.users, starts, np.concatenate(held).astype(np.int32), gains)
-    split = Split(holdout, holdout)
+    answers = Answers(starts, np.concatenate(held).astype(np.int32), train.histories.users, gains)
+    return Fold(train, Requests.of(train.histories, allowed), answers)
+
+
+def random_case(seed, folder, graded=False):
+    """Every fourth case has several folds, each with training events and a catalogue of its own."""
+    random = np.random.default_rng(seed)
+    tune = tuple(random_fold(random, seed, graded) for _ in range(3 if seed % 4 == 3 else 1))
+    folds = Folds(tune, tune[::-1])
 
     def some(*values):
         return random.choice(values, random.choice([1, 1, 2]), replace=False).tolist()
@@ -119,7 +129,7 @@ def random_case(seed, folder, most_held=400, graded=False):
             floor=some(0, 0.01, 0.3) if seed % 2 else some(0.01, 0.3),
             scale=some("max", "max", "rank", "reciprocal-rank", "global"),
         )
-        factors[name] = KeyedFactor.of(factor, split)
+        factors[name] = KeyedFactor.of(factor, folds)
     space = Space.of({name: factor.search_space for name, factor in factors.items()})
     weight_sets = []
     for _ in range(6):
@@ -127,22 +137,24 @@ def random_case(seed, folder, most_held=400, graded=False):
         weights[random.integers(len(factors))] = 1
         indices = [random.integers(len(axis.values)) for axis in space.axes]
         weight_sets.append(space.point(weights.tolist(), indices, inside=False))
-    return Case(Store.of(folder, split), factors, weight_sets)
+    return Case(Store.of(folder, folds), factors, weight_sets)
 
 
 @pytest.mark.parametrize("seed", range(80))
 def test_both_fast_paths_equal_the_oracle(seed, tmp_path):
     case = random_case(seed, tmp_path)
-    holdout = case.store.split.tune
+    answers = case.store.folds.answers("tune")
     lists = [list(case.lists(weight_set)) for weight_set in case.weight_sets]
     with local_threads(1) as pool:
-        streamed = measure(case.store, case.factors, case.weight_sets, "tune", pool, Progress(shown=False))
+        streamed = Measurer(case.store, case.factors, pool, Progress(shown=False)).ranks(
+            case.weight_sets, "tune"
+        )
     for n, k in enumerate([1, 10, 100, 1000, 10**6]):
         metric = Metric(METRICS[(seed + n) % len(METRICS)], k, ["min", "relevant"][seed // 5 % 2])
         expected = [
             np.mean(
                 [
-                    oracle.score_of_list(r, holdout.held(u), metric.kind, k, metric.ap_divisor)
+                    oracle.score_of_list(r, answers.of(u), metric.kind, k, metric.ap_divisor)
                     for u, r in enumerate(rs)
                 ]
             )
@@ -168,7 +180,7 @@ def test_a_shared_index_serves_every_subset_exactly(seed, tmp_path):
     quiet = Progress(shown=False)
     with local_threads(1) as pool:
         build(case.store, case.factors, pool, quiet, verify=False)
-        streamed = measure(case.store, case.factors, points, "tune", pool, quiet)
+        streamed = Measurer(case.store, case.factors, pool, quiet).ranks(points, "tune")
         for metric in (Metric("map", 5), Metric("ndcg", 200)):
             with shared_index(case.store, case.factors, metric, pool, quiet) as shared:
                 searched = Evaluator(case.store, case.factors, metric, shared=shared).scores(points)
@@ -192,13 +204,13 @@ def test_a_score_does_not_depend_on_the_rest_of_its_generation(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(10))
 def test_metrics_agree_with_pytrec_eval(seed, tmp_path):
     case = random_case(seed, tmp_path, graded=seed % 2)
-    holdout, weight_set = case.store.split.tune, case.weight_sets[0]
-    gains = iter(holdout.gains.astype(int).tolist() if seed % 2 else [1] * len(holdout.items))
+    answers, weight_set = case.store.folds.answers("tune"), case.weight_sets[0]
+    gains = iter(answers.gains.astype(int).tolist() if seed % 2 else [1] * len(answers.items))
     truth = {
         str(user): {
-            str(item) if item >= 0 else f"new {n}": next(gains) for n, item in enumerate(holdout.held(user))
+            str(item) if item >= 0 else f"new {n}": next(gains) for n, item in enumerate(answers.of(user))
         }
-        for user in holdout.users
+        for user in range(len(answers))
     }
     run = {str(u): {str(i): -float(n) for n, i in enumerate(r)} for u, r in enumerate(case.lists(weight_set))}
     for kind, name in (("map", "map_cut"), ("ndcg", "ndcg_cut"), ("recall", "recall"), ("precision", "P")):
@@ -243,7 +255,7 @@ def test_ranks_in_a_row_that_is_too_long_to_sort_whole(distinct):
 
 def test_top_items_fill_the_list_with_zeros_in_tie_order():
     log_scores = np.array([[ZERO, 5, ZERO, 9, 5, 7], [8, 0, 9, ZERO, 0, 0]], np.float32)
-    scores = blend(log_scores, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))
+    scores = weighted_sum(log_scores, np.array([1.0, 65535.0]), np.array([True] * 5 + [False]))
     assert top_items(scores, 3).tolist() == [1, 4, 0]
     assert top_items(scores, 99).tolist() == [1, 4, 0, 2, 3]
 

@@ -6,39 +6,47 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from factors.data import Holdout
 from factors.errors import TunerError
+from factors.folds import Answers, Requests
 from tests.factors.kinds.logs import training
-from tuner.ranking.blend import ranks_of
 from tuner.ranking.extremes import extremes
 from tuner.ranking.kernel.counting import Part, total_points
 from tuner.ranking.kernel.generation import LANES
-from tuner.ranking.kernel.index import build_index
+from tuner.ranking.kernel.index import RequestBlock, build_index
 from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.spool import spool
-from tuner.ranking.log_scores import Column, walk_log_scores
-from tuner.ranking.metrics import MetricTables, user_points
+from tuner.ranking.log_scores import Column, Scaler
+from tuner.ranking.metrics import MetricTables, request_points
 from tuner.ranking.rows import as_rows
 from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling
+from tuner.ranking.sums import count_ahead
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WEIGHT_STEPS
+
+
+def one_request(n_items, held):
+    train = training(np.zeros((1, n_items), int))
+    answers = Answers(*(np.array(numbers, np.int32) for numbers in ([0, len(held)], held, [0])))
+    return Requests.of(train.histories, train.allowed), answers
 
 
 def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     """One user and two factors, under MAP over all items, which every rank changes."""
     n_items = raw.shape[1]
-    train = training(np.zeros((1, n_items), int))
-    holdout = Holdout(train, *(np.array(numbers, np.int32) for numbers in ([0], [0, len(held)], held)))
+    requests, answers = one_request(n_items, held)
     columns = [Column(as_rows(row[None].astype(np.float32)), Scaling("max", 0.01)) for row in raw]
     weights = np.column_stack([first_weights, WEIGHT_STEPS - first_weights]).astype(np.float64)
     metric = Metric("map", n_items)
 
-    ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
-    ranks = ranks_of(holdout.held(0), log_scores, weights, candidates)
-    index = build_index(holdout, [(range(1), [[column] for column in columns])], n_items)
-    part = Part.of(index, MetricTables.of(metric, holdout, n_items))
+    candidates = requests.candidates(0)
+    log_scores, _ = Scaler(columns).log_scores(0, candidates)
+    ranks = count_ahead(answers.of(0), log_scores, weights, candidates)
+    index = build_index(
+        answers, [RequestBlock(requests, range(1), [[column] for column in columns])], n_items
+    )
+    part = Part.of(index, MetricTables.of(metric, answers, n_items))
     found = total_points([part], np.tile([0, 1], (LANES, 1)), weights)
-    assert found.tolist() == [user_points(metric, lane, holdout)[0] for lane in ranks.T]
+    assert found.tolist() == [request_points(metric, lane, answers)[0] for lane in ranks.T]
 
 
 @pytest.mark.parametrize("n_items", [2, 8, 9, 16, 17, 256, 257, 272, 4096, 4097, 4353, 65_537])
@@ -64,23 +72,25 @@ def test_scores_that_differ_by_less_than_float32_rounding(seed):
 )
 def test_any_mix_of_shared_columns_and_searched_ones(n_factors, n_searched):
     random, n_items = np.random.default_rng(n_factors), 1500
-    train = training(np.zeros((1, n_items), int))
-    holdout = Holdout(train, *(np.array(numbers, np.int32) for numbers in ([0], [0, 3], [5, 700, 1400])))
+    requests, answers = one_request(n_items, [5, 700, 1400])
     counts = random.permutation([3] * n_searched + [1] * (n_factors - n_searched))
     raw = random.integers(4, size=(counts.sum(), 1, n_items)).astype(np.float32)
     columns = [Column(as_rows(row), Scaling("max", 0.01)) for row in raw]
     starts, metric = np.cumsum([0, *counts]), Metric("map", n_items)
-    index = build_index(holdout, [(range(1), [columns[a:b] for a, b in pairwise(starts)])], n_items)
+    index = build_index(
+        answers, [RequestBlock(requests, range(1), [columns[a:b] for a, b in pairwise(starts)])], n_items
+    )
     chosen = starts[:-1] + random.integers(counts, size=(LANES, n_factors))
     weights = 1.0 + random.multinomial(WEIGHT_STEPS - n_factors, random.dirichlet([1] * n_factors, LANES))
     weights[::2] = weights[::2].clip(max=WEIGHT_STEPS // n_factors)  # equal weights make ties
 
-    ((candidates, log_scores, _),) = walk_log_scores(train, holdout.users, columns)
+    candidates = requests.candidates(0)
+    log_scores, _ = Scaler(columns).log_scores(0, candidates)
     of_all_columns = np.zeros((LANES, len(columns)))
     np.put_along_axis(of_all_columns, chosen, weights, axis=1)
-    ranks = ranks_of(holdout.held(0), log_scores, of_all_columns, candidates)
-    found = total_points([Part.of(index, MetricTables.of(metric, holdout, n_items))], chosen, weights)
-    assert found.tolist() == [user_points(metric, lane, holdout)[0] for lane in ranks.T]
+    ranks = count_ahead(answers.of(0), log_scores, of_all_columns, candidates)
+    found = total_points([Part.of(index, MetricTables.of(metric, answers, n_items))], chosen, weights)
+    assert found.tolist() == [request_points(metric, lane, answers)[0] for lane in ranks.T]
 
 
 @pytest.mark.parametrize("length", [0, 1, 7, 100])

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from factors.fitting import FittedFactor
+from factors.folds import Requests
 from tests import oracle
 from tests.factors.kinds.logs import factor, training
 from tuner import Study
-from tuner.ranking.blend import blend, top_items
 from tuner.ranking.rows import score_block
 from tuner.ranking.scaling import UNITS_PER_NAT, Scaling, scale_row, span_of_row
+from tuner.ranking.sums import top_items, weighted_sum
 
 ITEMS = 1500
 MASKS = [-np.inf, -3.4e38, -1e9]
@@ -61,11 +62,11 @@ def test_the_order_is_that_of_the_scores(case, scale):
     train, true, rows = case
     log_scores = np.empty((1, ITEMS), np.float32)
     for user, floor in ((user, floor) for user in range(len(true)) for floor in (0, 1e-9, 0.01, 0.5, 0.999)):
-        candidates = train.candidates(user)
+        candidates = Requests.of(train.histories, train.allowed).candidates(user)
         items, raw = np.flatnonzero(candidates), true[user, candidates]
         span = 1.7 * span_of_row(rows[user], 0, candidates)
         top = scale_row(rows[user], 0, candidates, Scaling(scale, floor, span), log_scores[0])
-        ranked = top_items(blend(log_scores, np.array([65536.0]), candidates), ITEMS)
+        ranked = top_items(weighted_sum(log_scores, np.array([65536.0]), candidates), ITEMS)
         np.testing.assert_array_equal(ranked, items[np.argsort(-raw, kind="stable")], f"{user=} {floor=}")
         assert (log_scores == np.rint(log_scores)).all()  # or a blend's sum would depend on its order
         if floor == 0.01:

@@ -8,10 +8,9 @@ import pytest
 
 from tests.studies import Study, call_command, run_command, write_study
 from tuner import WeightSet
-from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
 from tuner.reports.assembling import Assembler
-from tuner.reports.html import findings
+from tuner.reports.html import diagnostics
 from tuner.reports.intervals import Interval
 from tuner.spec.metric import METRICS
 from tuner.spec.weights import rounded
@@ -70,9 +69,9 @@ def test_leaving_out_a_factor_says_whether_the_rest_was_searched(shop, tab):
 
 
 def test_the_range_of_a_factor_to_keep_never_starts_at_0(shop, monkeypatch):
-    monkeypatch.setattr(findings, "TOLERATED_LOSS", 1)
+    monkeypatch.setattr(diagnostics, "TOLERATED_LOSS", 1)
     with local_threads(1) as pool:
-        swept = findings.sweeps(shop.report, Assembler(shop.study, pool).measure, needed=["third"])
+        swept = diagnostics.sweeps(shop.report, Assembler(shop.study, pool).measurer, needed=["third"])
     assert {sweep.factor: sweep.low for sweep in swept} == {"half": 0, "pop": 0, "third": 0.05}
 
 
@@ -87,10 +86,8 @@ def test_a_range_of_weights_ends_before_the_tuning_score_clearly_falls(shop, tab
         weights = {name: share / sum(others.values()) * (1 - weight) for name, share in others.items()}
         weight_set = WeightSet(rounded(weights | {"third": weight}), best.weight_set.options)
         with local_threads(1) as pool:
-            (ranks,) = measure(
-                shop.study.store, shop.study.factors, [weight_set], "tune", pool, shop.study.progress
-            )
-        return Interval.of(best.tune_ranks.user_scores(metric) - ranks.user_scores(metric))
+            (ranks,) = Assembler(shop.study, pool).measurer.ranks([weight_set], "tune")
+        return Interval.of(best.tune_ranks.scores(metric) - ranks.scores(metric))
 
     assert loss_at(low - 0.05).low > 0
     assert loss_at(low).low <= 0 or loss_at(low).mean <= 0.02 * best.tune
@@ -98,7 +95,7 @@ def test_a_range_of_weights_ends_before_the_tuning_score_clearly_falls(shop, tab
 
 def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_path):
     study, best, page = shop.study, shop.report.best, tab(shop.path)
-    users = [study.log.user_ids[user] for user in study.split.test.users]
+    users = [study.log.user_ids[user] for user in study.folds.test[0].requests.rows]
     study.recommend(best.weight_set, tmp_path / "lists.csv", users=users, held_out=True)
     listed = {row["item"] for row in csv.DictReader((tmp_path / "lists.csv").read_text().splitlines())}
     names = ["map@20", *(f"{kind}@10" for kind in METRICS), "recall@100"]
@@ -107,7 +104,7 @@ def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_
     assert table(page, "metrics")[0][1:] == expected
 
     groups = table(page, "history")
-    lengths = Counter(study.split.tune.train.matrix[study.split.test.users].sum(axis=1))
+    lengths = Counter(study.folds.tune[0].train.matrix[study.folds.test[0].requests.rows].sum(axis=1))
     for span, count, *_ in groups:
         ends = [int(end) for end in span.split()[0].split("–")]
         assert int(count) == sum(lengths[length] for length in range(ends[0], ends[-1] + 1))

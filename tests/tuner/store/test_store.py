@@ -33,7 +33,7 @@ def test_a_second_build_finds_it_done_and_scores_are_mapped_read_only(tmp_path):
     times = [path.stat().st_mtime_ns for path in score_files(study)]
     assert Study(study.path).build(workers=1).built == []
     assert [path.stat().st_mtime_ns for path in score_files(study)] == times
-    (rows,) = study.store.rows(study.factors["next"].from_store(), "tune", 0)
+    (rows,) = study.store.rows(study.factors["next"].from_store(), study.store.shards("tune")[0])
     assert {str(path) for path in score_files(study)} & {m.path for m in psutil.Process().memory_maps()}
     assert not rows.values.flags.writeable
 
@@ -103,11 +103,11 @@ def test_a_worker_lets_go_of_a_fit_that_was_dropped(tmp_path):
     study = Study(write_study(tmp_path))
     study.build(workers=1)
     worker, factor = Store(study.store.folder, study.store.key), study.factors["ucf"]
-    mapped = weakref.ref(worker.fitted(factor, "tune"))
-    worker.rows(factor, "tune", 0)
+    mapped = weakref.ref(worker.fitted(factor, 0))
+    worker.rows(factor, study.store.shards("tune")[0])
     assert mapped()
-    study.store.drop_fit(factor, "tune")
-    worker.rows(factor, "tune", 0)
+    study.store.drop_fit(factor, 0)
+    worker.rows(factor, study.store.shards("tune")[0])
     assert not mapped()
 
 
@@ -126,7 +126,8 @@ def test_an_interrupted_build_is_not_taken_for_a_finished_one(failure, tmp_path,
     assert caught.type is KeyboardInterrupt or "No space left on device" in str(caught.value)
     assert not list(tmp_path.rglob("*.draft"))
     study = Study(path)
-    assert ("tune", 1) in building.missing_shards(study.store, study.factors["next"], verify=False)
+    (missing,) = building.missing_scores(study.store, study.factors["next"])
+    assert study.store.shards("tune")[1] in missing.shards
     assert "next" in study.build(workers=1).built
 
 

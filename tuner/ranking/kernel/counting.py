@@ -15,7 +15,6 @@ from factors.compiled import compiled_inner
 from factors.data import Indices
 from factors.fitting import read_only
 from factors.prefetch import prefetch
-from tuner.ranking.blend import Floats
 from tuner.ranking.kernel.generation import AHEAD, LANES, OTHERS, SHARED, THRESHOLD, Generation, aim_at
 from tuner.ranking.kernel.index import RankIndex
 from tuner.ranking.kernel.tree import COLUMNS, FANOUT, FIRST, SIZE, TABLE, Words
@@ -38,6 +37,7 @@ from tuner.ranking.kernel.vectors import (
 )
 from tuner.ranking.metrics import MetricTables, Points, add_points
 from tuner.ranking.scaling import LAST
+from tuner.ranking.sums import Floats
 
 # Without fetching ahead, the kernel would spend much of its time waiting for memory.
 BRANCHES_AHEAD, LEAVES_AHEAD = 4, 6
@@ -71,11 +71,11 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, index: RankIndex, tables: MetricTables) -> "Part":
-        """`tables` are the whole holdout's."""
+        """`tables` are those of all the tuning requests."""
         # Numba would compile again for each mix of mapped and writable arrays.
         trees = RankIndex._make(read_only(np.asarray(array)) for array in index)
         sizes = np.diff(index.word_starts).max() // FANOUT, np.diff(index.held_starts).max()
-        return cls(trees, tables.only(index.user_places, index.held_places), *sizes)
+        return cls(trees, tables.only(index.requests, index.held_places), *sizes)
 
 
 def total_points(parts: Sequence[Part], columns: Indices, weights: Floats) -> Points:

@@ -1,4 +1,4 @@
-"""Prepares users for the kernel."""
+"""Prepares the tuning requests for the kernel."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -6,53 +6,57 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Holdout, Indices, Mask
-from tuner.ranking.blend import Floats
+from factors.data import Indices, Mask
+from factors.folds import Answers, Requests
 from tuner.ranking.kernel.ordering import near_ones_together
 from tuner.ranking.kernel.rivals import extent, find_rivals, first_late, merge_variants
 from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.tree import Words, pack
-from tuner.ranking.log_scores import Column, walk_log_scores
+from tuner.ranking.log_scores import Column, Scaler
 from tuner.ranking.scaling import LogScores
+from tuner.ranking.sums import Floats
 
-# Some users' places in the holdout, and each factor's columns for them.
-ShardColumns = tuple[range, Sequence[Sequence[Column]]]
+
+class RequestBlock(NamedTuple):
+    requests: Requests
+    numbers: range  # of these requests, among all the tuning requests
+    factors: Sequence[Sequence[Column]]  # each factor's columns for them
 
 
 class RankIndex(NamedTuple):
-    """Users' trees end to end. Users whose held-out items can never reach the top k are left out."""
+    """Requests' trees, end to end. Requests whose held-out items can never reach the top k are left out."""
 
     words: Words
     held: Indices  # the held-out items that can reach the top k
     held_log_scores: LogScores  # those items × columns
     held_is_late: Mask
-    held_places: NDArray[np.int64]  # in the holdout
-    user_places: NDArray[np.int64]
-    bottoms: LogScores  # users × columns
-    magnitudes: Floats  # of each user's log scores; it bounds the rounding of a sum
-    word_starts: NDArray[np.int64]  # where each user's tree starts, and where the last one ends
+    held_places: NDArray[np.int64]  # among the items of all the answers
+    requests: NDArray[np.int64]  # their numbers
+    bottoms: LogScores  # requests × columns
+    magnitudes: Floats  # of each request's log scores; it bounds the rounding of a sum
+    word_starts: NDArray[np.int64]  # where each request's tree starts, and where the last one ends
     held_starts: NDArray[np.int64]
 
 
-def build_index(holdout: Holdout, shards: Iterable[ShardColumns], k: int) -> RankIndex | None:
-    """It serves any weight vector that uses at most one column of each factor."""
-    users = [user for shard in shards for user in _hopeful_users(holdout, *shard, k)]
-    if not users:
+def build_index(answers: Answers, blocks: Iterable[RequestBlock], k: int) -> RankIndex | None:
+    """The index serves any weight vector that uses at most one column of each factor."""
+    entries = [entry for block in blocks for entry in _entries(answers, block, k)]
+    if not entries:
         return None
-    trees, held, *_ = parts = list(zip(*users, strict=True))
+    trees, held, *_ = parts = list(zip(*entries, strict=True))
     starts = [np.cumsum([0, *map(len, arrays)]) for arrays in (trees, held)]
     return RankIndex._make([*map(np.concatenate, parts), *starts])
 
 
-def _hopeful_users(
-    holdout: Holdout, places: range, factors: Sequence[Sequence[Column]], k: int
-) -> Iterator[tuple[Any, ...]]:
-    """Each one's part of the index's arrays, but for the starts."""
-    all_offsets = np.cumsum([0, *map(len, factors)], dtype=np.int32)
-    walk = walk_log_scores(holdout.train, holdout.users[places], [column for f in factors for column in f])
-    for place, (candidates, all_log_scores, _) in zip(places, walk, strict=True):
+def _entries(answers: Answers, block: RequestBlock, k: int) -> Iterator[tuple[Any, ...]]:
+    """For each request that can have a hit, its part of each of the index's arrays but the starts."""
+    all_offsets = np.cumsum([0, *map(len, block.factors)], dtype=np.int32)
+    scaler = Scaler([column for columns in block.factors for column in columns])
+    for n, request in enumerate(block.numbers):
+        candidates = block.requests.candidates(n)
+        all_log_scores, _ = scaler.log_scores(n, candidates)
         merged, offsets = merge_variants(all_log_scores, all_offsets)
-        log_scores, held = all_log_scores[: offsets[-1]], holdout.held(place).copy()
+        log_scores, held = all_log_scores[: offsets[-1]], answers.of(request)
         (bottoms, tops, magnitude), late = extent(log_scores), first_late(candidates, k)
         hopeful, is_rival = find_rivals(held, log_scores, bottoms, candidates, late, k)
         if len(items := held[hopeful]):
@@ -62,8 +66,8 @@ def _hopeful_users(
                 items,
                 log_scores.T[items].take(merged, axis=1),
                 items >= late,
-                hopeful + np.int64(holdout.starts[place]),
-                [place],
+                hopeful + np.int64(answers.starts[request]),
+                [request],
                 [bottoms[merged]],
                 [magnitude],
             )

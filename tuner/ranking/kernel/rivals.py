@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
-from factors.data import UNKNOWN_ITEM, Indices, Mask
+from factors.data import Indices, Mask
+from factors.folds import UNKNOWN_ITEM
 from tuner.ranking.extremes import extremes
 from tuner.ranking.scaling import ZERO, LogScores
 

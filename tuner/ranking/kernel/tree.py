@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner, compiled_without_nan
 from factors.data import Indices
-from tuner.ranking.blend import UNRANKED
 from tuner.ranking.kernel.vectors import WIDTH
 from tuner.ranking.scaling import LogScores
+from tuner.ranking.sums import UNRANKED
 
 Words = NDArray[np.uint32]
 

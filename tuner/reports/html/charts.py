@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.reports.html.findings import TOLERATED_LOSS, Sweep, plain_choice
+from tuner.reports.html.diagnostics import TOLERATED_LOSS, Sweep, plain_choice
 from tuner.reports.report import Report
 from tuner.reports.rows import distinct_blends
 from tuner.search.standings import Standings

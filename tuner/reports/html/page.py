@@ -7,28 +7,27 @@ from itertools import cycle
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from tuner.reports.assembling import Measure
+from tuner.evaluation.measuring import Measurer
 from tuner.reports.html.charts import progress_chart, size_chart, sweep_chart
-from tuner.reports.html.findings import TOLERATED_LOSS, coverage, history_groups, omissions, sweeps
+from tuner.reports.html.diagnostics import TOLERATED_LOSS, history_groups, omissions, sweeps
 from tuner.reports.html.rendering import render
 from tuner.reports.report import Report
 from tuner.reports.rows import LEAST_WEIGHT, table_rows
-from tuner.reports.sentences import metric_in_words, says_in_words, unused_in_words
+from tuner.reports.sentences import metric_in_words, shares_in_words, unused_in_words
 from tuner.search.standings import Standings
 from tuner.spec.metric import METRICS
 from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import WeightSet
-from tuner.store.store import Store
 
 # Paul Tol's vibrant and muted colours, which colour-blind readers can tell apart.
 COLOURS = ["#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#33bbee", "#999933", "#332288", "#882255"]
 SHORT_LIST = 10  # the k of the metrics shown beside the tuned one
 
 
-def report_html(report: Report, store: Store, standings: Standings, measure: Measure) -> str:
+def report_html(report: Report, standings: Standings, measurer: Measurer) -> str:
     colours = dict(zip(standings.factors, cycle(COLOURS)))
-    omitted = omissions(report, measure)
-    swept = sweeps(report, measure, [omission.factor for omission in omitted if omission.advice == "keep"])
+    omitted = omissions(report, measurer)
+    swept = sweeps(report, measurer, [omission.factor for omission in omitted if omission.advice == "keep"])
     compared = [row for row in table_rows(report) if row.roles]
     metrics = [replace(report.metric, kind=kind, k=SHORT_LIST) for kind in METRICS]
     metrics = [report.metric, *metrics, replace(report.metric, kind="recall", k=10 * SHORT_LIST)]
@@ -48,12 +47,12 @@ def report_html(report: Report, store: Store, standings: Standings, measure: Mea
         compared=compared,
         metrics=list(dict.fromkeys(metrics)),
         short_list=SHORT_LIST,
-        coverage=coverage(store, standings.factors, [row.result.weight_set for row in compared], SHORT_LIST),
+        coverage=measurer.coverage([row.result.weight_set for row in compared], SHORT_LIST),
         omissions=omitted,
         sweeps=swept,
         tolerated_loss=TOLERATED_LOSS,
         history=history_groups(report),
-        says_in_words=says_in_words(report),
+        shares_in_words=shares_in_words(report),
         charts={name: chart for name, chart in charts.items() if chart["data"]},
         colours=colours,
         plotly=Markup(get_plotlyjs()),

@@ -2,12 +2,12 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tuner.reports.report import Report
+from tuner.reports.findings import Findings
 from tuner.reports.rows import table_rows
-from tuner.reports.sentences import advice, choices_in_words, weight_in_words
+from tuner.reports.sentences import advice, choices_in_words, verdict_in_words, weight_in_words
 
 
-def render(template: str, report: Report, **values: object) -> str:
+def render(template: str, report: Findings, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("tuner.reports.html", "."),
         autoescape=True,
@@ -24,5 +24,6 @@ def render(template: str, report: Report, **values: object) -> str:
         "choices": choices_in_words,
     }
     environment.globals |= {"report": report, "advice": advice(report), "rows": table_rows(report), **values}
-    environment.globals |= {"users": f"{report.noun}s", "of_lists": report.of_lists}
+    environment.globals |= {"users": f"{report.noun}s", "verdict": verdict_in_words(report)}
+    environment.globals["histories"] = report.folds.tune[0].requests.histories_noun
     return environment.get_template(template).render()

@@ -7,17 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from tuner.evaluation.measuring import shard_columns
-from tuner.evaluation.pools import ShardRows, walk_pools
-from tuner.ranking.adaptive import Reorderer, best_first
-from tuner.ranking.blend import blend, top_items
-from tuner.ranking.log_scores import walk_log_scores
-from tuner.reports.assembling import Measure
+from tuner.evaluation.measuring import Measurer
+from tuner.reports.findings import Findings, Result
 from tuner.reports.intervals import Interval
-from tuner.reports.report import Report, Result
 from tuner.spec.weights import WeightSet, rounded
-from tuner.store.keyed import KeyedFactors
-from tuner.store.store import Store
 
 SWEEP_STEPS = 20
 HISTORY_GROUPS = 5
@@ -56,13 +49,13 @@ class HistoryGroup:
     gain: Interval
 
 
-def plain_choice(report: Report) -> Result:
+def plain_choice(report: Findings) -> Result:
     """The recommended weight set, or the one whose items it reorders."""
     return report.best if report.recommended is report.adaptive else report.recommended
 
 
-def omissions(report: Report, measure: Measure) -> list[Omission]:
-    """One for every factor of the study, the dearest first."""
+def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
+    """One for every factor of the study, the one whose loss costs most first."""
     ours, searched = plain_choice(report), {r.factors: r.weight_set for r in report.combinations}
     used = ours.weight_set.support
     adapting = report.recommended.weight_set.used
@@ -72,8 +65,8 @@ def omissions(report: Report, measure: Measure) -> list[Omission]:
         return [Omission(used[0], "keep"), *unused]
     found = [searched.get(tuple(other for other in used if other != name)) for name in used]
     without = [known or _moved(ours.weight_set, name, 0) for name, known in zip(used, found, strict=True)]
-    tunes = [report.difference(ranks, ours.tune_ranks) for ranks in measure(without, "tune")]
-    tests = [report.difference(ranks, ours.test_ranks) for ranks in measure(without, "test")]
+    tunes = [report.difference(ranks, ours.tune_ranks) for ranks in measurer.ranks(without, "tune")]
+    tests = [report.difference(ranks, ours.test_ranks) for ranks in measurer.ranks(without, "test")]
     rows = sorted(zip(used, found, tunes, tests, strict=True), key=lambda row: row[2].mean)
     # The test users may speak for keeping a factor, as that leaves the weight set as they measured it.
     return [
@@ -82,7 +75,7 @@ def omissions(report: Report, measure: Measure) -> list[Omission]:
     ] + unused
 
 
-def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Sweep]:
+def sweeps(report: Findings, measurer: Measurer, needed: Container[str]) -> list[Sweep]:
     """A weight of 0 is never about as good for the `needed` factors."""
     ours = plain_choice(report)
     best = ours.weight_set
@@ -90,7 +83,9 @@ def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Swe
         return []
     steps = [step / SWEEP_STEPS for step in range(SWEEP_STEPS + 1)]
     points = [(name, weight) for name in best.support for weight in steps]
-    measured = dict(zip(points, measure([_moved(best, *point) for point in points], "tune"), strict=True))
+    measured = dict(
+        zip(points, measurer.ranks([_moved(best, *point) for point in points], "tune"), strict=True)
+    )
     tolerated, found = TOLERATED_LOSS * ours.tune, []
     for name in best.support:
         chosen = best.weights[name]
@@ -106,13 +101,12 @@ def sweeps(report: Report, measure: Measure, needed: Container[str]) -> list[Swe
     return found
 
 
-def history_groups(report: Report) -> list[HistoryGroup]:
-    """The test users in groups of about one size, by their number of training items."""
+def history_groups(report: Findings) -> list[HistoryGroup]:
+    """The test requests in groups of about one size, by the lengths of their histories."""
     if report.winner is report.baseline:
         return []
-    holdout = report.best.test_ranks.holdout
-    lengths = np.diff(holdout.train.matrix.indptr)[holdout.users]
-    best, baseline = (r.test_ranks.user_scores(report.metric) for r in (report.winner, report.baseline))
+    lengths = np.concatenate([fold.history_lengths() for fold in report.folds.test])
+    best, baseline = (r.test_ranks.scores(report.metric) for r in (report.winner, report.baseline))
     starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")
     groups = []
     for start, stop in pairwise([*np.unique(starts), np.inf]):
@@ -128,29 +122,6 @@ def history_groups(report: Report) -> list[HistoryGroup]:
             )
         )
     return groups
-
-
-def coverage(store: Store, factors: KeyedFactors, weight_sets: list[WeightSet], k: int) -> list[float]:
-    """For each weight set, the share of the allowed items that are in some test user's best k."""
-    train = store.split.test.train
-    listed = np.zeros((len(weight_sets), len(train.allowed)), dtype=bool)
-    for shard in store.shards("test"):
-        rows = ShardRows(store, factors, "test", shard)
-        (columns, weights), users = shard_columns(rows, weight_sets), rows.part.users
-        for seen, weight_set in zip(listed, weight_sets, strict=True):
-            if weight_set.adaptive:
-                reorderer, pools = (
-                    Reorderer(weight_set.adaptive),
-                    walk_pools(rows, weight_set, np.arange(len(users))),
-                )
-                for index, (pool, _) in zip(users, pools, strict=True):
-                    seen[train.items_at(index, pool.items[best_first(reorderer.scores(pool))[:k]])] = True
-        for index, user in zip(users, walk_log_scores(train, users, columns), strict=True):
-            for seen, steps, weight_set in zip(listed, weights, weight_sets, strict=True):
-                if not weight_set.adaptive:
-                    best = top_items(blend(user.log_scores, steps, user.candidates), k)
-                    seen[train.items_at(index, best)] = True
-    return [float(seen.sum() / train.allowed.sum()) for seen in listed]
 
 
 def _moved(weight_set: WeightSet, name: str, weight: float) -> WeightSet:

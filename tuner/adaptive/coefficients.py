@@ -1,5 +1,6 @@
 """The adaptive blend's coefficients, as exports and saved models hold them."""
 
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -7,25 +8,25 @@ from pydantic import Field, model_validator
 from factors.factor import OptionValue
 from factors.options import Options
 
-VIEWS = 2  # of each input: by its share of the best score, and by its rank
+VIEWS = 2  # An input sees an item in two ways: by its share of the best score, and by its rank.
 
 Number = Annotated[float, Field(ge=-1e6, le=1e6)]
 Row = tuple[Number, ...]
 
 
-class Variant(Options):
-    """A factor with other values from its lists than the weight set chose."""
+class VariantInput(Options):
+    """A further input: a factor with other values from its lists than the weight set chose."""
 
     factor: str
     options: dict[str, OptionValue]
 
 
-class Adaptive(Options):
+class Coefficients(Options):
     """How to reorder a plain blend's `top` items. Its inputs are `factors`, and then `variants`."""
 
     top: Annotated[int, Field(ge=1, le=1000)]
     factors: Annotated[tuple[str, ...], Field(min_length=1)]
-    variants: tuple[Variant, ...]
+    variants: tuple[VariantInput, ...]
     # The evidence is the length of the history, and then each factor's best score.
     centres: Row
     spreads: tuple[Annotated[float, Field(ge=1e-6)], ...]
@@ -33,6 +34,22 @@ class Adaptive(Options):
     linear: Row  # for each view of each input
     evidence: tuple[Row, ...]  # the factors' views × the evidence
     pairs: tuple[Row, ...]  # the factors' views × the same
+
+    @classmethod
+    def neutral(cls, top: int, factors: Sequence[str], variants: Sequence[VariantInput]) -> Self:
+        """Coefficients that read these inputs and leave the plain order as it is."""
+        n_views, n_evidence = VIEWS * len(factors), 1 + len(factors)
+        return cls(
+            top=top,
+            factors=tuple(factors),
+            variants=tuple(variants),
+            centres=(0,) * n_evidence,
+            spreads=(1,) * n_evidence,
+            plain=1,
+            linear=(0,) * (n_views + VIEWS * len(variants)),
+            evidence=((0,) * n_evidence,) * n_views,
+            pairs=((0,) * n_views,) * n_views,
+        )
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
@@ -54,5 +71,5 @@ class Adaptive(Options):
 
     @property
     def inputs(self) -> list[tuple[str, dict[str, OptionValue]]]:
-        """Each one's factor, and its options where they differ from the weight set's."""
+        """Each input's factor, and its options where they differ from the weight set's."""
         return [*((name, {}) for name in self.factors), *((v.factor, v.options) for v in self.variants)]

@@ -1,4 +1,4 @@
-"""The kinds of split: what each user would lose and have held out, if drawn."""
+"""The ways of splitting a log. Each gives cuts, which say what is hidden from training and what is asked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,21 +21,28 @@ LEAST_FORWARD_USERS = 50  # in each window, for forward to be the default
 
 @dataclass(frozen=True)
 class Cut:
-    """One entry for each event of the log."""
+    """Divides the log for every user, as if all were drawn. A mask has an entry for each event."""
 
-    dropped: Mask  # from training
-    held_out: Mask
-    at: float | None = None  # in seconds, where the split names the time
+    hidden: Mask  # from training
+    held_out: Mask  # the hidden events that are to be predicted
+    at: float | None = None  # in seconds since 1970, if the cut is at a known time
 
 
 @dataclass(frozen=True)
-class Scheme:
+class SplitMethod:
+    """How a log is split, with the study's defaults settled."""
+
     kind: SplitKind
     windows: Windows | None = None
     reason: str | None = None  # why the default isn't forward, for a log with a time order
 
+    @property
+    def hides_from_everyone(self) -> bool:
+        """Whether even the users who are not drawn lose their events after the cut."""
+        return self.kind not in ("last", "random")
 
-def choose_scheme(log: Log) -> Scheme:
+
+def choose_method(log: Log) -> SplitMethod:
     split = log.options.split
     kind = split.kind or ("forward" if split.window or split.test_from is not None else None)
     if kind in ("forward", "last", "time") and log.times is None:
@@ -49,84 +56,92 @@ def choose_scheme(log: Log) -> Scheme:
             'Use kind = "last", or kind = "time" with at.'
         )
     if kind:
-        return Scheme(kind, choose_windows(log) if kind == "forward" else None)
+        return SplitMethod(kind, choose_windows(log) if kind == "forward" else None)
     if log.times is None:
-        return Scheme("random")
+        return SplitMethod("random")
     if log.seconds is None:
-        return Scheme("last", reason="the times are not dates or epoch values")
+        return SplitMethod("last", reason="the times are not dates or epoch values")
     if keys := sorted({"n", "min_items"} & split.model_fields_set):
-        return Scheme("last", reason=f"split.{keys[0]} is set")
+        return SplitMethod("last", reason=f"split.{keys[0]} is set")
     if (windows := choose_windows(log)).known_users < LEAST_FORWARD_USERS:
-        return Scheme("last", reason=f"a window would hold fewer than {LEAST_FORWARD_USERS} known users")
-    return Scheme("forward", windows)
+        return SplitMethod("last", reason=f"a window would hold fewer than {LEAST_FORWARD_USERS} known users")
+    return SplitMethod("forward", windows)
 
 
-def cuts(log: Log, scheme: Scheme, ruling: Mask) -> tuple[Cut, Cut]:
-    """For tuning and for testing: one cut twice, unless the test users' training events go further."""
-    if windows := scheme.windows:
+def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut], list[Cut]]:
+    """The cuts for tuning, and those for testing. If there are none for testing, one cut serves both.
+
+    `excluding` marks the events that rule their item out for the user from then on.
+    """
+    if windows := method.windows:
         tune, test = (
-            _following(log, log.steps < window.first_step, log.steps < window.stop_step, ruling, window.start)
-            for window in (windows.tune, windows.test)
+            _following(log, log.steps < w.first_step, log.steps < w.stop_step, excluding, w.start)
+            for w in (windows.tune, windows.test)
         )
-        return tune, test
+        return [tune], [test]
     if log.options.split.tune:
         first, second, every = (log.parts <= part for part in (EVENTS_FILE, TUNE_FILE, TEST_FILE))
-        return _following(log, first, second, ruling), _following(log, second, every, ruling)
-    cut = {"last": _last, "random": _random, "time": _time, "given": _given}[scheme.kind](log, ruling)
-    return cut, cut
+        return [_following(log, first, second, excluding)], [_following(log, second, every, excluding)]
+    make_cut = {"last": _last, "random": _random, "time": _time, "given": _given}[method.kind]
+    return [make_cut(log, excluding)], []
 
 
-def lots(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.uint64]:
+def random_keys(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.uint64]:
     """A random number for each ID, which depends on no other ID and on no library's generator."""
     prefix = f"{purpose} {seed} "
     digests = b"".join(blake2b((prefix + text).encode(), digest_size=8).digest() for text in ids)
     return np.frombuffer(digests, dtype="<u8")
 
 
-def _following(log: Log, before: Mask, until_end: Mask, ruling: Mask, at: float | None = None) -> Cut:
-    """Holds out what comes next, as far as the events before it leave it a candidate."""
+def _following(log: Log, before: Mask, until_end: Mask, excluding: Mask, at: float | None = None) -> Cut:
+    """Holds out the events between two points, unless an earlier event has ruled their item out."""
     wanted = until_end & ~before & log.targets & log.allowed[log.items]
-    return Cut(~before, wanted & ~log.in_pair_with(before & ruling), at)
+    return Cut(~before, wanted & ~log.in_pair_with(before & excluding), at)
 
 
-def _last(log: Log, ruling: Mask) -> Cut:
-    holdable = _holdable(log, log.steps, ruling)
+def _last(log: Log, excluding: Mask) -> Cut:
+    """Holds out each user's last `split.n` items."""
+    holdable = _holdable(log, log.steps, excluding)
     rows = log.latest_rows(holdable)
     newest_first = log.users[rows].astype(np.int64) * len(log.steps) - log.steps[rows]
     chosen = _first_n(log, rows[np.argsort(newest_first)])
     start = np.full(len(log.user_ids), len(log.steps), dtype=np.int32)
     np.minimum.at(start, log.users[chosen], log.steps[chosen])
-    dropped = log.steps >= start[log.users] + _evidence(log)
-    return Cut(dropped, dropped & holdable)
+    hidden = log.steps >= start[log.users] + _precedes_choice(log)
+    return Cut(hidden, hidden & holdable)
 
 
-def _random(log: Log, ruling: Mask) -> Cut:
-    seed, holdable = log.options.split.seed, _holdable(log, log.steps, ruling)
+def _random(log: Log, excluding: Mask) -> Cut:
+    """Holds out `split.n` of each user's items at random."""
+    seed, holdable = log.options.split.seed, _holdable(log, log.steps, excluding)
     rows = log.latest_rows(holdable)
     users, items = log.users[rows], log.items[rows]
-    lot = _scrambled(lots(log.user_ids, seed, "user")[users] ^ lots(log.item_ids, seed, "item")[items])
+    keys = _scrambled(
+        random_keys(log.user_ids, seed, "user")[users] ^ random_keys(log.item_ids, seed, "item")[items]
+    )
     held_out = np.zeros(len(log.users), dtype=bool)
-    held_out[_first_n(log, rows[np.lexsort((lot, users))])] = True
-    stays = _evidence(log) & (log.steps <= _earliest(log, log.steps, holdable))
+    held_out[_first_n(log, rows[np.lexsort((keys, users))])] = True
+    stays = _precedes_choice(log) & (log.steps <= _earliest(log, log.steps, holdable))
     return Cut(log.in_pair_with(held_out) & ~stays, held_out)
 
 
-def _time(log: Log, ruling: Mask) -> Cut:
+def _time(log: Log, excluding: Mask) -> Cut:
+    """Holds out everything from `split.at` on."""
     step, at = place_moment(log, log.options.split.at, "split.at")
-    dropped = log.steps >= step
-    return Cut(dropped, dropped & _holdable(log, log.steps, ruling), at)
+    hidden = log.steps >= step
+    return Cut(hidden, hidden & _holdable(log, log.steps, excluding), at)
 
 
-def _given(log: Log, ruling: Mask) -> Cut:
-    # The test file comes after the events file, whatever their times say.
+def _given(log: Log, excluding: Mask) -> Cut:
+    """Holds out the test file, which counts as later than the events file whatever their times say."""
     in_test_file = log.parts == TEST_FILE
     moments = np.where(in_test_file, log.steps, np.int32(-1))
-    return Cut(in_test_file, in_test_file & _holdable(log, moments, ruling))
+    return Cut(in_test_file, in_test_file & _holdable(log, moments, excluding))
 
 
-def _holdable(log: Log, moments: Indices, ruling: Mask) -> Mask:
-    """The events at which an item may be held out: until it is ruled out, and at that very time."""
-    return log.targets & log.allowed[log.items] & (moments <= _earliest(log, moments, ruling))
+def _holdable(log: Log, moments: Indices, excluding: Mask) -> Mask:
+    """Marks the events that may be held out: those up to the moment at which their item is ruled out."""
+    return log.targets & log.allowed[log.items] & (moments <= _earliest(log, moments, excluding))
 
 
 def _earliest(log: Log, moments: Indices, events: Mask) -> Indices:
@@ -135,8 +150,8 @@ def _earliest(log: Log, moments: Indices, events: Mask) -> Indices:
     return np.minimum.reduceat(np.where(events, moments, np.int32(NEVER)), firsts)[log.pairs]
 
 
-def _evidence(log: Log) -> Mask:
-    """The events that stay in training unless they are known to be later: the view before a purchase."""
+def _precedes_choice(log: Log) -> Mask:
+    """Marks events such as the view before a purchase. They stay in training unless known to be later."""
     return ~log.ruling & ~log.targets & isinstance(log.options.split.exclude_seen, str)
 
 

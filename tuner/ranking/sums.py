@@ -1,10 +1,11 @@
-"""The blend of one user's log scores over all items, and the order that it gives."""
+"""Weighted sums of one request's log scores over all items, and the order that they give."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
-from factors.data import UNKNOWN_ITEM, Indices, Mask
+from factors.data import Indices, Mask
+from factors.folds import UNKNOWN_ITEM
 from tuner.ranking.scaling import LAST, SAMPLE_STRIDE, LogScores
 
 Floats = NDArray[np.float64]
@@ -14,7 +15,7 @@ BLOCK = 1024  # items whose scores stay in the fastest cache
 
 
 @compiled
-def blend(log_scores: LogScores, weights: Floats, candidates: Mask) -> Floats:
+def weighted_sum(log_scores: LogScores, weights: Floats, candidates: Mask) -> Floats:
     """Each item's score in log space, from columns × items of log scores. Non-candidates get −∞."""
     scores = np.zeros(log_scores.shape[1])
     for column in range(len(weights)):
@@ -29,9 +30,9 @@ def blend(log_scores: LogScores, weights: Floats, candidates: Mask) -> Floats:
 
 
 @compiled
-def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask) -> Indices:
-    """For each held-out item and each row of weights, how many items come before it."""
-    # What an earlier item, which wins a tie, and a later one must exceed. Scores are whole numbers.
+def count_ahead(held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask) -> Indices:
+    """How many candidates come before each held-out item, as items × rows of `weights`."""
+    # An earlier item wins a tie, so it has a lower sum to exceed than a later one. Sums are whole numbers.
     earlier, later = np.empty((2, len(weights), len(held)))
     ranks = np.zeros((len(held), len(weights)), np.int32)
     for vector, n in np.ndindex(earlier.shape):
@@ -46,19 +47,20 @@ def ranks_of(held: Indices, log_scores: LogScores, weights: Floats, candidates: 
         for n, is_candidate in enumerate(candidates[start : start + size]):
             barred[n] = 0 if is_candidate else -np.inf
         for vector in range(len(weights)):
-            _blend_block(log_scores, start, weights[vector], barred[:size], scores)
+            _sum_block(log_scores, start, weights[vector], barred[:size], scores)
             for n, item in enumerate(held):
                 cut = min(max(item - start, 0), size)
                 ranks[n, vector] += _count_above(scores[:cut], earlier[vector, n])
                 ranks[n, vector] += _count_above(scores[cut:size], later[vector, n])
     for n, item in enumerate(held):
-        for vector in range(len(weights) if item == UNKNOWN_ITEM else 0):
-            ranks[n, vector] = UNRANKED
+        if item == UNKNOWN_ITEM:
+            for vector in range(len(weights)):
+                ranks[n, vector] = UNRANKED
     return ranks
 
 
 @compiled_inner
-def _blend_block(log_scores: LogScores, start: int, weights: Floats, barred: Floats, scores: Floats) -> None:
+def _sum_block(log_scores: LogScores, start: int, weights: Floats, barred: Floats, scores: Floats) -> None:
     first = True
     for column in range(len(weights)):
         weight, row = weights[column], log_scores[column][start:]

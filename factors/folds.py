@@ -1,0 +1,221 @@
+"""What a study evaluates: folds of requests.
+
+A request is one question to a model: a history, and the items that may be listed. Its answers are the items
+that were then chosen. A fold is some requests, with the events that the factors are fitted on for them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factors.data import Indices, Mask, Training
+from factors.fingerprint import fingerprint
+from factors.histories import Histories
+
+Phase = Literal["tune", "test"]
+Selection = slice | NDArray[np.integer]
+
+UNKNOWN_ITEM = -1  # An answer that no list can hold. It counts in a metric's divisor, and is never a hit.
+
+
+def block_size(row_length: int) -> int:
+    """How many requests to score at once: enough to spread a call's cost, and few enough to bound memory."""
+    return max(8, min(256, (1 << 23) // row_length))
+
+
+@dataclass(frozen=True)
+class Requests:
+    """Requests for a list from the whole catalogue, each with all of one user's history.
+
+    Other kinds of request are subclasses. Histories are copied out only for the few requests that are being
+    scored, so many requests can share the events.
+    """
+
+    events: Histories
+    rows: Indices  # each request's row in `events`, or -1 for an empty history
+    allowed: Mask  # the items that may be recommended
+
+    # What reports call one request, and the requests' histories.
+    noun: ClassVar[str] = "user"
+    histories_noun: ClassVar[str] = "histories"
+
+    @classmethod
+    def of(cls, histories: Histories, allowed: Mask) -> Self:
+        """A request for each of the histories."""
+        requests = cls(histories, np.arange(len(histories.users), dtype=np.int32), allowed)
+        vars(requests)["histories"] = histories  # There is nothing to copy out.
+        return requests
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, selection: Selection) -> Self:
+        return replace(self, rows=self.rows[selection].copy())
+
+    @cached_property
+    def histories(self) -> Histories:
+        """A row for each request, as the factors score them."""
+        return self.events.of(self.rows)
+
+    def candidates(self, n: int) -> Mask:
+        """Which entries in the n-th request's row of scores may be listed."""
+        candidates = self.allowed.copy()
+        candidates[self.histories.ruled_out(n)] = False
+        return candidates
+
+    def items_at(self, n: int, entries: NDArray[np.intp]) -> NDArray[np.integer]:
+        """The items at some entries in the n-th request's row of scores."""
+        return entries
+
+    @property
+    def row_length(self) -> int:
+        """About how many entries a request's row of scores has."""
+        return len(self.allowed)
+
+    @property
+    def block_size(self) -> int:
+        return block_size(self.row_length)
+
+    def identity(self) -> list[object]:
+        """What tells these requests from others with the same training events, to be fingerprinted."""
+        return [self.rows]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What was chosen after some requests. The n-th request's items are `items[starts[n]:starts[n + 1]]`."""
+
+    starts: Indices
+    items: Indices  # entries in the request's row of scores, or UNKNOWN_ITEM
+    users: Indices  # for each request, a number that it shares with the same user's other requests
+    gains: NDArray[np.float32] | None = None  # each item's graded relevance, unless all are 1
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        counts = np.concatenate([np.diff(part.starts) for part in parts])
+        gains = None
+        if any(part.gains is not None for part in parts):
+            gains = np.concatenate([part.grades for part in parts])
+        return cls(
+            np.append(np.int32(0), counts.cumsum(dtype=np.int32)),
+            np.concatenate([part.items for part in parts]),
+            np.concatenate([part.users for part in parts]),
+            gains,
+        )
+
+    def __len__(self) -> int:
+        """The number of requests."""
+        return len(self.users)
+
+    def span(self, n: int) -> slice:
+        """Where the n-th request's entries are in `items`, and in arrays of that length."""
+        return slice(self.starts[n], self.starts[n + 1])
+
+    def of(self, n: int) -> Indices:
+        return self.items[self.span(n)].copy()  # A mapped array is read-only, which Numba compiles apart.
+
+    @property
+    def grades(self) -> NDArray[np.float32]:
+        return np.ones(len(self.items), np.float32) if self.gains is None else self.gains
+
+    @property
+    def requests(self) -> NDArray[np.intp]:
+        """For each entry of `items`, the number of its request."""
+        return np.arange(len(self)).repeat(np.diff(self.starts))
+
+    def only(self, kept: Mask) -> "Answers":
+        """Keeps some of the items, and the requests that have any of them."""
+        requests, starts = np.unique(self.requests[kept], return_index=True)
+        gains = None if self.gains is None else self.gains[kept]
+        return Answers(
+            np.append(starts, kept.sum()).astype(np.int32), self.items[kept], self.users[requests], gains
+        )
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Some requests and their answers, with what the factors are fitted on for them."""
+
+    train: Training
+    requests: Requests
+    answers: Answers
+    newcomers: "Fold | None" = None  # the requests that have no history at all, which are reported apart
+
+    def blocks(self) -> list[range]:
+        """The numbers of the requests, in blocks that are scored together."""
+        numbers, size = range(len(self.requests)), self.requests.block_size
+        return [numbers[start : start + size] for start in numbers[::size]]
+
+    def history_lengths(self) -> NDArray[np.int32]:
+        """The number of distinct items in each request's history."""
+        blocks = (self.requests[block.start : block.stop] for block in self.blocks())
+        return np.concatenate([np.diff(requests.histories.pair_starts) for requests in blocks])
+
+    def repeats(self) -> Mask:
+        """Which of the answers' items are in their request's history."""
+        answers, found = (self.answers.requests << 32) + self.answers.items, []
+        for block in self.blocks():
+            histories = self.requests[block.start : block.stop].histories
+            seen = (np.array(block) << 32).repeat(np.diff(histories.starts)) + histories.items
+            first, end = self.answers.starts[[block.start, block.stop]]
+            found.append(np.isin(answers[first:end], seen))
+        return np.concatenate(found)
+
+    def identity(self) -> list[Any]:
+        """What tells it from other folds with the same training events, to be fingerprinted."""
+        gains = [] if self.answers.gains is None else [self.answers.gains]
+        return [*self.requests.identity(), self.answers.starts, self.answers.items, *gains]
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The folds that choose the weights, and those that measure them. Folds may share their `train`."""
+
+    tune: tuple[Fold, ...]
+    test: tuple[Fold, ...]
+
+    @property
+    def all(self) -> tuple[Fold, ...]:
+        """A fold's number is its place among these."""
+        return self.tune + self.test
+
+    def of(self, phase: Phase) -> tuple[Fold, ...]:
+        return self.tune if phase == "tune" else self.test
+
+    def numbers(self, phase: Phase) -> range:
+        return range(len(self.tune)) if phase == "tune" else range(len(self.tune), len(self.all))
+
+    def answers(self, phase: Phase) -> Answers:
+        """Those of all the phase's folds, one after the other."""
+        return self._answers[phase]
+
+    @property
+    def noun(self) -> str:
+        return self.tune[0].requests.noun
+
+    @property
+    def refits_for_test(self) -> bool:
+        """Whether the factors are fitted again, on later events, for the test folds."""
+        return self.test[0].train is not self.tune[-1].train
+
+    def tuning_identity(self) -> tuple[str, list[Any]]:
+        """The first fold's training events, and all else that a tuning score depends on."""
+        first, *others = self.tune
+        rest = [part for fold in others for part in (fold.train.fingerprint, *fold.identity())]
+        return first.train.fingerprint, [*first.identity(), *rest]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        first_train, tuning = self.tuning_identity()
+        testing = [part for fold in self.test for part in fold.identity()]
+        refits = [fold.train.fingerprint for fold in self.test if self.refits_for_test]
+        return fingerprint(first_train, *tuning, *testing, *refits)
+
+    @cached_property
+    def _answers(self) -> dict[Phase, Answers]:
+        phases: tuple[Phase, ...] = ("tune", "test")
+        return {phase: Answers.joined([fold.answers for fold in self.of(phase)]) for phase in phases}

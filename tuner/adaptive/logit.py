@@ -1,0 +1,135 @@
+"""Fits a conditional logit model with an L2 penalty, which cross-validation chooses.
+
+The loss of a chosen item is log(1 + Σ exp(alternative's score − its score)). The loss is convex, so Newton's
+method needs few steps.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+Floats = NDArray[np.float64]
+
+TOLERANCE = 0.5  # Newton's method stops when its decrement, twice the loss that a step saves, is below this.
+MOST_STEPS = 20
+REFINEMENTS = 2
+
+
+class Derivatives(NamedTuple):
+    losses: Floats  # one for each choice
+    gradient: Floats
+    hessian: Floats
+
+
+@dataclass(frozen=True)
+class Choices:
+    """One part of the data for cross-validation. A request may have several choices."""
+
+    features: NDArray[np.float32]  # requests × items × features
+    requests: NDArray[np.intp]  # for each choice, its request
+    chosen: NDArray[np.intp]  # for each choice, its item's place in that request
+    offered: NDArray[np.bool_]  # choices × items: the chosen item and its alternatives
+    weights: Floats  # one for each choice
+
+    def derivatives(self, coefficients: Floats, *, with_hessian: bool = True) -> Derivatives:
+        n_requests, n_items, n_features = self.features.shape
+        flat, choices = self.features.reshape(-1, n_features), np.arange(len(self.requests))
+        scores = (flat @ coefficients.astype(np.float32)).reshape(n_requests, n_items)
+        scores = np.where(self.offered, scores[self.requests], np.float32(-np.inf))
+        scores -= scores.max(axis=1, keepdims=True)
+        chances = np.exp(np.maximum(scores, -30)) * self.offered  # Subnormal numbers are slow.
+        totals = chances.sum(axis=1)
+        chances /= totals[:, None]
+        columns = (self.requests[:, None] * n_items + np.arange(n_items)).ravel()
+        shape, weights = (len(choices), n_requests * n_items), self.weights.astype(np.float32)
+        softmax = csr_array((chances.ravel(), columns, np.arange(len(choices) + 1) * n_items), shape=shape)
+        mass = softmax.T @ weights
+        gradient = mass @ flat - weights @ self.features[self.requests, self.chosen]
+        hessian = np.empty((0, 0))
+        if with_hessian:
+            spread, means = flat * np.sqrt(mass)[:, None], (softmax @ flat) * np.sqrt(weights)[:, None]
+            hessian = (spread.T @ spread).astype(np.float64) - means.T @ means
+        losses = self.weights * (np.log(totals) - scores[choices, self.chosen])
+        return Derivatives(losses, gradient.astype(np.float64), hessian)
+
+
+class LogitFit(NamedTuple):
+    penalty: float
+    coefficients: Floats
+    left_out: list[Floats]  # for each part, the coefficients that the other parts give
+    derivatives: list[Derivatives]  # for each part, at `coefficients`
+
+
+def cross_validated(parts: Sequence[Choices], ridges: Mapping[float, Floats], threads: Executor) -> LogitFit:
+    """`ridges` maps each penalty, the strongest first, to the penalty of each feature."""
+
+    def losses_of(part: Choices, coefficients: Floats) -> Floats:
+        return part.derivatives(coefficients, with_hessian=False).losses
+
+    fits, losses = [], []
+    for fit in _regularisation_path(parts, ridges, threads):
+        fits.append(fit)
+        losses.append(np.concatenate(list(threads.map(losses_of, parts, fit.left_out))))
+        if len(losses) > 1 and losses[-1].sum() > losses[-2].sum():
+            break
+    # The strongest penalty within a standard error of the best holds up better on later events.
+    excess = np.array(losses) - min(losses, key=np.sum)
+    as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(excess.shape[1])
+    chosen = fits[as_good.argmax()]
+    return _refined(chosen, parts, ridges[chosen.penalty], threads)
+
+
+def _regularisation_path(
+    parts: Sequence[Choices], ridges: Mapping[float, Floats], threads: Executor
+) -> Iterator[LogitFit]:
+    """Each penalty starts from the solution for the one before. One Newton step leaves a part out."""
+    coefficients = np.zeros(parts[0].features.shape[2])
+    current = list(threads.map(Choices.derivatives, parts, repeat(coefficients)))
+    for penalty, ridge in ridges.items():
+        for _ in range(MOST_STEPS):
+            step, decrement = _newton_step(current, current, coefficients, ridge)
+            if decrement < TOLERANCE:
+                break
+            before = _penalised_loss(current, coefficients, ridge)
+            for length in 0.5 ** np.arange(10):
+                tried = coefficients - length * step
+                current = list(threads.map(Choices.derivatives, parts, repeat(tried)))
+                if _penalised_loss(current, tried, ridge) < before:
+                    break
+            coefficients = tried
+        others = (current[:n] + current[n + 1 :] for n in range(len(parts)))
+        left_out = [coefficients - _newton_step(rest, rest, coefficients, ridge)[0] for rest in others]
+        yield LogitFit(penalty, coefficients, left_out, current)
+
+
+def _refined(fit: LogitFit, parts: Sequence[Choices], ridge: Floats, threads: Executor) -> LogitFit:
+    """Takes further steps on the other parts alone, so that no trace of a part is in what scores it."""
+
+    def leave_out(n: int) -> Floats:
+        coefficients, hessians = fit.left_out[n], fit.derivatives[:n] + fit.derivatives[n + 1 :]
+        for _ in range(REFINEMENTS):
+            others = (*parts[:n], *parts[n + 1 :])
+            gradients = [part.derivatives(coefficients, with_hessian=False) for part in others]
+            coefficients = coefficients - _newton_step(gradients, hessians, coefficients, ridge)[0]
+        return coefficients
+
+    return fit._replace(left_out=list(threads.map(leave_out, range(len(parts)))))
+
+
+def _newton_step(
+    gradients: Sequence[Derivatives], hessians: Sequence[Derivatives], coefficients: Floats, ridge: Floats
+) -> tuple[Floats, float]:
+    """The step to subtract, and its Newton decrement."""
+    gradient = sum(part.gradient for part in gradients) + ridge * coefficients
+    step = np.linalg.solve(sum(part.hessian for part in hessians) + np.diag(ridge), gradient)
+    return step.astype(np.float64), float(gradient @ step)
+
+
+def _penalised_loss(derivatives: Sequence[Derivatives], coefficients: Floats, ridge: Floats) -> float:
+    return float(sum(part.losses.sum() for part in derivatives) + ridge @ coefficients**2 / 2)

@@ -1,0 +1,103 @@
+"""Scores one request's pool: the plain blend's best items, as the adaptive blend sees them.
+
+All logarithms here are natural ones.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.adaptive.coefficients import VIEWS, Coefficients
+
+Floats = NDArray[np.float64]
+
+VIEW_FLOOR = 0.01
+LOWEST_PLAIN = -10  # Without a floor, the logarithm of the plain blend has no lower bound.
+MOST_SPREADS = 2  # Evidence is clipped at this many standard deviations from its mean.
+
+
+class Pool(NamedTuple):
+    """The plain blend's best items for one request, with the features that reorder them."""
+
+    items: NDArray[np.intp]  # best first
+    plain: Floats  # the logarithm of each item's plain score, over the best item's
+    views: Floats  # (VIEWS × inputs) × items, from 0 to 1
+    evidence: Floats  # the logarithms of 1 + the history's length, and of each input's best score
+
+    @classmethod
+    def of(cls, items: NDArray[np.intp], plain: Floats, inputs: Floats, history_length: int) -> "Pool":
+        """`plain` is the logarithm of each item's plain score, and `inputs` those of the raw scores.
+
+        `inputs` has the shape inputs × items.
+        """
+        best = inputs.max(axis=1, initial=-np.inf, keepdims=True)
+        has_opinion = best > inputs.min(axis=1, initial=np.inf, keepdims=True)
+        shares = np.exp(inputs - best) * has_opinion
+        negated = zip(np.sort(-inputs), -inputs, strict=True)
+        ranks = 1 + np.array([in_order.searchsorted(row) for in_order, row in negated])
+        both = np.stack([shares, (shares > 1e-100) / ranks], axis=1).reshape(VIEWS * len(inputs), len(items))
+        views = np.log1p(both * (1 / VIEW_FLOOR - 1)) / -np.log(VIEW_FLOOR)
+        evidence = np.append(np.log1p(history_length), np.where(has_opinion, best, -np.inf))
+        return cls(items, np.maximum(plain - plain[:1], LOWEST_PLAIN), views, evidence)
+
+    @property
+    def history_length(self) -> int:
+        return round(float(np.expm1(self.evidence[0])))
+
+
+def standardised(evidence: Floats, centres: Floats, spreads: Floats) -> Floats:
+    """The evidence that has coefficients, in standard deviations from its mean."""
+    deviations: Floats = (evidence[: len(centres)] - centres) / spreads
+    return deviations.clip(-MOST_SPREADS, MOST_SPREADS)
+
+
+class Reorderer:
+    """Applies an adaptive blend's coefficients to pools."""
+
+    def __init__(self, coefficients: Coefficients) -> None:
+        self.coefficients = coefficients
+        self._centres, self._spreads = np.array(coefficients.centres), np.array(coefficients.spreads)
+        self._linear, self._pairs = np.array(coefficients.linear)[:, None], np.array(coefficients.pairs)
+        self._evidence = np.array(coefficients.evidence)
+
+    def scores(self, pool: Pool) -> Floats:
+        """The logarithm of each item's score. It is rounded, so that alike items tie and keep their order."""
+        terms = self._exponents(pool, pool.views) * pool.views
+        scores: Floats = self.coefficients.plain * pool.plain + terms.sum(axis=0)
+        return scores.round(9)
+
+    def shares(self, pool: Pool, plain_terms: Mapping[str, Floats], names: Sequence[str]) -> Floats:
+        """Each named factor's share in lifting each item above the pool's average item, as names × items.
+
+        `plain_terms` has each factor's term in the logarithm of the items' plain scores.
+        """
+        lifts, size = np.zeros((len(names), len(pool.items))), max(len(pool.items), 1)
+        for name, term in plain_terms.items():
+            lifts[names.index(name)] = self.coefficients.plain * (term - term.sum() / size)
+        mean = pool.views.sum(axis=1, keepdims=True) / size
+        terms = self._exponents(pool, pool.views + mean) * (pool.views - mean)  # as a² − b² = (a + b)(a − b)
+        for n, (name, _) in enumerate(self.coefficients.inputs):
+            lifts[names.index(name)] += terms[VIEWS * n : VIEWS * (n + 1)].sum(axis=0)
+        lifts = np.maximum(lifts, 0)
+        shares: Floats = lifts / np.maximum(lifts.sum(axis=0), 1e-12)
+        return shares
+
+    def _exponents(self, pool: Pool, views: Floats) -> Floats:
+        """Each view's exponent for each item. It moves with the evidence and with the item's other views."""
+        exponents, n_paired = self._linear.repeat(len(pool.items), axis=1), len(self._pairs)
+        moved = self._evidence @ standardised(pool.evidence, self._centres, self._spreads)
+        exponents[:n_paired] += moved[:, None] + self._pairs @ views[:n_paired]
+        return exponents
+
+
+def best_first(scores: Floats) -> NDArray[np.intp]:
+    return np.argsort(-scores, kind="stable")
+
+
+def reordered(plain_ranks: NDArray[np.int32], pool_scores: Floats) -> NDArray[np.int32]:
+    """Turns some items' ranks under the plain blend into those once the pool is sorted by its scores."""
+    ranks, in_pool = plain_ranks.copy(), plain_ranks < len(pool_scores)
+    ranks[in_pool] = best_first(pool_scores).argsort()[ranks[in_pool]]
+    return ranks

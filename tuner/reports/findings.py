@@ -1,0 +1,204 @@
+"""What a study found, as data: the results, and what follows from them. Every form of the report reads it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from factors.factor import OptionValue
+from factors.folds import Folds
+from tuner.evaluation.adapting import AdaptiveTuning
+from tuner.evaluation.measuring import Ranks
+from tuner.evaluation.newcomers import Fallback
+from tuner.ranking.sums import Floats
+from tuner.reports.intervals import NO_GAIN, Interval
+from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single, leads_in_tuning
+from tuner.spec.metric import Metric
+from tuner.spec.weights import Combination, WeightSet
+
+ADAPTIVE_LABEL = "the adaptive blend"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A weight set, chosen on the tuning users and measured on the test users.
+
+    Attributes:
+        factors: The names of its combination's factors.
+        weight_set: Its `weights`, and its `options` from the searched lists.
+        tune: Its score on the tuning users, which the search flatters. The adaptive blend's is
+            cross-validated.
+        test: Its score on the test users.
+        trials: How many were spent on its combination.
+    """
+
+    factors: Combination
+    weight_set: WeightSet
+    tune: float
+    test: float
+    trials: int
+    optuna_study: str | None
+    tune_ranks: Ranks = field(repr=False, compare=False)
+    test_ranks: Ranks = field(repr=False, compare=False)
+    new_users: WeightSet | None = None  # what users with no history get instead
+
+    @property
+    def label(self) -> str:
+        return ADAPTIVE_LABEL if self.weight_set.adaptive else " + ".join(self.factors)
+
+    @property
+    def repeats_a_subset(self) -> bool:
+        """Whether one of its factors is not used."""
+        return self.weight_set.used != self.factors
+
+    def as_json(self) -> dict[str, Any]:
+        scores = {"tune": self.tune, "test": self.test, "trials": self.trials}
+        return {
+            "factors": list(self.factors),
+            **self.weight_set.as_json(),
+            **scores,
+            "optuna_study": self.optuna_study,
+        }
+
+    def as_exported(self) -> dict[str, Any]:
+        return self.as_json() | ({"new_users": self.new_users.as_json()} if self.new_users else {})
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A factor alone: its best tuning score at each value of the option that sizes it."""
+
+    option: str
+    scores: dict[OptionValue, float]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The recommendation's score on a part of the test."""
+
+    users: int  # how many requests it has
+    test: Interval
+    baseline: float | None = None  # the best single factor's score on the same part
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The results of a study, and the rules that turn them into a recommendation."""
+
+    study: str
+    metric: Metric
+    combinations: list[Result]  # best first, by the tuning users
+    production: Result | None
+    curves: dict[str, Curve]  # for each factor with a list of sizes
+    finished: bool
+    warnings: list[str]
+    data: dict[str, Any]  # the counts of what was read and left out
+    commands: dict[str, str]  # what to run next, by purpose
+    folds: Folds = field(repr=False, compare=False)
+    fallback: Fallback | None = None  # for new users
+    predicts_repeats: bool = False
+    adaptive: Result | None = None
+    adaptive_tuning: AdaptiveTuning | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def noun(self) -> str:
+        """What one request is called, such as "user" or "list"."""
+        return self.folds.noun
+
+    @property
+    def best(self) -> Result:
+        """The winner on the tuning users."""
+        return self.combinations[0]
+
+    @property
+    def results(self) -> list[Result]:
+        """Each combination's best, and then the adaptive blend."""
+        return [*self.combinations, *filter(None, [self.adaptive])]
+
+    @cached_property
+    def prefers_adaptive(self) -> bool:
+        """Whether cross-validation on the tuning users puts it above `best`, by more than noise."""
+        if self.adaptive_tuning is None:
+            return False
+        both = self.adaptive_tuning.ranks, self.adaptive_tuning.plain_ranks
+        return leads_in_tuning(*(ranks.scores(self.metric) for ranks in both))
+
+    @cached_property
+    def winner(self) -> Result:
+        """What the verdict is about. The test users can reject the adaptive blend, but never choose it."""
+        if self.adaptive and self.prefers_adaptive and not self.beats(self.best, self.adaptive):
+            return self.adaptive
+        return self.best
+
+    @property
+    def baseline(self) -> Result:
+        """The best single factor."""
+        return self.singles[0]
+
+    @property
+    def singles(self) -> list[Result]:
+        """Each factor alone, with its own best options."""
+        return [result for result in self.combinations if len(result.factors) == 1]
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        baseline, *others = map(self._test_scores, self.singles)
+        if self.winner is self.baseline:
+            return judge_single(self.baseline.tune_ranks.scores(self.metric), baseline)
+        return judge_blend(self._test_scores(self.winner), baseline, others)
+
+    @property
+    def outcome(self) -> Outcome:
+        """One of "gain", "no-gain" and "inconclusive": whether blending beats every single factor."""
+        return self.judgement.outcome
+
+    @property
+    def recommended(self) -> Result:
+        """What to ship: the best single factor if that will do, and otherwise the best on tuning."""
+        return self.baseline if self.outcome == "no-gain" else self.winner
+
+    @property
+    def trials(self) -> int:
+        return sum(result.trials for result in self.combinations)
+
+    @property
+    def gain(self) -> Interval:
+        """`best` minus `baseline` on the test users: its `mean`, and the 95% interval `low` to `high`."""
+        return self.test_difference(self.best, self.baseline)
+
+    @property
+    def simplest(self) -> Result:
+        """Of the combinations that the tuning users can't tell from the best, the one with fewest factors."""
+        by_size = sorted(self.combinations, key=lambda result: len(result.factors))
+        return next(r for r in by_size if self.difference(self.best.tune_ranks, r.tune_ranks).low <= 0)
+
+    @cached_property
+    def segments(self) -> dict[str, Segment]:
+        """Test scores beside the headline: of "new_users", and of "repeat_items" and "new_items" apart."""
+        segments = {}
+        if self.predicts_repeats:
+            repeats = np.concatenate([fold.repeats() for fold in self.folds.test])
+            for name, kept in (("repeat_items", repeats), ("new_items", ~repeats)):
+                if kept.any() and repeats.any():
+                    scores = self.recommended.test_ranks.only(kept).scores(self.metric)
+                    baseline = self.baseline.test_ranks.only(kept).mean(self.metric)
+                    segments[name] = Segment(len(scores), Interval.of(scores), baseline)
+        if self.fallback and self.fallback.test_ranks:
+            scores = self.fallback.test_ranks.scores(self.metric)
+            segments["new_users"] = Segment(len(scores), Interval.of(scores))
+        return segments
+
+    def difference(self, ranks: Ranks, other: Ranks) -> Interval:
+        """The first score less the second, paired by request."""
+        return Interval.of(ranks.scores(self.metric) - other.scores(self.metric))
+
+    def test_difference(self, result: Result, other: Result) -> Interval:
+        return NO_GAIN if result is other else self.difference(result.test_ranks, other.test_ranks)
+
+    def beats(self, result: Result, other: Result) -> bool:
+        """On the test users, by the verdict's rule."""
+        return beats(self._test_scores(result), self._test_scores(other))
+
+    def _test_scores(self, result: Result) -> Floats:
+        return result.test_ranks.scores(self.metric)
