@@ -1,0 +1,184 @@
+"""Chooses what to predict in a log, and a split that leaves enough users to measure it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from factors.data import Mask
+from factors.durations import seconds_in
+from factors.errors import InputError
+from factors.events.cuts import choose_method
+from factors.events.log import Log
+from factors.events.options import SplitOptions
+from factors.events.splitting import SelectedEvents, select_events
+from factors.runs import first_of_run, run_starts
+from tuner.proposal.feedback import Feedback
+from tuner.proposal.sections import Section
+
+ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
+MANY_REPEATS = 0.1  # of the events to predict
+LARGE_LOG = 2_000_000  # events
+LARGE_USERS = {"tune_users": 3_000, "test_users": 10_000}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the study predicts and how it is split. The factors are chosen from this alone."""
+
+    log: Log  # with the chosen split among its options
+    selected: SelectedEvents
+    feedback: Feedback
+    repeats: float  # the share of the events to predict whose user had that item before
+    why_not_forward: str | None
+
+    @property
+    def split(self) -> SplitOptions:
+        return self.log.options.split
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.log.users) >= LARGE_LOG
+
+    @property
+    def has_sequences(self) -> bool:
+        """Whether users' events follow one another, which they don't if each user has just one time."""
+        return self.split.kind != "random"
+
+    @property
+    def span(self) -> float:
+        """The seconds from the first event to the last, or 0 if the times are not dates."""
+        return 0 if self.log.period is None else self.log.period[1] - self.log.period[0]
+
+    @property
+    def window(self) -> float:
+        """About how many seconds a list of recommendations is used before the model is refitted."""
+        windows = self.selected.summary.windows
+        return seconds_in(windows["window"]) if windows else self.span / 10
+
+    @property
+    def pace(self) -> float:
+        """The seconds over which tastes may change. A busy log has short windows even if tastes are slow."""
+        return max(self.window, self.span / 30)
+
+    def can_train_on(self, condition: str) -> bool:
+        """Whether any event that the factors are fitted on for tuning meets the condition."""
+        return bool((self.log.values[condition] & self.selected.tune[0].train).any())
+
+    def sentences(self) -> list[str]:
+        """Explains the problem, and names the line of the study that changes each part of it."""
+        split, lines = self.split, list(self.feedback.reasons)
+        if split.targets:
+            lines.append(
+                f"So the study predicts only events with {split.targets}. "
+                "To count every event as a hit, delete the line targets in [split]."
+            )
+        elif lines:
+            lines.append("But too few users have such an event, so every event counts as a hit.")
+        share = f"{self.repeats:.0%} of the events to predict repeat an item that the user had before"
+        if split.exclude_seen is False:
+            lines.append(
+                f"{share}, so the study predicts repeats as well as new items. "
+                "For new items only, set exclude_seen = true in [split]."
+            )
+        elif split.exclude_seen is True:
+            lines.append(
+                (f"Only {share}, so the" if self.repeats >= 0.01 else "The")
+                + " study predicts items that are new to the user. "
+                "To predict repeats too, set exclude_seen = false in [split], best with a history factor."
+            )
+        else:
+            lines.append(
+                "An item may be recommended until the user has such an event with it. "
+                "For items that the user never touched, set exclude_seen = true in [split]."
+            )
+        if self.why_not_forward:
+            lines.append(f'The split is not "forward", because {self.why_not_forward}.')
+        return lines
+
+    def section(self) -> Section:
+        """Writes the study's [split] table."""
+        split, section = self.split, Section("split")
+        section.set("kind", split.kind, "forward, last, random, time (with at) or given (with test)")
+        if windows := self.selected.summary.windows:
+            section.offer("window", windows["window"], "the length of the tuning and the test window")
+        else:
+            section.set("n", split.n, "items held out for each evaluated user")
+            section.set("min_items", split.min_items, "distinct items that a user needs to be evaluated")
+        if split.targets:
+            section.set("targets", split.targets, "the events that are hits; without this line, all are")
+        section.set("exclude_seen", split.exclude_seen, "true: new items only; false: repeats too")
+        for key in LARGE_USERS:
+            if count := getattr(split, key):
+                section.set(key, count, "more are slower, and more exact")
+        return section
+
+
+def find_problem(log: Log, feedback: Feedback) -> Problem:
+    """Chooses the problem for a log that was read with the feedback's targets and expressions."""
+    problem = _choose_split(log, feedback, feedback.targets)
+    if problem is None and feedback.targets:
+        problem = _choose_split(replace(log, targets=np.ones_like(log.targets)), feedback, None)
+    if problem is None:
+        events = log.options.events
+        raise InputError(
+            f'{events.label}: fewer than two users ("{events.user}") have two or more items '
+            f'("{events.item}"), so there is nothing to evaluate. '
+            "Use a longer log, or check events.user and events.item."
+        )
+    summary = problem.selected.summary
+    fewer = {key: most for key, most in LARGE_USERS.items() if getattr(summary, key) > most}
+    if problem.is_large and fewer:
+        log = _with_split(problem.log, problem.split.model_dump(exclude_unset=True) | fewer)
+        return replace(problem, log=log, selected=select_events(log))
+    return problem
+
+
+def _choose_split(log: Log, feedback: Feedback, targets: str | None) -> Problem | None:
+    """Chooses the first kind of split that works for these targets, or returns None if none does."""
+    goal = feedback.goal if targets else None
+    repeats = _share_of_repeats(log, log.values[goal] if goal else np.ones_like(log.targets))
+    excluding = goal if goal and feedback.kinds else True
+    keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else excluding}
+    method = choose_method(_with_split(log, keys))
+    tiers: list[list[dict[str, Any]]] = []
+    if method.windows:  # here the numbers of users are upper limits, so they can be set at once
+        limits = LARGE_USERS if len(log.users) >= LARGE_LOG else {}
+        tiers.append([{"kind": "forward", "window": method.windows.length, **limits}])
+    for kind in ("last", "random") if log.times else ("random",):
+        tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])
+    # Within a kind, the usual split is taken if it leaves enough users, or else the one that leaves most.
+    for tier in tiers:
+        usable = []
+        for split in tier:
+            with suppress(InputError):
+                tried = _with_split(log, keys | split)
+                usable.append(Problem(tried, select_events(tried), feedback, repeats, method.reason))
+                if _evaluated_users(usable[-1]) >= ENOUGH_USERS:
+                    break
+        if usable:
+            return max(usable, key=_evaluated_users)
+    return None
+
+
+def _evaluated_users(problem: Problem) -> int:
+    return problem.selected.summary.tune_users + problem.selected.summary.test_users
+
+
+def _with_split(log: Log, keys: dict[str, Any]) -> Log:
+    return replace(log, options=log.options.model_copy(update={"split": SplitOptions.model_validate(keys)}))
+
+
+def _share_of_repeats(log: Log, of_same_kind: Mask) -> float:
+    """The share of the targets after a user's first visit whose item the user had at an earlier time.
+
+    `of_same_kind`, of shape (events,), marks the events that count as having had an item.
+    """
+    first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
+    counted = log.targets & (log.steps > first_seen[log.users])
+    if log.seconds is not None:  # repeats grow with the histories, and it is the end that is predicted
+        counted &= log.steps >= np.median(log.steps)
+    steps = log.steps[of_same_kind]
+    repeated = steps > first_of_run(steps, run_starts(log.pairs[of_same_kind]))
+    return int(np.sum(repeated & counted[of_same_kind])) / max(int(counted.sum()), 1)
