@@ -1,4 +1,4 @@
-"""Text columns held as codes into their sorted values."""
+"""Works on dictionary-encoded text columns: each row has an index into the sorted values, or -1 if empty."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from factors.data import Attribute, Indices
 
 
 def positions(wanted: Iterable[str], among: Sequence[str]) -> Indices:
-    """Where each wanted text is, or -1."""
+    """The index of each wanted text in `among`, or -1 where it is absent."""
     index = {text: n for n, text in enumerate(among)}
     return np.array([index.get(text, -1) for text in wanted], dtype=np.int32)
 
@@ -21,17 +21,19 @@ def look_up(mapping: Indices, codes: Indices) -> Indices:
 
 
 def coded(cells: Sequence[str | None]) -> Attribute:
+    """Encodes a column of text. None and "" are empty cells."""
     values = sorted({cell for cell in cells if cell})
     return Attribute(positions((cell or "" for cell in cells), values), values)
 
 
 def respelled(column: Attribute, spelling: Callable[[str], str]) -> Attribute:
+    """Rewrites every value. Values that become equal are merged."""
     values = coded([spelling(value) for value in column.values])
     return Attribute(look_up(values.codes, column.codes), values.values)
 
 
 def take(column: Attribute, rows: NDArray[Any]) -> Attribute:
-    """Some of the rows, with only the values that they use."""
+    """The rows that a mask or indices select. Values that they don't use are dropped."""
     codes = column.codes[rows]
     used = np.bincount(codes + 1, minlength=len(column.values) + 1)[1:] > 0
     renumbered = (np.cumsum(used) - 1).astype(np.int32)
@@ -39,6 +41,7 @@ def take(column: Attribute, rows: NDArray[Any]) -> Attribute:
 
 
 def stacked(columns: Sequence[Attribute]) -> Attribute:
+    """The rows of all the columns, one column after another."""
     if len(columns) == 1:
         return columns[0]
     values = sorted({value for column in columns for value in column.values})
@@ -46,13 +49,17 @@ def stacked(columns: Sequence[Attribute]) -> Attribute:
 
 
 def most_frequent(column: Attribute, owners: Indices, owner_count: int) -> Attribute:
-    """Each owner's most frequent value. Among equals the first in text order wins, whatever the row order."""
+    """The most frequent value of each user or item. `owners` has each row's user or item, or -1.
+
+    Among equally frequent values the first in text order wins, so the order of the rows doesn't matter.
+    """
     known = (column.codes >= 0) & (owners >= 0)
     width = max(len(column.values), 1)
     pairs, counts = np.unique(
         owners[known].astype(np.int64) * width + column.codes[known], return_counts=True
     )
     best = np.zeros(owner_count, dtype=np.int64)
+    # One integer holds the count and, below it, the reversed code, so the maximum also breaks ties.
     np.maximum.at(best, pairs // width, counts * width + (width - 1 - pairs % width))
     codes = np.where(best > 0, width - 1 - best % width, -1).astype(np.int32)
     return take(Attribute(codes, column.values), np.arange(owner_count))

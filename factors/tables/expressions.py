@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from factors.data import Mask
 from factors.errors import InputError
-from factors.tables.names import columns_in
+from factors.tables.names import columns_in, quote_paths
 from factors.tables.numbers import number_sql, whole_number_sql
 from factors.tables.own_row import beyond_own_row
 from factors.tables.sql import identifier, reason
@@ -41,7 +41,7 @@ def evaluate(
     typed = [f"{cells[column]} AS {identifier(name)}" for name, column in named.items()]
     query = f"SELECT {', '.join([f'rowid AS {ROW}', *typed])} FROM cells"
     try:
-        value = duckdb.SQLExpression(sql)
+        value = duckdb.SQLExpression(quote_paths(sql, table.names))
         if key not in MAY_SEE_OTHER_ROWS and (used := beyond_own_row(table.connection, value, query)):
             raise InputError(
                 f'{key}: "{sql}" uses {used}, but may depend only on the cells of its own row. Other rows '

@@ -1,4 +1,4 @@
-"""When two spellings mean the same column or item."""
+"""Matches the names of columns and items across spellings, and finds the columns that SQL names."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,10 @@ RECIPES = "docs/recipes.md"  # where messages send a table that needs a query
 
 # A string or a comment, which is skipped; a quoted name; or a bare name that is not a function's.
 _TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""", re.DOTALL)
+# A string, a comment or a quoted name, which is skipped; or names joined by dots, less a method's name.
+_BARE_PATH = re.compile(
+    r"""'[^']*'|--[^\n]*|/\*.*?\*/|"[^"]*"|\b([^\W\d]\w*(?:\.[^\W\d]\w*\b(?!\())+)""", re.DOTALL
+)
 
 
 def plain(name: str) -> str:
@@ -24,7 +28,7 @@ def has_word(text: str, pattern: str) -> bool:
 
 
 def places_of(name: str, names: Sequence[str]) -> list[int]:
-    """Where a column's name is: spelled exactly or, failing that, plainly."""
+    """The positions of the names that equal this one or, if none does, that have the same `plain` form."""
     exact = [n for n, other in enumerate(names) if other == name]
     return exact or [n for n, other in enumerate(names) if other and plain(other) == plain(name)]
 
@@ -34,10 +38,19 @@ def words_in(sql: str) -> list[str]:
     return [quoted.replace('""', '"') or bare for quoted, bare in _TOKEN.findall(sql) if quoted or bare]
 
 
+def quote_paths(sql: str, names: Sequence[str]) -> str:
+    """Puts quotes around each of the columns that the SQL names by a bare path, such as properties.price."""
+
+    def quoted(found: re.Match[str]) -> str:
+        return f'"{found[1]}"' if found[1] and places_of(found[1], names) else found[0]
+
+    return _BARE_PATH.sub(quoted, sql)
+
+
 def columns_in(sql: str, names: Sequence[str]) -> list[str]:
     """Those of the columns that an expression names, as it spells them."""
     spellings: dict[str, str] = {}
-    for word in words_in(sql):
+    for word in words_in(quote_paths(sql, names)):
         if places := places_of(word, names):
             other = spellings.get(word.lower(), word)  # DuckDB ignores letter case
             if places_of(other, names) != places:
@@ -49,7 +62,7 @@ def columns_in(sql: str, names: Sequence[str]) -> list[str]:
 
 
 def composed(text: str) -> str:
-    """Joins the two ways that Unicode writes an accent."""
+    """The text with each accented letter as one character, since Unicode can also write it as two."""
     return normalize("NFC", text)
 
 

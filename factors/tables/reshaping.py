@@ -97,6 +97,8 @@ def _as_struct(table: Table, column: int) -> str:
     structure, has_long_integers = table.row(
         rf"json_group_structure(c{column}), bool_or(regexp_matches(c{column}, '[:,\[] ?-?\d{{19}}'))"
     )
+    if structure == '"JSON"':  # an object in some rows, and something else in others
+        return f"c{column}"
     try:
         types = _sql_types(json.loads(structure or '"NULL"'), "HUGEINT" if has_long_integers else "BIGINT")
     except RecursionError:  # nested hundreds of levels deep

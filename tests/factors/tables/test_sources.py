@@ -329,3 +329,11 @@ def test_sql_on_a_frame_may_see_its_own_row_only(tmp_path, frame):
         assert evaluate(table, "price + 1", "event_weight", ())[:3].tolist() == [1, 2, 3]
         with pytest.raises(InputError, match="a window function"):
             evaluate(table, "sum(price) OVER ()", "event_weight", ())
+
+
+def test_sql_takes_a_path_with_or_without_quotes(tmp_path):
+    records = [{"p": {"kind": "p.kind", "n": 10}}, {"p": {"kind": "View", "n": 9}}]
+    for source in every_source(tmp_path, records):
+        with read_table(options_of(source), tmp_path, "events") as table:
+            for sql in ("p.kind = 'p.kind'", '"p.n" > 9', "p.n * 2 > 19", "p.kind.lower() <> 'view'"):
+                assert evaluate(table, sql, "where", ()).tolist() == [True, False]
