@@ -81,8 +81,10 @@ def _void_values(table: Table, column: int) -> list[str]:
     # Under another name the values must tell. Beside views and clicks, a refund is a kind of event.
     others = [cell for cell in cells if cell not in void]
     done = [cell for cell in others if has_word(cell, names.DONE_WORDS)]
-    are_events = any(names.strength_of(cell) in (0, 1, 2) for cell in others if cell not in done)
-    return void if done and 2 * len(void + done) > len(cells) and not are_events else []
+    if any(names.strength_of(cell) in (0, 1, 2, 3) for cell in others if cell not in done):
+        return []
+    is_sure = any(has_word(cell, names.SURELY_VOID_WORDS) for cell in void)
+    return void if is_sure or (done and 2 * len(void + done) > len(cells)) else []
 
 
 def _none_of(table: Table, column: int, void: list[str]) -> str:

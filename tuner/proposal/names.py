@@ -30,6 +30,7 @@ LIKELY_NAMES = [
     for word in " ".join(groups).split()
     for ending in ("", *ID_ENDINGS)
 ]
+USER_WORDS = "|".join(" ".join(WORDS["user"]).split())
 SESSION_COLUMNS = r".*(session|visit(?!or)|sitzung).*"
 ID_WORDS = r"\w*id|key|code|no|nr|number|hash|token|cookie|fingerprint|phone|ean|upc|isbn|gtin|sku"
 
@@ -58,11 +59,10 @@ ORDER_COLUMNS = (
     rf"{EVENT_ORDER_COLUMNS}|(user|customer)?({_OCCASIONS}|day|week)(number|num|no|nr|nummer|seq|sequence|"
     rf"index|idx|rank)|(nth|numero|número|num)(de)?({_OCCASIONS})|basket|week|period"
 )
+NUMBER_WORDS = r"no|nr|num|\w*number|\w*nummer|n[uú]mero|nth|seq|sequence"
 ORDER_ID_COLUMNS = rf"({_OCCASIONS})(id|key)?|id({_OCCASIONS})"
 
-STATUS_COLUMNS = (
-    r".*(status|state|statut|estado|stato|situa[cç][aã]o|статус|状态|ステータス).*|result|outcome"
-)
+STATUS_COLUMNS = r".*(status|state|statut|estado|stato|situa[cç][aã]o|статус|状态|ステータス).*"
 # Words for an order that did not go through, and for one that did.
 VOID_WORDS = (
     r"cancel\w*|fail(ed|ure)?|refund(ed)?|void(ed)?|declined|rejected|denied|return(ed)?|reversed|"
@@ -72,6 +72,7 @@ VOID_WORDS = (
     r"estornad[oa]|rimborsat[oa]|fallit[oa]|geannuleerd|mislukt|terugbetaald|zwr[oó]\w*|iptal|iade|"
     r"отмен\w*|возвра\w*|\w*(取消|退款|失败|キャンセル|返金|취소|환불)\w*"
 )
+SURELY_VOID_WORDS = r"cancell?(ed|ad[oa])|refunded|storniert|annul[ée]e?|annullat[oa]|geannuleerd"
 NOT_VOID_WORDS = r"partial\w*|partly|part|partiel\w*|parcial\w*|teilweise|not?|non|nicht|never|free|policy"
 DONE_WORDS = (
     r"compl[eé]t\w*|deliver\w*|ship\w*|paid|success\w*|succeeded|fulfilled|confirmed|approved|processing|"
@@ -131,8 +132,10 @@ def named_like(role: str, names: Sequence[str]) -> Iterator[list[str]]:
     """Yields groups of names that fit a role equally well, best first: "product_id", then "product"."""
     patterns = [*TIME_NAMES, EVENT_ORDER_COLUMNS]
     if role != "time":
-        endings = ("|".join(ID_ENDINGS), "", "name")
-        patterns = [f"({words.replace(' ', '|')})({ending})" for words in WORDS[role] for ending in endings]
+        patterns = []
+        for words in WORDS[role]:
+            word = f"({words.replace(' ', '|')})"
+            patterns += [f"{word}({'|'.join(ID_ENDINGS)})|id{word}", word, f"{word}name"]
     objects = {name.rpartition(".")[0] for name in names if not name.rpartition(".")[2].isdigit()}
     for pattern in patterns:
         group = [name for name in names if name not in objects and is_named(name, pattern)]

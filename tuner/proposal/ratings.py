@@ -63,9 +63,10 @@ def _on_scale(steps: NDArray[np.float64], counts: NDArray[np.intp]) -> NDArray[n
     above = counts.sum() - counts.cumsum()
     gaps = np.diff(steps, append=np.inf)
     widest_gap_below = np.append(np.inf, np.maximum.accumulate(gaps[:-1]))
-    may_end = np.isin(steps, USUAL_TOPS) | (gaps > 1.5 * widest_gap_below)
-    may_end[0] = False
-    ends = steps[may_end & (above <= few) & (steps > 0)]
+    is_usual, is_before_gap = np.isin(steps, USUAL_TOPS), gaps > 1.5 * widest_gap_below
+    # Where both signs agree, three times as many strays are believed.
+    may_end = ((is_usual | is_before_gap) & (above <= few)) | (is_usual & is_before_gap & (above <= 3 * few))
+    ends = steps[may_end & (steps > max(steps[0], 0))]
     top = next(
         (
             end

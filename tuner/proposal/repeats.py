@@ -11,6 +11,7 @@ import numpy as np
 from factors.events.options import EventsOptions
 from factors.runs import run_starts
 from factors.tables.expressions import condition
+from factors.tables.names import has_word
 from factors.tables.table import Table
 from tuner.proposal import names, values
 from tuner.proposal.feedback import all_of
@@ -39,9 +40,8 @@ def order_for_repeats(table: Table, events: EventsOptions, goal: str | None) -> 
         return {}, NO_TIME
 
     start = f"Found no time column, but {repeats / len(users):.0%} of the events repeat a user's item"
-    for column, name in enumerate(table.names):
-        if names.is_named(name, names.ORDER_ID_COLUMNS) and values.are_whole_numbers(table, column):
-            return {"time": name}, f'{start}. So "{name}" gives the order. Name a better column with --time.'
+    if name := _order_column(table, *ids):
+        return {"time": name}, f'{start}. So "{name}" gives the order. Name a better column with --time.'
     by_user = np.argsort(users, kind="stable")
     adjacent_repeats = np.sum(~run_starts(users[by_user], items[by_user]))
     if adjacent_repeats >= 0.95 * repeats:
@@ -53,3 +53,31 @@ def order_for_repeats(table: Table, events: EventsOptions, goal: str | None) -> 
         f"{start}. Predicting those needs an order, so the study takes that of the rows: ordered = true. "
         "If they are not in time order, name a column with --time."
     )
+
+
+def _order_column(table: Table, user: int, item: int) -> str | None:
+    """Finds a column that numbers each user's orders, or else one of the orders' IDs."""
+    free = {name: n for n, name in enumerate(table.names) if n not in (user, item)}
+    counters = [name for name in free if has_word(name, names.NUMBER_WORDS)]
+    order_ids = [name for name in free if names.is_named(name, names.ORDER_ID_COLUMNS)]
+    for name in counters + order_ids:
+        if values.are_whole_numbers(table, free[name]) and (
+            name in order_ids or _counts_orders(table, free[name], user, item)
+        ):
+            return name
+    return None
+
+
+def _counts_orders(table: Table, column: int, user: int, item: int) -> bool:
+    """Whether each user's values count up from 0 or 1, and an item comes once under each.
+
+    The number of a line within its order counts up too, but an item comes again under the same one.
+    """
+    number = f"{table.text(column)}::BIGINT"
+    ((counts_up, of_rows_distinct),) = table.connection.sql(
+        f"""SELECT avg(counts_up::INTEGER), sum(pairs) / sum(rows) FROM (
+                SELECT min({number}) IN (0, 1) AND max({number}) <= count(DISTINCT {number}) AS counts_up,
+                       count(DISTINCT ({number}, c{item})) AS pairs, count(*) AS rows
+                FROM cells GROUP BY c{user})"""
+    ).fetchall()
+    return bool(counts_up >= 0.9 and of_rows_distinct >= 0.98)

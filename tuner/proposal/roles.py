@@ -100,8 +100,8 @@ def _user_by_name(table: Table, free: dict[str, int]) -> tuple[list[str], list[s
 
 def _other_ids_of(table: Table, user: int, free: dict[str, int]) -> list[str]:
     """Finds the columns of IDs whose values each belong to one user, as a browser's ID does."""
-    ids = [name for name in free if has_word(name, names.ID_WORDS)]
-    ids = [name for name in ids if not names.is_named(name, f".*({names.OTHER_IDS}).*")]
+    ids = [name for name in free if has_word(name, f"{names.ID_WORDS}|{names.USER_WORDS}")]
+    ids = [name for name in ids if not names.is_named(name, f".*({names.OTHER_IDS}|date|zip|post).*")]
     return [name for name in ids if values.determines(table, free[name], user)]
 
 

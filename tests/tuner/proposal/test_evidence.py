@@ -90,6 +90,9 @@ def test_the_time_is_the_events_own_and_the_finest(proposed, columns, expected):
         ("user_pseudo_id", 0.85, None, "user_pseudo_id"),
         ("anonymousId", 0.5, "(not set)", "anonymousId"),
         ("navigateur_id", 0.8, None, "navigateur_id"),
+        ("billing_email", 0.8, None, "billing_email"),
+        ("id_cliente", 0.8, "0", "id_cliente"),
+        ("zip_code", 0.8, None, "user_id"),
         ("session_id", 0.9, None, "session_id"),
         ("session_id", 0.4, None, "user_id"),
         ("visitor_id", 0.1, None, "user_id"),
@@ -110,6 +113,7 @@ def test_a_mostly_empty_user_gives_way_to_a_full_one(proposed, other, empty, unk
         ("post_status", ["wc-cancelled", "wc-failed"], ["wc-completed", None, "partially_refunded"]),
         ("Bestellstatus", ["Storniert", "Rückerstattet"], ["Abgeschlossen"]),
         ("etape", ["Annulée"], ["Livrée", "En cours"]),
+        ("fulfilment", ["cancelled"], ["closed", "on-hold"]),
         ("payment", ["refunded"], ["paid"]),
         ("is_cancelled", [1], [0, 0, None]),
         ("Returned", ["Yes"], ["No"]),
@@ -129,6 +133,7 @@ def test_a_status_of_something_else_or_one_that_the_user_settled_is_kept(propose
     frame = DATED.assign(
         series_status=np.where(ITEMS % 5, "Ended", "Canceled"),
         subscription_status=np.where(USERS % 5, "active", "cancelled"),
+        visit=np.resize(["new", "return"], ROWS),
         type=np.resize(["view", "paid", "refund"], ROWS),
         status=np.where(CHANCE < 0.2, "failed", "paid"),
     )
@@ -142,6 +147,7 @@ def test_a_status_of_something_else_or_one_that_the_user_settled_is_kept(propose
         (range(1, 6), [6, 7, 8, 9, 10, 10], 4),
         (range(1, 6), [-99, -3, 55], 4),
         (range(1, 6), [99] * 100, 4),
+        (range(1, 6), [10] * 15, 4),
         (range(1, 8), [10], 5),
         (range(1, 11), [100], 7),
         (np.arange(0.5, 5.1, 0.5), [45], 3.5),
@@ -173,6 +179,8 @@ NTH = HABITS.groupby("user").cumcount() // 3 + 1
         (HABITS.assign(order_id=ITEMS, order_number=NTH, order_dow=NTH % 7), {"time": "order_number"}),
         (HABITS.assign(Bestellnummer=1000 + np.arange(ROWS)), {"time": "Bestellnummer"}),
         (HABITS.assign(order_id=USERS * 100 + NTH), {"time": "order_id"}),
+        (HABITS.assign(einkauf_nr=HABITS.groupby(["user", "item"]).cumcount()), {"time": "einkauf_nr"}),
+        (HABITS.assign(line_no=HABITS.groupby("user").cumcount() % 3), {"ordered": True}),
         (HABITS, {"ordered": True}),
     ],
 )
