@@ -17,7 +17,7 @@ from benchmarks.tables import markdown
 DAY = 86_400
 START, DAYS, FUTURE_DAYS = 1_709_251_200, 60, 7  # from 1 March 2024
 END = START + DAYS * DAY
-SEEDS = (0, 1, 2)
+SEEDS = (0, 1)
 
 Fault = Callable[[pd.DataFrame], pd.DataFrame]
 

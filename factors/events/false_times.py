@@ -155,10 +155,14 @@ def _count_before_late_strays(starts: Floats, most_at_once: int) -> int:
 def _last_alive(lead: Floats, revival: int) -> int:
     """The peak of the lead. If the log gains `revival` visits after it, it only had a hole, and goes on."""
     peak = int(lead.argmax())
-    while (revived := lead[peak:] - np.minimum.accumulate(lead[peak:]) >= revival).any():
+    while True:
+        later = lead[peak:]
+        # Strays may cluster too, but a log that goes on has much of what follows in one stretch.
+        revived = later - np.minimum.accumulate(later) >= max(revival, len(later) / 4)
+        if not revived.any():
+            return peak
         peak += int(revived.argmax())
         peak += int(lead[peak:].argmax())
-    return peak
 
 
 def _ends_abruptly(body: Floats, tail: Floats) -> bool:

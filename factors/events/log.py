@@ -52,7 +52,7 @@ class Log:
     time_notes: Sequence[str] = ()  # those of the notes that name false times
 
     def item_labels(self, item_ids: list[str]) -> list[str]:
-        """How to write each of the IDs."""
+        """How outputs spell each of the IDs, which differs where their case was folded."""
         return [self.spellings.get(item, item) for item in item_ids]
 
     @cached_property
@@ -67,6 +67,17 @@ class Log:
         if self.seconds is None:
             return None
         return float(self.seconds[self.first_dated_step]), float(self.seconds[-1])
+
+    @cached_property
+    def span(self) -> float:
+        """The period in seconds, less any pause that takes over a quarter of it; 0 with no calendar."""
+        if self.seconds is None:
+            return 0.0
+        dated = self.seconds[self.first_dated_step :]
+        whole, pauses = float(dated[-1] - dated[0]), np.diff(dated)
+        # In a log of a few distinct times, every pause is long, and none is a hole.
+        is_hole = (pauses > whole / 4) & (len(pauses) > 10)
+        return whole - float(pauses[is_hole].sum())
 
     @cached_property
     def pairs(self) -> Indices:
@@ -84,12 +95,13 @@ class Log:
         )
 
     def in_pair_with(self, events: Mask) -> Mask:
-        """All events of the pairs that have one of these."""
+        """Marks every event whose user-item pair has one of the given events."""
         marked = np.zeros(self.pairs[-1] + 1, bool)
         marked[self.pairs[events]] = True
         return marked[self.pairs]
 
     def count_for_users(self, events: Mask) -> NDArray[np.intp]:
+        """How many of the given events each user has."""
         return np.bincount(self.users[events], minlength=len(self.user_ids))
 
     def latest_rows(self, events: Mask) -> NDArray[np.intp]:
@@ -172,12 +184,13 @@ def _notes_on_unused_keys(split: SplitOptions) -> list[str]:
 
 
 def _in_tie_order(column: Attribute) -> tuple[list[str], Indices]:
+    """The distinct IDs sorted by `tie_key`, and each row's place among them."""
     order = np.argsort(np.frombuffer(b"".join(map(tie_key, column.values)), dtype=">u8"), kind="stable")
     return [column.values[n] for n in order.tolist()], np.argsort(order).astype(np.int32)[column.codes]
 
 
 def _in_order(pairs: NDArray[np.int64], steps: Indices, values: list[NDArray[Any]]) -> NDArray[np.intp]:
-    """By pair and time, and then by the values, so that the order of the file changes no fingerprint."""
+    """Sorts events by pair, time and values, so that the order of the file changes no fingerprint."""
     n_steps = int(steps.max()) + 1
     if int(pairs.max() + 1) * n_steps >= 1 << 63:
         pairs = np.unique(pairs, return_inverse=True)[1]

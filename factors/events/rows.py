@@ -1,4 +1,4 @@
-"""The rows of the events file, and of the files that a given split holds out, that count."""
+"""Reads the events file, and the files that a given split holds out, and keeps the rows that count."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -47,6 +47,7 @@ class EventRows:
 def read_rows(
     options: DataOptions, folder: Path, expressions: Sequence[Expression], with_other_columns: bool
 ) -> EventRows:
+    """Joins the files' rows, works out each expression for them, and mends their false times."""
     events, split = options.events, options.split
     expressions = [*expressions, *ruling_expressions(split.exclude_seen)]
     with _open(events, folder) as table:
@@ -87,6 +88,7 @@ def _with_mended_times(rows: EventRows, has_time: Mask) -> EventRows:
 
 
 def _require_overlap(source: str, earlier: EventRows, later: EventRows, fold_case: bool) -> None:
+    """Refuses a held-out file whose IDs don't match those of the events."""
     items = [respelled(rows.items, fold) if fold_case else rows.items for rows in (later, earlier)]
     sides: dict[Side, list[Attribute]] = {"user": [later.users, earlier.users], "item": items}
     for side, (theirs, ours) in sides.items():
@@ -124,8 +126,8 @@ def _rows(
         passes["where"] = condition(table, events.where, "events.where", ids, time)
     kept, left_out = sift(passes)
     if not kept.any():
-        mend = "events.where" if left_out.get("where") else "events.user and events.item"
-        raise InputError(f"{table.source}: no rows are left: {in_words(left_out)}. Check {mend}.")
+        advice = "events.where" if left_out.get("where") else "events.user and events.item"
+        raise InputError(f"{table.source}: no rows are left: {in_words(left_out)}. Check {advice}.")
 
     times = None if time is None else read_times(table, time, kept)
     if events.ordered:

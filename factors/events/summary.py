@@ -1,4 +1,4 @@
-"""What was read, and what was left out and why."""
+"""The summary of a log and its split: what was read, and what was left out and why."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -49,6 +49,7 @@ class Summary:
     notes: list[str]
 
     def lines(self) -> list[str]:
+        """The summary as `init` and `run` print it."""
         left_out = {
             "Rows left out": self.rows_left_out,
             "Items never recommended": self.items_left_out,
@@ -64,16 +65,16 @@ class Summary:
         ]
 
     def cautions(self) -> list[str]:
-        """What belongs beside the verdict."""
+        """Warnings to print beside the verdict."""
         if 2 * self.seen_targets <= self.possible_targets:
             return []
         return [
-            f"{self._seen} The verdict is about the others only. To predict those too, set it to false, "
-            """or to a condition such as "event = 'purchase'"."""
+            f"{self._about_seen_targets} The verdict is about the others only. To predict those too, "
+            """set it to false, or to a condition such as "event = 'purchase'"."""
         ]
 
     @property
-    def _seen(self) -> str:
+    def _about_seen_targets(self) -> str:
         return (
             f"split.exclude_seen removed {self.seen_targets:,} of {self.possible_targets:,} held-out events, "
             "whose users had the item before."
@@ -86,7 +87,7 @@ class Summary:
         if self.why_not_forward:
             yield f'The split is not "forward", because {self.why_not_forward}.'
         if self.seen_targets:
-            yield self._seen
+            yield self._about_seen_targets
         if self.outliers:
             named = sorted(self.outliers.items(), key=lambda outlier: -outlier[1])[:5]
             listed = ", ".join(f'"{user[:80]}" ({count:,} items)' for user, count in named)
@@ -100,7 +101,7 @@ class Summary:
 
 
 def sift(passes: dict[str, Mask]) -> tuple[Mask, dict[str, int]]:
-    """Who passes every test, and how many are left out for each reason: the first that applies."""
+    """Which entries pass every test, and for each test, how many fail it first."""
     kept = np.ones_like(next(iter(passes.values())))
     left_out = {}
     for reason, passed in passes.items():
@@ -110,4 +111,5 @@ def sift(passes: dict[str, Mask]) -> tuple[Mask, dict[str, int]]:
 
 
 def in_words(counts: dict[str, int]) -> str:
+    """Such as "3 with no user, 1 with no item"."""
     return ", ".join(f"{count:,} {REASONS[reason]}" for reason, count in counts.items() if count)

@@ -48,8 +48,8 @@ class Problem:
 
     @property
     def span(self) -> float:
-        """The seconds from the first event to the last, or 0 if the times are not dates."""
-        return 0 if self.log.period is None else self.log.period[1] - self.log.period[0]
+        """The seconds for which the log has events, or 0 if the times are not dates."""
+        return self.log.span
 
     @property
     def window(self) -> float:

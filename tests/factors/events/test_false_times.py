@@ -59,6 +59,11 @@ def test_wrong_clocks_are_found_where_they_leave_the_log():
     assert undated(log_of(rows)) == np.sum(rows.time > END) > 30
 
 
+def test_a_cluster_among_the_strays_is_not_the_log_going_on():
+    days = [*np.linspace(365, 365.2, 25), *np.linspace(366, 425, 120)]
+    assert undated(log_of(strays(CLEAN, days))) == len(days)
+
+
 @pytest.mark.parametrize("rows", [CLEAN, IN_DAYS], ids=["seconds", "days"])
 @pytest.mark.parametrize("share", [0.002, 0.01, 0.3, 0.6])
 @pytest.mark.parametrize("time", [0, 4_102_358_400])

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from benchmarks.dirty_logs import DAY, END, START, imported, lost_days
+from benchmarks.dirty_logs import DAY, END, START, hole, imported, lost_days
 from factors.events.log import read_log
 from factors.events.options import DataOptions
 from factors.events.windows import Timeline, choose_windows
@@ -35,6 +35,10 @@ def test_a_given_test_window_stays_and_the_tuning_window_leaves_the_hole():
     windows = windows_of(lost_days(CLEAN, 21, 5), window="5d", test_from=END - 5 * DAY)
     assert windows.test.start == END - 5 * DAY
     assert windows.tune.start == pytest.approx(END - 31 * DAY, abs=DAY / 4)
+
+
+def test_a_long_hole_does_not_count_in_the_span_that_half_lives_follow():
+    assert log_of(hole(CLEAN, days=365, days_after=10)).span == pytest.approx(60 * DAY, rel=0.01)
 
 
 def test_a_weekend_is_no_hole():
