@@ -1,121 +1,402 @@
-"""Delimited text into DuckDB, with every line of the file accounted for."""
+"""Delimited text into DuckDB, with every line of the files accounted for.
 
-import csv
-from array import array
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+DuckDB reads a UTF-8 file by its path. Any other text is handed to it in pieces from memory: other encodings,
+many small files, and a file in which it met an odd row, since it can list a piece's odd rows cheaply.
+
+DuckDB may drop a row unasked, so its rows are counted against the lines. For that, the lines below the
+headers that are not empty are numbered from 0 through all files. Such a number is called a position here.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from io import BytesIO
 from itertools import islice
 
 import duckdb
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.errors import InputError
 from factors.tables.decoding import TextFile
-from factors.tables.header import Header, split_rows
+from factors.tables.header import Header
+from factors.tables.limits import MAX_COLUMNS, MAX_LINE_LENGTH, check_columns
 from factors.tables.options import FileForm
 from factors.tables.parts import Part
-from factors.tables.sql import raise_as_builtin, trimmed
+from factors.tables.quotes import IN_QUOTES, QuoteChecks
+from factors.tables.sql import literal, only_file, raise_as_builtin
 
-BATCH_CHARACTERS, BATCH_ROWS = 1 << 24, 20_000
-LONGEST_CELL = 50_000_000  # or an open quote could take in a whole file
+PIECE_SIZE = 1 << 20  # characters; a piece of a table with over 100 columns is larger in proportion
+SMALL_FILE = 1 << 22  # bytes
+MAX_REJECTS = 200_000  # in one piece. DuckDB spends a kilobyte on each cell that a row lacks or has too many.
 OPEN_QUOTE = "a quote is not closed, or text follows it"
-SWALLOWS = "a quote opens here and takes in the next rows"
+LOST_ROWS = "rows are lost from here on, as happens after a stray quote"
+SWALLOWED_ROWS = "a quote opens here and takes in the next rows"
 
 
 class StrayQuoteError(InputError):
     """Tab-separated files and their like are often written with no quoting, unlike those of spreadsheets."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class DelimitedFile:
-    file: TextFile
+    text: TextFile
     header: Header
-    form: FileForm
-    section: str  # empty if the study has no keys for this file
-    ragged: int = 0  # rows left out so far
 
-    def load(self, connection: duckdb.DuckDBPyConnection, name: str) -> Part:
-        """Fills the table `name` with text columns. Empty cells are NULL; empty rows are left out."""
-        path, names, delimiter = self.file.path, self.header.names, self.header.delimiter
-        connection.execute(f"CREATE TABLE {name} ({', '.join(f'c{n} VARCHAR' for n in range(len(names)))})")
-        lines = self._load_at_once(connection, name) or self._load_by_row(connection, name)
-        note = f"Rows of {path.name} left out: {self.ragged:,} with too few or too many cells."
-        notes = [note] if self.ragged else []
-        return Part(f"FROM {name}", names, lambda row: f"{path}, line {lines[row]}", delimiter, notes)
+    def can_join(self, other: "DelimitedFile") -> bool:
+        """Whether both are read as one text. A large file is quicker to read alone, by its path."""
+        are_small = all(file.text.path.stat().st_size < SMALL_FILE for file in (self, other))
+        return are_small and (self.header.delimiter, self.header.names) == (
+            other.header.delimiter,
+            other.header.names,
+        )
 
-    def _load_at_once(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int] | None":
-        """The rows' lines, if DuckDB finds a row on each that isn't empty. It can drop or join lines."""
-        delimiter, quote, start = self.header.delimiter, '"' * self.form.quoted, self.header.last_line + 1
-        types, lines = dict.fromkeys(connection.table(name).columns, "VARCHAR"), array("q")
-        read = partial(connection.read_csv, columns=types, sep=delimiter, quotechar=quote, escapechar=quote)
-        for text in self.file.batches(BATCH_CHARACTERS, skip=self.header.last_line):
-            # It misreads "a" "b", a quote after two spaces, and "a":b::c.
-            if quote and '"' in text and ('" "' in text or '  "' in text or len(delimiter) > 1):
-                return None
-            data = b"\n" + text.encode()  # or it would take a first U+FEFF for a byte-order mark
-            lengths = np.diff(np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")), append=len(data))
-            lines.frombytes((start + np.flatnonzero(lengths > 1)).tobytes())
-            start += len(lengths) - 1
-            try:
-                rows = read(BytesIO(data), auto_detect=False).select(trimmed("COLUMNS(*)"))
-                rows.filter(f"coalesce({', '.join(types)}) IS NOT NULL").insert_into(name)
-            except duckdb.Error as error:
-                raise_as_builtin(error)
-                return None
-            if len(connection.table(name)) != len(lines):
-                return None
-        return lines
+    def body(self) -> Iterator[str]:
+        """The lines below the header, in batches that end with a line feed."""
+        for batch in self.text.batches(skip=self.header.last_line):
+            yield batch if batch.endswith("\n") else batch + "\n"
 
-    def _load_by_row(self, connection: duckdb.DuckDBPyConnection, name: str) -> "array[int]":
-        """Reads any other file, or says what is wrong with it. Returns the line that each row starts on."""
-        columns, lines = range(len(self.header.names)), array("L")
-        connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {name} LIMIT 0")  # so rowid starts at 0
-        # One long text is the quickest to hand over. Line ends are "\n" by now, so no cell holds a "\r".
-        insert = f"""INSERT INTO {name} SELECT {", ".join(trimmed(f"cells[{n + 1}]") for n in columns)}
-                     FROM (SELECT split(unnest(split(?, '\r;')), '\r,') AS cells)"""
-        rows, usual_limit = map("\r,".join, self._checked_rows(lines)), csv.field_size_limit(LONGEST_CELL)
+
+@dataclass(frozen=True)
+class Reject:
+    """A row that DuckDB could not fit into the columns."""
+
+    start: int  # in the bytes of its piece
+    has_open_quote: bool
+    cells: int
+
+
+@dataclass
+class LineMap:
+    """Tells the position of each row, from the few lines that start no row."""
+
+    rejected: list[int] = field(default_factory=list)  # the positions of lines that DuckDB made no row of
+    spanning: list[int] = field(default_factory=list)  # the rows that have several lines
+    extra_lines: list[int] = field(default_factory=lambda: [0])  # of the first n of those rows together
+    empty: list[int] = field(default_factory=list)  # the rows that were removed as all their cells are empty
+
+    def lines_of(self, rows: int) -> int:
+        """The number of lines that DuckDB's first `rows` rows have."""
+        return rows + self.extra_lines[bisect_left(self.spanning, rows)]
+
+    def position(self, row: int) -> int:
+        return _nth_without(self.lines_of(_nth_without(row, self.empty)), self.rejected)
+
+
+class DelimitedReader:
+    """Reads files that have the same delimiter and columns into the table `name`, as text.
+
+    `section` is their table in the study file, and is empty if the study has no keys for them.
+    """
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        name: str,
+        files: Sequence[DelimitedFile],
+        form: FileForm,
+        section: str,
+    ) -> None:
+        self.connection, self.name, self.files = connection, name, files
+        self.form, self.section = form, section
+        self.delimiter, self.names = files[0].header.delimiter, files[0].header.names
+        self.columns = [f"c{n}" for n in range(len(self.names))]
+        self.file_starts = [0]  # the position of each file's first line, and the end of the last file
+        self.may_have_spaces = self.has_padded_quotes = False
+        self.ragged = [0] * len(files)  # each file's rows that `skip_ragged` left out
+        self.quotes = QuoteChecks(self.delimiter, form.quoted)
+
+    def load(self) -> Part:
+        """Fills the table. Empty cells are NULL, and empty rows are left out."""
+        self._survey()
+        if not self._read_by_path():
+            self._read_in_pieces()
+        self._remove_empty_rows()
+        self._check_rows_of_several_lines()
+        rows = range(self.rows)
+        first_rows = [bisect_left(rows, start, key=self.lines.position) for start in self.file_starts[:-1]]
+        return Part(
+            f"FROM {self.name}",
+            self.names,
+            lambda row: self._locate(self.lines.position(row))[0],
+            self.delimiter,
+            list(self._notes()),
+            first_rows={file.text.path: row for file, row in zip(self.files, first_rows, strict=True)},
+        )
+
+    def _survey(self) -> None:
+        """Counts the lines. This pass also meets the limits and the encoding before any row is kept."""
+        for file in self.files:
+            position = self.file_starts[-1]
+            for batch in file.body():
+                self.may_have_spaces |= " " in batch or not batch.isascii()
+                self.has_padded_quotes = self.has_padded_quotes or self.quotes.are_padded(batch)
+                if self.quotes.may_be_misread(batch):
+                    stray = self.quotes.line_with_text_after_quote(batch)
+                    if stray is not None:
+                        raise self._quote_error(position + stray)
+                position += _count_lines(batch.encode())
+            self.file_starts.append(position)
+
+    def _start_table(self) -> None:
+        columns = ", ".join(f"{column} VARCHAR" for column in self.columns)
+        self.connection.execute(f"CREATE OR REPLACE TABLE {self.name} ({columns})")
+        self.rows, self.lines = 0, LineMap()
+        self.swallowing: list[int] = []  # the rows of several lines that each look like a whole row
+
+    def _read_by_path(self) -> bool:
+        """Lets DuckDB read a single file itself, on all cores. Returns whether that gave every row."""
+        text, header = self.files[0].text, self.files[0].header
+        if len(self.files) > 1 or not text.is_utf8 or header.last_line > 1 or self.has_padded_quotes:
+            return False
+        self._start_table()
+        quote, delimiter = literal('"' if self.form.quoted else ""), literal(self.delimiter)
+        scan = f"""FROM read_csv({only_file(text.path)}, compression = '{text.compression}',
+                   columns = {dict.fromkeys(self.columns, "VARCHAR")}, auto_detect = false, header = false,
+                   skip = {header.last_line}, sep = {delimiter}, quote = {quote}, escape = {quote},
+                   allow_quoted_nulls = {len(self.columns) > 1})"""
         try:
-            while batch := "\r;".join(islice(rows, BATCH_ROWS)):
-                connection.execute(insert, [batch])
-        finally:
-            csv.field_size_limit(usual_limit)
-        return lines
+            self._insert(self.connection.sql(scan), self.file_starts[-1])
+        except duckdb.Error as error:
+            raise_as_builtin(error)
+            return False
+        return self.lines.lines_of(self.rows) == self.file_starts[-1]
 
-    def _checked_rows(self, lines: "array[int]") -> Iterator[list[str]]:
-        """Adds each row's first line to `lines`."""
-        delimiter, width, last = self.header.delimiter, len(self.header.names), self.header.last_line
-        spanning: dict[int, bool] = {}  # for each row of several lines: do they all look like whole rows?
-        rows = split_rows(self.file.lines(), delimiter, self.form.quoted, skip=last, strict=True)
+    def _read_in_pieces(self) -> None:
+        self._start_table()
+        pending: list[str] = []
+        size, unfinished = 0, ""
+        for piece in self._pieces():
+            pending.append(piece)
+            size += len(piece)
+            if size >= len(unfinished):  # A long row is tried again only when its text has doubled.
+                unfinished = self._read_piece(unfinished + "".join(pending))
+                pending, size = [], 0
+            if len(unfinished) > MAX_LINE_LENGTH:
+                raise self._quote_error(self._lines_read())
+        if unfinished and self._read_piece(unfinished + "".join(pending)):
+            raise self._quote_error(self._lines_read())
+        self.connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+
+    def _pieces(self) -> Iterator[str]:
+        """The text of all files, in pieces of whole lines."""
+        batches, size = [], 0
+        for file in self.files:
+            for batch in file.body():
+                batches.append(batch)
+                size += len(batch)
+                if size >= PIECE_SIZE * max(1, len(self.columns) // 100):
+                    yield from self._split_if_ragged("".join(batches))
+                    batches, size = [], 0
+        if batches:
+            yield from self._split_if_ragged("".join(batches))
+
+    def _split_if_ragged(self, text: str) -> Iterator[str]:
+        """Halves a piece until the cells that it lacks, or has too many, are few enough to be listed."""
+        surplus = text.count(self.delimiter) - text.count("\n") * (len(self.columns) - 1)
+        if abs(surplus) <= MAX_REJECTS:
+            yield text
+        elif middle := text.rfind("\n", 0, len(text) // 2) + 1 or text.find("\n", 0, -1) + 1:
+            yield from self._split_if_ragged(text[:middle])
+            yield from self._split_if_ragged(text[middle:])
+        else:
+            unquoted = re.sub(rf'{IN_QUOTES}|"[^"]*', "", text) if self.form.quoted else text
+            if (cells := unquoted.count(self.delimiter) + 1) > MAX_COLUMNS:
+                check_columns(self._locate(self._lines_read())[0], cells)
+            yield text
+
+    def _read_piece(self, text: str) -> str:
+        """Adds the rows of whole lines. Returns the last row if its quote may be closed in the next piece."""
+        if self.has_padded_quotes:
+            text = self.quotes.without_padding(text)
+        if self.may_have_spaces and f"{self.delimiter} \n" in text:  # DuckDB allows only empty extra cells.
+            cells = rf"(?>.*?{re.escape(self.delimiter)}){{{len(self.columns)}}}"
+            text = re.sub(rf"(?m)^({cells}) $", r"\1", text)
+        data = b"\n" + text.encode()  # DuckDB would take a first U+FEFF for a byte-order mark.
+        line_starts = np.flatnonzero(_starts_line(data)) + 1
+        first_position, quote = self._lines_read(), '"' if self.form.quoted else ""
+        self.connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
         try:
-            for first, last, cells in rows:
-                if not "".join(cells).strip():
-                    continue
-                if len(cells) >= width and not any(cells[width:]):
-                    if last > first:
-                        pieces = filter(None, delimiter.join(cells).split("\n"))
-                        spanning[first] = all(piece.count(delimiter) == width - 1 for piece in pieces)
-                    lines.append(first)
-                    yield cells
-                elif last > first:
-                    raise self._error(first, OPEN_QUOTE, "quoted = false")
-                elif self.form.skip_ragged:
-                    self.ragged += 1
-                else:
-                    named_by = f"{self.section}.columns" if self.form.columns else "the header"
-                    what = f"{named_by} has {width} columns, but this row has {len(cells)}"
-                    keys = f"delimiter if it isn't {delimiter!r}, or set {self.section}.skip_ragged = true"
-                    raise self._error(first, what, f"{keys} to skip and count such rows")
-        except csv.Error:
-            raise self._error(last + 1, OPEN_QUOTE, "quoted = false") from None
-        swallowing = [line for line, are_rows in spanning.items() if are_rows]
-        if 2 * len(swallowing) > len(spanning) and "quoted" not in self.form.model_fields_set:
-            raise self._error(swallowing[0], SWALLOWS, "quoted = false, or to true if they are one cell")
+            scan = self.connection.read_csv(
+                BytesIO(data),
+                columns=dict.fromkeys(self.columns, "VARCHAR"),
+                auto_detect=False,
+                header=False,
+                sep=self.delimiter,
+                quotechar=quote,
+                escapechar=quote,
+                allow_quoted_nulls=len(self.columns) > 1,
+                max_line_size=len(data) + 16,
+                buffer_size=len(data) + 32,
+                parallel=False,
+                store_rejects=True,
+            )
+            self._insert(scan, len(line_starts))
+        except duckdb.Error as error:
+            raise_as_builtin(error)
+            raise self._quote_error(first_position, LOST_ROWS) from None
 
-    def _error(self, line: int, what: str, keys: str) -> InputError:
-        text = next(islice(self.file.lines(), line - 1, None)).rstrip("\n")
-        mend = f"Mend the row, or set {self.section}.{keys}" if self.section else "Mend the row"
-        may_be_unquoted = what in (OPEN_QUOTE, SWALLOWS) and self.header.delimiter not in (",", ";")
-        kind = StrayQuoteError if may_be_unquoted else InputError
-        return kind(f"{self.file.path}, line {line}: {what}: {text[:80]!r}. {mend}.")
+        def line_at(number: int) -> str:
+            return data[line_starts[number] : data.index(b"\n", line_starts[number])].decode()
+
+        def text_from(number: int) -> str:
+            return data[line_starts[number] :].decode() if number < len(line_starts) else ""
+
+        rejects = {int(np.searchsorted(line_starts, reject.start)): reject for reject in self._rejects()}
+        lines_read = self._lines_read() - first_position + len(rejects)
+        if rejects.get(lines_read - 1) and self.quotes.is_unfinished_row(text_from(lines_read - 1)):
+            lines_read -= 1
+            del rejects[lines_read]
+        # DuckDB drops some rows with a stray quote and lists no reject, so all that is left over is checked.
+        rest = text_from(lines_read)
+        adds_up = lines_read == len(line_starts) or self.quotes.is_unfinished_row(rest)
+        if not adds_up and (stray := self.quotes.line_with_text_after_quote(text)) is not None:
+            raise self._quote_error(first_position + stray)
+        for number, reject in rejects.items():
+            if reject.has_open_quote or self.quotes.is_unfinished_row(line_at(number)):
+                raise self._quote_error(first_position + number)
+        if not adds_up:
+            odd = (n for n in range(len(line_starts)) if line_at(n).count('"') % 2)
+            raise self._quote_error(first_position + next(odd, 0), LOST_ROWS)
+        for number, reject in rejects.items():
+            self._skip_or_refuse(reject, first_position + number, line_at(number))
+        return rest
+
+    def _insert(self, scan: duckdb.DuckDBPyRelation, lines: int) -> None:
+        """Adds the rows that DuckDB finds in this many lines, and notes those that have several lines."""
+        if len(self.columns) == 1:  # Here DuckDB makes a row of an empty line too.
+            scan = scan.filter("c0 IS NOT NULL")
+        if self.may_have_spaces:
+            scan = scan.select("trim(COLUMNS(*))")
+        if self.may_have_spaces or len(self.columns) == 1:
+            # As one expression with the trimming, this takes quadratic time to plan for a wide table.
+            scan = scan.select("nullif(COLUMNS(*), '')")
+        scan.insert_into(self.name)
+        first_row, self.rows = self.rows, len(self.connection.table(self.name))
+        if self.form.quoted and self.rows - first_row != lines:
+            self._note_rows_of_several_lines(first_row)
+
+    def _note_rows_of_several_lines(self, first_row: int) -> None:
+        delimiter, cells = literal(self.delimiter), "concat(*COLUMNS(*))"
+        filled = ", ".join(f"coalesce({column}, '')" for column in self.columns)
+        found = self.connection.sql(
+            rf"""SELECT row, len(lines) - 1 AS extra, has_returns,
+                    list_bool_and([len(split(line, {delimiter})) = {len(self.columns)}
+                                   FOR line IN lines IF line <> '']) IS TRUE AS swallows
+                 FROM (SELECT rowid AS row, contains({cells}, chr(13)) AS has_returns,
+                           regexp_split_to_array(concat_ws({delimiter}, {filled}), '[\r\n]+') AS lines
+                       FROM {self.name} WHERE rowid >= {first_row} AND contains({cells}, chr(10)))
+                 ORDER BY row"""
+        ).fetchnumpy()
+        self.lines.spanning += found["row"].tolist()
+        self.lines.extra_lines += (self.lines.extra_lines[-1] + np.cumsum(found["extra"])).tolist()
+        self.swallowing += found["row"][found["swallows"]].tolist()
+        if found["has_returns"].any():
+            changes = ", ".join(rf"{c} = regexp_replace({c}, '\r\n?', chr(10), 'g')" for c in self.columns)
+            self.connection.execute(
+                f"UPDATE {self.name} SET {changes} WHERE contains(concat({', '.join(self.columns)}), chr(13))"
+            )
+
+    def _rejects(self) -> list[Reject]:
+        """The rejects of the last piece, in order. DuckDB lists a row once for each cell that is amiss."""
+        found = self.connection.execute(
+            r"""SELECT line_byte_position - 1 AS start, bool_or(error_type = 'UNQUOTED VALUE'),
+                    coalesce(min(cells) FILTER (error_type = 'MISSING COLUMNS'), max(cells))
+                FROM (SELECT *, try_cast(regexp_extract(error_message, 'Found: (\d+)', 1) AS INT) AS cells
+                      FROM reject_errors)
+                GROUP BY start ORDER BY start"""
+        )
+        return [Reject(*row) for row in found.fetchall()]
+
+    def _skip_or_refuse(self, reject: Reject, position: int, line: str) -> None:
+        """Skips a row that is blank, or ragged under `skip_ragged`."""
+        if line.replace(self.delimiter, "").replace('"', "" if self.form.quoted else '"').strip():
+            if not self.form.skip_ragged:
+                named_by = f"{self.section}.columns" if self.form.columns else "the header"
+                raise self._error(
+                    position,
+                    f"{named_by} has {len(self.columns)} columns, but this row has {reject.cells}",
+                    f"delimiter if it isn't {self.delimiter!r}, or set {self.section}.skip_ragged = true "
+                    "to skip and count such rows",
+                )
+            self.ragged[bisect_right(self.file_starts, position) - 1] += 1
+        self.lines.rejected.append(position)
+
+    def _lines_read(self) -> int:
+        return self.lines.lines_of(self.rows) + len(self.lines.rejected)
+
+    def _remove_empty_rows(self) -> None:
+        is_empty = f"c0 IS NULL AND coalesce({', '.join(self.columns)}) IS NULL"
+        found = self.connection.sql(f"SELECT rowid AS row FROM {self.name} WHERE {is_empty} ORDER BY row")
+        self.lines.empty = found.fetchnumpy()["row"].tolist()
+        if self.lines.empty:  # After a DELETE, `rowid` would have gaps.
+            self.connection.execute(
+                f"CREATE OR REPLACE TABLE {self.name} AS FROM {self.name} WHERE NOT ({is_empty})"
+            )
+            self.rows -= len(self.lines.empty)
+
+    def _check_rows_of_several_lines(self) -> None:
+        """Refuses a quote that is closed only in the next file, and stray quotes that happen to pair up."""
+
+        def position(row: int) -> int:
+            return _nth_without(self.lines.lines_of(row), self.lines.rejected)
+
+        spanning, extra_lines = self.lines.spanning, self.lines.extra_lines
+        for file_start in self.file_starts[1:-1]:
+            if before := bisect_left(spanning, file_start, key=position):
+                start = position(spanning[before - 1])
+                if start + extra_lines[before] - extra_lines[before - 1] >= file_start:
+                    raise self._quote_error(start)
+        if 2 * len(self.swallowing) > len(spanning) and "quoted" not in self.form.model_fields_set:
+            raise self._quote_error(position(self.swallowing[0]), SWALLOWED_ROWS)
+
+    def _notes(self) -> Iterator[str]:
+        for file, ragged in zip(self.files, self.ragged, strict=True):
+            name = file.text.path.name
+            if ragged:
+                yield f"Rows of {name} left out: {ragged:,} with too few or too many cells."
+            if file.header.first_line > 1:
+                yield f"{name} was read from its header on line {file.header.first_line}."
+
+    def _locate(self, position: int) -> tuple[str, str]:
+        """The file and line of a position, as messages name them, and that line's text. This is slow."""
+        number = min(bisect_right(self.file_starts, position), len(self.files)) - 1
+        file, remaining = self.files[number], position - self.file_starts[number]
+        first_line = file.header.last_line + 1
+        for batch in file.body():
+            if remaining < (count := _count_lines(batch.encode())):
+                filled = (pair for pair in enumerate(batch.split("\n"), first_line) if pair[1])
+                line, text = next(islice(filled, remaining, None))
+                return f"{file.text.path}, line {line}", text
+            remaining -= count
+            first_line += batch.count("\n")
+        return str(file.text.path), ""
+
+    def _error(self, position: int, what: str, keys: str, kind: type[InputError] = InputError) -> InputError:
+        where, text = self._locate(position)
+        fix = f"Mend the row, or set {self.section}.{keys}" if self.section else "Mend the row"
+        return kind(f"{where}: {what}: {text[:80]!r}. {fix}.")
+
+    def _quote_error(self, position: int, what: str = OPEN_QUOTE) -> InputError:
+        keys = (
+            "quoted = false, or to true if they are one cell" if what == SWALLOWED_ROWS else "quoted = false"
+        )
+        kind = InputError if self.delimiter in (",", ";") else StrayQuoteError
+        return self._error(position, what, keys, kind)
+
+
+def _starts_line(data: bytes) -> NDArray[np.bool_]:
+    """For each byte but the first: does it follow a line feed, without being one?"""
+    is_end = np.frombuffer(data, np.uint8) == ord("\n")
+    return np.asarray(is_end[:-1] > is_end[1:])
+
+
+def _count_lines(data: bytes) -> int:
+    """The number of lines that are not empty."""
+    return int(np.count_nonzero(_starts_line(data))) + (data[:1] not in (b"", b"\n"))
+
+
+def _nth_without(n: int, removed: Sequence[int]) -> int:
+    """The n-th number from 0 that is not among the sorted `removed`."""
+    return n + bisect_right(range(len(removed)), n, key=lambda i: removed[i] - i)

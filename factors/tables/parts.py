@@ -2,6 +2,7 @@
 
 import os
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -12,7 +13,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from factors.errors import InputError
-from factors.tables.names import places_of
+from factors.tables.names import places_of, plain
 from factors.tables.sql import as_text, literal, trimmed
 
 
@@ -26,6 +27,7 @@ class Part:
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
     with_floats: frozenset[str] = frozenset()  # the names of text columns in which some cells were floats
+    first_rows: Mapping[Path, int] = field(default_factory=dict)  # of each file, if it has several
 
 
 def part_of(connection: duckdb.DuckDBPyConnection, scan: str, names: Sequence[str], source: str) -> Part:
@@ -54,19 +56,28 @@ def is_nested(sql_type: str) -> bool:
 
 
 def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], needed: Sequence[str]) -> Part:
-    """Columns are matched by name. One that a file lacks is empty there, unless it is needed."""
-    top = os.path.commonpath([file.absolute().parent for file in parts])
+    """Columns are matched by name. One that a file lacks is empty there, unless it is needed.
+
+    Each part is given under its first file.
+    """
+    first_rows = [part.first_rows or {file: 0} for file, part in parts.items()]
+    top = Path(os.path.commonpath([file.absolute().parent for files in first_rows for file in files]))
     names: list[str] = []
-    files: list[dict[int, tuple[str, str]]] = []  # each file's SQL and type, for each of `names` that it has
-    for file, part in parts.items():
+    columns_named: dict[str, list[int]] = defaultdict(list)  # the places in `names` of each plain name
+    files: list[dict[int, tuple[str, str]]] = []  # each part's SQL and type, for each of `names` that it has
+    for part, its_files in zip(parts.values(), first_rows, strict=True):
         types = connection.sql(part.rows).types
         own = [(name, f"c{n}", str(types[n])) for n, name in enumerate(part.names) if name]
-        told = _told_by_path(file.absolute().relative_to(top))
+        told = _path_columns(its_files, top)
         own += [(name, cell, "VARCHAR") for name, cell in told.items() if not places_of(name, part.names)]
         files.append({})
         for name, cell, sql_type in own:
-            column = next((n for n in places_of(name, names) if n not in files[-1]), len(names))
-            names += [name] if column == len(names) else []
+            alike = columns_named[plain(name)]
+            matches = [n for n in alike if names[n] == name] or alike
+            column = next((n for n in matches if n not in files[-1]), len(names))
+            if column == len(names):
+                names.append(name)
+                alike.append(column)
             files[-1][column] = cell, sql_type
 
     for column in (column for name in needed for column in places_of(name, names)):
@@ -101,6 +112,23 @@ def _in_common_type(cell: str, sql_type: str, all_types: set[str]) -> str:
     if len(all_types) == 1:
         return cell
     return f"to_json({cell})" if any(map(is_nested, all_types)) else as_text(cell, sql_type)
+
+
+def _path_columns(first_rows: Mapping[Path, int], top: Path) -> dict[str, str]:
+    """SQL for the columns that the paths of a part's files give, seen from the folder `top`."""
+    told = [_told_by_path(file.absolute().relative_to(top)) for file in first_rows]
+    names = dict.fromkeys(name for values in told for name in values)
+    starts = list(first_rows.values())
+    return {name: _by_row(starts, [values.get(name, "NULL::VARCHAR") for values in told]) for name in names}
+
+
+def _by_row(starts: Sequence[int], values: Sequence[str]) -> str:
+    """SQL that gives each value from its start to the next, by a binary search on `rowid`."""
+    if len(set(values)) == 1:
+        return values[0]
+    half = len(values) // 2
+    before, after = _by_row(starts[:half], values[:half]), _by_row(starts[half:], values[half:])
+    return f"CASE WHEN rowid < {starts[half]} THEN {before} ELSE {after} END"
 
 
 def _told_by_path(path: Path) -> dict[str, str]:

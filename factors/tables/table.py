@@ -8,7 +8,7 @@ with read_table(options, folder, "factors.mine", expected=["user", "score"]) as 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from factors.data import Attribute, Side
 from factors.errors import InputError
 from factors.tables.decoding import TextFile
-from factors.tables.loading import is_parquet, load_file, load_frame
+from factors.tables.loading import is_parquet, load_files, load_frame
 from factors.tables.names import RECIPES, places_of, words_in
 from factors.tables.nested import with_paths
 from factors.tables.numbers import number_sql
@@ -230,15 +230,13 @@ def _load_files(
     if empty := next(filter(os.path.isdir, files), None):
         raise InputError(f"{empty}: the folder has no files to read. Check {section}.path.")
     in_header = [*expected, *likely, *words_in(options.query or "")]
-    parts = {
-        file: load_file(connection, file, f"part{n}", options, section, in_header)
-        for n, file in enumerate(files)
-    }
+    parts, notes = load_files(connection, files, options, section, in_header)
     if files == [folder / options.path[0]]:
-        return parts[files[0]]
+        return replace(parts[files[0]], notes=[*notes, *parts[files[0]].notes])
     # What a query needs of each file, only it can tell. A path needs the column that it leads into.
     needed = [] if options.query else [*expected, *(name.partition(".")[0] for name in expected)]
-    return stack(connection, parts, needed)
+    whole = stack(connection, parts, needed)
+    return replace(whole, notes=[*notes, *whole.notes])
 
 
 def table_of(

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 from factors.errors import InputError
 from factors.events.options import EventsOptions
+from factors.tables.decoding import EncodingError, detect_encoding
 from factors.tables.delimited import StrayQuoteError
+from factors.tables.loading import is_parquet
 from factors.tables.options import OptionalTable
 from factors.tables.table import Table, read_table
 from tuner.proposal import values
@@ -61,7 +63,7 @@ def find_columns(options: EventsOptions) -> tuple[EventsOptions, Feedback, list[
 def open_table(
     options: Form, section: str, expected: Sequence[str], ids: Collection[str] = ()
 ) -> tuple[Form, Table]:
-    """Reads a table, with the keys that it needs if it has no header or no quoting.
+    """Reads a table, with the keys that it needs if it has no header, no quoting or is not UTF-8.
 
     A table that describes known `ids` has no header if one of them is in its first row.
     """
@@ -84,6 +86,11 @@ def open_table(
         if "quoted" in options.model_fields_set:
             raise
         return open_table(options.model_copy(update={"quoted": False}), section, expected, ids)
+    except EncodingError:
+        if options.encoding:
+            raise
+        encoding = detect_encoding([file for file in files if not is_parquet(file)])
+        return open_table(options.model_copy(update={"encoding": encoding}), section, expected, ids)
     return options, table
 
 

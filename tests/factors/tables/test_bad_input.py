@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 
 import duckdb
@@ -8,6 +9,8 @@ from pydantic import ValidationError
 from factors.errors import InputError
 from factors.events.options import DataOptions
 from factors.events.splitting import split_log
+from factors.tables import decoding
+from factors.tables.decoding import zstd
 
 HEADER = "user,item,time\n"
 GOOD = HEADER + "".join(f"{user},i{n},{n}\n" for user in (17850, 17851, 17852) for n in range(5))
@@ -25,7 +28,7 @@ BAD_EVENTS = [
     ("user,item\na,Александр\n".encode("cp1251"), {}, ["line 2: not utf-8", "events.encoding"]),
     ("user,item\na,Łódź\n".encode("cp1250"), {}, ["line 2: not utf-8", "cp1250"]),
     ("user,item\nb,y\na,Zoë\n".encode() + b"c,Jos\xe9\n", {}, ["line 4: not utf-8", "cp1252"]),
-    ('{"user": 1}'.encode("utf-16"), {}, ["JSON must be UTF-8"]),
+    ('{"user": 1}'.encode("utf-16"), {}, ["line 1: not utf-8", "events.encoding"]),
     (gzip.compress(b'{"user": 1, "item": 2}\n' * 9999)[:-12], {}, ["damaged or cut short"]),
     (b"ARROW1\0\0", {}, ["Arrow", "Write it as Parquet"]),
     ("1 2 14 11\n2 1 5\n3 2 5 3 1\n", {}, ["each line must be one event"]),
@@ -165,6 +168,51 @@ def test_bad_events(read, events, options, parts):
 def test_an_open_quote_in_a_large_file_is_found(read, before):
     with pytest.raises(InputError, match="line 4: a quote is not closed, or text follows it: '\"b,y,2'"):
         read(f'{HEADER}a,x,1\n{before}\n"b,y,2\n' + f"{'c' * 100},z,3\n" * 200_000)
+
+
+@pytest.mark.parametrize("start", ["user,item\n", '{"user": 1, "item": 2}\n'])
+@pytest.mark.parametrize("rows_before", [0, 500])
+def test_a_line_past_the_limit_is_refused(read, monkeypatch, start, rows_before):
+    monkeypatch.setattr(decoding, "CHUNK_SIZE", 100)
+    monkeypatch.setattr(decoding, "MAX_LINE_LENGTH", 1000)
+    with pytest.raises(InputError, match=f"line {rows_before + 2}: the line is longer than the limit"):
+        read(start * (rows_before + 1) + "x" * 1001)
+
+
+def test_a_json_list_on_one_line_is_held_to_no_line_limit(read, monkeypatch):
+    monkeypatch.setattr(decoding, "CHUNK_SIZE", 100)
+    monkeypatch.setattr(decoding, "MAX_LINE_LENGTH", 1000)
+    assert len(read(json.dumps([{"user": n, "item": "x"} for n in range(100)])).user_ids) == 100
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user,item" + "".join(f",c{n}" for n in range(9_999)) + "\n",
+        '"user","item"' + ',"c"' * 100_000 + "\n",
+        "user,item\na,x\n" + "x," * 300_000 + "\n",
+    ],
+    ids=["header", "quoted header", "row"],
+)
+def test_columns_past_the_limit_are_refused(read, text):
+    with pytest.raises(InputError, match=r"line \d: there are more columns than the limit of 10,000"):
+        read(text)
+
+
+@pytest.mark.parametrize("row", [b"a,x\n", b'{"user": 1, "item": 2}\n'])
+@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
+def test_a_file_that_unpacks_past_the_limit_is_refused(read, row, pack):
+    with pytest.raises(InputError, match="unpacks to more than the limit of 200 times"):
+        read(pack(row * (10**7 // len(row))) * 100)
+
+
+def test_parquet_that_unpacks_past_the_limit_is_refused(read, tmp_path, monkeypatch):
+    monkeypatch.setattr("factors.tables.limits.FREE_EXPANSION", 0)
+    duckdb.sql("SELECT 'a' AS user, 'x' AS item FROM range(500000)").write_parquet(
+        str(tmp_path / "e.parquet")
+    )
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        read(None, options={"path": "e.parquet"})
 
 
 @pytest.mark.parametrize("tables", [{"users": {"path": "pipe"}}, {"items": {"only": "pipe"}}])

@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import random
+import struct
 from datetime import UTC, datetime, timedelta, timezone
 
 import duckdb
@@ -13,9 +14,9 @@ import pytest
 from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
-from factors.tables import delimited
+from factors.tables import decoding, delimited
 from factors.tables.decoding import TextFile, zstd
-from factors.tables.delimited import DelimitedFile
+from factors.tables.delimited import DelimitedReader
 from factors.tables.options import TableOptions
 from factors.tables.table import read_ids, read_table
 
@@ -61,12 +62,12 @@ def clean(header, rows):
     return text.getvalue()
 
 
-def encoded(rng, text):
-    data = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(rng.choice(ENCODINGS))
+def encoded(rng, text, encoding):
+    data = text.replace("\n", rng.choice(["\n", "\r\n", "\r"])).encode(encoding)
     return rng.choice([bytes, bytes, gzip.compress, zstd.compress])(data)
 
 
-def as_people_save(rng, header, rows):
+def as_people_save(rng, header, rows, encoding):
     mark, spelling = rng.choice(".,"), rng.choice([str, str.upper, lambda name: f" {name.title()} "])
     rows = [
         [str(cell).replace(".", mark) if isinstance(cell, float) else cell for cell in row] for row in rows
@@ -79,13 +80,17 @@ def as_people_save(rng, header, rows):
     quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
     writer = csv.writer(text, delimiter=rng.choice(",\t;|"), quoting=quoting, lineterminator="\n")
     writer.writerows([*title, map(spelling, header), *rows])
-    return encoded(rng, text.getvalue())
+    return encoded(rng, text.getvalue(), encoding)
 
 
 @pytest.fixture
 def outcome(read, held_out, named):
-    def outcome(events, items, only):
-        folds, summary = split_log(read(events, {"items.csv": items, "only.txt": only}, **STUDY))
+    def outcome(events, items, only, encodings=(None, None, None)):
+        study = STUDY | {
+            "options": STUDY["options"] | {"encoding": encodings[0]},
+            "items": STUDY["items"] | {"encoding": encodings[1], "only_encoding": encodings[2]},
+        }
+        folds, summary = split_log(read(events, {"items.csv": items, "only.txt": only}, **study))
         heavy = named(folds.tune[0].train.item_ids, folds.tune[0].train.item_attributes["heavy"])
         return folds.tune[0].train.fingerprint, held_out(folds), heavy, summary.rows, summary.rows_left_out
 
@@ -102,8 +107,13 @@ def test_every_form_gives_one_result(outcome, seed):
     assert expected[4]["where"] == sum(price <= 2.5 for *_, price in events)
 
     events = [(user, item, TIMES[seed % len(TIMES)](time), price) for user, item, time, price in events]
-    files = as_people_save(rng, header, events), as_people_save(rng, ["item", "weight"], items)
-    assert outcome(*files, encoded(rng, f"\n{only} \n\n")) == expected
+    encodings = rng.choices(ENCODINGS, k=3)
+    files = (
+        as_people_save(rng, header, events, encodings[0]),
+        as_people_save(rng, ["item", "weight"], items, encodings[1]),
+        encoded(rng, f"\n{only} \n\n", encodings[2]),
+    )
+    assert outcome(*files, encodings) == expected
 
 
 @pytest.mark.parametrize("time_type", ["TIMESTAMPTZ", "TIMESTAMP_NS", "VARCHAR"])
@@ -202,10 +212,11 @@ def test_times_keep_their_order(read, ages, times, time_format):
     assert ages(whole_log(log)) == {("a", "new"): 0, ("a", "old"): 1}
 
 
-def test_a_late_accent_decides_the_encoding(read):
-    log = read(("user,item\n" + f"{'u' * 100},plain\n" * 12_000 + "a,Zoë\n").encode("cp1252"))
-    assert set(log.item_ids) == {"plain", "Zoë"}
-    assert "events.csv was read as Windows-1252" in log.notes[0]
+def test_the_summary_shows_words_of_a_table_that_is_not_utf_8(read):
+    text = "user,item\n" + f"{'u' * 100},plain\n" * 12_000 + "a,Zoë\n"
+    assert read(text.encode(), options={"encoding": "cp1252"}).notes == [
+        'events.csv was read as cp1252, which gives "ZoÃ«". If that looks wrong, change events.encoding.'
+    ]
 
 
 @pytest.mark.parametrize("item, encoding", [("Zoë £5", "cp1252"), ("Łódź", "cp1250"), ("Ã©", "cp1252")])
@@ -213,47 +224,37 @@ def test_a_legacy_encoding_is_read_when_it_is_given(read, item, encoding):
     assert read(f"user,item\na,{item}\n".encode(encoding), options={"encoding": encoding}).item_ids == [item]
 
 
-@pytest.mark.parametrize(
-    "items",
-    [
-        "España Muñoz Peña",
-        "Hélène Thérèse Crème",
-        "Tromsø Bjørn Åsa",
-        "Müller",
-        "£5 Men\u2019s",
-        "Sveinþór Hauður",
-    ],
-)
-def test_western_text_is_read_without_being_told(read, items):
-    text = "user,item\n" + "".join(f"a,{item}\n" for item in items.split())
-    assert set(read(text.encode("cp1252")).item_ids) == set(items.split())
-
-
-@pytest.mark.parametrize(
-    "items, encoding",
-    [
-        ("Plzeň Dvořák Jiří Tomáš Němec Kateřina", "cp1250"),
-        ("Győr Erdős Gödöllő Szűcs Petőfi", "cp1250"),
-        ("Gdańsk Poznań Częstochowa Kraków Wrocław Świnoujście", "cp1250"),
-        ("Yılmaz Işık Çağrı Gülşen Barış Tuğçe Ayşegül Aydın Kılıç Yıldız Öztürk Şükrü", "cp1254"),  # noqa: RUF001
-        ("Jānis Pēteris Līga Mārtiņš Kārlis Rūdolfs", "cp1257"),
-        ("Żubr", "cp1250"),
-        ("משה", "cp1255"),
-        ("علي", "cp1256"),
-        ("사과", "cp949"),
-        ("Иван", "cp866"),
-    ],
-)
-def test_other_code_pages_do_not_pass_for_western(read, items, encoding):
-    text = "user,item\n" + "".join(f"a,{item}\n" for item in items.split())
-    with pytest.raises(InputError, match=r"events\.encoding"):
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["user,item\na,Müller\n", '{"user": "a", "item": "Müller"}'])
+def test_only_utf_8_is_read_without_being_told(read, text, encoding):
+    with pytest.raises(InputError, match=r"line \d: not utf-8 text.*events\.encoding"):
         read(text.encode(encoding))
+    assert read(text.encode(encoding), options={"encoding": encoding}).item_ids == ["Müller"]
 
 
-@pytest.mark.parametrize("item", ["Men\u2019s", "Jiři", "Köln"])
-def test_utf_8_with_a_stray_byte_does_not_pass_for_western(read, item):
-    with pytest.raises(InputError, match="line 2: not utf-8"):
-        read(b"user,item\na,Jos\xe9\n" + f"b,{item}\n".encode())
+def test_utf_16_is_refused_even_where_its_bytes_are_valid_utf_8(read):
+    with pytest.raises(InputError, match=r"line 1: not utf-8 text.*utf-16"):
+        read("\nuser,item\na,x\n".encode("utf-16-le"))
+
+
+def with_a_long_window(data):
+    """As `zstd --long=31` packs a stream."""
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    return packer.compress(data) + packer.flush()
+
+
+def in_parallel_frames(data):
+    """As pzstd packs: each frame follows a skippable one that holds its size."""
+    frames = zstd.compress(data[:15]), zstd.compress(data[15:])
+    return b"".join(struct.pack("<III", 0x184D2A50, 4, len(frame)) + frame for frame in frames)
+
+
+@pytest.mark.parametrize("pack", [with_a_long_window, in_parallel_frames])
+@pytest.mark.parametrize(
+    "text", ["user,item\na,x\nb,y\n", '{"user":"a","item":"x"}\n{"user":"b","item":"y"}']
+)
+def test_every_kind_of_zstd_file_is_read(read, pack, text):
+    assert set(read(pack(text.encode())).item_ids) == {"x", "y"}
 
 
 @pytest.mark.parametrize("item", ["Александр", "山田", "🙂🙂🙂", "×÷§¶", "−2", "a\x1bb", "Ã©", "ÀÉÎÕÜàéîõü"])
@@ -287,8 +288,8 @@ def test_a_first_row_that_resembles_the_column_names_is_kept(read):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_small_text_files(tmp_path, encoding):
     (tmp_path / "ids").write_bytes('007\r\n\r\n "Zoë, B" \r\nNA\r\n007'.encode(encoding))
-    assert TextFile(tmp_path / "ids").read() == '007\n\n "Zoë, B" \nNA\n007'
-    assert read_ids(tmp_path / "ids") == ["007", "Zoë, B", "NA", "007"]
+    assert TextFile(tmp_path / "ids", encoding).read() == '007\n\n "Zoë, B" \nNA\n007'
+    assert read_ids(tmp_path / "ids", encoding) == ["007", "Zoë, B", "NA", "007"]
 
 
 @pytest.mark.parametrize("as_array", [False, True])
@@ -313,19 +314,17 @@ def test_a_cell_may_span_lines(read):
 
 
 @pytest.mark.parametrize("megabytes", [0.2, 3, 34])
-def test_a_huge_cell_is_read_and_the_csv_module_is_left_as_it_was(read, megabytes):
+def test_a_huge_cell_is_read(read, megabytes):
     log = read(f"user,item,note\na,x,1\nb,y,{'y' * int(megabytes * 10**6)}\nc,z,3\n")
     assert set(log.item_ids) == {"x", "y", "z"}
-    assert csv.field_size_limit() == 131_072
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("title", ["", "Orders\n\r"])
-def test_a_file_with_a_row_on_each_line_is_left_to_duckdb(read, monkeypatch, pack, encoding, title):
-    monkeypatch.delattr(DelimitedFile, "_load_by_row")
-    text = f'{title}user,item\r\na,"x, y"\n\nb,\r\r\nc,Zoë\r\n\r\n'
-    assert set(read(pack(text.encode(encoding))).item_ids) == {"x, y", "Zoë"}
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_duckdb_reads_a_utf_8_file_by_itself_even_with_a_cell_of_two_lines(read, monkeypatch, pack, line_end):
+    monkeypatch.delattr(DelimitedReader, "_read_in_pieces")
+    text = 'user,item\na,"x, y"\n\nb,"two\nlines"\n,\nc,Zoë\n\n'.replace("\n", line_end)
+    assert set(read(pack(text.encode("utf-8-sig"))).item_ids) == {"x, y", "two\nlines", "Zoë"}
 
 
 def test_ctrl_c_while_duckdb_opens_a_batch_stops_the_read(read, monkeypatch):
@@ -334,13 +333,15 @@ def test_ctrl_c_while_duckdb_opens_a_batch_stops_the_read(read, monkeypatch):
 
     monkeypatch.setattr(fsspec.AbstractFileSystem, "glob", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        read("user,item\na,x\n")
+        read("Title\nuser,item\na,x\n")
 
 
 @pytest.mark.parametrize("characters", [1, 7, 1000])
 @pytest.mark.parametrize("item, last_line", [("y", 6), ('"y\n\ny"', 8)])
 def test_where_a_batch_ends_changes_no_row(tmp_path, monkeypatch, characters, item, last_line):
-    monkeypatch.setattr(delimited, "BATCH_CHARACTERS", characters)
+    monkeypatch.setattr(DelimitedReader, "_read_by_path", lambda _: False)
+    monkeypatch.setattr(decoding, "CHUNK_SIZE", characters)
+    monkeypatch.setattr(delimited, "PIECE_SIZE", characters)
     (tmp_path / "t.csv").write_text(f"user,item\na,x\n\ufeffb,x\n\nc,{item}\nd,z\n", "utf-8")
     with read_table(TableOptions(path="t.csv"), tmp_path, "events", ["user", "item"]) as table:
         rows = table.connection.sql("FROM cells").fetchall()
@@ -377,7 +378,7 @@ ODD_CELLS = [
 
 @pytest.mark.parametrize("delimiter", [",", "\t", "::"])
 @pytest.mark.parametrize("odd", ODD_CELLS)
-def test_duckdb_and_the_reader_by_row_agree(tmp_path, monkeypatch, delimiter, odd):
+def test_reading_by_path_and_in_pieces_agree(tmp_path, monkeypatch, delimiter, odd):
     def outcome():
         try:
             with read_table(TableOptions(path="t.csv"), tmp_path, "events", ["user", "item"]) as table:
@@ -388,9 +389,44 @@ def test_duckdb_and_the_reader_by_row_agree(tmp_path, monkeypatch, delimiter, od
     for rows in ([(odd, "x"), ("b", "y")], [("a", "x"), ("b", odd)]):
         (tmp_path / "t.csv").write_text("\n".join(map(delimiter.join, [("user", "item"), *rows])))
         with monkeypatch.context() as patch:
-            patch.setattr(DelimitedFile, "_load_at_once", lambda *_: None)
-            by_row = outcome()
-        assert outcome() == by_row
+            patch.setattr(DelimitedReader, "_read_by_path", lambda _: False)
+            in_pieces = outcome()
+        assert outcome() == in_pieces
+
+
+def test_rows_of_many_small_files_know_their_file_and_line(tmp_path):
+    texts = ['a,"x\n\ny"\n,\nb,y', "", " \nragged\nc,z\n", "\nd,z\n"]
+    for n, text in enumerate(texts):
+        (tmp_path / f"day={n}").mkdir()
+        (tmp_path / f"day={n}" / "t.csv").write_text(f"user,item\n{text}")
+    with read_table(TableOptions(path=".", skip_ragged=True), tmp_path, "events", ["user", "item"]) as table:
+        assert table.names == ["user", "item", "day", "filename"]
+        assert table.array("c0 || c2 || c3").tolist() == [
+            "a0day=0/t.csv",
+            "b0day=0/t.csv",
+            "c2day=2/t.csv",
+            "d3day=3/t.csv",
+        ]
+        places = [table.place(row).partition("day=")[2] for row in range(4)]
+        assert places == ["0/t.csv, line 2", "0/t.csv, line 6", "2/t.csv, line 4", "3/t.csv, line 3"]
+        assert table.notes == ["Rows of t.csv left out: 1 with too few or too many cells."]
+
+
+def test_a_quote_is_not_closed_by_the_next_file(tmp_path):
+    (tmp_path / "1.csv").write_text('user,item\na,x\nb,"y\n')
+    (tmp_path / "2.csv").write_text('user,item\nc,12"\n')
+    with pytest.raises(InputError, match=r"1\.csv, line 3: a quote is not closed"):
+        read_table(TableOptions(path=".", quoted=True), tmp_path, "events", ["user", "item"])
+
+
+@pytest.mark.parametrize("rows", ['b,y,"\nc,"z\nz",3', '"b":y,",2\nc,"z\nz",3\nd,z,3,4', 'b,"y"y,2\nc'])
+def test_a_stray_quote_never_passes_for_a_ragged_row(read, rows):
+    with pytest.raises(InputError, match=r"line 3: .*quote"):
+        read(f"user,item,n\na,x,1\n{rows}\n", options={"skip_ragged": True})
+
+
+def test_extra_cells_that_are_empty_make_no_ragged_row(read):
+    assert set(read("user, item\na, x, \nb,y,,\nc,z\n").item_ids) == {"x", "y", "z"}
 
 
 def test_mixed_line_ends_above_the_header_cost_no_text(read):

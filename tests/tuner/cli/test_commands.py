@@ -102,13 +102,12 @@ def test_a_bad_command_gets_one_message_and_stores_nothing(command, message, tmp
     assert_refused(result, message, tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_study_file_as_windows_saves_it_is_the_same_study(encoding, tmp_path):
+def test_a_study_file_as_windows_saves_it_is_the_same_study(tmp_path):
     path = write_study(tmp_path, users=30)
     text = '# Größen für die Bäckerei\nname = "Bäckerei Müller"\n' + path.read_text()
     path.write_text(text, encoding="utf-8")
     clean = Study(path).file
-    path.write_text(text, encoding=encoding, newline="\r\n")
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert Study(path).file == clean
 
 
