@@ -119,7 +119,11 @@ def test_the_organisers_example(read, ages, held_out, header):
     ]
     log = read(
         header + "".join(rows),
-        {"names.txt": "Max\r\nCarsten\r\nJan\r\nStephan\r\nAndreas\r\nRobert\r\nOscar\r\n".encode("utf-16")},
+        {
+            "names.txt": "Max\r\nCarsten\r\nJan\r\nStephan\r\nAndreas\r\nRobert\r\nOscar\r\n".encode(
+                "utf-8-sig"
+            )
+        },
         options={"columns": ["user", "activity", "name", "time"], "item": "name"},
         items={"only": "names.txt", "fold_case": True},
         split={"targets": "activity = 'ENTER_SEARCH'"},
