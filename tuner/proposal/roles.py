@@ -85,7 +85,7 @@ def _user_by_name(table: Table, free: dict[str, int]) -> tuple[list[str], list[s
 
     findings: list[str] = []
     for group in groups:
-        if findings:
+        if named[0] not in group:
             group = [name for name in group if is_varied(name)]
         sparse = [name for name in group if any(gives_way(name, other) for other in filled)]
         findings += [
