@@ -17,7 +17,7 @@ CALLS = [
     tuner.Study,
     *(
         method
-        for owner in (tuner.Study, tuner.Model)
+        for owner in (tuner.Study, tuner.Model, tuner.CandidatesModel)
         for name, method in inspect.getmembers(owner, inspect.isroutine)
         if not name.startswith("_")
     ),

@@ -26,12 +26,13 @@ if TYPE_CHECKING:
     from tuner.reports.findings import Result
     from tuner.reports.report import Report
     from tuner.search.objective import Objective
-    from tuner.serving.model import Model, load
+    from tuner.serving.model import CandidatesModel, Model, load
     from tuner.serving.recommending import Recommended
     from tuner.spec.weights import WeightSet
     from tuner.study import Evaluation, Study
 
 __all__ = [
+    "CandidatesModel",
     "Check",
     "Evaluation",
     "InputError",
@@ -47,6 +48,7 @@ __all__ = [
     "load",
 ]
 _HOMES = {
+    "CandidatesModel": "tuner.serving.model",
     "Check": "tuner.reports.check",
     "Evaluation": "tuner.study",
     "InputError": "factors.errors",

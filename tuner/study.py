@@ -27,7 +27,7 @@ from tuner.reports.status import status_of
 from tuner.search.objective import Objective
 from tuner.serving.arguments import as_id, listed, require_count
 from tuner.serving.fitting import fit_model
-from tuner.serving.model import Model
+from tuner.serving.model import CandidatesModel, Model
 from tuner.serving.recommending import recommend
 from tuner.spec.blend import Blend, Overrides, Weights, files_of, resolve_blend
 from tuner.spec.metric import Metric
@@ -320,14 +320,14 @@ class Study:
             _warn_of_another_split(study, blend)
         return recommend(study, blend, output, k=k, candidates=candidates, user_ids=ids, **form)
 
-    def fit(self, weights: Weights, options: Overrides | None = None) -> Model:
+    def fit(self, weights: Weights, options: Overrides | None = None) -> Model | CandidatesModel:
         """Fits a blend on all events, for serving.
 
         Args:
             weights, options: As for `evaluate`.
 
         Returns:
-            A `Model`, which can be saved and needs the study no longer.
+            A `Model`, or a `CandidatesModel` for a study of candidates. It needs the study no longer.
 
         Example:
             >>> study.fit({"pop": 1, "next": 3})

@@ -18,7 +18,7 @@ from factors.events.summary import in_words, sift
 from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import take
 from factors.tables.expressions import condition
-from factors.tables.numbers import number_sql
+from factors.tables.numbers import DecimalMark, decimal_mark, number_sql
 from factors.tables.options import is_frame
 from factors.tables.table import Table, read_table
 from factors.tables.times import Times, read_times
@@ -141,6 +141,17 @@ def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
     with read_shown(options, folder) as shown:
         mended = shown.times()
     return Times(np.unique(mended.times.values), mended.times.are_dates) if mended else None
+
+
+def decimal_marks(options: CandidatesOptions, folder: Path, names: Iterable[str]) -> dict[str, DecimalMark]:
+    """The decimal mark of each of these score columns for which the study or its table settles one."""
+    if options.decimal:
+        return dict.fromkeys(names, options.decimal)
+    if not all(file.exists() for file in options.files(folder)):  # a blend of columns is fitted without them
+        return {}
+    with read_table(options, folder, "candidates", [options.user, options.item]) as table:
+        columns = {name: column for name in names if (column := table.find(name)) is not None}
+        return {name: mark for name, column in columns.items() if (mark := decimal_mark(table, column))}
 
 
 def read_lists(

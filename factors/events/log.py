@@ -17,6 +17,7 @@ from factors.events.values import Values
 from factors.histories import Expression
 from factors.runs import run_starts
 from factors.tables.coding import most_frequent, positions, respelled
+from factors.tables.formats import ColumnFormat
 from factors.tables.names import fold
 from factors.tables.overlap import count_matches
 from factors.tables.table import read_ids
@@ -48,6 +49,7 @@ class Log:
     rows_left_out: dict[str, int]
     notes: list[str]
     columns: list[str]  # of the events' table
+    formats: dict[str, ColumnFormat]  # of the time and the columns that SQL names, by their plain names
     first_dated_step: int = 0  # the steps before it are those of events whose times were false
     time_notes: Sequence[str] = ()  # those of the notes that name false times
 
@@ -166,6 +168,7 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         rows_left_out=rows.left_out,
         notes=notes,
         columns=rows.columns,
+        formats=rows.formats,
         first_dated_step=int(steps[rows.undated].max(initial=-1)) + 1,
         time_notes=rows.time_notes,
     )

@@ -16,6 +16,7 @@ from factors.events.values import Values, event_values, plain_values
 from factors.histories import Expression, ruling_expressions
 from factors.tables.coding import respelled, stacked, take
 from factors.tables.expressions import condition
+from factors.tables.formats import ColumnFormat
 from factors.tables.names import columns_in, fold, plain
 from factors.tables.overlap import count_matches, refuse_damaged
 from factors.tables.table import Table, read_table
@@ -39,6 +40,7 @@ class EventRows:
     left_out: dict[str, int]
     notes: list[str]
     columns: list[str]
+    formats: dict[str, ColumnFormat]  # of the time and the columns that SQL names, by their plain names
     # The rows whose times were false, and which now come before all others, and what to say about them:
     undated: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
     time_notes: Sequence[str] = ()
@@ -164,6 +166,7 @@ def _rows(
         left_out,
         table.notes,
         table.names,
+        {plain(table.names[column]): written for column, written in table.formats.items()},
     )
 
 
@@ -190,6 +193,7 @@ def _joined(train: EventRows, test: EventRows, source: str) -> EventRows:
         {reason: count + test.left_out[reason] for reason, count in train.left_out.items()},
         train.notes + test.notes,
         train.columns,
+        train.formats,
     )
 
 

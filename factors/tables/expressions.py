@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from factors.data import Mask
 from factors.errors import InputError
+from factors.tables.formats import ColumnFormat
 from factors.tables.names import columns_in, quote_paths
-from factors.tables.numbers import number_sql, whole_number_sql
+from factors.tables.numbers import decimal_mark, number_sql, text_number_sql, whole_number_sql
 from factors.tables.own_row import beyond_own_row
 from factors.tables.sql import identifier, reason
 from factors.tables.table import Table
-from factors.tables.times import date_sql, is_dated, time_sql, unreadable_time
+from factors.tables.times import date_format, date_sql, is_dated, time_sql, unreadable_time
 
 ROW = '"row of the table"'
 # These define the log and what is predicted, as preparing the file would. Their values reach no factor.
@@ -62,27 +63,37 @@ def evaluate(
 
 
 def _typed(table: Table, column: int, is_time: bool) -> str:
-    """SQL for a column as numbers, dates or booleans, if all its cells are. Codes like 007 stay text."""
+    """SQL for a column with the type that its cells share. The table remembers the column's format."""
+    if is_time:
+        return _all_readable(table, column, time_sql(table, column)[0])
+    if table.types[column] == "VARCHAR":
+        sql, table.formats[column] = _typed_text(table, column)
+        return sql
+    table.formats[column] = ColumnFormat.of_sql_type(table.types[column])
+    return f"c{column}"
+
+
+def _typed_text(table: Table, column: int) -> tuple[str, ColumnFormat]:
+    """A column is numbers, dates or booleans only if all of its cells are. Codes like 007 stay text."""
     cell = f"c{column}"
 
     def all_are(sql: str) -> bool:
         return bool(table.row(f"count({sql}) = count({cell}) AND count({cell}) > 0")[0])
 
-    if is_time:
-        return _all_readable(table, column, time_sql(table, column)[0])
-    if table.types[column] != "VARCHAR" or table.row(f"bool_or(regexp_matches({cell}, '^0[0-9]+$'))")[0]:
-        return cell
+    if table.row(f"bool_or(regexp_matches({cell}, '^0[0-9]+$'))")[0]:
+        return cell, ColumnFormat("text")
     if all_are(whole_number_sql(cell)):
-        return f"{cell}::BIGINT"
-    if all_are(number := number_sql(table, column)):
-        return f"nullif({number}, 'NaN'::DOUBLE)"  # DuckDB holds NaN to be above every number
+        return f"{cell}::BIGINT", ColumnFormat("integer", table.form.decimal)
+    if all_are(number := text_number_sql(cell, decimal := decimal_mark(table, column))):
+        # DuckDB holds NaN to be above every number.
+        return f"nullif({number}, 'NaN'::DOUBLE)", ColumnFormat("number", decimal)
     if all_are(f"nullif(lower({cell}) IN ('true', 'false'), false)"):
-        return f"{cell}::BOOLEAN"
+        return f"{cell}::BOOLEAN", ColumnFormat("boolean")
     if is_dated(table, column):
         dates = time_sql(table, column)[0] if table.form.time_format else date_sql(table, column)
-        if table.row(f"count({dates})")[0]:
-            return _all_readable(table, column, dates)  # as text they would compare in the wrong order
-    return cell
+        if table.row(f"count({dates})")[0]:  # as text they would compare in the wrong order
+            return _all_readable(table, column, dates), date_format(table, column, dates)
+    return cell, ColumnFormat("text")
 
 
 def _all_readable(table: Table, column: int, times: str) -> str:

@@ -40,11 +40,18 @@ def scannable(frame: Any) -> ScannableFrame:
     return ScannableFrame(_ArrowStream(frame), list(frame.columns))
 
 
+def with_index_as_columns(frame: Any) -> Any:
+    """The named levels of a pandas index count as columns. Other frames have no index."""
+    if not hasattr(frame, "reset_index"):
+        return frame
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
+
+
 def _scannable_pandas(frame: Any) -> ScannableFrame:
     """DuckDB types a column of objects from a sample and casts the rest, so each gets one type here."""
     pandas = import_module("pandas")
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(levels) if levels else frame.copy(deep=False)
+    frame = with_index_as_columns(frame).copy(deep=False)
     names, json_columns, with_floats = list(map(str, frame.columns)), set(), set()
     frame.columns = [f"c{n}" for n in range(len(names))]
     for n, name in enumerate(frame.columns):

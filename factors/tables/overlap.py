@@ -67,10 +67,10 @@ def count_matches(source: str, side: Side, theirs: Sequence[str], ours: Sequence
     if len(shared) > ALMOST_NONE * min(len(theirs), len(ours)):
         refuse_damaged(source, side, [*ours, *(text for text in theirs if text not in shared)])
         return len(shared)
-    lookalikes = {_loosely(text): text for text in ours if text not in shared}
+    lookalikes = {loosely(text): text for text in ours if text not in shared}
     strangers = [text for text in theirs if text not in shared]
-    their = next((text for text in strangers if _loosely(text) in lookalikes), strangers[0])
-    our = lookalikes.get(_loosely(their)) or min(lookalikes.values())
+    their = next((text for text in strangers if loosely(text) in lookalikes), strangers[0])
+    our = lookalikes.get(loosely(their)) or min(lookalikes.values())
     advice = "IDs are text, so write them alike in both files"
     if side == "item" and fold(their) == fold(our):
         advice = "Set items.fold_case = true"
@@ -80,6 +80,6 @@ def count_matches(source: str, side: Side, theirs: Sequence[str], ours: Sequence
     )
 
 
-def _loosely(text: str) -> str:
-    """Only for choosing the pair of IDs that shows what went wrong."""
+def loosely(text: str) -> str:
+    """An ID without its case, leading zeros or a float's ".0". It finds the two spellings for a message."""
     return fold(text).removesuffix(".0").lstrip("0")

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from factors.data import Attribute, Side
 from factors.errors import InputError
 from factors.tables.decoding import TextFile
+from factors.tables.formats import ColumnFormat
 from factors.tables.loading import is_parquet, load_files, load_frame
 from factors.tables.names import RECIPES, places_of, words_in
 from factors.tables.nested import with_paths
@@ -46,6 +47,7 @@ class Table:
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)  # what was assumed in reading it
     with_floats: frozenset[str] = frozenset()  # the names of text columns in which some cells were floats
+    formats: dict[int, ColumnFormat] = field(default_factory=dict)  # of the columns that were given a type
 
     def __enter__(self) -> Self:
         return self

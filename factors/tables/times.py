@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from factors.data import Mask
 from factors.errors import InputError
-from factors.tables.numbers import number_sql, whole_number_sql
+from factors.tables.formats import ColumnFormat
+from factors.tables.numbers import decimal_mark, number_sql, whole_number_sql
 from factors.tables.sql import explained, literal
 from factors.tables.table import Table
 
@@ -85,12 +86,27 @@ def read_times(table: Table, column: int, needed: Mask) -> Times:
     if (unreadable := np.ma.getmaskarray(found) & needed).any():
         raise unreadable_time(table, table.cell(int(unreadable.argmax()), column))
     times = Times(np.asarray(found)[needed], are_dates)
+    if are_dates:
+        table.formats[column] = date_format(table, column, sql)
+    elif times.values.dtype.kind == "f":
+        table.formats[column] = ColumnFormat("number", decimal_mark(table, column))
+    else:
+        table.formats[column] = ColumnFormat("integer", table.form.decimal)
     if are_dates and (nanoseconds := _nanoseconds(table, column, number)):
         return Times(table.array(f"coalesce(try({nanoseconds}), 0)")[needed], are_dates=False)
     if not are_dates and (odd := _in_other_unit(times.values)).any():
         cell = table.cell(int(np.flatnonzero(needed)[odd.argmax()]), column)
         raise InputError(f"{cell}: the column mixes epoch seconds and milliseconds. Use one unit.")
     return times
+
+
+def date_format(table: Table, column: int, sql: str) -> ColumnFormat:
+    """The format of a column that this SQL reads as dates."""
+    if (stored := ColumnFormat.of_sql_type(table.types[column])).type == "date":
+        return stored
+    first = table.connection.sql(f"SELECT {table.text(column)} FROM cells WHERE {sql} IS NOT NULL LIMIT 1")
+    example = next((text for (text,) in first.fetchall()), "")
+    return ColumnFormat("date", None, table.form.time_format, sql, column, example)
 
 
 def unreadable_time(table: Table, cell: str) -> InputError:

@@ -1,24 +1,29 @@
-"""Fits a blend for serving."""
+"""Fits a blend for serving: its factors, the histories of its users, and how to read a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.candidates.lists import Lists
+from factors.candidates.reading import decimal_marks
 from factors.data import Training
 from factors.errors import InputError
-from factors.events.training import whole_log
+from factors.events.log import Log
+from factors.events.training import outliers_among, whole_log
 from factors.factor import Factor
 from factors.fitting import FittedFactor
-from factors.histories import ruling_expressions
+from factors.histories import Expression, Histories, ruling_expressions
 from factors.kinds.scores import OutsideScores
+from factors.tables.coding import positions
+from factors.tables.names import columns_in, places_of
 from tuner.ranking.scaling import Scaling
-from tuner.serving.catalogue import Catalogue
+from tuner.serving.arguments import Catalogue
+from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Lister, Term
 from tuner.serving.model import CandidatesModel, Model
-from tuner.serving.outliers import outlier_ids, with_outliers
-from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
 from tuner.spec.blend import Blend, check_factors
 from tuner.store.keyed import KeyedFactor
@@ -26,14 +31,19 @@ from tuner.workspace import Workspace
 
 Fit = Callable[[str, Factor], FittedFactor | None]
 
+MOST_KINDS = 20  # a weight with more distinct values than this is a measurement, and not a kind of event
 
-def fit_model(study: Workspace, chosen: Blend) -> Model:
+
+def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
+    """Fits the blend on all events, and keeps only what a request needs."""
     if study.file.candidates:
-        return CandidatesModel(fit_reranker(study, chosen))
-    log, events = study.log, study.file.events
+        reranker = fit_reranker(study, chosen)
+        return CandidatesModel(reranker, decimal_marks(study.file.candidates, study.data, reranker.columns))
+    log = study.log
     for note in log.time_notes:
         study.progress.say(note)
-    train = whole_log(log, outliers := outlier_ids(log))
+    outliers = outlier_ids(log)
+    train = whole_log(log, outliers)
 
     def fit(name: str, factor: Factor) -> FittedFactor | None:
         if isinstance(factor, OutsideScores) and not factor.can_be_saved(train):
@@ -42,21 +52,66 @@ def fit_model(study: Workspace, chosen: Blend) -> Model:
         return FittedFactor.fit(factor, train)
 
     lister = fit_lister(study, train, chosen, fit)
-    expressions = [
-        e for blend in chosen.with_fallback() for f in blend.factors.values() for e in f.expressions()
-    ]
+    factors = [factor for blend in chosen.with_fallback() for factor in blend.factors.values()]
+    expressions = [expression for factor in factors for expression in factor.expressions()]
     expressions += ruling_expressions(train.histories.exclude_seen)
-    used, histories = {e.sql for e in expressions}, with_outliers(train, log, outliers).histories
-    histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(used)})
+    reader = _history_reader(log, train.histories, expressions)
+    histories = with_outliers(train, log, outliers).histories
+    histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(reader.needed_where)})
     lister = replace(lister, train=Training([], [], histories, train.allowed))
-    steps = train.histories.steps
-    until = None if steps is None or log.seconds is None else float(log.seconds[steps.max()])
-    form = EventForm.of(events, log, until, expressions)
-    return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), form)
+    return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), reader)
+
+
+def _history_reader(log: Log, fitted_on: Histories, expressions: Sequence[Expression]) -> HistoryReader:
+    events, time = log.options.events, log.options.events.time or "time"
+    # A condition on the time chooses the period to fit on, which a request comes after.
+    where = events.where if events.where and not columns_in(events.where, [time]) else None
+    needed_where: dict[str, list[str | None]] = {}
+    for expression in expressions:
+        needed_where.setdefault(expression.sql, []).append(expression.needed_where)
+    steps, seconds = fitted_on.steps, log.seconds
+    return HistoryReader(
+        user=events.user,
+        item=events.item,
+        time=None if events.ordered and places_of(time, log.columns) else time,
+        formats=log.formats,
+        ticks=(log.times.ticks or 1) if log.times and not log.times.are_dates else 1,
+        until=None if steps is None or seconds is None else float(seconds[steps.max()]),
+        where=where,
+        columns={sql: columns_in(sql, log.columns) for sql in filter(None, [where, *needed_where])},
+        needed_where=needed_where,
+        usual_values=_usual_values({sql: fitted_on.values[sql] for sql in sorted(needed_where)}),
+    )
+
+
+def _usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:
+    """The conditions and weights of the most usual kind of event. Each array has an entry for each event.
+
+    That kind is the most frequent combination of conditions, and among its events the most frequent of each
+    weight in turn. A weight that is a measurement, such as a price, takes its median there.
+    """
+    if not values:
+        return {}
+    kinds = np.zeros(len(next(iter(values.values()))), np.intp)
+    conditions = {sql: column for sql, column in values.items() if column.dtype == bool}
+    for met in conditions.values():
+        kinds = 2 * kinds + met
+        kinds = (np.cumsum(np.bincount(kinds) > 0) - 1)[kinds]  # renumbered without gaps
+    events = np.flatnonzero(kinds == np.bincount(kinds).argmax())
+    usual = {sql: float(met[events[0]]) for sql, met in conditions.items()}
+    for sql in sorted(values.keys() - conditions.keys()):
+        weights = values[sql][events]
+        distinct, counts = np.unique(weights, return_counts=True)
+        if len(distinct) > MOST_KINDS:
+            usual[sql] = float(np.median(weights))
+        else:
+            usual[sql] = float(distinct[counts.argmax()])
+            events = events[weights == usual[sql]]
+    return usual
 
 
 def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:
-    """Columns learn nothing from the study's lists."""
+    """A blend of score columns. It has nothing to learn, so it is fitted on no lists."""
     none = np.empty(0, np.int32)
     train, table = Lists.of([], none, none, {}), study.file.events
     lister = fit_lister(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
@@ -87,6 +142,7 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
 
 
 def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:
+    """Refuses a user's own model that was trained on the split, and not given anew for all events."""
     if isinstance(factor, OutsideScores) and name not in chosen.supplied and factor.needs_retraining(train):
         source = "path" if factor.files() else "function"
         way = f'options={{"{name}": {{"{source}": ...}}}}'
@@ -95,3 +151,32 @@ def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training)
             f'"{name}" is your own model, so it can\'t be refitted on all events. Train it on them and '
             f"give its scores with {way}. To check the lists on the split, recommend has a held-out option."
         )
+
+
+def outlier_ids(log: Log) -> list[str]:
+    """The users whom `whole_log` leaves out, so that no factor is fitted on them."""
+    return [log.user_ids[n] for n in np.flatnonzero(outliers_among(log, np.ones(len(log.users), bool)))]
+
+
+def with_outliers(train: Training, log: Log, outliers: Iterable[str]) -> Training:
+    """Adds the outliers' events after the fit, so that they are served from their own histories.
+
+    Events are added only for the users and items that `train` lists.
+    """
+    if not (outliers := list(outliers)):
+        return train
+    user_index = np.full(len(log.user_ids), -1)
+    user_index[positions(outliers, log.user_ids)] = positions(outliers, train.user_ids)
+    users, items = user_index[log.users], positions(log.item_ids, train.item_ids)[log.items]
+    events, old = np.flatnonzero((users >= 0) & (items >= 0)), train.histories
+    places, n_steps = old.starts[users[events]], int(log.steps[events].max(initial=0)) + 1
+    histories = replace(
+        old,
+        starts=(old.starts + users[events].searchsorted(np.arange(len(old.starts)))).astype(np.int32),
+        items=np.insert(old.items, places, items[events]),
+        steps=None if old.steps is None else np.insert(old.steps, places, log.steps[events]),
+        # Events after the last one that was fitted on count as of that moment.
+        elapsed=None if old.elapsed is None else np.pad(old.elapsed, (0, max(n_steps - len(old.elapsed), 0))),
+        values={sql: np.insert(own, places, log.values[sql][events]) for sql, own in old.values.items()},
+    )
+    return replace(train, histories=histories)

@@ -1,4 +1,4 @@
-"""A fitted blend that answers one user at a time."""
+"""The models that are served: one answers a user at a time, and the other reorders candidates."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -14,15 +14,19 @@ from factors.histories import Histories
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable
 from factors.kinds.outside.masks import without_masks
 from factors.options import nearest
+from factors.tables.numbers import DecimalMark
 from tuner.ranking.rows import Rows, as_rows
-from tuner.serving.arguments import require_count
-from tuner.serving.catalogue import Catalogue
+from tuner.serving.arguments import Catalogue, require_count
+from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Lister, Request
-from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
-from tuner.serving.saving import read_model, write_model, write_reranker
+from tuner.serving.saving import SavedModel, read_model, write_model, write_reranker
 
 ItemId = str | int
+
+
+class WrongCallError(InputError, AttributeError):
+    """A model was asked for a method that only the other kind of model has."""
 
 
 class Model:
@@ -34,8 +38,8 @@ class Model:
         3
     """
 
-    def __init__(self, lister: Lister, catalogue: Catalogue, form: EventForm) -> None:
-        self._lister, self._catalogue, self._form = lister, catalogue, form
+    def __init__(self, lister: Lister, catalogue: Catalogue, reader: HistoryReader) -> None:
+        self._lister, self._catalogue, self._reader = lister, catalogue, reader
 
     @property
     def items(self) -> list[str]:
@@ -45,11 +49,7 @@ class Model:
     @property
     def weights(self) -> dict[str, float]:
         """Each factor's weight. An adaptive model then reorders the best items under these."""
-        return dict(self._blend.weights)
-
-    @property
-    def _blend(self) -> FittedBlend:
-        return self._lister.blend
+        return dict(self._lister.blend.weights)
 
     def recommend(
         self,
@@ -68,7 +68,7 @@ class Model:
             history: Events that the model hasn't seen, oldest first. They are added to the user's own. Each
                 is an item's ID, a pair of an ID and a time, or a dict with the log's columns; a frame of
                 events works too. Unknown items are ignored. An event without the columns that a factor's
-                SQL names meets every condition, and weighs 1.
+                SQL names counts as the log's most usual kind of event.
             k: How many items.
             allow: Only these items may be listed, such as those in stock. By default, all.
             exclude: These items are not listed. Like `allow`, it changes no other item's score.
@@ -85,9 +85,9 @@ class Model:
             ['i3', 'i8']
         """
         require_count("k", k)
-        index = -1 if user is None else self._catalogue.find_user(user)
+        index = self._catalogue.find_user(user)
         known = self._lister.train.histories.of(np.array([index], np.int32))
-        histories = self._form.extend(known, history, self._catalogue)
+        histories = self._reader.extend(known, history, self._catalogue)
         given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
         (found,) = self._lister.lists(
             histories, Request(k, wanted=self._wanted(allow, exclude), scores=given)
@@ -98,8 +98,77 @@ class Model:
             for item, score in zip(found.items.tolist(), found.scores.tolist(), strict=True)
         ]
 
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model for `tuner.load`. A reader sees the earlier model or this one, never a part.
+
+        Args:
+            folder: A new or empty folder, or one that holds an earlier model.
+
+        Example:
+            >>> model.save("model")
+        """
+        write_model(Path(folder), self._lister, self._catalogue, self._reader)
+
+    def __repr__(self) -> str:
+        return f"<Model of {len(self._catalogue.items):,} items: {_summary(self._lister.blend)}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "rerank":
+            return object.__getattribute__(self, name)
+        raise WrongCallError(
+            "This model was fitted on events, so it has no score columns to blend. To order some items for a "
+            "user, call recommend(user, allow=items)."
+        )
+
+    def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
+        """Which items may be listed, or None if all may."""
+        excluded = self._catalogue.find_items(exclude, "exclude")
+        if allow is None and not len(excluded):
+            return None
+        wanted = np.full(len(self._catalogue.items) + 1, allow is None)  # unknown items land on the last
+        wanted[self._catalogue.find_items(allow, "allow")] = True
+        wanted[excluded] = False
+        return wanted[:-1]
+
+    def _as_rows(self, name: str, given: Any, histories: Histories) -> Rows:
+        """One factor's scores, as they came with the request, as a row over all items."""
+        terms, n_items = self._lister.blend.terms, len(self._catalogue.items)
+        if name not in terms:
+            raise InputError(f'scores: the model has no factor "{name}". {nearest(name, list(terms))}')
+        row = np.full(n_items + 1, MISSING)
+        try:
+            if hasattr(given, "items"):
+                pairs = dict(given.items())
+                row[self._catalogue.find_items(pairs, "scores")] = as_float32(np.array(list(pairs.values())))
+            else:
+                row[:-1] = as_float32(given).reshape(n_items)
+        except (TypeError, ValueError):
+            raise InputError(
+                f'scores: give "{name}" a dict of numbers by item, or {n_items:,} in the order of items.'
+            ) from None
+        if not (row[:-1] < np.inf)[candidates_of(histories, self._lister.train.allowed)[0]].all():
+            raise InputError(
+                f'scores: "{name}" has NaN or infinity. Leave those items out, or give them -inf.'
+            )
+        return as_rows(without_masks(rankable(row[None, :-1]), terms[name].missing), keeps_order=True)
+
+
+class CandidatesModel:
+    """A blend of score columns, from `Study.fit` or `tuner.load` for a study of [candidates].
+
+    It knows no users or items, and reorders the rows that it is given. Threads may share it.
+    """
+
+    def __init__(self, reranker: Reranker, decimal_marks: dict[str, DecimalMark]) -> None:
+        self._reranker, self._decimal_marks = reranker, decimal_marks
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each factor's weight."""
+        return dict(self._reranker.blend.weights)
+
     def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
-        """Reorders lists of candidates, for a model from a study of [candidates].
+        """Reorders lists of candidates.
 
         Args:
             candidates: A pandas, Polars or Arrow frame with the study's columns for the list, the item and
@@ -116,13 +185,12 @@ class Model:
             >>> lists.fit({"ctr": 1}).rerank(shown, k=1).ctr.tolist()
             [6, ...]
         """
-        raise InputError(
-            "This model was fitted on events, so it has no score columns to blend. To order some items for a "
-            "user, call recommend(user, allow=items)."
-        )
+        if k is not None:
+            require_count("k", k)
+        return self._reranker.rerank(candidates, k, self._decimal_marks)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the model for `tuner.load`. A reader sees the earlier model or this one, never a part.
+        """Writes the model for `tuner.load`, as `Model.save` does.
 
         Args:
             folder: A new or empty folder, or one that holds an earlier model.
@@ -130,76 +198,25 @@ class Model:
         Example:
             >>> model.save("model")
         """
-        write_model(Path(folder), self._lister, self._catalogue, self._form)
+        write_reranker(Path(folder), self._reranker, self._decimal_marks)
 
     def __repr__(self) -> str:
-        weights = ", ".join(f"{name} {weight:.3g}" for name, weight in self.weights.items())
-        return f"<Model of {self._subject()}: {weights}{', adaptive' * bool(self._blend.adaptive)}>"
+        return f"<Model of candidates: {_summary(self._reranker.blend)}>"
 
-    def _subject(self) -> str:
-        return f"{len(self._catalogue.items):,} items"
-
-    def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
-        excluded = self._catalogue.find_items(exclude)
-        if allow is None and not len(excluded):
-            return None
-        wanted = np.full(len(self._catalogue.items) + 1, allow is None)  # unknown items land on the last
-        wanted[self._catalogue.find_items(allow)] = True
-        wanted[excluded] = False
-        return wanted[:-1]
-
-    def _as_rows(self, name: str, given: Any, histories: Histories) -> Rows:
-        terms, n_items = self._lister.blend.terms, len(self._catalogue.items)
-        if name not in terms:
-            raise InputError(f'scores: the model has no factor "{name}". {nearest(name, list(terms))}')
-        row = np.full(n_items + 1, MISSING)
-        try:
-            if hasattr(given, "items"):
-                pairs = dict(given.items())
-                row[self._catalogue.find_items(pairs)] = as_float32(np.array(list(pairs.values())))
-            else:
-                row[:-1] = as_float32(given).reshape(n_items)
-        except (TypeError, ValueError):
-            raise InputError(
-                f'scores: give "{name}" a dict of numbers by item, or {n_items:,} in the order of items.'
-            ) from None
-        if not (row[:-1] < np.inf)[candidates_of(histories, self._lister.train.allowed)[0]].all():
-            raise InputError(
-                f'scores: "{name}" has NaN or infinity. Leave those items out, or give them -inf.'
-            )
-        return as_rows(without_masks(rankable(row[None, :-1]), terms[name].missing), keeps_order=True)
+    def __getattr__(self, name: str) -> Any:
+        if name != "recommend":
+            return object.__getattribute__(self, name)
+        raise WrongCallError(
+            "This model is from a study of candidates, so it needs them: call rerank(frame)."
+        )
 
 
-class CandidatesModel(Model):
-    """From a study of candidates. It knows no users or items."""
-
-    def __init__(self, reranker: Reranker) -> None:
-        self._reranker = reranker
-
-    @property
-    def items(self) -> list[str]:
-        return []
-
-    @property
-    def _blend(self) -> FittedBlend:
-        return self._reranker.blend
-
-    def recommend(self, *_: Any, **__: Any) -> list[tuple[str, float]]:
-        raise InputError("This model is from a study of candidates, so it needs them: call rerank(frame).")
-
-    def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
-        if k is not None:
-            require_count("k", k)
-        return self._reranker.rerank(candidates, k)
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        write_reranker(Path(folder), self._reranker)
-
-    def _subject(self) -> str:
-        return "candidates"
+def _summary(blend: FittedBlend) -> str:
+    parts = [f"{name} {weight:.3g}" for name, weight in blend.weights.items()]
+    return ", ".join([*parts, "adaptive"] if blend.adaptive else parts)
 
 
-def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) -> Model:
+def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) -> Model | CandidatesModel:
     """Maps a model that `tuner fit` or `Model.save` wrote. It needs no study, log, store or database.
 
     Args:
@@ -207,7 +224,8 @@ def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) 
         kinds: Your own `Factor` subclasses, if the model uses any.
 
     Returns:
-        The model. A damaged folder, or one from a newer version, raises `InputError`.
+        A `Model`, or a `CandidatesModel` if it is from a study of candidates. A damaged folder, or one from a
+        newer version, raises `InputError`.
 
     Example:
         >>> model.save("model")
@@ -215,4 +233,4 @@ def load(folder: str | os.PathLike[str], *, kinds: Iterable[type[Factor]] = ()) 
         True
     """
     saved = read_model(Path(folder), kinds)
-    return CandidatesModel(saved) if isinstance(saved, Reranker) else Model(*saved)
+    return Model(*saved) if isinstance(saved, SavedModel) else CandidatesModel(*saved)

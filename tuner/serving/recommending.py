@@ -18,10 +18,9 @@ from factors.formulas import guard_note
 from factors.tables.coding import positions
 from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import require_count
-from tuner.serving.fitting import fit_lister, fit_reranker, require_retrained
+from tuner.serving.fitting import fit_lister, fit_reranker, outlier_ids, require_retrained, with_outliers
 from tuner.serving.list_files import ListBlock, lists_frame, write_submission, write_table
 from tuner.serving.lists import Request
-from tuner.serving.outliers import outlier_ids, with_outliers
 from tuner.spec.blend import Blend
 from tuner.workspace import Workspace
 

@@ -1,7 +1,8 @@
 """Reorders lists of candidates by a blend of their score columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import repeat
 from typing import Any
 
@@ -14,7 +15,10 @@ from factors.data import Attribute
 from factors.errors import InputError
 from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import coded
+from factors.tables.formats import cleaned, read_numbers
+from factors.tables.frames import with_index_as_columns
 from factors.tables.names import places_of
+from factors.tables.numbers import DecimalMark
 from factors.tables.options import is_frame
 from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import as_id
@@ -25,6 +29,8 @@ Frame = nw.DataFrame[Any]
 
 @dataclass(frozen=True)
 class Reranker:
+    """A blend of score columns, as both `tuner recommend` and a served model apply it."""
+
     blend: FittedBlend
     user: str  # the names of these columns
     item: str
@@ -38,14 +44,15 @@ class Reranker:
     def lists(
         self, lists: Lists, some: NDArray[np.integer], k: int | None, with_shares: bool = False
     ) -> Iterator[RankedList]:
-        """Their `items` are rows of `lists`."""
+        """The best k rows of the lists whose indices are `some`. Their `items` are row numbers in `lists`."""
         block = lists.requests(some)
         request = Request(k or len(lists.histories.items), with_shares)
         ranked = self.blend.lists(block, request, repeat(None, len(some)))
         for first, found in zip(lists.histories.starts[some], ranked, strict=True):
             yield found._replace(items=first + found.items)
 
-    def rerank(self, given: Any, k: int | None) -> Any:
+    def rerank(self, given: Any, k: int | None, decimal_marks: Mapping[str, DecimalMark]) -> Any:
+        """The frame's best k rows of each list, in order. `decimal_marks` are for scores that are text."""
         frame = _opened(given)
         items = _ids(_column(frame, self.item))
         has_lists = places_of(self.user, list(map(str, frame.columns)))
@@ -55,33 +62,55 @@ class Reranker:
         if twice:
             names = (ids.values[ids.codes[twice[0]]] for ids in (items, users))
             raise InputError(f"candidates, row {twice[1] + 1}: {repeated(*names)}")
-        scores = {name: _scores(_column(frame, name))[order] for name in self.columns}
+        scores = {n: _scores(_column(frame, n), decimal_marks.get(n))[order] for n in self.columns}
         lists = Lists.of(users.values, np.bincount(users.codes), ranks[order], scores)
         as_they_came = np.unique(users.codes, return_index=True)[1].argsort()
         found = list(self.lists(lists, as_they_came, k)) if len(frame) else []
         none = np.empty(0, np.intp)
-        frame = frame[order[np.concatenate([none, *(f.items for f in found)])]]
+        frame = _rows_of(frame, order[np.concatenate([none, *(f.items for f in found)])])
         added = {
             "rank": np.concatenate([none, *(np.arange(len(f.items)) + 1 for f in found)]),
             "score": np.concatenate([np.empty(0), *(f.scores for f in found)]),
         }
-        return frame.with_columns(
-            nw.new_series("blend_" * (name in frame.columns) + name, values, backend=frame.implementation)
-            for name, values in added.items()
-        ).to_native()
+        for name, values in added.items():
+            free_name = f"blend_{name}" if name in frame.columns else name
+            frame = frame.with_columns(nw.new_series(free_name, values, backend=frame.implementation))
+        ranked = frame.to_native()
+        if _is_record_batch(given):
+            return given.from_arrays([part.combine_chunks() for part in ranked.columns], schema=ranked.schema)
+        return ranked
+
+
+def _is_record_batch(given: Any) -> bool:
+    return type(given).__name__ == "RecordBatch"
 
 
 def _opened(given: Any) -> Frame:
     if not is_frame(given):
         raise InputError(f"candidates: give a pandas, Polars or Arrow table, not a {type(given).__name__}.")
-    if hasattr(given, "reset_index"):  # as in a study, pandas' named index levels are columns
-        levels = [name for name in given.index.names if name is not None and name not in given.columns]
-        given = given.reset_index(levels) if levels else given
+    if _is_record_batch(given):
+        given = import_module("pyarrow").Table.from_batches([given])
     try:
-        frame: Frame = nw.from_native(given, eager_only=True)
+        frame: Frame = nw.from_native(with_index_as_columns(given), eager_only=True)
     except nw.exceptions.DuplicateError:
         raise InputError("candidates: two columns have the same name. Rename one.") from None
     return frame
+
+
+def _rows_of(frame: Frame, rows: NDArray[np.intp]) -> Frame:
+    """These rows of the frame, with every column's type as it was."""
+    if not frame.implementation.is_pyarrow():
+        return frame[rows]
+    arrow, table = import_module("pyarrow"), frame.to_native()
+
+    def taken(column: Any) -> Any:
+        try:
+            return column.take(rows)
+        except NotImplementedError:  # Arrow has no `take` for string views, which Polars gives it
+            cells = column.to_pylist()
+            return arrow.array([cells[row] for row in rows.tolist()], column.type)
+
+    return _opened(arrow.table([taken(column) for column in table.columns], schema=table.schema))
 
 
 def _column(frame: Frame, name: str) -> nw.Series[Any]:
@@ -91,30 +120,26 @@ def _column(frame: Frame, name: str) -> nw.Series[Any]:
     return frame.get_column(frame.columns[found[0]])
 
 
-def _texts(column: nw.Series[Any]) -> list[str]:
-    cells = zip(column.to_list(), column.is_null().to_list(), strict=True)
-    return ["" if is_null or cell != cell else as_id(cell) for cell, is_null in cells]
-
-
 def _ids(column: nw.Series[Any]) -> Attribute:
-    ids = coded(_texts(column))
+    # A list of Python floats would hide that float32 rounds IDs much sooner.
+    cells = column.to_numpy() if column.dtype == nw.Float32 else column.to_list()
+    ids = coded([as_id(cell) for cell in cells])
     if (ids.codes < 0).any():
         raise InputError(f"candidates, row {ids.codes.argmin() + 1}: {column.name} is empty. Give it an ID.")
     return ids
 
 
-def _scores(column: nw.Series[Any]) -> NDArray[np.float32]:
-    def cell(row: int) -> str:
+def _scores(column: nw.Series[Any], decimal: DecimalMark | None) -> NDArray[np.float32]:
+    """A score for each row, which is -inf where it is missing."""
+
+    def place(row: int) -> str:
         return f'candidates, row {row + 1}: "{str(column.item(row))[:80]}" in column {column.name}'
 
     if column.dtype.is_numeric():
         scores = column.cast(nw.Float64).to_numpy()
     else:
-        scores = np.empty(len(column))
-        for row, text in enumerate(_texts(column)):
-            try:
-                scores[row] = float(WORDS.get(text.lower(), text or "nan"))
-            except ValueError:
-                raise InputError(f"{cell(row)} is not a number. Leave a missing score empty.") from None
-    refuse_unrankable(scores, ~np.isnan(scores), cell)
+        cells = [cleaned(cell) for cell in column.to_list()]
+        cells = [WORDS.get(cell.lower(), cell) if isinstance(cell, str) else cell for cell in cells]
+        scores = np.array(read_numbers(cells, decimal, place), np.float64)
+    refuse_unrankable(scores, ~np.isnan(scores), place)
     return rankable(scores)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,21 +21,39 @@ from factors.fitting import FittedFactor
 from factors.histories import Histories
 from factors.kinds import ALL_KINDS
 from factors.kinds.scores import OutsideScores
+from factors.tables.formats import ColumnFormat
+from factors.tables.names import plain
+from factors.tables.numbers import DecimalMark
 from tuner.adaptive.coefficients import Coefficients
 from tuner.ranking.scaling import Scaling
-from tuner.serving.catalogue import Catalogue
+from tuner.serving.arguments import Catalogue
+from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Lister, Term
-from tuner.serving.requests import EventForm
 from tuner.serving.reranking import Reranker
 from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 DESCRIPTION = "model.json"
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{16}")
 _OUR_FILE = re.compile(rf"model\.json|{_ARRAYS.pattern}|\.\w+\{DRAFT_SUFFIX}")
 
 
-def write_model(folder: Path, lister: Lister, catalogue: Catalogue, form: EventForm) -> None:
+class SavedModel(NamedTuple):
+    """The parts of a model of events."""
+
+    lister: Lister
+    catalogue: Catalogue
+    reader: HistoryReader
+
+
+class SavedReranker(NamedTuple):
+    """The parts of a model of candidates."""
+
+    reranker: Reranker
+    decimal_marks: dict[str, DecimalMark]
+
+
+def write_model(folder: Path, lister: Lister, catalogue: Catalogue, reader: HistoryReader) -> None:
     events = lister.train.histories
     arrays: Arrays = {
         "user_keys": catalogue.user_keys,
@@ -54,17 +72,18 @@ def write_model(folder: Path, lister: Lister, catalogue: Catalogue, form: EventF
         "new_users": lister.for_new_users and _described(lister.for_new_users, "new_users", arrays),
         "exclude_seen": events.exclude_seen,
         "fold_case": catalogue.fold_case,
-        "events": asdict(form),
+        "events": asdict(reader),
     }
     _publish(folder, about, arrays, catalogue.items)
 
 
-def write_reranker(folder: Path, reranker: Reranker) -> None:
+def write_reranker(folder: Path, reranker: Reranker, decimal_marks: dict[str, DecimalMark]) -> None:
     arrays: Arrays = {}
     about = {
         "format": MODEL_FORMAT,
         "blend": _described(reranker.blend, "blend", arrays),
         "candidates": {"user": reranker.user, "item": reranker.item},
+        "decimal_marks": decimal_marks,
     }
     _publish(folder, about, arrays, [])
 
@@ -159,7 +178,8 @@ def require_room_for_model(folder: Path) -> None:
     raise InputError(f"{folder} holds something other than a saved model. Choose a new folder.")
 
 
-def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Catalogue, EventForm] | Reranker:
+def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | SavedReranker:
+    """Maps the folder's model. `kinds` are the user's own classes of factor."""
     damaged = InputError(f"The model in {folder} is damaged or was edited. Copy it again, or fit it again.")
     if not (folder / DESCRIPTION).is_file():
         raise InputError(
@@ -185,7 +205,7 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Cat
     classes = ALL_KINDS | {kind.model_fields["kind"].default: kind for kind in kinds}
     blend = _rebuilt(about["blend"], _under("blend", arrays), classes)
     if "candidates" in about:
-        return Reranker(blend, **about["candidates"])
+        return SavedReranker(Reranker(blend, **about["candidates"]), about.get("decimal_marks", {}))
     histories = Histories(
         users=np.arange(len(arrays["user_keys"]), dtype=np.int32),
         starts=arrays["starts"],
@@ -200,11 +220,25 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> tuple[Lister, Cat
     lister = Lister(
         Training([], [], histories, arrays["allowed"]), blend, for_new_users, arrays["popularity"]
     )
-    return lister, Catalogue(arrays["user_keys"], items, about["fold_case"]), EventForm(**about["events"])
+    events = _events_of_format_1(about["events"]) if version == 1 else about["events"]
+    formats = {name: ColumnFormat(**written) for name, written in events["formats"].items()}
+    reader = HistoryReader(**events | {"formats": formats})
+    return SavedModel(lister, Catalogue(arrays["user_keys"], items, about["fold_case"]), reader)
+
+
+def _events_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knows neither the usual kind of event, nor any column's format but `time_format`."""
+    events: dict[str, Any] = {"user": "user", "where": None, "needed_where": {}} | saved
+    formats = {}
+    if time_format := events.pop("time_format"):
+        quoted = time_format.replace("'", "''")
+        sql = f"try_strptime(c0, '{quoted}')::TIMESTAMP"
+        formats[plain(events["time"])] = asdict(ColumnFormat("date", time_format=time_format, date_sql=sql))
+    return events | {"formats": formats, "usual_values": {}}
 
 
 def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any]:
-    """Adds the fitted arrays to `arrays`."""
+    """The blend as JSON. Its fitted arrays are added to `arrays`, under names that start with the prefix."""
     terms = {}
     for name, term in blend.terms.items():
         definition = term.fitted and term.fitted.factor.definition()
@@ -217,6 +251,7 @@ def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any
 
 
 def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[Factor]]) -> FittedBlend:
+    """The blend that `_described` wrote."""
     terms = {}
     for name, term in described["terms"].items():
         fitted = None
@@ -241,4 +276,5 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with the prefix and a slash, named without them."""
     return {name.removeprefix(f"{prefix}/"): a for name, a in arrays.items() if name.startswith(f"{prefix}/")}

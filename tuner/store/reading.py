@@ -21,6 +21,7 @@ from factors.events.splitting import split_log
 from factors.events.summary import Summary
 from factors.fingerprint import fingerprint
 from factors.histories import Expression
+from factors.tables.formats import ColumnFormat
 from factors.tables.times import Times
 from tuner.store.arrayfile import is_sound
 from tuner.store.snapshot import Shared, Snapshot, read_snapshot
@@ -79,9 +80,8 @@ class Reader:
     def _recall(self, name: str) -> Any:
         for path in self.store_folder.glob(f"split-*/{name}-{self._key}") if self._key else ():
             if is_sound(path, self._key):
-                return read_snapshot(
-                    path, self._key, self._shared, (Log, Attributes, Attribute, Times, Summary, ListSummary)
-                )
+                classes = (Log, Attributes, Attribute, ColumnFormat, Times, Summary, ListSummary)
+                return read_snapshot(path, self._key, self._shared, classes)
         return None
 
     @property

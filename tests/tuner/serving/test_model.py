@@ -163,7 +163,7 @@ def test_new_events_join_the_users_own(personal):
     new = [{"item": first, "time": datetime(2024, 4, 1, tzinfo=UTC), "event": "buy", "quantity": 2}]
     found = personal.recommend(user="u1", history=new, k=30)
     assert found == personal.recommend(history=own + new, k=30) and first not in dict(found)
-    assert first not in dict(personal.recommend(user="u1", history=[first], k=30))
+    assert first in dict(personal.recommend(user="u1", history=[first], k=30))  # most events are views
 
 
 def test_bare_items_are_oldest_first_and_unknown_ones_are_ignored(personal):
@@ -251,7 +251,7 @@ def flip_a_bit(folder):
         (lambda folder: next(folder.glob("arrays-*")).unlink(), "damaged"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
         (lambda folder: edit_description(folder, exclude_seen=False), "damaged or was edited"),
-        (lambda folder: edit_description(folder, format=2), "has format 2.*Upgrade"),
+        (lambda folder: edit_description(folder, format=99), "has format 99.*Upgrade"),
         (shutil.rmtree, "has no model.json"),
     ],
 )

@@ -55,6 +55,32 @@ def test_a_frame_comes_back_as_its_own_kind_with_all_its_columns(model):
     assert model.rerank(frame[:0]).shape == (0, len(ranked.columns))
 
 
+@pytest.mark.parametrize("rows", [0, 50])
+def test_arrows_string_views_and_record_batches_come_back_as_they_came(model, rows):
+    frame = with_ties_and_gaps(1)[:rows]
+    texts = pl.from_pandas(frame).with_columns(pl.col("margin").cast(str), tags=pl.concat_list("item"))
+    table = texts.to_arrow(compat_level=pl.CompatLevel.newest())
+    assert table.schema.field("item").type == pa.string_view()
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
+    expected = [*model.rerank(frame).item]
+    for given in (table, batch):
+        found = model.rerank(given)
+        assert (type(found), found.schema.types[:-2]) == (type(given), given.schema.types)
+        assert found["item"].to_pylist() == [tags[0] for tags in found["tags"].to_pylist()] == expected
+
+
+def test_scores_are_read_with_the_decimal_mark_of_the_studys_file(model, tmp_path):
+    shown().to_csv(path := tmp_path / "shown.csv", sep=";", decimal=",", index=False)
+    study_of(path, tmp_path).fit(WEIGHTS).save(tmp_path / "model")
+    german, written = tuner.load(tmp_path / "model"), pd.read_csv(path, sep=";")
+    expected = [*model.rerank(shown()).score]
+    assert [*german.rerank(written).score] == [*model.rerank(written).score] == expected
+    unclear = pd.DataFrame({"item": ["a", "b"], "ctr": ["1,250", "2"], "margin": 1})
+    assert [*german.rerank(unclear).item] == ["b", "a"]
+    with pytest.raises(InputError, match='row 1: "1,250" in column ctr may have decimals or thousands'):
+        model.rerank(unclear)
+
+
 def test_one_list_needs_no_id_and_keeps_its_own_score_column(model):
     frame = pd.DataFrame({"Item": [7, 8, 9], "ctr": [0.1, None, 0.4], "margin": 2.0, "score": [3, 2, 1]})
     ranked = model.rerank(frame)
@@ -67,6 +93,7 @@ def test_one_list_needs_no_id_and_keeps_its_own_score_column(model):
     [
         ({"item": ["a", "a"]}, 'row 2: the item "a" is in the list "r" twice'),
         ({"item": ["a", None]}, "row 2: item is empty"),
+        ({"item": [1.5, 2]}, "The float 1.5 was given as an ID"),
         ({"request": [np.nan, 1]}, "row 1: request is empty"),
         ({"ctr": ["0.5", "high"]}, 'row 2: "high" in column ctr is not a number'),
         ({"ctr": [np.inf, 1]}, 'row 1: "inf" in column ctr is not a finite number'),
@@ -83,6 +110,7 @@ def test_the_wrong_call_says_which_is_right(model, tmp_path):
     other = tuner.Study(
         {"events": {"data": events}, "factors": {"hot": {"kind": "popularity"}}}, dir=tmp_path
     )
+    assert (type(model), hasattr(model, "recommend")) == (tuner.CandidatesModel, False)
     for call, message in [
         (lambda: model.recommend(user="r1"), "call rerank"),
         (lambda: model.rerank(shown().drop(columns="margin")), 'needs one column "margin"'),
