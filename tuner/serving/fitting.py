@@ -1,9 +1,11 @@
 """Fits a blend for serving: its factors, the histories of its users, and how to read a request."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +20,10 @@ from factors.fitting import FittedFactor
 from factors.histories import Expression, Histories, ruling_expressions
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import positions
-from factors.tables.names import columns_in, places_of
+from factors.tables.formats import ColumnFormat
+from factors.tables.names import columns_in, places_of, plain, quote_paths
+from factors.tables.own_row import beyond_own_row
+from factors.tables.sql import connect, identifier, seal
 from tuner.ranking.scaling import Scaling
 from tuner.serving.arguments import Catalogue
 from tuner.serving.history import HistoryReader
@@ -64,8 +69,7 @@ def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
 
 def _history_reader(log: Log, fitted_on: Histories, expressions: Sequence[Expression]) -> HistoryReader:
     events, time = log.options.events, log.options.events.time or "time"
-    # A condition on the time chooses the period to fit on, which a request comes after.
-    where = events.where if events.where and not columns_in(events.where, [time]) else None
+    where = events.where if events.where and _applies_to_requests(events.where, log) else None
     needed_where: dict[str, list[str | None]] = {}
     for expression in expressions:
         needed_where.setdefault(expression.sql, []).append(expression.needed_where)
@@ -82,6 +86,29 @@ def _history_reader(log: Log, fitted_on: Histories, expressions: Sequence[Expres
         needed_where=needed_where,
         usual_values=_usual_values({sql: fitted_on.values[sql] for sql in sorted(needed_where)}),
     )
+
+
+def _applies_to_requests(where: str, log: Log) -> bool:
+    """Whether `events.where` judges an event by itself, and doesn't choose a period or compare rows."""
+    if columns_in(where, [log.options.events.time or "time"]):
+        return False
+    # Only the columns' types matter to DuckDB's plan. IDs have no format, and are text.
+    types = {
+        "text": "VARCHAR",
+        "integer": "BIGINT",
+        "number": "DOUBLE",
+        "boolean": "BOOLEAN",
+        "date": "TIMESTAMP",
+    }
+    cells = ["0"]
+    for name in columns_in(where, log.columns):
+        written = log.formats.get(plain(name), ColumnFormat("text"))
+        cells.append(f"NULL::{types.get(written.type, 'VARCHAR[]')} AS {identifier(name)}")
+    with connect() as connection, suppress(duckdb.BinderException):  # a nested type may not be as guessed
+        seal(connection)
+        value = duckdb.SQLExpression(quote_paths(where, log.columns))
+        return not beyond_own_row(connection, value, f"SELECT {', '.join(cells)}")
+    return True
 
 
 def _usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:

@@ -228,7 +228,8 @@ def _evaluate(sql: str, columns: tuple[str, ...], *cells: object) -> Any:
 
     row = ", ".join(f"? AS {identifier(name)}" for name in columns) or "1"
     with explained(f'history: can\'t evaluate "{sql}"', "Give each column as the log has it"):
-        return query(f"SELECT try({duckdb.SQLExpression(sql)}) FROM (SELECT {row})", *cells)[0][0]
+        value = duckdb.SQLExpression(names.quote_paths(sql, columns))
+        return query(f"SELECT try({value}) FROM (SELECT {row})", *cells)[0][0]
 
 
 # Kinds of event and ratings have few values, so nearly every request is answered from this cache.

@@ -94,6 +94,22 @@ def test_the_fit_settles_what_a_request_alone_leaves_open(tmp_path):
         unsettled.recommend(history=[{"item": "i1", "price": "1,250"}])
 
 
+def test_nested_rows_are_read_by_their_paths(tmp_path):
+    rows = [
+        {"user": user, "time": time, "properties": {"sku": item, "quantity": quantity}}
+        for user, item, time, _, quantity in EVENTS.itertuples(index=False)
+    ]
+    model = served(
+        tmp_path, pd.DataFrame(rows), {"item": "properties.sku"}, event_weight="properties.quantity"
+    )
+    assert model.recommend(history=[row for row in rows if row["user"] == "u1"]) == model.recommend("u1")
+
+
+def test_a_condition_on_other_rows_chooses_the_log_and_leaves_a_request_alone(tmp_path):
+    model = served(tmp_path, EVENTS, {"where": "count(*) OVER (PARTITION BY user) > 3 AND quantity > 0"})
+    assert model.recommend(history=EVENTS[EVENTS["user"] == "u1"]) == model.recommend("u1")
+
+
 def test_a_log_in_file_order_ignores_its_column_of_times_in_a_request_too(tmp_path):
     log = EVENTS.sample(frac=1, random_state=0)
     model = served(tmp_path, log, {"ordered": True}, decay=0.5)
