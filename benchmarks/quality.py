@@ -10,11 +10,11 @@ from benchmarks import STUDIES, lambdamart
 from benchmarks.recipes import DATA_SETS, open_study
 from benchmarks.tables import markdown
 from tests.studies import Study
+from tuner.evaluation.intervals import Interval
 from tuner.evaluation.measuring import Ranks
 from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 from tuner.ranking.sums import Floats, top_items
-from tuner.reports.intervals import Interval
 from tuner.spec.blend import resolve_blend
 from tuner.spec.study_file import SearchOptions
 from tuner.spec.weights import WeightSet, rounded

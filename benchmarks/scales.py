@@ -9,10 +9,10 @@ from benchmarks.tables import markdown
 from factors.data import HoldoutName
 from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
+from tuner.evaluation.intervals import Interval
 from tuner.evaluation.measuring import measure
 from tuner.execution.workers import local_threads
 from tuner.ranking.sums import Floats
-from tuner.reports.intervals import Interval
 from tuner.search.plan import TRIALS
 from tuner.search.samplers import cma_es
 from tuner.spec.space import SamplerContext

@@ -93,10 +93,12 @@ class Answers:
     items: Indices  # entries in the request's row of scores, or UNKNOWN_ITEM
     users: Indices  # for each request, a number that it shares with the same user's other requests
     gains: NDArray[np.float32] | None = None  # each item's graded relevance, unless all are 1
+    windows: Indices | None = None  # for each request, the number of its fold, if there are several
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
         counts = np.concatenate([np.diff(part.starts) for part in parts])
+        windows = np.arange(len(parts), dtype=np.int32).repeat(list(map(len, parts)))
         gains = None
         if any(part.gains is not None for part in parts):
             gains = np.concatenate([part.grades for part in parts])
@@ -105,6 +107,7 @@ class Answers:
             np.concatenate([part.items for part in parts]),
             np.concatenate([part.users for part in parts]),
             gains,
+            windows if len(parts) > 1 else None,
         )
 
     def __len__(self) -> int:
@@ -131,9 +134,9 @@ class Answers:
         """Keeps some of the items, and the requests that have any of them."""
         requests, starts = np.unique(self.requests[kept], return_index=True)
         gains = None if self.gains is None else self.gains[kept]
-        return Answers(
-            np.append(starts, kept.sum()).astype(np.int32), self.items[kept], self.users[requests], gains
-        )
+        windows = None if self.windows is None else self.windows[requests]
+        bounds = np.append(starts, kept.sum()).astype(np.int32)
+        return Answers(bounds, self.items[kept], self.users[requests], gains, windows)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
-from scipy.special import stdtrit
 
 from factors.data import Attribute, Indices, Mask, Side, Training
 from factors.factor import MISSING, Factor
@@ -23,6 +22,7 @@ from factors.kinds.popularity import Popularity
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import look_up, positions
 from factors.tables.names import places_of
+from tuner.evaluation.intervals import Sample
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.sums import Floats
 from tuner.store.keyed import KeyedFactor, KeyedFactors
@@ -49,17 +49,17 @@ def outside_score_warnings(store: Store, factors: KeyedFactors) -> list[str]:
     """One warning for each source of outside scores that seems to have been trained on held-out items."""
     warnings: dict[tuple[str, str], str] = {}
     training_files = {"tune": "train.csv", "test": "test-train.csv"}
-    for sample in _samples(store):
+    for probe in _probes(store):
         for name, keyed in factors.items():
             if not isinstance(keyed.factor, OutsideScores):
                 continue
-            sources = keyed.factor.sources(testing=sample.phase == "test")
-            for source, places in zip(sources, sample.places(keyed), strict=True):
-                if (name, source) not in warnings and (evidence := _saw_the_answers(places, sample)):
+            sources = keyed.factor.sources(testing=probe.phase == "test")
+            for source, places in zip(sources, probe.places(keyed), strict=True):
+                if (name, source) not in warnings and (evidence := _saw_the_answers(places, probe)):
                     warnings[name, source] = (
                         f'Warning: "{name}" ({source}) ranks held-out items suspiciously well: {evidence}. '
                         "If it was trained on them, every score with it is too high. Train it on "
-                        f"{training_files[sample.phase]} from `tuner split`."
+                        f"{training_files[probe.phase]} from `tuner split`."
                     )
     return list(warnings.values())
 
@@ -74,14 +74,14 @@ def attribute_leaks(
     leaks: dict[str, str] = {}
     trusted: dict[Side, Sequence[str]] = {"user": trusted_of_users, "item": trusted_of_items}
     checks = {"user": _user_attribute_evidence, "item": _item_attribute_evidence}
-    for sample in _samples(store):
+    for probe in _probes(store):
         for name, keyed in factors.items():
             for side in trusted:
-                used = _attributes_used(keyed, sample.fold.train, side)
+                used = _attributes_used(keyed, probe.fold.train, side)
                 doubted = [attribute for attribute in used if not places_of(attribute, list(trusted[side]))]
                 if name in leaks or not doubted:
                     continue
-                if evidence := next(checks[side](keyed, doubted, sample), None):
+                if evidence := next(checks[side](keyed, doubted, probe), None):
                     listed = ", ".join(f'"{attribute}"' for attribute in doubted)
                     leaks[name] = (
                         f'"{name}" is left out, because {listed} in [{side}s] seems to know the held-out '
@@ -92,7 +92,7 @@ def attribute_leaks(
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _Probe:
     """The first requests of a phase's last fold. Their `Places` are kept in the store once computed."""
 
     store: Store
@@ -194,18 +194,18 @@ class _Sample:
                 yield [_user_places(rows, row, is_new, own, held) for rows in variants]
 
 
-def _samples(store: Store) -> list[_Sample]:
+def _probes(store: Store) -> list[_Probe]:
     """The test users are looked at only where they have training events of their own."""
     if store.folds.refits_for_test:
-        return [_Sample(store, "tune"), _Sample(store, "test")]
-    return [_Sample(store, "tune")]
+        return [_Probe(store, "tune"), _Probe(store, "test")]
+    return [_Probe(store, "tune")]
 
 
-def _saw_the_answers(model: Places, sample: _Sample) -> str | None:
+def _saw_the_answers(model: Places, probe: _Probe) -> str | None:
     """An honest model ranks its training items far above the held-out ones. One that saw both doesn't."""
-    if evidence := _far_too_good(model, sample.all_methods(), "simple methods"):
+    if evidence := _far_too_good(model, probe.all_methods(), "simple methods"):
         return evidence
-    simple = list(sample.simple_methods())
+    simple = list(probe.simple_methods())
     own_lift, held_lift = _lifts(model, simple[0])
     if (
         _surely_positive(held_lift - MOST_LIFT_RATIO * own_lift)
@@ -217,21 +217,21 @@ def _saw_the_answers(model: Places, sample: _Sample) -> str | None:
     return None
 
 
-def _user_attribute_evidence(factor: KeyedFactor, attributes: list[str], sample: _Sample) -> Iterator[str]:
+def _user_attribute_evidence(factor: KeyedFactor, attributes: list[str], probe: _Probe) -> Iterator[str]:
     """What honestly shapes a user's choices has shaped the earlier ones too, so the history gives it away."""
-    sample = replace(sample, least_users=ESTABLISHED_USERS)
+    probe = replace(probe, least_users=ESTABLISHED_USERS)
 
     def with_guess(variant: int) -> Iterator[Places]:
-        yield from sample.all_methods()
-        yield sample.places_if_guessed(factor, attributes)[variant]
+        yield from probe.all_methods()
+        yield probe.places_if_guessed(factor, attributes)[variant]
 
-    for variant, places in enumerate(sample.places(factor)):
+    for variant, places in enumerate(probe.places(factor)):
         if evidence := _far_too_good(places, with_guess(variant), "methods that see only the history"):
             yield evidence
-    (popularity,) = sample.places_of_method(Popularity())
+    (popularity,) = probe.places_of_method(Popularity())
     for attribute in attributes:
-        yield from _names_held_out_items(attribute, sample)
-        (by_group,) = sample.places_of_method(Popularity(by=attribute))
+        yield from _names_held_out_items(attribute, probe)
+        (by_group,) = probe.places_of_method(Popularity(by=attribute))
         own_lift, held_lift = _lifts(by_group, popularity)
         if _surely_positive(held_lift - MOST_TIMES_BETTER * own_lift) and held_lift.mean() > LEAST_LIFT:
             yield (
@@ -240,12 +240,12 @@ def _user_attribute_evidence(factor: KeyedFactor, attributes: list[str], sample:
             )
 
 
-def _names_held_out_items(attribute: str, sample: _Sample) -> Iterator[str]:
+def _names_held_out_items(attribute: str, probe: _Probe) -> Iterator[str]:
     """A favourite item or category that was worked out from all events is one that the user has chosen.
 
     So if it is not in the training events, it is held out. With an honest one, that is left to chance.
     """
-    fold, train = sample.fold, sample.fold.train
+    fold, train = probe.fold, probe.fold.train
     of_users, histories = train.user_attributes[attribute], fold.requests[:SAMPLED_REQUESTS].histories
     item_ids = Attribute(np.arange(len(train.item_ids), dtype=np.int32), train.item_ids)
     for of_items in (item_ids, *train.item_attributes.values()):
@@ -275,14 +275,14 @@ def _names_held_out_items(attribute: str, sample: _Sample) -> Iterator[str]:
             )
 
 
-def _item_attribute_evidence(factor: KeyedFactor, _: list[str], sample: _Sample) -> Iterator[str]:
+def _item_attribute_evidence(factor: KeyedFactor, _: list[str], probe: _Probe) -> Iterator[str]:
     """An honest attribute may lead by far on rare items, by matching them to the user. It does no more."""
-    established = replace(sample, least_users=ESTABLISHED_USERS)
+    established = replace(probe, least_users=ESTABLISHED_USERS)
     for places in established.places(factor):
         if evidence := _far_too_good(places, established.all_methods(), "simple methods"):
             yield f"on items with {ESTABLISHED_USERS} users or more, {evidence}"
-    for places in sample.places(factor, swapped=True):
-        if evidence := _far_too_good(places, sample.unpersonalised_methods(), "the most popular items"):
+    for places in probe.places(factor, swapped=True):
+        if evidence := _far_too_good(places, probe.unpersonalised_methods(), "the most popular items"):
             yield f"even with another user's history, {evidence}"
 
 
@@ -330,8 +330,7 @@ def _lifts(factor: Places, popularity: Places) -> tuple[Floats, Floats]:
 
 def _surely_positive(values: Floats) -> bool:
     """Whether the 95% interval of their mean lies above 0."""
-    n = len(values)
-    return n > 1 and bool(values.mean() > stdtrit(n - 1, 0.975) * values.std(ddof=1) / np.sqrt(n))
+    return len(values) > 1 and Sample(values).interval.low > 0
 
 
 def _user_places(rows: Rows, row: int, is_new: Mask, own: Indices, held: Indices) -> list[float]:

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from factors.data import Indices, Mask
 from factors.fingerprint import fingerprint
 from factors.folds import Answers, Phase
+from tuner.evaluation.intervals import Sample
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, gather
 from tuner.ranking.blending import Blender
 from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
-from tuner.ranking.sums import Floats
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 from tuner.store.building import by_fold, for_workers
@@ -36,9 +36,9 @@ class Ranks:
     def points(self, metric: Metric) -> Points:
         return request_points(metric, self.ranks, self.answers)
 
-    def scores(self, metric: Metric) -> Floats:
-        """One for each request."""
-        return self.points(metric) / POINTS
+    def sample(self, metric: Metric) -> Sample:
+        """Each request's score."""
+        return Sample(self.points(metric) / POINTS, self.answers.users, self.answers.windows)
 
     def mean(self, metric: Metric) -> float:
         return mean_score(self.points(metric).sum(), len(self.answers))

@@ -7,8 +7,8 @@ from factors.candidates.reading import list_times
 from factors.errors import InputError
 from factors.events.moments import as_date, place_among, seconds_of
 from factors.events.options import SplitOptions
+from tuner.evaluation.intervals import Interval
 from tuner.reports.findings import Result
-from tuner.reports.intervals import Interval
 from tuner.reports.report import REPORT_FORMAT, Report
 from tuner.reports.verdict import beats
 from tuner.spec.blend import Blend
@@ -108,11 +108,11 @@ def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
 def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:
     """`study` comes from `study_since`, and `fresh` is its report."""
     (ranks,) = study.measure(blend, ["test"])
-    ours, since = ranks.scores(fresh.metric), fresh.data["windows"]["test_from"]
+    ours, since = ranks.sample(fresh.metric), fresh.data["windows"]["test_from"]
 
     def compared(result: Result) -> Comparison:
-        theirs = result.test_ranks.scores(fresh.metric)
-        return Comparison(result.label, result.test, Interval.of(ours - theirs), beats(theirs, ours))
+        theirs = result.test_ranks.sample(fresh.metric)
+        return Comparison(result.label, result.test, (ours - theirs).interval, beats(theirs, ours))
 
     warnings = list(fresh.warnings)
     if blend.last_event and seconds_of(blend.last_event) >= seconds_of(since):
@@ -121,6 +121,4 @@ def check_blend(study: Workspace, blend: Blend, fresh: Report) -> Check:
         )
     singles = list(map(compared, fresh.singles))
     retuned = compared(fresh.winner)
-    return Check(
-        str(fresh.metric), since, len(ours), Interval.of(ours), retuned, singles, warnings, fresh.noun
-    )
+    return Check(str(fresh.metric), since, len(ours), ours.interval, retuned, singles, warnings, fresh.noun)

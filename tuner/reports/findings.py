@@ -9,10 +9,9 @@ import numpy as np
 from factors.factor import OptionValue
 from factors.folds import Folds
 from tuner.evaluation.adapting import AdaptiveTuning
+from tuner.evaluation.intervals import NO_GAIN, Interval, Sample
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback
-from tuner.ranking.sums import Floats
-from tuner.reports.intervals import NO_GAIN, Interval
 from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single, leads_in_tuning
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
@@ -122,7 +121,7 @@ class Findings:
         if self.adaptive_tuning is None:
             return False
         both = self.adaptive_tuning.ranks, self.adaptive_tuning.plain_ranks
-        return leads_in_tuning(*(ranks.scores(self.metric) for ranks in both))
+        return leads_in_tuning(*(ranks.sample(self.metric) for ranks in both))
 
     @cached_property
     def winner(self) -> Result:
@@ -145,7 +144,7 @@ class Findings:
     def judgement(self) -> Judgement:
         baseline, *others = map(self._test_scores, self.singles)
         if self.winner is self.baseline:
-            return judge_single(self.baseline.tune_ranks.scores(self.metric), baseline)
+            return judge_single(self.baseline.tune_ranks.sample(self.metric), baseline)
         return judge_blend(self._test_scores(self.winner), baseline, others)
 
     @property
@@ -181,17 +180,17 @@ class Findings:
             repeats = np.concatenate([fold.repeats() for fold in self.folds.test])
             for name, kept in (("repeat_items", repeats), ("new_items", ~repeats)):
                 if kept.any() and repeats.any():
-                    scores = self.recommended.test_ranks.only(kept).scores(self.metric)
+                    scores = self.recommended.test_ranks.only(kept).sample(self.metric)
                     baseline = self.baseline.test_ranks.only(kept).mean(self.metric)
-                    segments[name] = Segment(len(scores), Interval.of(scores), baseline)
+                    segments[name] = Segment(len(scores), scores.interval, baseline)
         if self.fallback and self.fallback.test_ranks:
-            scores = self.fallback.test_ranks.scores(self.metric)
-            segments["new_users"] = Segment(len(scores), Interval.of(scores))
+            scores = self.fallback.test_ranks.sample(self.metric)
+            segments["new_users"] = Segment(len(scores), scores.interval)
         return segments
 
     def difference(self, ranks: Ranks, other: Ranks) -> Interval:
         """The first score less the second, paired by request."""
-        return Interval.of(ranks.scores(self.metric) - other.scores(self.metric))
+        return (ranks.sample(self.metric) - other.sample(self.metric)).interval
 
     def test_difference(self, result: Result, other: Result) -> Interval:
         return NO_GAIN if result is other else self.difference(result.test_ranks, other.test_ranks)
@@ -200,5 +199,5 @@ class Findings:
         """On the test users, by the verdict's rule."""
         return beats(self._test_scores(result), self._test_scores(other))
 
-    def _test_scores(self, result: Result) -> Floats:
-        return result.test_ranks.scores(self.metric)
+    def _test_scores(self, result: Result) -> Sample:
+        return result.test_ranks.sample(self.metric)

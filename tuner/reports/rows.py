@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tuner.evaluation.intervals import Interval
 from tuner.reports.findings import Findings, Result
-from tuner.reports.intervals import Interval
 
 LEADING_BLENDS = 4
 LEAST_WEIGHT = 0.005  # a blend with a smaller one is another blend with next to nothing added
@@ -30,7 +30,7 @@ def table_rows(report: Findings) -> list[Row]:
     leading, rows = [report.adaptive, *distinct_blends(report)[:LEADING_BLENDS], *report.singles], []
     for result in filter(None, [report.adaptive, *report.combinations, report.production]):
         roles = [role for role, holder in holders.items() if holder is result]
-        test = Interval.of(result.test_ranks.scores(report.metric))
+        test = result.test_ranks.sample(report.metric).interval
         gain = report.test_difference(result, report.baseline)
         rows.append(Row(result, roles, test, gain, bool(roles) or result in leading))
     return rows

@@ -1,14 +1,11 @@
-"""The rule that decides whether a blend gained anything, from each user's scores."""
+"""The rule that decides whether a blend gained anything, from each request's scores."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from tuner.ranking.sums import Floats
-from tuner.reports.intervals import Interval
+from tuner.evaluation.intervals import Sample
 
 Outcome = Literal["gain", "no-gain", "inconclusive"]
 
@@ -27,79 +24,82 @@ class Judgement:
     users_needed: int | None = None  # about how many test users would settle an inconclusive one
 
 
-def judge_blend(winner: Floats, baseline: Floats, other_singles: Sequence[Floats] = ()) -> Judgement:
-    """When a blend was the best on tuning. Each array has a score for each test user."""
+def judge_blend(winner: Sample, baseline: Sample, other_singles: Sequence[Sample] = ()) -> Judgement:
+    """When a blend was the best on tuning. The samples are of the test requests."""
     singles = [baseline, *other_singles]
     if all(beats(winner, single) for single in singles):
         return Judgement("gain")
-    if _has_enough_hits(baseline) and Interval.of(winner - baseline).high < NEGLIGIBLE * baseline.mean():
+    if _has_enough_hits(baseline) and (winner - baseline).interval.high < NEGLIGIBLE * baseline.mean:
         return Judgement("no-gain")
     needed = _users_to_dismiss(winner, baseline)
-    if winner.mean() >= baseline.mean():
+    if winner.mean >= baseline.mean:
         needed = min(needed, max(_users_to_beat(winner, single) for single in singles))
     return _inconclusive(needed, len(winner))
 
 
-def judge_single(tune: Floats, test: Floats) -> Judgement:
-    """When a single factor was the best on tuning. The arrays have its score for each user."""
+def judge_single(tune: Sample, test: Sample) -> Judgement:
+    """When a single factor was the best on tuning. The samples are of its scores."""
     if _has_enough_hits(tune) and _has_enough_hits(test):
         return Judgement("no-gain")
     return _inconclusive(max(_users_for_enough_hits(tune), _users_for_enough_hits(test)), len(test))
 
 
-def beats(scores: Floats, other: Floats) -> bool:
+def beats(scores: Sample, other: Sample) -> bool:
     """Whether the paired interval is above zero, and rests on enough users."""
     lead = scores - other
-    trusted = bool(lead.sum() >= CLEAR_LEAD) or _has_enough_hits(other)
-    return trusted and Interval.of(lead).low > 0 and _survives_its_skew(lead)
+    trusted = bool(lead.values.sum() >= CLEAR_LEAD) or _has_enough_hits(other)
+    return trusted and lead.interval.low > 0 and _survives_its_skew(lead)
 
 
-def leads_in_tuning(scores: Floats, winner: Floats) -> bool:
+def leads_in_tuning(scores: Sample, winner: Sample) -> bool:
     """By more than a standard error. That is strict: `scores` are cross-validated, and the winner's not."""
     lead = scores - winner
-    return bool(lead.mean() > lead.std() / math.sqrt(len(lead)))
+    return lead.mean > lead.standard_error
 
 
-def _survives_its_skew(lead: Floats) -> bool:
-    """Student's t flatters many small wins against a few large losses. Hall's transformation mends that."""
-    if not (spread := lead.std()):
+def _survives_its_skew(lead: Sample) -> bool:
+    """Student's t flatters many small wins against a few large losses. Hall's transformation doesn't."""
+    residuals = lead.summed_by_user(lead.values - lead.mean)
+    if not residuals.any() or not lead.standard_error:
         return True
-    root = math.sqrt(len(lead))
-    t, skew = root * lead.mean() / spread, np.mean(((lead - lead.mean()) / spread) ** 3) / root
+    t, skew = lead.mean / lead.standard_error, (residuals**3).sum() / (residuals**2).sum() ** 1.5
     return bool(t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6 > ONE_SIDED_95)
 
 
-def _hits(scores: Floats) -> float:
+def _hits(scores: Sample) -> float:
     """Kish's effective number of users who score: the number of hits, where scores are 0 or 1."""
-    return float(scores.sum() ** 2 / (scores**2).sum()) if scores.any() else 0.0
+    totals = scores.summed_by_user(scores.values)
+    return float(totals.sum() ** 2 / (totals**2).sum()) if totals.any() else 0.0
 
 
-def _has_enough_hits(scores: Floats) -> bool:
+def _has_enough_hits(scores: Sample) -> bool:
     return _hits(scores) >= ENOUGH_HITS
 
 
-def _users_for_enough_hits(scores: Floats) -> float:
+def _users_for_enough_hits(scores: Sample) -> float:
     return len(scores) * ENOUGH_HITS / max(_hits(scores), 1)
 
 
-def _users_to_beat(winner: Floats, single: Floats) -> float:
+def _users_to_beat(winner: Sample, single: Sample) -> float:
     lead = winner - single
-    gap = abs(float(lead.mean()))
+    gap = abs(lead.mean)
     trusted = min(CLEAR_LEAD / gap if gap else math.inf, _users_for_enough_hits(single))
     return max(trusted, _users_to_show(gap, lead, single))
 
 
-def _users_to_dismiss(winner: Floats, baseline: Floats) -> float:
-    gap = float(NEGLIGIBLE * baseline.mean() - (winner - baseline).mean())
+def _users_to_dismiss(winner: Sample, baseline: Sample) -> float:
+    gap = NEGLIGIBLE * baseline.mean - (winner - baseline).mean
     if gap < 0:
         return math.inf
     return max(_users_for_enough_hits(baseline), _users_to_show(gap, winner - baseline, baseline))
 
 
-def _users_to_show(gap: float, lead: Floats, single: Floats) -> float:
+def _users_to_show(gap: float, lead: Sample, single: Sample) -> float:
     """If the mean and the spread of the lead stay as they are. A dead heat counts as a small gap."""
-    gap = max(gap, NEGLIGIBLE / 2 * float(single.mean()))
-    return float(SETTLING_ERRORS * lead.std() / gap) ** 2 if gap else 0.0
+    gap = max(gap, NEGLIGIBLE / 2 * single.mean)
+    if not gap or lead.standard_error == math.inf:
+        return 0.0
+    return len(lead) * (SETTLING_ERRORS * lead.standard_error / gap) ** 2
 
 
 def _inconclusive(needed: float, users: int) -> Judgement:

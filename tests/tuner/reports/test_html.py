@@ -11,7 +11,6 @@ from tuner import WeightSet
 from tuner.execution.workers import local_threads
 from tuner.reports.assembling import Assembler
 from tuner.reports.html import diagnostics
-from tuner.reports.intervals import Interval
 from tuner.spec.metric import METRICS
 from tuner.spec.weights import rounded
 
@@ -87,7 +86,7 @@ def test_a_range_of_weights_ends_before_the_tuning_score_clearly_falls(shop, tab
         weight_set = WeightSet(rounded(weights | {"third": weight}), best.weight_set.options)
         with local_threads(1) as pool:
             (ranks,) = Assembler(shop.study, pool).measurer.ranks([weight_set], "tune")
-        return Interval.of(best.tune_ranks.scores(metric) - ranks.scores(metric))
+        return (best.tune_ranks.sample(metric) - ranks.sample(metric)).interval
 
     assert loss_at(low - 0.05).low > 0
     assert loss_at(low).low <= 0 or loss_at(low).mean <= 0.02 * best.tune

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_1samp
 
 from tests.studies import Study, made_up_events, tastes, write_events, write_study
 from tuner import OutsideScores
+from tuner.evaluation.intervals import Sample
 from tuner.reports.assembling import Assembler
-from tuner.reports.intervals import Interval
 from tuner.reports.sentences import advice
 from tuner.reports.verdict import judge_blend, judge_single
 from tuner.spec.blend import resolve_blend
@@ -21,7 +22,7 @@ def hits(users, *spans):
     scores = np.zeros(users)
     for span in spans:
         scores[slice(*span)] = 1
-    return scores
+    return Sample(scores)
 
 
 def skewed_scores(users, gain, random):
@@ -31,7 +32,7 @@ def skewed_scores(users, gain, random):
     mean = 0.3 * np.mean(1 / np.array([1, 2, 20, 50, 100, 400]))
     chance = 0.01 * 0.9 * 0.4 / (0.3 * 1.5 / 6)  # of a loss, so that losses and lifts cancel
     jump = (single == 0) & (random.random(users) < gain * mean / 0.7)
-    return single + lift - single * lost * (random.random(users) < chance) + jump, single
+    return Sample(single + lift - single * lost * (random.random(users) < chance) + jump), Sample(single)
 
 
 @pytest.mark.parametrize("users", [10, 30, 100, 300, 1000, 3000])
@@ -46,9 +47,46 @@ def test_neither_wrong_claim_is_made_more_than_one_time_in_twenty(users):
 
 def test_the_interval_alone_would_be_fooled_by_those_scores():
     random = np.random.default_rng(0)
-    assert (
-        np.mean([Interval.of(np.subtract(*skewed_scores(30, 0, random))).low > 0 for _ in range(100)]) > 0.5
-    )
+    pairs = [skewed_scores(30, 0, random) for _ in range(100)]
+    assert np.mean([(blend - single).interval.low > 0 for blend, single in pairs]) > 0.5
+
+
+def false_gains(users, windows, spreads, *, clustered=True, draws=300):
+    """The share of "gain" where neither side is better, but each user and each window favours one."""
+    random, count = np.random.default_rng(0), 0
+    for _ in range(draws):
+        edge = random.normal(0, spreads[0], users.max() + 1)[users]
+        edge += random.normal(0, spreads[1], windows.max() + 1)[windows]
+        labels = (users, windows) if clustered else ()
+        blend, single = (
+            Sample(1.0 * (random.random(len(users)) < 0.3 + side), *labels) for side in (edge, -edge)
+        )
+        count += judge_blend(blend, single).outcome == "gain"
+    return count / draws
+
+
+@pytest.mark.parametrize(("heavy_users", "share"), [(1, 0.6), (3, 0.8), (10, 0.8), (40, 0.9)])
+def test_a_few_users_with_most_of_the_requests_cause_no_false_gains(heavy_users, share):
+    many = round(3000 * share)
+    users = np.append(np.arange(many) % heavy_users, heavy_users + np.arange(3000 - many))
+    one_window = np.zeros(3000, int)
+    assert false_gains(users, one_window, (0.08, 0)) <= 0.05
+    assert false_gains(users, one_window, (0.08, 0), clustered=False) > 0.1
+
+
+@pytest.mark.parametrize("n_windows", [2, 5, 15])
+@pytest.mark.parametrize("by_user", [0, 0.1])
+def test_windows_with_luck_of_their_own_cause_no_false_gains(n_windows, by_user):
+    users, windows = np.arange(3000) % 400, np.arange(3000) * n_windows // 3000
+    assert false_gains(users, windows, (by_user, 0.05)) <= 0.05
+    assert false_gains(users, windows, (by_user, 0.05), clustered=False) > 0.1
+
+
+def test_independent_requests_get_students_interval():
+    values = np.random.default_rng(0).random(12)
+    expected = ttest_1samp(values, 0).confidence_interval()
+    for sample in (Sample(values), Sample(values, np.arange(12)[::-1], np.zeros(12, int))):
+        assert (sample.interval.low, sample.interval.high) == pytest.approx(expected)
 
 
 def test_a_gain_must_hold_against_every_single_factor():
@@ -73,7 +111,7 @@ def test_the_users_asked_for_would_settle_it(spans, outcome):
     winner, baseline = hits(300, spans), hits(300, (0, 33))
     needed = judge_blend(winner, baseline).users_needed
     settled, short = (
-        judge_blend(np.tile(winner, times), np.tile(baseline, times))
+        judge_blend(Sample(np.tile(winner.values, times)), Sample(np.tile(baseline.values, times)))
         for times in (-(-needed // 300), needed // 1200)
     )
     assert (settled.outcome, short.outcome) == (outcome, "inconclusive")

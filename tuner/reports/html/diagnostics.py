@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from tuner.evaluation.intervals import Interval
 from tuner.evaluation.measuring import Measurer
 from tuner.reports.findings import Findings, Result
-from tuner.reports.intervals import Interval
 from tuner.spec.weights import WeightSet, rounded
 
 SWEEP_STEPS = 20
@@ -106,7 +106,7 @@ def history_groups(report: Findings) -> list[HistoryGroup]:
     if report.winner is report.baseline:
         return []
     lengths = np.concatenate([fold.history_lengths() for fold in report.folds.test])
-    best, baseline = (r.test_ranks.scores(report.metric) for r in (report.winner, report.baseline))
+    best, baseline = (r.test_ranks.sample(report.metric) for r in (report.winner, report.baseline))
     starts = np.quantile(lengths, np.arange(HISTORY_GROUPS) / HISTORY_GROUPS, method="lower")
     groups = []
     for start, stop in pairwise([*np.unique(starts), np.inf]):
@@ -116,9 +116,9 @@ def history_groups(report: Findings) -> list[HistoryGroup]:
             HistoryGroup(
                 f"{start:,}" if start == longest else f"{start:,}–{longest:,}",
                 int(members.sum()),
-                float(baseline[members].mean()),
-                float(best[members].mean()),
-                Interval.of((best - baseline)[members]),
+                baseline[members].mean,
+                best[members].mean,
+                (best - baseline)[members].interval,
             )
         )
     return groups
