@@ -99,3 +99,17 @@ def test_dated_candidates_pass_over_a_stray_and_a_hole(tmp_path):
     data = tuner.Study(table, dir=tmp_path).run(workers=1).data
     assert (data["period"][1], data["test_users"]) == ("2024-05-04 21:36:00", 50)
     assert data["tune_users"] >= 50 and "1 well after" in data["notes"][0]
+
+
+@pytest.mark.parametrize("stray", [END + 60 * DAY, "2099-01-01", 253_402_300_799])
+def test_a_stray_time_in_a_request_fades_no_other_event(tmp_path, stray):
+    factors = {"own": {"kind": "history", "half_life": "2d"}}
+    model = study_of(PAST, tmp_path, factors=factors, split={"exclude_seen": False}).fit({"own": 1})
+    first, second = PAST.item.unique()[:2]
+
+    def listed(time):
+        return model.recommend(history=[(first, END + 60), (first, END + 120), (second, time)], k=2)
+
+    assert listed(stray) == listed(END + 121)
+    assert [item for item, _ in listed(stray)] == [first, second]
+    assert listed(0)[0][0] == first and listed(END + 10 * DAY)[0][0] == second

@@ -22,6 +22,9 @@ Event = dict[str, Any]  # an event's cells, by the plain spelling of each column
 
 EPOCH, SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 AS_GIVEN, DATES = ColumnFormat("other"), ColumnFormat("date")
+# In seconds. A request's events may come this long after the log, however short the log is.
+LEAST_FALSE_PAUSE = 14 * 86_400
+YEAR_9999 = 253_370_764_800  # in seconds since 1970
 
 plain = lru_cache(maxsize=1 << 12)(names.plain)
 
@@ -108,7 +111,11 @@ class HistoryReader:
         order = np.concatenate([known.steps, known.steps.max(initial=0) + 1 + ranks])
         if known.elapsed is None or self.until is None:
             return order.astype(np.int32), None
-        new_seconds = np.full(len(events), self.until) if times is None else times
+        if times is None:
+            new_seconds = np.full(len(events), self.until)
+        else:
+            longest = max(known.elapsed[0] / 2, LEAST_FALSE_PAUSE)  # half the age of the log's first event
+            new_seconds = _without_long_pauses(times, self.until, longest)
         seconds = np.concatenate([self.until - known.elapsed[known.steps], new_seconds])
         _, firsts, steps = np.unique(
             order if times is None else seconds, return_index=True, return_inverse=True
@@ -144,7 +151,12 @@ class HistoryReader:
         if not isfinite(seconds):
             example = written.example or "2024-06-01 12:00:00"
             raise InputError(f"history: {cell!r:.80} is not a time. Give a datetime, or {example}.")
-        if self.until and self.until > 0 and not self.until / 6 < seconds < self.until * 6:
+        is_placeholder = seconds <= 0 or YEAR_9999 <= seconds <= YEAR_9999 + 366 * 86_400
+        if (
+            self.until
+            and self.until > 0
+            and not (self.until / 6 < seconds < self.until * 6 or is_placeholder)
+        ):
             raise InputError(f"history: the time {cell} is not in the log's unit. Give a datetime.")
         return seconds
 
@@ -234,3 +246,17 @@ def _evaluate(sql: str, columns: tuple[str, ...], *cells: object) -> Any:
 
 # Kinds of event and ratings have few values, so nearly every request is answered from this cache.
 _evaluate_once = lru_cache(maxsize=1 << 16, typed=True)(_evaluate)
+
+
+def _without_long_pauses(times: NDArray[np.float64], until: float, longest: float) -> NDArray[np.float64]:
+    """Shortens each pause after `until` that is longer than `longest` to a second. All are in seconds.
+
+    Half-lives count back from the latest event, so one with a stray time would fade all the others.
+    """
+    if times.max() - until <= longest:
+        return times
+    order = times.argsort()
+    pauses = np.diff(np.maximum(times[order], until), prepend=until)
+    closer = times.copy()
+    closer[order] -= np.where(pauses > longest, pauses - 1, 0).cumsum()
+    return closer
