@@ -35,7 +35,7 @@ def test_most_users_overlap(tmp_path):
     write_nameling(tmp_path, users=3000, names=850, rows=25_800)  # a twentieth of the challenge's size
     matrix = checked_split(
         STUDIES / "nameling.toml", tmp_path, tune_users=10, test_users=10
-    ).tune.train.matrix
+    ).tune[0].train.matrix
     assert (matrix @ matrix.T).nnz > matrix.shape[0] ** 2 / 2
 
 
@@ -53,7 +53,7 @@ def test_the_demo_is_the_papers_study(demo):
 
 
 def test_the_demos_users_lean_to_a_gender_and_a_length(demo):
-    train = checked_split(demo, demo.parent).tune.train
+    train = checked_split(demo, demo.parent).tune[0].train
     sizes = train.matrix.sum(axis=1)
     for name in ("gender", "short"):
         owned = train.matrix @ (train.item_attributes[name].codes == 0)

@@ -15,7 +15,7 @@ def test_attributes_from_the_events_use_training_rows_only(read, named):
     events += "a,z,9,SECRET\nb,z,9,SECRET\n" * 3
     own = {"path": "./events.csv"}
     log = read(events, options={"user": "who"}, users=own, items=own, split={"kind": "time", "at": 9})
-    train = split_log(log)[0].tune.train
+    train = split_log(log)[0].tune[0].train
     assert named(train.user_ids, train.user_attributes["land"]) == {"a": "FR", "b": "AT"}
     assert named(train.item_ids, train.item_attributes["land"]) == {"x": "DE", "y": "AT"}
     assert train.user_attributes["land"].values == ["AT", "FR"]

@@ -19,7 +19,7 @@ def test_a_crawler_is_named_and_changes_nothing_unless_it_is_kept(read, dated):
     assert whole_log(read(crawled)).fingerprint == whole_log(read(rows)).fingerprint
     assert any('"bot"' in line and "events.keep_outliers" in line for line in summary.lines())
     kept, _ = split_log(read(crawled, options={"keep_outliers": True}))
-    assert "bot" in kept.tune.train.user_ids
+    assert "bot" in kept.tune[0].train.user_ids
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -231,9 +231,9 @@ def test_extra_users_get_attributes_and_change_no_draw(read, ages, held_out, nam
     log = read(table(simulate(0)), {"users.csv": "user,land\nu0,DE\nnew,FR\n"}, users={"path": "users.csv"})
     (plain, summary), (extended, same) = split_log(log), split_log(log, ["new", "u0", "other", "new"])
     assert held_out(extended, ["tune"]) == held_out(plain, ["tune"]) and summary == same
-    assert ages(extended.tune.train) == ages(plain.tune.train)
-    for train in (extended.tune.train, whole_log(log, ["new", "other"])):
-        assert train.user_ids == sorted([*plain.tune.train.user_ids, "new", "other"], key=tie_key)
+    assert ages(extended.tune[0].train) == ages(plain.tune[0].train)
+    for train in (extended.tune[0].train, whole_log(log, ["new", "other"])):
+        assert train.user_ids == sorted([*plain.tune[0].train.user_ids, "new", "other"], key=tie_key)
         assert named(train.user_ids, train.user_attributes["land"]) == {"u0": "DE", "new": "FR"}
 
 

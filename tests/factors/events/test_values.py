@@ -105,7 +105,7 @@ def test_include_new_makes_candidates_of_items_without_events(read, kind):
         items=items,
         split=split,
     )
-    for train in (whole_log(log), split_log(log)[0].tune.train):
+    for train in (whole_log(log), split_log(log)[0].tune[0].train):
         assert sorted(train.item_ids) == ["fresh", "x", "y", "z"] and train.allowed.all()
 
 

@@ -42,9 +42,9 @@ def read_split(folder, kind, seed):
 @pytest.mark.parametrize("split_kind", SPLITS)
 def test_other_held_out_items_change_no_raw_score(split_kind, tmp_path_factory):
     one, other = (read_split(tmp_path_factory.mktemp("log"), split_kind, seed) for seed in (1, 2))
-    assert one.tune.train.item_ids == other.tune.train.item_ids
-    assert one.tune.users.tolist() == other.tune.users.tolist()
-    assert one.tune.items.tolist() != other.tune.items.tolist()
+    assert one.tune[0].train.item_ids == other.tune[0].train.item_ids
+    assert one.tune[0].requests.rows.tolist() == other.tune[0].requests.rows.tolist()
+    assert one.tune[0].answers.items.tolist() != other.tune[0].answers.items.tolist()
     trains = [with_outside_models(folds.tune[0].train) for folds in (one, other)]
     for kind in KINDS:
         scores = [all_scores(factor(kind, **OPTIONS[kind]), train) for train in trains]
