@@ -9,6 +9,7 @@ from factors.data import tie_key
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.events.writing import write_split
+from factors.folds import UNKNOWN_ITEM
 
 Event = namedtuple("Event", "user item time action")
 ONLY = [f"i{n}" for n in range(10)]
@@ -192,6 +193,28 @@ def test_the_test_users_items_do_not_reach_the_tuning_users(read, held_out, kind
     assert held_out(other, ["tune"]) == held_out(folds, ["tune"])
 
 
+@pytest.mark.parametrize("kind", ["time", "given"])
+def test_later_events_change_neither_the_catalogue_nor_the_outliers(read, held_out, kind):
+    past = [(f"u{user}", f"i{(user + n) % 40}", n) for user in range(200) for n in range(3)]
+    past += [("crawler", f"old{n}", 1) for n in range(3000)]
+    future = [(f"u{user}", f"i{(user + 3) % 40}", AT) for user in range(200)]
+    binge = [("u0", f"{age}{n}", AT + 1) for age in ("old", "new") for n in range(1500)]
+
+    def split(later):
+        header = [("user", "item", "time")]
+        if kind == "time":
+            return split_log(read(header + past + later, split={"kind": kind, "at": AT}))
+        files = {"test.csv": header + later}
+        return split_log(read(header + past, files, split={"kind": kind, "test": "test.csv"}))
+
+    (calm, calm_summary), (busy, busy_summary) = split(future), split(future + binge)
+    assert list(calm_summary.outliers) == list(busy_summary.outliers) == ["crawler"]
+    assert set(busy.tune[0].train.item_ids) == {f"i{n}" for n in range(40)}
+    assert busy.tune[0].train.fingerprint == calm.tune[0].train.fingerprint
+    assert held_out(busy) == held_out(calm) | {"u0": {"i3", None}}
+    assert sum(int((fold.answers.items == UNKNOWN_ITEM).sum()) for fold in busy.all) == len(binge)
+
+
 def test_the_seed_draws_users_and_items_evenly(read, held_out):
     events = [("user", "item"), *((user, item) for user in range(1000) for item in "abcde")]
     first, second = (split_log(read(events, split={"seed": seed, "n": 1}))[0] for seed in (0, 1))
@@ -243,18 +266,24 @@ def test_the_written_split_is_the_split(read, ages, held_out, tmp_path):
     log = read(table(events))
     folds, _ = split_log(log)
     write_split(log, tmp_path / "out")
+
+    def written(item):
+        return "'=1+1" if item == "=1+1" else item  # A spreadsheet would run it.
+
     for group in ("tune", "test"):
         header, *rows = csv.reader((tmp_path / "out" / f"{group}.csv").read_text().splitlines())
         assert header == ["user", "item"]
-        assert sorted(rows) == sorted([u, i] for u, items in held_out(folds, [group]).items() for i in items)
+        answers = held_out(folds, [group])
+        assert sorted(rows) == sorted([user, written(item)] for user in answers for item in answers[user])
     again = whole_log(read(None, options={"path": "out/train.csv"}))
-    assert ages(again) == ages(folds.tune[0].train)
-    assert {"007", "=1+1", 'a,"b"', "NA"} < set(again.item_ids)
+    assert ages(again) == {(u, written(i)): age for (u, i), age in ages(folds.tune[0].train).items()}
+    assert {"007", "'=1+1", 'a,"b"', "NA"} < set(again.item_ids)
 
 
 def test_citeulike_has_its_published_test_users(read, shared_data):
     folder = shared_data / "citeulike-a"
     given = {"kind": "given", "test": str(folder / "test.csv.gz")}
-    folds, _ = split_log(read(None, options={"path": str(folder / "train.csv.gz")}, split=given))
-    assert folds.tune[0].train.matrix.shape == (5551, 16980)
+    folds, summary = split_log(read(None, options={"path": str(folder / "train.csv.gz")}, split=given))
+    assert (summary.users, summary.items) == (5551, 16980)
+    assert folds.tune[0].train.matrix.shape == (5551, 11949)  # The other items are only in the test file.
     assert len(folds.tune[0].requests.rows) + len(folds.test[0].requests.rows) == 5139
