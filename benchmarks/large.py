@@ -27,7 +27,7 @@ def run(_data: Path, work: Path) -> str:
     serial, curve = serial_seconds(tasks, proposed.seconds), []
     for count in WORKERS:
         steps = replay(tasks, count)
-        search = steps["carry_out"]
+        search = steps["search_combination"]
         seconds = serial, search, sum(steps.values()) - search, serial + sum(steps.values())
         curve.append([str(count), *(f"{part:.0f} s" for part in seconds)])
     return "\n\n".join(

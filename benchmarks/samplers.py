@@ -10,7 +10,7 @@ from benchmarks.tables import markdown
 from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
 from tuner.search.dispatch import Dispatcher
-from tuner.search.run import SAMPLERS, carry_out
+from tuner.search.run import SAMPLERS, search_combination
 from tuner.search.standings import Standings
 from tuner.trials.schema import create_schema
 
@@ -46,5 +46,5 @@ def _best_score(study: Study, evaluator: Evaluator, sampler: str, seed: int) -> 
         study.file.model_copy(update={"search": search}), study.split, study.factors, ledger
     )
     combination = tuple(study.factors)
-    carry_out(Dispatcher(study.store, standings).assignment(combination), evaluator)
+    search_combination(Dispatcher(study.store, standings).assignment(combination), evaluator)
     return standings.own_best(standings.open(combination)).score

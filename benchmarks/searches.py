@@ -10,7 +10,7 @@ from tests.studies import Study
 from tuner.evaluation.indexing import shared_index
 from tuner.execution.workers import local_threads
 from tuner.search.dispatch import Dispatcher
-from tuner.search.run import carry_out
+from tuner.search.run import search_combination
 from tuner.trials.schema import create_schema
 
 
@@ -52,7 +52,7 @@ def time_search(study: Study, names: tuple[str, ...] = ()) -> Timing:
             job = Dispatcher(study.store, study.standings).assignment(combination, index=index)
             gc.collect()  # what setting up left behind
             began = time.perf_counter()
-            carry_out(job)
+            search_combination(job)
         seconds = time.perf_counter() - began
     trials = study.standings.open(names).n_trials
     return Timing(preparation, seconds / trials, trials, size)

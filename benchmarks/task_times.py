@@ -50,7 +50,7 @@ def replay(tasks: Sequence[Task], n_workers: int) -> dict[str, float]:
 
 def noting(function: Callable[..., Any], *arguments: Any) -> Any:
     began, result = time.time(), function(*arguments)
-    factors = list(arguments[0].factors) if function.__name__ == "carry_out" else []
+    factors = list(arguments[0].factors) if function.__name__ == "search_combination" else []
     with Path(os.environ[FILE_VARIABLE]).open("a") as file:
         file.write(json.dumps([began, time.time(), function.__name__, factors]) + "\n")
     return result

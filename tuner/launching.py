@@ -16,7 +16,7 @@ from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
 from tuner.search.forecast import forecast
 from tuner.search.plan import most_at_once, shares_index
-from tuner.search.run import SAMPLERS, carry_out
+from tuner.search.run import SAMPLERS, search_combination
 from tuner.store.building import Built, build
 from tuner.store.locking import sharing
 from tuner.trials.database import worker_environment
@@ -66,7 +66,9 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
         store_findings(report, standings)
         return report
 
-    return _launch(job, study, count, scheduler, [carry_out.__module__, SAMPLERS[study.file.search.sampler]])
+    return _launch(
+        job, study, count, scheduler, [search_combination.__module__, SAMPLERS[study.file.search.sampler]]
+    )
 
 
 def _launch(

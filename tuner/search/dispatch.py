@@ -12,7 +12,7 @@ from tuner.evaluation.indexing import SharedIndex, shared_index
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
 from tuner.search.plan import plan, shares_index
-from tuner.search.run import Assignment, carry_out
+from tuner.search.run import Assignment, search_combination
 from tuner.search.standings import Standing, Standings, subsets_of
 from tuner.spec.weights import Combination
 from tuner.store.store import Store
@@ -40,7 +40,7 @@ class Dispatcher:
             while ready := plan(self.file, self._finished).ready(self._finished):
                 for combination in sorted(set(ready) - set(running.values()), key=self._costliest_first):
                     job = self.assignment(combination, max(1, workers.cores // len(ready)), index)
-                    running[workers.anywhere.submit(carry_out, job)] = combination
+                    running[workers.anywhere.submit(search_combination, job)] = combination
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
                     self._record(self.standings.own_best(self.standings.open(running.pop(future))))

@@ -52,7 +52,7 @@ class Assignment:
     index: SharedIndex | None = None
 
 
-def carry_out(job: Assignment, evaluator: Evaluator | None = None) -> None:
+def search_combination(job: Assignment, evaluator: Evaluator | None = None) -> None:
     evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads, job.index)
     space = Space.of({name: factor.search_space for name, factor in job.factors.items()})
     ledger, study_id = job.ledger, job.study_id

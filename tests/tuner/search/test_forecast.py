@@ -17,14 +17,14 @@ def megabytes(paths):
 
 
 def test_the_sizes_that_are_announced_are_about_those_written(tmp_path, monkeypatch):
-    said, temporary, carry_out = [], [], dispatch.carry_out
+    said, temporary, search_combination = [], [], dispatch.search_combination
 
     def watched(job):
         temporary.append(megabytes(job.index.files))
-        carry_out(job)
+        search_combination(job)
 
     monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
-    monkeypatch.setattr(dispatch, "carry_out", watched)
+    monkeypatch.setattr(dispatch, "search_combination", watched)
     study = Study(write_study(tmp_path, users=1200))
     study.run(workers=1)
     announced = re.search(r"about ([\d.]+) MB of temporary.*grow by about ([\d.]+) MB", " ".join(said))
