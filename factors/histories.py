@@ -21,7 +21,7 @@ class Expression(NamedTuple):
     needed_where: str | None = None  # a condition; a weight may be anything for the other events
 
 
-def ruling_expressions(exclude_seen: bool | str) -> list[Expression]:
+def exclusion_expressions(exclude_seen: bool | str) -> list[Expression]:
     return [Expression("split.exclude_seen", exclude_seen, True)] if isinstance(exclude_seen, str) else []
 
 

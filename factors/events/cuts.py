@@ -152,7 +152,7 @@ def _earliest(log: Log, moments: Indices, events: Mask) -> Indices:
 
 def _precedes_choice(log: Log) -> Mask:
     """Marks events such as the view before a purchase. They stay in training unless known to be later."""
-    return ~log.ruling & ~log.targets & isinstance(log.options.split.exclude_seen, str)
+    return ~log.excluding & ~log.targets & isinstance(log.options.split.exclude_seen, str)
 
 
 def _first_n(log: Log, rows: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -87,7 +87,7 @@ class Log:
         return np.cumsum(run_starts(self.users, self.items), dtype=np.int32) - np.int32(1)
 
     @property
-    def ruling(self) -> Mask:
+    def excluding(self) -> Mask:
         """The events that rule their item out for the user."""
         exclude_seen = self.options.split.exclude_seen
         return (

@@ -13,7 +13,7 @@ from factors.events.false_times import mend_times
 from factors.events.options import DataOptions, EventsOptions
 from factors.events.summary import in_words, sift
 from factors.events.values import Values, event_values, plain_values
-from factors.histories import Expression, ruling_expressions
+from factors.histories import Expression, exclusion_expressions
 from factors.tables.coding import respelled, stacked, take
 from factors.tables.expressions import condition
 from factors.tables.formats import ColumnFormat
@@ -51,7 +51,7 @@ def read_rows(
 ) -> EventRows:
     """Joins the files' rows, works out each expression for them, and mends their false times."""
     events, split = options.events, options.split
-    expressions = [*expressions, *ruling_expressions(split.exclude_seen)]
+    expressions = [*expressions, *exclusion_expressions(split.exclude_seen)]
     with _open(events, folder) as table:
         rows = _rows(table, options, expressions, with_other_columns, EVENTS_FILE)
     parts_with_times = [EVENTS_FILE]

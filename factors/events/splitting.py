@@ -59,7 +59,7 @@ def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Folds, Summary
 def select_events(log: Log) -> SelectedEvents:
     """The events of the tuning folds and of the test folds."""
     method = choose_method(log)
-    tune_cuts, test_cuts = make_cuts(log, method, log.ruling)
+    tune_cuts, test_cuts = make_cuts(log, method, log.excluding)
     if test_cuts:
         tune, test = _one_fold_a_cut(log, tune_cuts, "tune"), _one_fold_a_cut(log, test_cuts, "test")
     else:

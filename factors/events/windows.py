@@ -67,7 +67,7 @@ class Timeline:
         self._first_seen = np.full(len(log.user_ids), NEVER, np.int32)
         self._first_ruled_out = np.full(log.pairs[-1] + 1, NEVER, np.int32)
         np.minimum.at(self._first_seen, log.users, log.steps)
-        np.minimum.at(self._first_ruled_out, log.pairs, np.where(log.ruling, log.steps, np.int32(NEVER)))
+        np.minimum.at(self._first_ruled_out, log.pairs, np.where(log.excluding, log.steps, np.int32(NEVER)))
         targets = np.flatnonzero(log.targets & log.allowed[log.items])
         self._targets = targets[np.argsort(log.steps[targets])]  # the events that may be held out, by time
         self._target_steps = log.steps[self._targets]

@@ -17,7 +17,7 @@ from factors.events.log import Log
 from factors.events.training import outliers_among, whole_log
 from factors.factor import Factor
 from factors.fitting import FittedFactor
-from factors.histories import Expression, Histories, ruling_expressions
+from factors.histories import Expression, Histories, exclusion_expressions
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import positions
 from factors.tables.formats import ColumnFormat
@@ -59,7 +59,7 @@ def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
     lister = fit_lister(study, train, chosen, fit)
     factors = [factor for blend in chosen.with_fallback() for factor in blend.factors.values()]
     expressions = [expression for factor in factors for expression in factor.expressions()]
-    expressions += ruling_expressions(train.histories.exclude_seen)
+    expressions += exclusion_expressions(train.histories.exclude_seen)
     reader = _history_reader(log, train.histories, expressions)
     histories = with_outliers(train, log, outliers).histories
     histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(reader.needed_where)})

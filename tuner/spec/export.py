@@ -124,8 +124,8 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
         weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
     if cell := chosen.get(COEFFICIENTS):
         weight_set[COEFFICIENTS] = _parsed(cell, f"{path}, column {COEFFICIENTS}")
-    ruling = (chosen.get(EXCLUDE_SEEN) or "").removeprefix("'")
-    exclude_seen = {"true": True, "false": False, "": None}.get(ruling.lower(), ruling)
+    written = (chosen.get(EXCLUDE_SEEN) or "").removeprefix("'")
+    exclude_seen = {"true": True, "false": False, "": None}.get(written.lower(), written)
     return {"format": values("format").get(""), EXCLUDE_SEEN: exclude_seen, "weight_sets": [weight_set]}
 
 
