@@ -6,7 +6,7 @@ class TunerError(Exception):
 
 
 class InputError(TunerError):
-    """Bad input. The message says where, what, and how to mend it."""
+    """Bad input. The message says where, what, and how to fix it."""
 
 
 def missing_extra(need: str, extra: str, packages: str) -> InputError:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from factors.candidates.lists import WORDS, Lists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute, Indices, Mask
 from factors.errors import InputError
-from factors.events.false_times import MendedTimes, mend_times
+from factors.events.false_times import RedatedTimes, redate_false_times
 from factors.events.options import CandidatesOptions
 from factors.events.summary import in_words, sift
 from factors.kinds.outside.finite import rankable, refuse_unrankable
@@ -80,17 +80,17 @@ class Shown:
             cell = self.table.cell(int(self.rows[~readable].min()), column)
             raise InputError(
                 f"{cell} is not a number. A label is 0 for an item that was not chosen, and 1 or a grade for "
-                "one that was. Mend the row, or set candidates.label."
+                "one that was. Fix the row, or set candidates.label."
             )
         return labels.astype(np.float32)
 
-    def times(self) -> MendedTimes | None:
+    def times(self) -> RedatedTimes | None:
         """Each list's time, which is that of its latest row. False times are moved to the past."""
         if (times := self._written_times()) is None:
             return None
         if self.options.trust_times:
-            return MendedTimes.as_written(times)
-        return mend_times(times, np.arange(len(self.lengths), dtype=np.int32), None, "candidates")
+            return RedatedTimes.as_written(times)
+        return redate_false_times(times, np.arange(len(self.lengths), dtype=np.int32), None, "candidates")
 
     def _written_times(self) -> Times | None:
         if self.options.ordered:
@@ -139,8 +139,8 @@ def read_shown(options: CandidatesOptions, folder: Path) -> Iterator[Shown]:
 def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
     """The distinct ones, ascending."""
     with read_shown(options, folder) as shown:
-        mended = shown.times()
-    return Times(np.unique(mended.times.values), mended.times.are_dates) if mended else None
+        redated = shown.times()
+    return Times(np.unique(redated.times.values), redated.times.are_dates) if redated else None
 
 
 def decimal_marks(options: CandidatesOptions, folder: Path, names: Iterable[str]) -> dict[str, DecimalMark]:

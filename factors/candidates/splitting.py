@@ -52,8 +52,8 @@ def split_candidates(
         is_missed = ~retrieved & (labels > 0)
         missed_rows, missed_labels = labelled.only_rows(is_missed), labels[is_missed]
         shown, labels, eligible = labelled.only_rows(retrieved), labels[retrieved], has_positive[has_score]
-        mended = shown.times()
-        times = mended.times if mended else None
+        redated = shown.times()
+        times = redated.times if redated else None
         if eligible.sum() < 2:
             raise InputError(
                 f"{shown.table.source}: tuning and testing need 2 lists with a label above 0, and "
@@ -67,7 +67,7 @@ def split_candidates(
     )
     tune, test = (_fold(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
     lists_left_out = {"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))}
-    notes = shown.table.notes + (mended.notes if mended else [])
+    notes = shown.table.notes + (redated.notes if redated else [])
     if not has_score.all():
         lists_left_out["no_score"] = int(np.sum(~has_score))
     if not retrieved.all():
@@ -76,8 +76,8 @@ def split_candidates(
             f"The {is_missed.sum():,} with a positive label can't be hits."
         )
     period = None
-    if mended and (ticks := mended.times.ticks):
-        period = [as_date(end(mended.times.values[~mended.moved]) / ticks) for end in (np.min, np.max)]
+    if redated and (ticks := redated.times.ticks):
+        period = [as_date(end(redated.times.values[~redated.moved]) / ticks) for end in (np.min, np.max)]
     by_chance = times and not draw.test_from and split.kind != "random"
     return Folds((tune,), (test,)), ListSummary(
         rows=len(labelled.rows) + sum(shown.left_out.values()),

@@ -34,7 +34,7 @@ LEAST_BURST_ROWS = 20
 
 
 @dataclass(frozen=True)
-class MendedTimes:
+class RedatedTimes:
     """The rows' times, with the false ones moved to before all others, in the order that they had."""
 
     times: Times
@@ -42,15 +42,15 @@ class MendedTimes:
     notes: list[str]  # which times were false, for the summary
 
     @classmethod
-    def as_written(cls, times: Times) -> "MendedTimes":
+    def as_written(cls, times: Times) -> "RedatedTimes":
         return cls(times, np.zeros(len(times.values), bool), [])
 
 
-def mend_times(times: Times, users: Indices, items: Indices | None, section: str) -> MendedTimes:
+def redate_false_times(times: Times, users: Indices, items: Indices | None, section: str) -> RedatedTimes:
     """`times`, `users` and `items` have an entry for each row. Times that are only an order are all kept."""
     distinct, steps = np.unique(times.values, return_inverse=True)
     if not (ticks := replace(times, values=distinct).ticks):
-        return MendedTimes.as_written(times)
+        return RedatedTimes.as_written(times)
     seconds, rows = distinct / ticks, np.bincount(steps)
     visits = _count_visits(seconds, steps, users)
     bursts = _BurstFinder(seconds, rows, steps, users, items).find()
@@ -67,7 +67,7 @@ def mend_times(times: Times, users: Indices, items: Indices | None, section: str
     ]
     is_false[others[:first]] = is_false[others[stop:]] = True
     if not is_false.any():
-        return MendedTimes.as_written(times)
+        return RedatedTimes.as_written(times)
 
     named = [
         f"{rows[found].sum():,} {why} ({_period_in_words(seconds[found])})"
@@ -78,17 +78,17 @@ def mend_times(times: Times, users: Indices, items: Indices | None, section: str
         f"Rows whose times seem false: {'; '.join(named)}. They count as older than all others, so they are "
         f"no trend and in no window. {section}.trust_times = true takes them as written."
     )
-    mended = _moved_to_the_past(distinct, is_false, ticks)
-    return MendedTimes(replace(times, values=mended[steps]), is_false[steps], [note])
+    redated = _moved_to_the_past(distinct, is_false, ticks)
+    return RedatedTimes(replace(times, values=redated[steps]), is_false[steps], [note])
 
 
 def _moved_to_the_past(distinct: NDArray[Any], is_false: Mask, ticks: int) -> NDArray[Any]:
     """Puts the false times a tick apart, and as far before the log as it is long, but at most a year."""
     first, last = distinct[~is_false][[0, -1]].tolist()
     latest = first - min(last - first, 365 * DAY * ticks)
-    mended = distinct.copy()
-    mended[is_false] = latest - np.arange(is_false.sum(), 0, -1)
-    return mended
+    redated = distinct.copy()
+    redated[is_false] = latest - np.arange(is_false.sum(), 0, -1)
+    return redated
 
 
 def _period_in_words(seconds: Floats) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Mask, Side
 from factors.errors import InputError
-from factors.events.false_times import mend_times
+from factors.events.false_times import redate_false_times
 from factors.events.options import DataOptions, EventsOptions
 from factors.events.summary import in_words, sift
 from factors.events.values import Values, event_values, plain_values
@@ -49,7 +49,7 @@ class EventRows:
 def read_rows(
     options: DataOptions, folder: Path, expressions: Sequence[Expression], with_other_columns: bool
 ) -> EventRows:
-    """Joins the files' rows, works out each expression for them, and mends their false times."""
+    """Joins the files' rows, works out each expression for them, and redates their false times."""
     events, split = options.events, options.split
     expressions = [*expressions, *exclusion_expressions(split.exclude_seen)]
     with _open(events, folder) as table:
@@ -72,21 +72,21 @@ def read_rows(
         _require_overlap(table.source, rows, later, options.items.fold_case)
         rows = _joined(rows, later, table.source)
     _require_matches(rows, expressions)
-    return rows if events.trust_times else _with_mended_times(rows, np.isin(rows.parts, parts_with_times))
+    return rows if events.trust_times else _with_redated_times(rows, np.isin(rows.parts, parts_with_times))
 
 
-def _with_mended_times(rows: EventRows, has_time: Mask) -> EventRows:
+def _with_redated_times(rows: EventRows, has_time: Mask) -> EventRows:
     """Moves the rows with false times to the past. Those of a file with no times stay after all others."""
     if rows.times is None:
         return rows
     written = replace(rows.times, values=rows.times.values[has_time])
-    mended = mend_times(written, rows.users.codes[has_time], rows.items.codes[has_time], "events")
-    if not mended.moved.any():
+    redated = redate_false_times(written, rows.users.codes[has_time], rows.items.codes[has_time], "events")
+    if not redated.moved.any():
         return rows
-    values = mended.times.values.max() + rows.parts.astype(np.int64)
-    values[has_time] = mended.times.values
-    undated = np.flatnonzero(has_time)[mended.moved]
-    return replace(rows, times=replace(rows.times, values=values), undated=undated, time_notes=mended.notes)
+    values = redated.times.values.max() + rows.parts.astype(np.int64)
+    values[has_time] = redated.times.values
+    undated = np.flatnonzero(has_time)[redated.moved]
+    return replace(rows, times=replace(rows.times, values=values), undated=undated, time_notes=redated.notes)
 
 
 def _require_overlap(source: str, earlier: EventRows, later: EventRows, fold_case: bool) -> None:

@@ -137,7 +137,7 @@ def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) 
     """How many tune and how many test, when both are drawn from the same `eligible` ones."""
     why = f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
     if eligible < 2:
-        mend = {
+        advice = {
             "min_items": "Lower split.min_items",
             "no_held_out_item": "Check split.targets, items.only and split.exclude_seen",
             "no_training_item": "Hold out less, or try another split.kind",
@@ -148,7 +148,7 @@ def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) 
             if eligible == 0
             else "tuning and testing need 2 users, but 1 is left"
         )
-        raise InputError(f"split: {who}{why}. {mend if why else 'Use a larger log'}.")
+        raise InputError(f"split: {who}{why}. {advice if why else 'Use a larger log'}.")
     tune = options.tune_users or max(
         1, min(eligible // 2, MOST_TUNE_REQUESTS, eligible - (options.test_users or 0))
     )

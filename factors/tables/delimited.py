@@ -375,7 +375,7 @@ class DelimitedReader:
 
     def _error(self, position: int, what: str, keys: str, kind: type[InputError] = InputError) -> InputError:
         where, text = self._locate(position)
-        fix = f"Mend the row, or set {self.section}.{keys}" if self.section else "Mend the row"
+        fix = f"Fix the row, or set {self.section}.{keys}" if self.section else "Fix the row"
         return kind(f"{where}: {what}: {text[:80]!r}. {fix}.")
 
     def _quote_error(self, position: int, what: str = OPEN_QUOTE) -> InputError:

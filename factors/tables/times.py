@@ -111,14 +111,14 @@ def date_format(table: Table, column: int, sql: str) -> ColumnFormat:
 
 def unreadable_time(table: Table, cell: str) -> InputError:
     if (zone := re.search(ABBREVIATION, cell)) and zone[1].upper() not in CLEAR_ZONES:
-        mend = (
+        advice = (
             f"write {zone[1]}, which may mean several zones, as an offset (+01:00) or a name (Europe/London)"
         )
     elif table.form.time_format:
-        mend = f'correct {table.section}.time_format, which is "{table.form.time_format}"'
+        advice = f'correct {table.section}.time_format, which is "{table.form.time_format}"'
     else:
-        mend = f'set {table.section}.time_format, such as "%d/%m/%y %H:%M"'
-    return InputError(f"{cell} is not a readable time. Mend the row, or {mend}.")
+        advice = f'set {table.section}.time_format, such as "%d/%m/%y %H:%M"'
+    return InputError(f"{cell} is not a readable time. Fix the row, or {advice}.")
 
 
 def time_sql(table: Table, column: int) -> tuple[str, bool]:
@@ -234,8 +234,8 @@ def _day_comes_first(table: Table, column: int) -> bool:
     first, second = (f"try_cast(regexp_extract({text}, '{YEAR_LAST}', {n}) AS INTEGER)" for n in (1, 2))
     (is_first,) = table.row(f"arg_min({first} > 12, rowid) FILTER (({first} > 12) <> ({second} > 12))")
     if is_first is None and (cell := table.first(rf"{first} <> {second} AND {text} !~ '\d+\..*'", column)):
-        mend = f'Set {table.section}.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %I:%M %p"'
-        raise InputError(f"{cell} may have the day or the month first. {mend}.")
+        advice = f'Set {table.section}.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y %I:%M %p"'
+        raise InputError(f"{cell} may have the day or the month first. {advice}.")
     return is_first is not False
 
 

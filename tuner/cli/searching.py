@@ -28,7 +28,7 @@ def build(
     storage: Storage = None,
     json: Json = False,
 ) -> None:
-    """Precompute the factors' scores, and mend damaged ones."""
+    """Precompute the factors' scores, and rebuild damaged ones."""
     from tuner.execution.progress import in_bytes
 
     built = open_study(study, data, dir, storage).build(workers=workers, scheduler=scheduler)

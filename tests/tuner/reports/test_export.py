@@ -75,7 +75,7 @@ def test_a_csv_saved_by_a_european_spreadsheet_is_read(study, tmp_path):
         ("w.json", '{"pop": 1}', "no format number"),
         ("w.json", '{"format": 1, "weight', "not valid JSON"),
         pytest.param("w.json", "[" * 100_000, "nested too deeply", id="deep"),
-        ("w.csv", "combination,format,weight.pop\npop,1", r"line 2: .* has 2: 'pop,1'\. Mend the row\.$"),
+        ("w.csv", "combination,format,weight.pop\npop,1", r"line 2: .* has 2: 'pop,1'\. Fix the row\.$"),
         ("w.csv", "combination,format,recommended,weight.pop\na,1,yes,1\nb,1,x,1", "2 rows are marked"),
         ("w.json", '{"format": 1, "weight_sets": []}', "weight_sets"),
         ("w.json", '{"format": 1, "weight_sets": [{"weights": {"pop": -1}}]}', "not negative"),

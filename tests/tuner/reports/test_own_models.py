@@ -159,13 +159,13 @@ def test_test_path_scores_the_test_users_only(forward, capsys):
 
 
 @pytest.mark.parametrize(
-    ("keys", "leaky", "mend"),
+    ("keys", "leaky", "advice"),
     [
         ('path = "knows-test-train.csv"', "knows-test-train.csv", "train.csv"),
         ('path = "knows-events.csv"', "knows-events.csv", "train.csv"),
         ('path = "tastes.npz"\ntest_path = "knows-events.csv"', "knows-events.csv", "test-train.csv"),
     ],
 )
-def test_a_model_that_saw_its_window_is_flagged(forward, keys, leaky, mend):
+def test_a_model_that_saw_its_window_is_flagged(forward, keys, leaky, advice):
     (warning,) = [w for w in forward_study(forward, keys).run(workers=1).warnings if "suspiciously" in w]
-    assert f"({leaky})" in warning and f"Train it on {mend}" in warning
+    assert f"({leaky})" in warning and f"Train it on {advice}" in warning

@@ -140,7 +140,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_is_named_and_a_rebuild_mends_it(damage, tmp_path, capsys):
+def test_damage_is_named_and_a_rebuild_repairs_it(damage, tmp_path, capsys):
     study = Study(write_study(tmp_path, trials=5))
     study.build(workers=1)
     victim = score_files(study)[-1]
