@@ -17,7 +17,7 @@ WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["na", "n/a", "#n/a", "null"
 
 
 @dataclass(frozen=True)
-class Lists(Training):
+class CandidateLists(Training):
     """The lists' rows in the form that factors read: a history for each list, with the scores as `values`.
 
     The items' IDs are not kept: there may be one for each row, and only their order matters.
@@ -30,7 +30,7 @@ class Lists(Training):
         lengths: NDArray[np.integer],
         items: Indices,
         columns: Mapping[str, NDArray[np.float32]],
-    ) -> "Lists":
+    ) -> "CandidateLists":
         starts = np.append(np.int32(0), lengths.cumsum(dtype=np.int32))
         n_items = int(items.max(initial=-1)) + 1
         rows = Histories(np.arange(len(lengths), dtype=np.int32), starts, items, n_items, values={**columns})

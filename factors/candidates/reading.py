@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import WORDS, Lists, by_list_and_item, repeated, tie_ranks
+from factors.candidates.lists import WORDS, CandidateLists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute, Indices, Mask
 from factors.errors import InputError
 from factors.events.false_times import RedatedTimes, redate_false_times
@@ -25,7 +25,7 @@ from factors.tables.times import Times, read_times
 
 
 @dataclass(frozen=True)
-class Shown:
+class CandidateRows:
     """The rows that count, by list and then by item. Lists are in the order of their IDs."""
 
     table: Table
@@ -42,11 +42,11 @@ class Shown:
         """Where each list starts."""
         return np.append(0, self.lengths.cumsum()[:-1])
 
-    def only(self, lists: Mask) -> "Shown":
+    def only(self, lists: Mask) -> "CandidateRows":
         """Some of the lists, with all their rows."""
         return self.only_rows(lists.repeat(self.lengths))
 
-    def only_rows(self, kept: Mask) -> "Shown":
+    def only_rows(self, kept: Mask) -> "CandidateRows":
         """Some of the rows. A list that has none of them is dropped."""
         if kept.all():
             return self
@@ -103,7 +103,7 @@ class Shown:
         of_rows = times.values[needed.cumsum(dtype=np.int32)[self.rows] - 1]
         return Times(np.maximum.reduceat(of_rows, self.firsts), times.are_dates)
 
-    def with_scores(self, columns: Iterable[str]) -> Lists:
+    def with_scores(self, columns: Iterable[str]) -> CandidateLists:
         used = np.zeros(len(self.item_ranks), bool)
         used[ranks := self.item_ranks[self.items.codes]] = True
         items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
@@ -131,14 +131,14 @@ class Shown:
 
 
 @contextmanager
-def read_shown(options: CandidatesOptions, folder: Path) -> Iterator[Shown]:
+def read_candidate_rows(options: CandidatesOptions, folder: Path) -> Iterator[CandidateRows]:
     with read_table(options, folder, "candidates", [options.user, options.item]) as table:
         yield _shown(table, options)
 
 
 def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
     """The distinct ones, ascending."""
-    with read_shown(options, folder) as shown:
+    with read_candidate_rows(options, folder) as shown:
         redated = shown.times()
     return Times(np.unique(redated.times.values), redated.times.are_dates) if redated else None
 
@@ -156,7 +156,7 @@ def decimal_marks(options: CandidatesOptions, folder: Path, names: Iterable[str]
 
 def read_lists(
     options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], of_study: Sequence[str]
-) -> tuple[Lists, NDArray[np.object_]]:
+) -> tuple[CandidateLists, NDArray[np.object_]]:
     """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own.
 
     `columns` are the scores to read. `of_study` are the columns of all the study's factors: its own rows
@@ -168,7 +168,7 @@ def read_lists(
             raise InputError(f"candidates: give a file or a frame, not a {type(new).__name__}.")
         source = {"path": path, "data": None if path else new, "where": None}
         options, folder = options.model_copy(update=source), Path()
-    with read_shown(options, folder) as shown:
+    with read_candidate_rows(options, folder) as shown:
         if new is not None and any(shown.left_out.values()):
             row = int(np.setdiff1d(np.arange(len(shown.table)), shown.rows)[0])
             raise InputError(f"{shown.table.place(row)}: {options.user} or {options.item} is empty. Fill it.")
@@ -177,7 +177,7 @@ def read_lists(
         return shown.with_scores(columns), np.array(shown.items.values, object)[shown.items.codes]
 
 
-def _shown(table: Table, options: CandidatesOptions) -> Shown:
+def _shown(table: Table, options: CandidatesOptions) -> CandidateRows:
     user, item = ids = table.column(options.user, "user"), table.column(options.item, "item")
     if user == item:
         raise InputError(
@@ -202,7 +202,7 @@ def _shown(table: Table, options: CandidatesOptions) -> Shown:
         names = (column.values[column.codes[twice[0]]] for column in (items, lists))
         raise InputError(f"{table.place(int(rows[twice[1]]))}: {repeated(*names)}")
     lengths, items = np.bincount(lists.codes), Attribute(items.codes[order], items.values)
-    return Shown(table, options, rows[order], lists.values, lengths, items, ranks, left_out)
+    return CandidateRows(table, options, rows[order], lists.values, lengths, items, ranks, left_out)
 
 
 def number_or_flag_sql(table: Table, column: int) -> str:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import Lists
+from factors.candidates.lists import CandidateLists
 from factors.candidates.outcomes import gives_label_away
-from factors.candidates.reading import Shown, read_shown
+from factors.candidates.reading import CandidateRows, read_candidate_rows
 from factors.candidates.summary import ListSummary
 from factors.data import Indices, Mask
 from factors.durations import seconds_in
@@ -41,7 +41,7 @@ def split_candidates(
     options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Collection[str]
 ) -> tuple[Folds, ListSummary]:
     """Keeps the given score columns, of the drawn lists only."""
-    with read_shown(options, folder) as labelled:
+    with read_candidate_rows(options, folder) as labelled:
         labels, retrieved = labelled.labels(), labelled.retrieved(columns)
         if not retrieved.any():
             raise InputError(
@@ -104,7 +104,7 @@ def split_candidates(
     )
 
 
-def _draw(shown: Shown, split: SplitOptions, eligible: Mask, times: Times | None) -> _Draw:
+def _draw(shown: CandidateRows, split: SplitOptions, eligible: Mask, times: Times | None) -> _Draw:
     order = random_keys(shown.list_ids, split.seed, "draw").argsort(kind="stable")
 
     def first(among: Mask, count: int) -> Mask:
@@ -158,7 +158,7 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
     return _Draw(earlier, later, test_from)
 
 
-def _fold(lists: Lists, labels: NDArray[np.float32], missed: _Missed, members: Mask) -> Fold:
+def _fold(lists: CandidateLists, labels: NDArray[np.float32], missed: _Missed, members: Mask) -> Fold:
     """The answers are the places of the positive labels, and UNKNOWN_ITEM for each missed row."""
     firsts, users = lists.histories.starts, np.flatnonzero(members).astype(np.int32)
     rows = np.flatnonzero((labels > 0) & members.repeat(np.diff(firsts)))

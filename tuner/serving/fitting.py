@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import Lists
+from factors.candidates.lists import CandidateLists
 from factors.candidates.reading import decimal_marks
 from factors.data import Training
 from factors.errors import InputError
@@ -140,7 +140,7 @@ def _usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:
 def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:
     """A blend of score columns. It has nothing to learn, so it is fitted on no lists."""
     none = np.empty(0, np.int32)
-    train, table = Lists.of([], none, none, {}), study.file.events
+    train, table = CandidateLists.of([], none, none, {}), study.file.events
     lister = fit_lister(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
     return Reranker(lister.blend, table.user, table.item)
 

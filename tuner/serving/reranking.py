@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import WORDS, Lists, by_list_and_item, repeated, tie_ranks
+from factors.candidates.lists import WORDS, CandidateLists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute
 from factors.errors import InputError
 from factors.kinds.outside.finite import rankable, refuse_unrankable
@@ -42,7 +42,7 @@ class Reranker:
         return list(dict.fromkeys(e.sql for factor in factors for e in factor.expressions()))
 
     def lists(
-        self, lists: Lists, some: NDArray[np.integer], k: int | None, with_shares: bool = False
+        self, lists: CandidateLists, some: NDArray[np.integer], k: int | None, with_shares: bool = False
     ) -> Iterator[RankedList]:
         """The best k rows of the lists whose indices are `some`. Their `items` are row numbers in `lists`."""
         block = lists.requests(some)
@@ -63,7 +63,7 @@ class Reranker:
             names = (ids.values[ids.codes[twice[0]]] for ids in (items, users))
             raise InputError(f"candidates, row {twice[1] + 1}: {repeated(*names)}")
         scores = {n: _scores(_column(frame, n), decimal_marks.get(n))[order] for n in self.columns}
-        lists = Lists.of(users.values, np.bincount(users.codes), ranks[order], scores)
+        lists = CandidateLists.of(users.values, np.bincount(users.codes), ranks[order], scores)
         as_they_came = np.unique(users.codes, return_index=True)[1].argsort()
         found = list(self.lists(lists, as_they_came, k)) if len(frame) else []
         none = np.empty(0, np.intp)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
-from factors.candidates.lists import ListRequests, Lists
+from factors.candidates.lists import CandidateLists, ListRequests
 from factors.data import Attribute, Indices, Training
 from factors.errors import TunerError
 from factors.factor import Scale
@@ -28,7 +28,7 @@ from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, writ
 from tuner.store.keyed import KeyedFactor, KeyedFactors, defined_for
 from tuner.store.snapshot import Snapshot, read_snapshot
 
-_CLASSES = (Folds, Fold, Requests, ListRequests, Answers, Training, Lists, Histories, Attribute)
+_CLASSES = (Folds, Fold, Requests, ListRequests, Answers, Training, CandidateLists, Histories, Attribute)
 
 
 class Shard(NamedTuple):

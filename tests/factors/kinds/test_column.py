@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from factors.candidates.lists import Lists
+from factors.candidates.lists import CandidateLists
 from factors.fitting import FittedFactor
 from factors.kinds.column import ScoreColumn
 from tests.candidates import study_of
@@ -17,7 +17,9 @@ NONE = -np.inf
 
 def scores(*lists, **options):
     values, lengths = np.float32(np.concatenate(lists)), np.array([*map(len, lists)])
-    train = Lists.of([""] * len(lists), lengths, np.arange(len(values), dtype=np.int32), {"x": values})
+    train = CandidateLists.of(
+        [""] * len(lists), lengths, np.arange(len(values), dtype=np.int32), {"x": values}
+    )
     (block,) = FittedFactor.fit(ScoreColumn(column="x", **options), train).score(train.histories)
     return block.values.tolist()
 
