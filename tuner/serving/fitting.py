@@ -27,7 +27,7 @@ from factors.tables.sql import connect, identifier, seal
 from tuner.ranking.scaling import Scaling
 from tuner.serving.arguments import Catalogue
 from tuner.serving.history import HistoryReader
-from tuner.serving.lists import FittedBlend, Lister, Term
+from tuner.serving.lists import FittedBlend, Recommender, Term
 from tuner.serving.model import CandidatesModel, Model
 from tuner.serving.reranking import Reranker
 from tuner.spec.blend import Blend, check_factors
@@ -56,15 +56,15 @@ def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
         require_retrained(chosen, name, factor, train)
         return FittedFactor.fit(factor, train)
 
-    lister = fit_lister(study, train, chosen, fit)
+    recommender = fit_recommender(study, train, chosen, fit)
     factors = [factor for blend in chosen.with_fallback() for factor in blend.factors.values()]
     expressions = [expression for factor in factors for expression in factor.expressions()]
     expressions += exclusion_expressions(train.histories.exclude_seen)
     reader = _history_reader(log, train.histories, expressions)
     histories = with_outliers(train, log, outliers).histories
     histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(reader.needed_where)})
-    lister = replace(lister, train=Training([], [], histories, train.allowed))
-    return Model(lister, Catalogue.of(train, log.item_labels(train.item_ids)), reader)
+    recommender = replace(recommender, train=Training([], [], histories, train.allowed))
+    return Model(recommender, Catalogue.of(train, log.item_labels(train.item_ids)), reader)
 
 
 def _history_reader(log: Log, fitted_on: Histories, expressions: Sequence[Expression]) -> HistoryReader:
@@ -141,11 +141,11 @@ def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:
     """A blend of score columns. It has nothing to learn, so it is fitted on no lists."""
     none = np.empty(0, np.int32)
     train, table = CandidateLists.of([], none, none, {}), study.file.events
-    lister = fit_lister(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
-    return Reranker(lister.blend, table.user, table.item)
+    recommender = fit_recommender(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
+    return Reranker(recommender.blend, table.user, table.item)
 
 
-def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Lister:
+def fit_recommender(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Recommender:
     def fitted(blend: Blend) -> FittedBlend:
         check_factors(blend.factors, train)
         terms = {}
@@ -165,7 +165,9 @@ def fit_lister(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Li
         return FittedBlend(terms, blend.adaptive)
 
     popularity = np.bincount(train.histories.pair_items, minlength=len(train.item_ids)).astype(np.float64)
-    return Lister(train, fitted(chosen), fitted(chosen.new_users) if chosen.new_users else None, popularity)
+    return Recommender(
+        train, fitted(chosen), fitted(chosen.new_users) if chosen.new_users else None, popularity
+    )
 
 
 def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:

@@ -17,20 +17,20 @@ from factors.tables.frames import as_frame
 from factors.tables.sql import connect, identifier, literal, reason
 
 
-class ListBlock(NamedTuple):
+class OutputBlock(NamedTuple):
     """Some users' lists."""
 
     users: Sequence[str]
     items: Sequence[NDArray[np.object_]]  # each user's IDs, best first
     numbers: NDArray[np.float64]  # columns × all those items
 
-    def guarded(self, guard: FormulaGuard) -> "ListBlock":
+    def guarded(self, guard: FormulaGuard) -> "OutputBlock":
         """With an apostrophe before each ID that a spreadsheet would run."""
         items = [np.array(guard.cells(ids.tolist()), dtype=object) for ids in self.items]
-        return ListBlock(guard.cells(self.users), items, self.numbers)
+        return OutputBlock(guard.cells(self.users), items, self.numbers)
 
 
-def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequence[str]) -> int:
+def write_table(path: Path, blocks: Iterable[OutputBlock], number_columns: Sequence[str]) -> int:
     """Writes CSV or Parquet, by the ending, and returns how many IDs were guarded. Parquet's never are.
 
     DuckDB can't append to either format, so the rows are gathered on disk first.
@@ -58,7 +58,7 @@ def write_table(path: Path, blocks: Iterable[ListBlock], number_columns: Sequenc
     return guard.count
 
 
-def write_submission(path: Path, blocks: Iterable[ListBlock]) -> int:
+def write_submission(path: Path, blocks: Iterable[OutputBlock]) -> int:
     """Writes the Nameling challenge's form: a line for each user, with the ID and the items between tabs.
 
     Returns how many IDs were guarded.
@@ -77,14 +77,14 @@ def write_submission(path: Path, blocks: Iterable[ListBlock]) -> int:
     return guard.count
 
 
-def lists_frame(blocks: Iterable[ListBlock], number_columns: Sequence[str]) -> Any:
+def lists_frame(blocks: Iterable[OutputBlock], number_columns: Sequence[str]) -> Any:
     parts = [_columns(block) for block in blocks]
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     names = ["user", "item", "rank", *number_columns]
     return as_frame(dict(zip(names, columns or [np.empty(0)] * len(names), strict=True)))
 
 
-def _columns(block: ListBlock) -> list[NDArray[Any]]:
+def _columns(block: OutputBlock) -> list[NDArray[Any]]:
     lengths = [len(items) for items in block.items]
     return [
         np.repeat(np.array(block.users, dtype=object), lengths),
@@ -94,6 +94,6 @@ def _columns(block: ListBlock) -> list[NDArray[Any]]:
     ]
 
 
-def _insert(connection: duckdb.DuckDBPyConnection, block: ListBlock) -> None:
+def _insert(connection: duckdb.DuckDBPyConnection, block: OutputBlock) -> None:
     connection.register("block", {f"c{n}": array for n, array in enumerate(_columns(block))})
     connection.execute("INSERT INTO scratch.lists FROM block")

@@ -96,7 +96,7 @@ class _Scores:
 
 
 @dataclass(frozen=True)
-class Lister:
+class Recommender:
     """Serves users by the blend, and those with no history by a factor that needs none, if one was chosen."""
 
     train: Training

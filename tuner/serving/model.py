@@ -18,7 +18,7 @@ from factors.tables.numbers import DecimalMark
 from tuner.ranking.rows import Rows, as_rows
 from tuner.serving.arguments import Catalogue, require_count
 from tuner.serving.history import HistoryReader
-from tuner.serving.lists import FittedBlend, Lister, Request
+from tuner.serving.lists import FittedBlend, Recommender, Request
 from tuner.serving.reranking import Reranker
 from tuner.serving.saving import SavedModel, read_model, write_model, write_reranker
 
@@ -38,8 +38,8 @@ class Model:
         3
     """
 
-    def __init__(self, lister: Lister, catalogue: Catalogue, reader: HistoryReader) -> None:
-        self._lister, self._catalogue, self._reader = lister, catalogue, reader
+    def __init__(self, recommender: Recommender, catalogue: Catalogue, reader: HistoryReader) -> None:
+        self._recommender, self._catalogue, self._reader = recommender, catalogue, reader
 
     @property
     def items(self) -> list[str]:
@@ -49,7 +49,7 @@ class Model:
     @property
     def weights(self) -> dict[str, float]:
         """Each factor's weight. An adaptive model then reorders the best items under these."""
-        return dict(self._lister.blend.weights)
+        return dict(self._recommender.blend.weights)
 
     def recommend(
         self,
@@ -86,10 +86,10 @@ class Model:
         """
         require_count("k", k)
         index = self._catalogue.find_user(user)
-        known = self._lister.train.histories.of(np.array([index], np.int32))
+        known = self._recommender.train.histories.of(np.array([index], np.int32))
         histories = self._reader.extend(known, history, self._catalogue)
         given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
-        (found,) = self._lister.lists(
+        (found,) = self._recommender.lists(
             histories, Request(k, wanted=self._wanted(allow, exclude), scores=given)
         )
         labels = self._catalogue.items
@@ -107,10 +107,10 @@ class Model:
         Example:
             >>> model.save("model")
         """
-        write_model(Path(folder), self._lister, self._catalogue, self._reader)
+        write_model(Path(folder), self._recommender, self._catalogue, self._reader)
 
     def __repr__(self) -> str:
-        return f"<Model of {len(self._catalogue.items):,} items: {_summary(self._lister.blend)}>"
+        return f"<Model of {len(self._catalogue.items):,} items: {_summary(self._recommender.blend)}>"
 
     def __getattr__(self, name: str) -> Any:
         if name != "rerank":
@@ -132,7 +132,7 @@ class Model:
 
     def _as_rows(self, name: str, given: Any, histories: Histories) -> Rows:
         """One factor's scores, as they came with the request, as a row over all items."""
-        terms, n_items = self._lister.blend.terms, len(self._catalogue.items)
+        terms, n_items = self._recommender.blend.terms, len(self._catalogue.items)
         if name not in terms:
             raise InputError(f'scores: the model has no factor "{name}". {nearest(name, list(terms))}')
         row = np.full(n_items + 1, MISSING)
@@ -146,7 +146,7 @@ class Model:
             raise InputError(
                 f'scores: give "{name}" a dict of numbers by item, or {n_items:,} in the order of items.'
             ) from None
-        if not (row[:-1] < np.inf)[candidates_of(histories, self._lister.train.allowed)[0]].all():
+        if not (row[:-1] < np.inf)[candidates_of(histories, self._recommender.train.allowed)[0]].all():
             raise InputError(
                 f'scores: "{name}" has NaN or infinity. Leave those items out, or give them -inf.'
             )

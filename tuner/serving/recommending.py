@@ -18,8 +18,8 @@ from factors.formulas import guard_note
 from factors.tables.coding import positions
 from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import require_count
-from tuner.serving.fitting import fit_lister, fit_reranker, outlier_ids, require_retrained, with_outliers
-from tuner.serving.list_files import ListBlock, lists_frame, write_submission, write_table
+from tuner.serving.fitting import fit_recommender, fit_reranker, outlier_ids, require_retrained, with_outliers
+from tuner.serving.list_files import OutputBlock, lists_frame, write_submission, write_table
 from tuner.serving.lists import Request
 from tuner.spec.blend import Blend
 from tuner.workspace import Workspace
@@ -99,7 +99,7 @@ def recommend(
             "Only a study of [candidates] reorders candidates, and this one has [events]. Drop them."
         )
 
-    def counted() -> Iterator[ListBlock]:
+    def counted() -> Iterator[OutputBlock]:
         with study.progress.bar("Recommending") as show:
             users = 0
             for block in blocks:
@@ -119,7 +119,7 @@ def recommend(
 
 def _from_events(
     study: Workspace, chosen: Blend, k: int, user_ids: Sequence[str] | None, names: list[str], held_out: bool
-) -> tuple[Recommended, Iterator[ListBlock]]:
+) -> tuple[Recommended, Iterator[OutputBlock]]:
     """`names` are the factors whose shares are wanted."""
     log = study.log
     for note in log.time_notes:
@@ -136,16 +136,16 @@ def _from_events(
         train, outliers, evaluated = whole_log(log, wanted), outlier_ids(log), set()
         for name, factor in chosen.factors.items():
             require_retrained(chosen, name, factor, train)
-    lister = fit_lister(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
+    recommender = fit_recommender(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
     histories = with_outliers(train, log, outliers).histories
     known, labels = set(log.user_ids), np.array(log.item_labels(train.item_ids), dtype=object)
     done = Recommended(len(wanted), [user for user in wanted if user not in known])
     users, size = positions(wanted, train.user_ids), block_size(len(train.allowed))
 
-    def blocks() -> Iterator[ListBlock]:
+    def blocks() -> Iterator[OutputBlock]:
         for start in range(0, len(users), size):
             block = users[start : start + size]
-            lists = lister.lists(histories.of(block), Request(k, bool(names)), evaluated)
+            lists = recommender.lists(histories.of(block), Request(k, bool(names)), evaluated)
             silent = set(block[[found.no_opinion for found in lists]].tolist())
             done.by_popularity += len(silent - evaluated)
             done.in_tie_order += len(silent & evaluated)
@@ -161,7 +161,7 @@ def _reordered(
     list_ids: Sequence[str] | None,
     names: list[str],
     candidates: Any,
-) -> tuple[Recommended, Iterator[ListBlock]]:
+) -> tuple[Recommended, Iterator[OutputBlock]]:
     assert study.file.candidates
     reranker = fit_reranker(study, chosen)
     of_study = [column.sql for factor in study.file.factors.values() for column in factor.expressions()]
@@ -171,7 +171,7 @@ def _reordered(
     unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]
     done, size = Reordered(len(places), unknown), lists.requests(places).block_size
 
-    def blocks() -> Iterator[ListBlock]:
+    def blocks() -> Iterator[OutputBlock]:
         for start in range(0, len(places), size):
             block = places[start : start + size]
             found = list(reranker.lists(lists, block, k, bool(names)))
@@ -183,6 +183,6 @@ def _reordered(
 
 def _block(
     users: list[str], lists: list[RankedList], labels: NDArray[np.object_], names: list[str]
-) -> ListBlock:
+) -> OutputBlock:
     numbers = [[f.scores, *(f.shares.get(name, 0 * f.scores) for name in names)] for f in lists]
-    return ListBlock(users, [labels[f.items] for f in lists], np.hstack(numbers))
+    return OutputBlock(users, [labels[f.items] for f in lists], np.hstack(numbers))

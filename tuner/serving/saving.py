@@ -28,7 +28,7 @@ from tuner.adaptive.coefficients import Coefficients
 from tuner.ranking.scaling import Scaling
 from tuner.serving.arguments import Catalogue
 from tuner.serving.history import HistoryReader
-from tuner.serving.lists import FittedBlend, Lister, Term
+from tuner.serving.lists import FittedBlend, Recommender, Term
 from tuner.serving.reranking import Reranker
 from tuner.store.arrayfile import Arrays, read_arrays, write_arrays
 
@@ -41,7 +41,7 @@ _OUR_FILE = re.compile(rf"model\.json|{_ARRAYS.pattern}|\.\w+\{DRAFT_SUFFIX}")
 class SavedModel(NamedTuple):
     """The parts of a model of events."""
 
-    lister: Lister
+    recommender: Recommender
     catalogue: Catalogue
     reader: HistoryReader
 
@@ -53,12 +53,12 @@ class SavedReranker(NamedTuple):
     decimal_marks: dict[str, DecimalMark]
 
 
-def write_model(folder: Path, lister: Lister, catalogue: Catalogue, reader: HistoryReader) -> None:
-    events = lister.train.histories
+def write_model(folder: Path, recommender: Recommender, catalogue: Catalogue, reader: HistoryReader) -> None:
+    events = recommender.train.histories
     arrays: Arrays = {
         "user_keys": catalogue.user_keys,
-        "allowed": lister.train.allowed,
-        "popularity": lister.popularity,
+        "allowed": recommender.train.allowed,
+        "popularity": recommender.popularity,
     }
     arrays |= {
         name: array
@@ -68,8 +68,8 @@ def write_model(folder: Path, lister: Lister, catalogue: Catalogue, reader: Hist
     arrays |= {f"values/{sql}": column for sql, column in events.values.items()}
     about = {
         "format": MODEL_FORMAT,
-        "blend": _described(lister.blend, "blend", arrays),
-        "new_users": lister.for_new_users and _described(lister.for_new_users, "new_users", arrays),
+        "blend": _described(recommender.blend, "blend", arrays),
+        "new_users": recommender.for_new_users and _described(recommender.for_new_users, "new_users", arrays),
         "exclude_seen": events.exclude_seen,
         "fold_case": catalogue.fold_case,
         "events": asdict(reader),
@@ -217,13 +217,13 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
         exclude_seen=about["exclude_seen"],
     )
     for_new_users = about["new_users"] and _rebuilt(about["new_users"], _under("new_users", arrays), classes)
-    lister = Lister(
+    recommender = Recommender(
         Training([], [], histories, arrays["allowed"]), blend, for_new_users, arrays["popularity"]
     )
     events = _events_of_format_1(about["events"]) if version == 1 else about["events"]
     formats = {name: ColumnFormat(**written) for name, written in events["formats"].items()}
     reader = HistoryReader(**events | {"formats": formats})
-    return SavedModel(lister, Catalogue(arrays["user_keys"], items, about["fold_case"]), reader)
+    return SavedModel(recommender, Catalogue(arrays["user_keys"], items, about["fold_case"]), reader)
 
 
 def _events_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
