@@ -10,7 +10,7 @@ from factors.errors import InputError, TunerError
 from factors.kinds.scores import OutsideScores
 from tuner.execution.cluster import cluster_workers
 from tuner.execution.workers import Workers, local_workers
-from tuner.reports.assembling import Assembler
+from tuner.reports.assembling import ReportBuilder
 from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
 from tuner.search.dispatch import Dispatcher
@@ -62,7 +62,7 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
                 sparing=sparing,
             )
             Dispatcher(study.store, standings).search(workers, study.progress)
-        report = Assembler(study, workers).report()
+        report = ReportBuilder(study, workers).report()
         store_findings(report, standings)
         return report
 

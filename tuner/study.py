@@ -18,7 +18,7 @@ from tuner.execution.workers import local_threads
 from tuner.launching import build_store, run_study
 from tuner.proposal.proposing import propose
 from tuner.ranking.metrics import mean_score
-from tuner.reports.assembling import Assembler
+from tuner.reports.assembling import ReportBuilder
 from tuner.reports.check import Check, check_blend, study_since
 from tuner.reports.exporting import export_json, write_export
 from tuner.reports.report import Report
@@ -194,12 +194,12 @@ class Study:
         if html and csv and same_file(html, csv):
             raise InputError(f"The HTML and the CSV report both name {html}. Give each its own file.")
         with local_threads() as pool:
-            assembler = Assembler(study, pool)
-            report = assembler.report()
+            builder = ReportBuilder(study, pool)
+            report = builder.report()
             if html:
                 from tuner.reports.html.page import report_html
 
-                write_text(html, report_html(report, study.standings, assembler.measurer))
+                write_text(html, report_html(report, study.standings, builder.measurer))
         if csv:
             exclude_seen = self._workspace.file.split.exclude_seen
             write_text(csv, results_csv(report.results, report.recommended, str(report.metric), exclude_seen))
@@ -265,7 +265,7 @@ class Study:
         if top is not None:
             require_count("top", top)
         with local_threads() as pool:
-            chosen = Assembler(study, pool).to_export(self._combination(combination), top)
+            chosen = ReportBuilder(study, pool).to_export(self._combination(combination), top)
         export = export_json(study, chosen)
         write_export(path, export, chosen)
         return export

@@ -21,7 +21,7 @@ from tuner.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Assembler:
+class ReportBuilder:
     """Makes a study's report and exports from the trials that are stored."""
 
     study: Workspace
