@@ -23,7 +23,7 @@ from factors.tables.decoding import TextFile
 from factors.tables.header import Header
 from factors.tables.limits import MAX_COLUMNS, MAX_LINE_LENGTH, check_columns
 from factors.tables.options import FileForm
-from factors.tables.parts import Part
+from factors.tables.parts import TablePart
 from factors.tables.quotes import IN_QUOTES, QuoteChecks
 from factors.tables.sql import literal, only_file, raise_as_builtin
 
@@ -107,7 +107,7 @@ class DelimitedReader:
         self.ragged = [0] * len(files)  # each file's rows that `skip_ragged` left out
         self.quotes = QuoteChecks(self.delimiter, form.quoted)
 
-    def load(self) -> Part:
+    def load(self) -> TablePart:
         """Fills the table. Empty cells are NULL, and empty rows are left out."""
         self._survey()
         if not self._read_by_path():
@@ -116,7 +116,7 @@ class DelimitedReader:
         self._check_rows_of_several_lines()
         rows = range(self.rows)
         first_rows = [bisect_left(rows, start, key=self.lines.position) for start in self.file_starts[:-1]]
-        return Part(
+        return TablePart(
             f"FROM {self.name}",
             self.names,
             lambda row: self._locate(self.lines.position(row))[0],

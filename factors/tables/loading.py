@@ -19,7 +19,7 @@ from factors.tables.limits import MAX_COLUMNS, MAX_LINE_LENGTH, check_columns, c
 from factors.tables.names import RECIPES, plain
 from factors.tables.nested import JsonValue, extract_json, json_members
 from factors.tables.options import FileForm
-from factors.tables.parts import Part, part_of
+from factors.tables.parts import TablePart, part_of
 from factors.tables.sql import explained, literal, only_file
 
 JSON_START = r"""(\[\s*)?\{\s*["']"""
@@ -37,12 +37,12 @@ def load_files(
     form: FileForm,
     section: str,
     expected: Sequence[str],
-) -> tuple[dict[Path, Part], list[str]]:
+) -> tuple[dict[Path, TablePart], list[str]]:
     """The parts, each under its first file, and notes on their encoding.
 
     Text goes into the tables part0, part1 and so on; Parquet is only described.
     """
-    parts: dict[Path, Part] = {}
+    parts: dict[Path, TablePart] = {}
     texts: list[TextFile] = []
     waiting: list[DelimitedFile] = []  # small files that are alike, and make one part
 
@@ -86,7 +86,7 @@ def _header_of(text: TextFile, form: FileForm, expected: Sequence[str], previous
     return find_header(text, head, form, expected)
 
 
-def load_frame(connection: duckdb.DuckDBPyConnection, frame: Any, source: str, form: FileForm) -> Part:
+def load_frame(connection: duckdb.DuckDBPyConnection, frame: Any, source: str, form: FileForm) -> TablePart:
     """The frame is scanned where it lies."""
     prepared = scannable(frame)
     connection.register("frame", prepared.data)
@@ -96,7 +96,7 @@ def load_frame(connection: duckdb.DuckDBPyConnection, frame: Any, source: str, f
     return _renamed(replace(part, with_floats=prepared.with_floats), form)
 
 
-def _describe_parquet(connection: duckdb.DuckDBPyConnection, path: Path) -> Part:
+def _describe_parquet(connection: duckdb.DuckDBPyConnection, path: Path) -> TablePart:
     scan, pattern = f"read_parquet({only_file(path)})", literal(glob.escape(str(path.absolute())))
     schema = connection.sql(f"SELECT name, type FROM parquet_schema({pattern})").fetchall()
     check_columns(str(path), sum(physical_type is not None for _, physical_type in schema))
@@ -109,7 +109,7 @@ def _describe_parquet(connection: duckdb.DuckDBPyConnection, path: Path) -> Part
     return part_of(connection, scan, names, str(path))
 
 
-def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str, is_array: bool) -> Part:
+def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str, is_array: bool) -> TablePart:
     """Scalars are read as text, since DuckDB would round long IDs and guess at the order in dates."""
     # This pass checks the encoding and the limits. DuckDB doesn't notice that a packed file is cut short.
     deque(file.chunks() if is_array else file.batches(), maxlen=0)
@@ -139,7 +139,7 @@ def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str,
     columns = ", ".join(f"{cell} AS c{n}" for n, cell in enumerate(cells))
     connection.execute(f"CREATE TABLE {name} AS SELECT {columns} FROM (SELECT {parsing} FROM records)")
     connection.execute("DROP TABLE records")
-    return Part(
+    return TablePart(
         f"FROM {name}",
         [key.strip() for key in members],
         lambda row: f"{source}, row {row + 1}",
@@ -147,7 +147,7 @@ def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str,
     )
 
 
-def _renamed(part: Part, form: FileForm) -> Part:
+def _renamed(part: TablePart, form: FileForm) -> TablePart:
     """`columns` renames the columns in order, unless they have those names already."""
     if not form.columns or len(form.columns) != len(part.names):
         return part

@@ -10,7 +10,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from factors.errors import InputError
-from factors.tables.parts import Part, cleaned
+from factors.tables.parts import TablePart, cleaned
 from factors.tables.sql import literal, trimmed
 
 MOST_KEYS = 500  # an object with more is a look-up table, such as one keyed by item, and gets no paths
@@ -93,7 +93,7 @@ def extract_json(json_sql: str, values: list[JsonValue], alias: str) -> tuple[st
     return ", ".join(parsing), cells
 
 
-def with_paths(connection: duckdb.DuckDBPyConnection, part: Part, source: str) -> Part:
+def with_paths(connection: duckdb.DuckDBPyConnection, part: TablePart, source: str) -> TablePart:
     """Adds a column for each value inside an object. A column that really has such a name wins."""
     types = connection.sql(part.rows).types
     own = [f"c{n}" for n in range(len(types))]

@@ -18,7 +18,7 @@ from factors.tables.sql import as_text, literal, trimmed
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     """The rows of a file, a frame, or several files."""
 
     rows: str  # "FROM ...", with the columns c0, c1, ...
@@ -30,12 +30,12 @@ class Part:
     first_rows: Mapping[Path, int] = field(default_factory=dict)  # of each file, if it has several
 
 
-def part_of(connection: duckdb.DuckDBPyConnection, scan: str, names: Sequence[str], source: str) -> Part:
+def part_of(connection: duckdb.DuckDBPyConnection, scan: str, names: Sequence[str], source: str) -> TablePart:
     """The rows of a table whose columns have types. `scan` is what follows FROM."""
     types = connection.sql(f"FROM {scan}").types
     cells = ", ".join(f"{cleaned(f'#{n + 1}', sql_type)} AS c{n}" for n, sql_type in enumerate(types))
     names = [name.strip() for name in names]
-    return Part(f"FROM (SELECT {cells} FROM {scan})", names, lambda row: f"{source}, row {row + 1}")
+    return TablePart(f"FROM (SELECT {cells} FROM {scan})", names, lambda row: f"{source}, row {row + 1}")
 
 
 def cleaned(cell: str, sql_type: DuckDBPyType) -> str:
@@ -55,7 +55,9 @@ def is_nested(sql_type: str) -> bool:
     return sql_type.startswith(("JSON", "STRUCT", "MAP")) or sql_type.endswith("]")
 
 
-def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], needed: Sequence[str]) -> Part:
+def stack(
+    connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, TablePart], needed: Sequence[str]
+) -> TablePart:
     """Columns are matched by name. One that a file lacks is empty there, unless it is needed.
 
     Each part is given under its first file.
@@ -104,7 +106,9 @@ def stack(connection: duckdb.DuckDBPyConnection, parts: Mapping[Path, Part], nee
 
     notes = [note for part in each for note in part.notes]
     with_floats = frozenset(name for part in each for name in part.with_floats)
-    return Part(f"FROM ({' UNION ALL '.join(selects)})", names, place, each[0].delimiter, notes, with_floats)
+    return TablePart(
+        f"FROM ({' UNION ALL '.join(selects)})", names, place, each[0].delimiter, notes, with_floats
+    )
 
 
 def _in_common_type(cell: str, sql_type: str, all_types: set[str]) -> str:
@@ -141,7 +145,7 @@ def _told_by_path(path: Path) -> dict[str, str]:
     return told | {"filename": literal(path.as_posix())}
 
 
-def store(connection: duckdb.DuckDBPyConnection, part: Part) -> None:
+def store(connection: duckdb.DuckDBPyConnection, part: TablePart) -> None:
     """Makes the rows the table `cells`, and drops the tables that they came from."""
     if part.rows == "FROM part0":
         connection.execute("ALTER TABLE part0 RENAME TO cells")

@@ -12,7 +12,7 @@ from factors.errors import InputError
 from factors.tables.expressions import _typed
 from factors.tables.names import RECIPES, places_of, words_in
 from factors.tables.nested import DEEPEST_PATH, MOST_KEYS
-from factors.tables.parts import Part, part_of
+from factors.tables.parts import TablePart, part_of
 from factors.tables.sql import identifier, literal, raise_as_builtin, reason
 from factors.tables.table import Table
 
@@ -23,7 +23,7 @@ COMBINES_ROWS = re.compile(r"WINDOW|GROUP_BY|AGGREGATE|TOP_N")
 REORDERS_ROWS = re.compile(r"JOIN|CROSS_PRODUCT|GROUP_BY|(?<!STREAMING_)WINDOW")
 
 
-def reshaped(table: Table, query: str, keep_as_text: Sequence[str], ordered: bool) -> Part:
+def reshaped(table: Table, query: str, keep_as_text: Sequence[str], ordered: bool) -> TablePart:
     """Runs the query on a sealed table, whose `cells` make way for the result.
 
     The columns in `keep_as_text` hold IDs. `ordered` says that the order of the rows stands for their times.

@@ -27,7 +27,7 @@ from factors.tables.nested import with_paths
 from factors.tables.numbers import number_sql
 from factors.tables.options import FileForm, OptionalTable, TableOptions
 from factors.tables.overlap import refuse_damaged, refuse_lists
-from factors.tables.parts import Part, is_nested, stack, store
+from factors.tables.parts import TablePart, is_nested, stack, store
 from factors.tables.sql import as_text, connect, explained, literal, raise_as_builtin, seal
 
 FRACTION = re.compile(r".*(\.|e-).*")
@@ -188,7 +188,7 @@ def read_table(
     connection, is_frame = connect(), options.data is not None
     source = f"{section}.data" if is_frame else ", ".join(str(folder / path) for path in options.path)
 
-    def table_with(part: Part) -> Table:
+    def table_with(part: TablePart) -> Table:
         about = part.names, part.place, part.delimiter, part.notes, part.with_floats
         return Table(connection, source, section, options, *about)
 
@@ -227,7 +227,7 @@ def _load_files(
     section: str,
     expected: Sequence[str],
     likely: Sequence[str],
-) -> Part:
+) -> TablePart:
     files = options.files(folder)
     if empty := next(filter(os.path.isdir, files), None):
         raise InputError(f"{empty}: the folder has no files to read. Check {section}.path.")
