@@ -22,7 +22,7 @@ FIRST_SPREAD, RESTART_SPREAD = 0.15, 0.1  # of the roots; close weights are also
 AXIS_SPREAD = 0.35  # of a whole list
 LEAST_AXIS_SPREAD = 0.3  # of one step, so that a list's next values are still tried
 EVEN_SHARE = 0.1  # of the first mean; at a weight of 0 its root would have no side to prefer
-LEAST_DOSE = 0.003
+LEAST_MIXED_IN = 0.003  # the share of a random blend in the smallest perturbation
 PATIENCE, PROGRESS = 6, 1.0005  # a restart follows so many generations without such a rise in the score
 
 
@@ -42,7 +42,7 @@ class _Best:
 
 def sample(context: SamplerContext) -> Sampler:
     space, random, best = context.space, context.random, _Best(context.start)
-    yield from best.ask(_doses(space, context.start, random))
+    yield from best.ask(_perturbations(space, context.start, random))
     spread = FIRST_SPREAD
     while True:
         strategy = _strategy(space, best.point, spread, random)
@@ -57,11 +57,11 @@ def sample(context: SamplerContext) -> Sampler:
         spread = RESTART_SPREAD
 
 
-def _doses(space: Space, start: WeightSet, random: np.random.Generator) -> list[WeightSet]:
+def _perturbations(space: Space, start: WeightSet, random: np.random.Generator) -> list[WeightSet]:
     """Mixes random blends into the start, from a trace to all: what a subset lacks may help only a little."""
     weights, indices = _coordinates(space, start)
-    doses = np.geomspace(LEAST_DOSE, 1, LANES)[:, None]
-    mixed = (1 - doses) * weights + doses * random.dirichlet([2] * len(weights), LANES)
+    shares = np.geomspace(LEAST_MIXED_IN, 1, LANES)[:, None]
+    mixed = (1 - shares) * weights + shares * random.dirichlet([2] * len(weights), LANES)
     return [space.point(row, indices) for row in mixed.tolist()]
 
 
