@@ -107,7 +107,9 @@ class CandidateRows:
         used = np.zeros(len(self.item_ranks), bool)
         used[ranks := self.item_ranks[self.items.codes]] = True
         items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
-        return Lists.of(self.list_ids, self.lengths, items, {name: self._scores(name) for name in columns})
+        return CandidateLists.of(
+            self.list_ids, self.lengths, items, {name: self._scores(name) for name in columns}
+        )
 
     def _score_column(self, name: str) -> int:
         if (column := self.table.find(name)) is None:
