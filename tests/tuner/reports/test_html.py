@@ -9,7 +9,7 @@ import pytest
 from tests.studies import Study, call_command, run_command, write_study
 from tuner import WeightSet
 from tuner.execution.workers import local_threads
-from tuner.reports.assembling import Assembler
+from tuner.reports.assembling import ReportBuilder
 from tuner.reports.html import diagnostics
 from tuner.spec.metric import METRICS
 from tuner.spec.weights import rounded
@@ -70,7 +70,7 @@ def test_leaving_out_a_factor_says_whether_the_rest_was_searched(shop, tab):
 def test_the_range_of_a_factor_to_keep_never_starts_at_0(shop, monkeypatch):
     monkeypatch.setattr(diagnostics, "TOLERATED_LOSS", 1)
     with local_threads(1) as pool:
-        swept = diagnostics.sweeps(shop.report, Assembler(shop.study, pool).measurer, needed=["third"])
+        swept = diagnostics.sweeps(shop.report, ReportBuilder(shop.study, pool).measurer, needed=["third"])
     assert {sweep.factor: sweep.low for sweep in swept} == {"half": 0, "pop": 0, "third": 0.05}
 
 
@@ -85,7 +85,7 @@ def test_a_range_of_weights_ends_before_the_tuning_score_clearly_falls(shop, tab
         weights = {name: share / sum(others.values()) * (1 - weight) for name, share in others.items()}
         weight_set = WeightSet(rounded(weights | {"third": weight}), best.weight_set.options)
         with local_threads(1) as pool:
-            (ranks,) = Assembler(shop.study, pool).measurer.ranks([weight_set], "tune")
+            (ranks,) = ReportBuilder(shop.study, pool).measurer.ranks([weight_set], "tune")
         return (best.tune_ranks.sample(metric) - ranks.sample(metric)).interval
 
     assert loss_at(low - 0.05).low > 0

@@ -12,7 +12,7 @@ from scipy.stats import ttest_1samp
 from tests.studies import Study, made_up_events, tastes, write_events, write_study
 from tuner import OutsideScores
 from tuner.evaluation.intervals import Sample
-from tuner.reports.assembling import Assembler
+from tuner.reports.assembling import ReportBuilder
 from tuner.reports.sentences import advice
 from tuner.reports.verdict import judge_blend, judge_single
 from tuner.spec.blend import resolve_blend
@@ -159,7 +159,7 @@ def test_when_a_single_factor_will_do_it_is_what_production_is_compared_with(ove
 
 @pytest.mark.parametrize("top", [None, 1])
 def test_commands_use_what_an_export_recommends(study, overfitted, tmp_path, monkeypatch, top):
-    monkeypatch.setattr(Assembler, "report", lambda self: overfitted)
+    monkeypatch.setattr(ReportBuilder, "report", lambda self: overfitted)
     for name in ("w.json", "w.csv"):
         export = study.export(tmp_path / name, top=top)
         assert export["weight_sets"][0]["factors"] == list(overfitted.best.factors)
@@ -187,7 +187,7 @@ def test_the_page_gives_the_single_factors_settings_when_it_will_do(
     study, overfitted, tmp_path, monkeypatch, tab
 ):
     dated = replace(overfitted, data={"period": ["2010-12-01", "2011-12-09"]})
-    monkeypatch.setattr(Assembler, "report", lambda self: dated)
+    monkeypatch.setattr(ReportBuilder, "report", lambda self: dated)
     study.report(html=tmp_path / "r.html")
     page = tab(tmp_path / "r.html")
     assert page.locator("#settings dt").all_inner_texts() == [overfitted.baseline.label]
