@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import WORDS, CandidateCandidateLists, by_list_and_item, repeated, tie_ranks
+from factors.candidates.lists import WORDS, CandidateLists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute, Indices, Mask
 from factors.errors import InputError
 from factors.events.false_times import RedatedTimes, redate_false_times

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import CandidateCandidateLists
+from factors.candidates.lists import CandidateLists
 from factors.candidates.outcomes import gives_label_away
 from factors.candidates.reading import CandidateRows, read_candidate_rows
 from factors.candidates.summary import ListSummary

@@ -33,9 +33,9 @@ def test_the_log_has_the_size_and_form_asked_for(tmp_path):
 
 def test_most_users_overlap(tmp_path):
     write_nameling(tmp_path, users=3000, names=850, rows=25_800)  # a twentieth of the challenge's size
-    matrix = checked_split(
-        STUDIES / "nameling.toml", tmp_path, tune_users=10, test_users=10
-    ).tune[0].train.matrix
+    matrix = (
+        checked_split(STUDIES / "nameling.toml", tmp_path, tune_users=10, test_users=10).tune[0].train.matrix
+    )
     assert (matrix @ matrix.T).nnz > matrix.shape[0] ** 2 / 2
 
 

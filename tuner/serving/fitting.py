@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import CandidateCandidateLists
+from factors.candidates.lists import CandidateLists
 from factors.candidates.reading import decimal_marks
 from factors.data import Training
 from factors.errors import InputError

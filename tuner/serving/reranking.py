@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.lists import WORDS, CandidateCandidateLists, by_list_and_item, repeated, tie_ranks
+from factors.candidates.lists import WORDS, CandidateLists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute
 from factors.errors import InputError
 from factors.kinds.outside.finite import rankable, refuse_unrankable

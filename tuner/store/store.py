@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
-from factors.candidates.lists import CandidateCandidateLists, ListRequests
+from factors.candidates.lists import CandidateLists, ListRequests
 from factors.data import Attribute, Indices, Training
 from factors.errors import TunerError
 from factors.factor import Scale

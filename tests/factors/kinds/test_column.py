@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from factors.candidates.lists import CandidateCandidateLists
+from factors.candidates.lists import CandidateLists
 from factors.fitting import FittedFactor
 from factors.kinds.column import ScoreColumn
 from tests.candidates import study_of
