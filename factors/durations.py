@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 SECONDS = {"h": 3600, "d": 86_400, "w": 604_800}
 
 
-def _duration(text: object) -> str:
+def as_duration(text: object) -> str:
     found = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]{1,3})?) *([hdw])", str(text).strip().lower())
     if not found or not float(found[1]):
         raise ValueError(
@@ -17,7 +17,7 @@ def _duration(text: object) -> str:
     return found[1] + found[2]
 
 
-Duration = Annotated[str, BeforeValidator(_duration)]
+Duration = Annotated[str, BeforeValidator(as_duration)]
 
 
 def seconds_in(duration: str) -> float:

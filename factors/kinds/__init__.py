@@ -4,6 +4,7 @@ from factors.factor import Factor
 from factors.kinds.affinity import Affinity
 from factors.kinds.als import Als
 from factors.kinds.column import ScoreColumn
+from factors.kinds.covisitation import CoVisitation
 from factors.kinds.ease import Ease
 from factors.kinds.history import History
 from factors.kinds.knn.item_knn import ItemKnn
@@ -12,6 +13,8 @@ from factors.kinds.popularity import Popularity
 from factors.kinds.queues import Queues
 from factors.kinds.random_walk import RandomWalk
 from factors.kinds.scores import OutsideScores
+from factors.kinds.spectral import Spectral
+from factors.kinds.timeliness import ItemAge, Trend
 from factors.kinds.transitions import Transitions
 
 KINDS: dict[str, type[Factor]] = {
@@ -26,5 +29,9 @@ KINDS: dict[str, type[Factor]] = {
     "ease": Ease,
     "als": Als,
     "random-walk": RandomWalk,
+    "co-visitation": CoVisitation,
+    "spectral": Spectral,
+    "trend": Trend,
+    "item-age": ItemAge,
 }
 ALL_KINDS = KINDS | {"column": ScoreColumn}  # KINDS are for studies of events, and "column" for candidates

@@ -10,25 +10,29 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from factors.data import Training
+from factors.data import Indices, Training
 from factors.errors import InputError
-from factors.factor import Fitted
+from factors.factor import Fitted, Scores
 from factors.histories import Histories
 from factors.kinds.common.reproducible import first_alike, one_blas_thread
 from factors.kinds.common.weighting import WEIGHTING, Weighted
 from factors.options import OneOrMore
 
-WEIGHTS, FIRST_ALIKE = "weights0", "alike0"  # the arrays' names in a saved model
+WEIGHTS, FIRST_ALIKE, LEADING = "weights0", "alike0", "leading"  # the arrays' names in a saved model
 STRIP = 256  # rows handled at a time, so that the items × items matrix is never copied
 SPARE_BYTES = 500_000_000  # for strips, blocks of scores and the rest of the process
 MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Ease(Weighted):
-    """A ridge regression of each item on all the others. It holds a dense items × items matrix."""
+    """A ridge regression of each item on all the others. It holds a dense items × items matrix.
+
+    With `max_items`, it covers only the items that most users have, and gives the others no score.
+    """
 
     kind: Literal["ease"] = "ease"
     l2: OneOrMore[Annotated[float, Field(gt=0, le=3e38)]] = (500.0,)  # it must fit float32
+    max_items: Annotated[int, Field(ge=1)] | None = None
 
     searched = ("l2", *WEIGHTING)
     fitted_separately = searched
@@ -36,20 +40,34 @@ class Ease(Weighted):
     slow_to_fit = True
 
     def fit(self, train: Training) -> Fitted:
-        items = len(train.item_ids)
+        matrix, fitted = self.weighted_matrix(train.histories), {}
+        if self.max_items is not None and self.max_items < matrix.shape[1]:
+            fitted[LEADING] = _leading_items(train.histories, self.max_items)
+            matrix = matrix[:, fitted[LEADING]]
+        items = matrix.shape[1]
         needed, free = 4 * items**2 + SPARE_BYTES, _free_memory()
         if needed > free:
             raise InputError(
                 f"ease needs {needed / 1e9:.1f} GB of memory for {items:,} items, and {free / 1e9:.1f} GB is "
-                "free. Keep fewer items with events.where, or use item-knn."
+                "free. Set max_items, such as 4000, or use item-knn."
             )
-        matrix = self.weighted_matrix(train.histories)
-        return {WEIGHTS: _weights(matrix, self.l2[0]), FIRST_ALIKE: first_alike(matrix)}
+        return fitted | {WEIGHTS: _weights(matrix, self.l2[0]), FIRST_ALIKE: first_alike(matrix)}
 
-    def score_users(self, fitted: Fitted, histories: Histories) -> list[NDArray[np.float32]]:
-        scores = self.weighted_matrix(histories) @ fitted[WEIGHTS]
+    def score_users(self, fitted: Fitted, histories: Histories) -> list[Scores]:
+        matrix, leading = self.weighted_matrix(histories), fitted.get(LEADING)
+        scores = (matrix if leading is None else matrix[:, leading]) @ fitted[WEIGHTS]
         # Items with the same users must tie, but the inverse's rounding sets them slightly apart.
-        return [scores.take(fitted[FIRST_ALIKE], axis=1)]
+        scores = scores.take(fitted[FIRST_ALIKE], axis=1)
+        if leading is None:
+            return [scores]
+        scored = csr_array(scores)
+        return [csr_array((scored.data, leading[scored.indices], scored.indptr), shape=matrix.shape)]
+
+
+def _leading_items(histories: Histories, count: int) -> Indices:
+    """The `count` items with the most users, in the order of their numbers. Ties follow the tie order."""
+    n_users = np.bincount(histories.pair_items, minlength=histories.n_items)
+    return np.sort(np.argsort(-n_users, kind="stable")[:count]).astype(np.int32)
 
 
 def _weights(matrix: csr_array, l2: float) -> NDArray[np.float32]:

@@ -27,10 +27,4 @@ class History(Decaying):
         return {}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
-        weightings = list(self.event_weights(histories))
-        decayed = [1 if decay == 1 else decay ** np.asarray(histories.event_age) for decay in self.decay]
-        return [
-            histories.as_matrix(histories.summed_by_pair(weights * fading).astype(np.float32))
-            for fading in decayed
-            for weights in weightings
-        ]
+        return [histories.as_matrix(weights.astype(np.float32)) for weights in self.summed_events(histories)]

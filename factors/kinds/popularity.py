@@ -1,6 +1,6 @@
 """The `popularity` factor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,18 +10,33 @@ from factors.data import Indices, Training
 from factors.factor import Fitted, SharedRows
 from factors.histories import Histories
 from factors.kinds.common.attributes import find_attribute
-from factors.kinds.common.weighting import WEIGHTING, Decaying
+from factors.kinds.common.weighting import (
+    WEIGHTING,
+    Decaying,
+    HalfLivesOrShares,
+    Weights,
+    ages_in,
+    require_clock,
+)
 
 PRIOR_USERS = 20  # this many average users join each group, so that a small one leans on the overall list
+ROUNDING = 1e-9  # An event that comes exactly `skip_first` after the first counts.
 
 
 class Popularity(Decaying):
-    """Scores an item by how many training users have it: all of them, or those of the user's group."""
+    """Scores an item by how many training users have it: all of them, or those of the user's group.
+
+    `skip_first` leaves out each user's events for that long after their first, since what newcomers choose
+    says little about established users.
+    """
 
     kind: Literal["popularity"] = "popularity"
     by: str | None = None
+    skip_first: HalfLivesOrShares | None = None
+    half_life: HalfLivesOrShares | None = None
 
-    searched = ("decay", *WEIGHTING)
+    searched = ("skip_first", "decay", *WEIGHTING)
+    fitted_separately = ("skip_first",)
     revision = 1
 
     def needs_history(self) -> bool:
@@ -29,7 +44,19 @@ class Popularity(Decaying):
 
     def check(self, train: Training) -> None:
         super().check(train)
+        require_clock(train, "skip_first", self.skip_first or ())
         self.inputs(train)
+
+    def sees_every_event(self) -> bool:
+        return super().sees_every_event() or bool(self.skip_first)
+
+    def event_weights(self, histories: Histories) -> Iterator[Weights]:
+        if not self.skip_first:
+            return super().event_weights(histories)
+        (skip_first,), lengths = self.skip_first, np.diff(histories.starts)
+        ages = ages_in(skip_first, histories)
+        of_first = np.maximum.reduceat(ages, histories.starts[:-1][lengths > 0]).repeat(lengths[lengths > 0])
+        return (weights * (of_first - ages >= 1 - ROUNDING) for weights in super().event_weights(histories))
 
     def inputs(self, train: Training) -> Sequence[object]:
         return () if self.by is None else (find_attribute(train, "users", self.by).codes,)

@@ -1,5 +1,6 @@
 """How much each event counts: by its own weight, by the calendar, and by its place in the user's history."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Annotated, ClassVar
@@ -10,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from scipy.sparse import csr_array
 
 from factors.data import Training
-from factors.durations import Duration, seconds_in
+from factors.durations import Duration, as_duration, seconds_in
 from factors.errors import InputError
 from factors.factor import Factor
 from factors.histories import Expression, Histories
@@ -24,6 +25,47 @@ WEIGHTING = ("event_weight", "half_life")  # these come last among a kind's sear
 MAX_HALF_LIVES = 60  # a weight that has halved this often still leaves float32 room for much older events
 
 
+def is_share(length: str) -> bool:
+    """Whether a length of time is given as a share of the log's events, such as "5%"."""
+    return length.endswith("%")
+
+
+def _duration_or_share(given: object) -> str:
+    text = str(given).strip()
+    if not is_share(text):
+        return as_duration(given)
+    found = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]{1,3})?) *%", text)
+    if not found or not float(found[1]):
+        raise ValueError(f'{given!r} is not a share of the events. Give one above 0, such as "5%".')
+    return f"{found[1]}%"
+
+
+# A share has a meaning only for the whole log, so it suits the kinds that weigh events only in their fit.
+HalfLivesOrShares = OneOrMore[Annotated[str, BeforeValidator(_duration_or_share)]]
+
+
+def ages_in(length: str, histories: Histories) -> Weights:
+    """How long ago each event was, in multiples of a duration or of a share of these events."""
+    if not is_share(length):
+        assert histories.elapsed is not None
+        return np.asarray(histories.elapsed[histories.steps] / seconds_in(length))
+    assert histories.steps is not None
+    n_events = len(histories.steps)
+    n_later = n_events - np.bincount(histories.steps).cumsum()[histories.steps]
+    return np.asarray(n_later / (n_events * float(length[:-1]) / 100))
+
+
+def require_clock(train: Training, option: str, lengths: Sequence[str]) -> None:
+    """Raises InputError if the events' times can't measure these durations or shares."""
+    if train.histories.elapsed is None and not all(map(is_share, lengths)):
+        raise InputError(
+            f"{option} needs dates or epoch values, and the events have none. Set events.time, or use decay "
+            'or a share of the events such as "5%" where the kind takes one: they need only an order.'
+        )
+    if lengths:
+        require_order(train, f'{option} = "{lengths[0]}"')
+
+
 class Weighted(Factor):
     """A factor whose events may be weighted. Where they are, a user's repeated events with an item add up."""
 
@@ -34,11 +76,7 @@ class Weighted(Factor):
     compares_users: ClassVar[bool] = True
 
     def check(self, train: Training) -> None:
-        if self.half_life and train.histories.elapsed is None:
-            raise InputError(
-                "half_life needs dates or epoch values, and the events have none. Set events.time, "
-                "or use decay, which needs only their order."
-            )
+        require_clock(train, "half_life", self.half_life or ())
 
     def expressions(self) -> list[Expression]:
         weights = [Expression("event_weight", sql, False, self.where) for sql in self.event_weight or ()]
@@ -49,15 +87,11 @@ class Weighted(Factor):
 
     def event_weights(self, histories: Histories) -> Iterator[Weights]:
         """Yields each event's weight for each choice of `event_weight` and `half_life`, one at a time."""
-        elapsed = (
-            histories.elapsed[histories.steps] if self.half_life and histories.elapsed is not None else None
-        )
         for sql, half_life in product(self.event_weight or [None], self.half_life or [None]):
             if half_life is None:
                 weights = np.ones(len(histories.items))
             else:
-                assert elapsed is not None
-                ages = elapsed / seconds_in(half_life)
+                ages = ages_in(half_life, histories)
                 weights = np.exp2(-(ages if self.compares_users else _kept_above_zero(ages, histories)))
             yield weights if sql is None else weights * histories.values[sql]
 
@@ -103,3 +137,9 @@ class Decaying(Weighted):
         super().check(train)
         if min(self.decay) < 1:
             require_order(train, f"decay = {min(self.decay)}")
+
+    def summed_events(self, histories: Histories) -> list[Weights]:
+        """As `pair_weights`, but each of a pair's events decays by its own age and not by the latest's."""
+        weightings = list(self.event_weights(histories))
+        decayed = [1 if decay == 1 else decay ** np.asarray(histories.event_age) for decay in self.decay]
+        return [histories.summed_by_pair(weights * fading) for fading in decayed for weights in weightings]

@@ -19,13 +19,14 @@ class ItemKnn(Knn, LinksOnDemand):
 
     kind: Literal["item-knn"] = "item-knn"
 
-    searched = ("shrink", "neighbors", *LinksOnDemand.searched)
+    searched = ("damping", "shrink", "neighbors", *LinksOnDemand.searched)
+    fitted_separately = ("damping",)
     revision = 1
 
     def fit_graph(self, train: Training) -> Fitted:
         from factors.kinds.knn.neighbors import Neighbors, fit_neighbors
 
-        graph = fit_neighbors(train.matrix.T.tocsr())
+        graph = fit_neighbors(train.matrix.T.tocsr(), *self.damping or ())
         neighbors = Neighbors(graph, self.similarity)
         return graph | {"farthest": np.array([self._farthest(neighbors, shrink) for shrink in self.shrink])}
 

@@ -29,16 +29,26 @@ Sizes = Annotated[OneOrMore[Annotated[Size, BeforeValidator(_size)]], AfterValid
 
 
 class Knn(Weighted):
-    """The base of both kinds. `shrink` is added to the denominator of a similarity."""
+    """The base of both kinds.
+
+    `shrink` is added to the denominator of a similarity. With `damping`, an item that n users have counts
+    n ** -damping in the overlap of two users, and likewise a user with n items in the overlap of two items.
+    """
 
     similarity: Similarity = "cosine"
     neighbors: Sizes = ("all",)
     shrink: OneOrMore[Annotated[float, Field(ge=0)]] = (0.0,)
+    damping: OneOrMore[Annotated[float, Field(ge=0, le=2)]] | None = None
 
     size_option = "neighbors"
 
     @model_validator(mode="after")
-    def _shrink_needs_a_denominator(self) -> Self:
-        if self.similarity == "loglikelihood" and any(self.shrink):
-            raise ValueError('shrink applies to "cosine" and "jaccard" only. Remove it for "loglikelihood".')
+    def _loglikelihood_needs_plain_counts(self) -> Self:
+        if self.similarity == "loglikelihood" and (options := self._options_that_change_counts()):
+            raise ValueError(
+                f'{options[0]} applies to "cosine" and "jaccard" only. Remove it for "loglikelihood".'
+            )
         return self
+
+    def _options_that_change_counts(self) -> list[str]:
+        return [name for name in ("shrink", "damping") if any(getattr(self, name) or ())]

@@ -31,6 +31,7 @@ class Transitions(LinksOnDemand):
         return fit_followers(train.histories)
 
     def link_finder(self, fitted: Fitted) -> LinkFinder:
-        from factors.kinds.transitions.followers import followers_of
+        from factors.kinds.transitions.followers import Followers
 
-        return lambda item: [followers_of(fitted, item, window) for window in self.window]
+        followers = Followers(fitted)
+        return lambda item: [followers.of(item, window) for window in self.window]

@@ -24,23 +24,32 @@ def fit_followers(histories: Histories) -> Fitted:
     return both_ways(histories.matrix) | {"ages": read_only(ages), "ages_by_item": read_only(by_item)}
 
 
-def followers_of(fitted: Fitted, item: int, window: int) -> SparseRow:
-    """The items that follow this one, with shares that sum to 1. One that is g steps later counts 1/g."""
-    by_user, by_item = patterns_in(fitted)
-    followers, counts = _count(item, window, (by_user, fitted["ages"]), (by_item, fitted["ages_by_item"]))
-    counts = counts[followers]
-    return followers.copy(), counts / counts.sum()
+class Followers:
+    """Its searches share working memory, so each thread needs its own."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        by_user, by_item = patterns_in(fitted)
+        self._by_user, self._by_item = (by_user, fitted["ages"]), (by_item, fitted["ages_by_item"])
+        self._scratch = (np.empty(len(by_item[0]), np.int32), np.zeros(len(by_item[0])))
+
+    def of(self, item: int, window: int) -> SparseRow:
+        """The items that follow this one, with shares that sum to 1. One that is g steps later counts 1/g."""
+        followers, counts = _count(item, window, self._by_user, self._by_item, self._scratch)
+        return followers, counts / counts.sum()
 
 
 @compiled
 def _count(
-    item: int, window: int, by_user: tuple[Pattern, Indices], by_item: tuple[Pattern, Indices]
+    item: int,
+    window: int,
+    by_user: tuple[Pattern, Indices],
+    by_item: tuple[Pattern, Indices],
+    scratch: SparseRow,
 ) -> SparseRow:
-    """Returns the followers, and an array over all items that holds their counts."""
+    """Returns the followers and their counts. The values in `scratch` are all zeros before and after."""
     (user_starts, items), ages = by_user
     (item_starts, users), item_ages = by_item
-    counts = np.zeros(len(item_starts))
-    followers = np.empty(len(item_starts), np.int32)
+    followers, counts = scratch
     found = 0
     holders, their_ages = users[item_starts[item] : item_starts[item + 1]], item_ages[item_starts[item] :]
     for n, user in enumerate(holders):
@@ -50,4 +59,6 @@ def _count(
             gap = their_ages[n] - ages[entry]
             if 0 < gap <= window:
                 found = add_noting(counts, followers, found, items[entry], 1 / gap)
-    return followers[:found], counts
+    row = followers[:found].copy(), counts[followers[:found]]
+    counts[followers[:found]] = 0
+    return row

@@ -23,6 +23,17 @@ OPTIONS = {
     "ease": {"l2": [5, 50]},
     "als": {"dimensions": [2, 3], "l2": [1, 0.1], "confidence": [1, 2]},
     "random-walk": {"restart": [0.15, 0.5]},
+    "co-visitation": {"window": [1, 3], "neighbors": [6, 30], "hops": [1, 2], "decay": [0.6, 1]},
+    "spectral": {"dimensions": [2, 5]},
+    "trend": {"half_life": ["1d", "10%"], "baseline": ["3d", "50%"]},
+    "item-age": {"since": ["first", "last"], "prefer": ["new", "old"], "midpoint": ["1d", "10%"]},
+}
+# Options that the first release didn't have, and that make a kind take other paths.
+LATER_OPTIONS = {
+    "popularity": {"by": "country", "skip_first": ["24h", "2d"]},
+    "user-knn": {"neighbors": [3, "all"], "damping": [0, 0.3], "decay": [1, 0.6]},
+    "item-knn": {"neighbors": [4, "all"], "damping": [0.5, 1]},
+    "ease": {"l2": [5, 50], "max_items": 23},
 }
 
 

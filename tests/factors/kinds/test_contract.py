@@ -15,6 +15,7 @@ from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor, read_only
 from factors.kinds import KINDS
 from tests.factors.kinds.logs import (
+    LATER_OPTIONS,
     OPTIONS,
     all_scores,
     dense,
@@ -25,8 +26,10 @@ from tests.factors.kinds.logs import (
 )
 
 OF_OTHER_ITEMS = [kind for kind in KINDS if kind != "history"]
+SAME_FOR_EVERYONE = ["trend", "item-age"]
+PERSONAL = [kind for kind in OF_OTHER_ITEMS if kind not in SAME_FOR_EVERYONE]
 FITTED = [kind for kind in KINDS if kind != "scores"]
-WEIGHTED = [name for name, kind in KINDS.items() if "half_life" in kind.model_fields]
+WEIGHTED = [name for name, kind in KINDS.items() if "event_weight" in kind.model_fields]
 RELEASED = {
     "popularity": 45.488945776790985,
     "user-knn": -9.351890971143316,
@@ -44,13 +47,20 @@ def example(kind):
     return factor(kind, **OPTIONS[kind])
 
 
+def examples(kinds):
+    later = [kind for kind in kinds if kind in LATER_OPTIONS]
+    return [pytest.param(example(kind), id=kind) for kind in kinds] + [
+        pytest.param(factor(kind, **LATER_OPTIONS[kind]), id=f"{kind}-later") for kind in later
+    ]
+
+
 def for_kinds(kinds):
-    return pytest.mark.parametrize("subject", [example(kind) for kind in kinds], ids=kinds)
+    return pytest.mark.parametrize("subject", examples(kinds))
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=examples(KINDS))
 def subject(request):
-    return example(request.param)
+    return request.param.model_copy(deep=True)  # Outside scores remember what they have read.
 
 
 @pytest.fixture
@@ -83,8 +93,9 @@ def test_scores_depend_on_neither_block_nor_fit_nor_threads(subject, train):
             np.testing.assert_array_equal([dense(block) for block in variants], expected[:, users])
 
 
-@for_kinds(OF_OTHER_ITEMS)
-def test_finds_the_missing_square_of_a_checkerboard(subject, tmp_path):
+@pytest.mark.parametrize("kind", PERSONAL)
+def test_finds_the_missing_square_of_a_checkerboard(kind, tmp_path):
+    subject = example(kind)
     user, item = np.indices((24, 24))
     times = np.where((user % 2 == item % 2) & (user != item), 1 + (item - user) % 24, 0)
     sides = ["even", "odd"] * 12
@@ -95,8 +106,13 @@ def test_finds_the_missing_square_of_a_checkerboard(subject, tmp_path):
 
 def test_a_user_without_events_gets_the_overall_list_or_nothing(subject, train):
     counts = train.matrix.sum(axis=0)
-    for scores in all_scores(subject, train)[:, 0]:
-        if subject.kind in ("popularity", "queues"):
+    for scores, *others in all_scores(subject, train):
+        if subject.kind in SAME_FOR_EVERYONE:
+            assert scores.any()
+            assert (scores == others).all()
+        elif getattr(subject, "skip_first", None):
+            assert scores.any()
+        elif subject.kind in ("popularity", "queues"):
             assert np.argsort(-scores, stable=True).tolist() == np.argsort(-counts, stable=True).tolist()
         else:
             assert not scores.any()
@@ -138,8 +154,9 @@ def test_its_inputs_change_when_attributes_change_its_scores(subject, train):
 
 def test_without_a_time_order_it_works_as_before_or_says_so_at_once(subject, train):
     timeless = replace(train, histories=replace(train.histories, steps=None, elapsed=None))
-    if subject.kind in ("transitions", "item-knn", "affinity", "history"):
-        with pytest.raises(InputError, match=r"needs a time order.*events\.time"):
+    decays = min(getattr(subject, "decay", None) or [1]) < 1
+    if decays or subject.kind in SAME_FOR_EVERYONE or getattr(subject, "skip_first", None):
+        with pytest.raises(InputError, match=r"needs (a time order|dates).*events\.time"):
             subject.check(timeless)
     else:
         np.testing.assert_array_equal(all_scores(subject, timeless), all_scores(subject, train))
@@ -167,10 +184,10 @@ def test_a_stored_fit_gives_the_same_scores(subject, train):
 @for_kinds(FITTED)
 def test_where_is_as_if_the_other_events_were_not_there(subject):
     times, attributes = random_log(1)
-    filtered = all_scores(
-        subject.with_options({"where": "early"}), training(times, **attributes, exclude_seen=False)
-    )
+    whole = training(times, **attributes, exclude_seen=False)
+    filtered = all_scores(subject.with_options({"where": "early"}), whole)
     fewer = training(times * (times < 4), **attributes, exclude_seen=False)
+    fewer = replace(fewer, histories=replace(fewer.histories, elapsed=whole.histories.elapsed))
     np.testing.assert_array_equal(filtered, all_scores(subject, fewer))
 
 

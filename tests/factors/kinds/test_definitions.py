@@ -1,8 +1,10 @@
 """Each kind against a slow, dense reading of its definition."""
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -147,3 +149,97 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(log, monkeypatch)
         gram = others.T @ others + 3 * np.eye(others.shape[1])
         expected[:, item] = others @ np.linalg.solve(gram, others.T @ has[:, item])
     assert_scores(log, expected, "ease", atol=1e-6, l2=3)
+
+
+def test_ease_on_the_leading_items_is_ease_on_a_log_of_only_those(log):
+    times = log[0]
+    leading = np.sort(np.argsort(-(times > 0).sum(axis=0), stable=True)[:9])
+    expected = np.zeros(times.shape)
+    expected[:, leading] = all_scores(factor("ease", l2=3), training(times[:, leading]))[0]
+    assert_scores(log, expected, "ease", l2=3, max_items=9)
+
+
+def normalised(has):
+    return has / np.sqrt(np.outer(has.sum(axis=1), has.sum(axis=0)).clip(min=1))
+
+
+def test_item_knn_with_full_damping_is_the_normalised_gram_matrix(log):
+    has = log[0] > 0
+    links = normalised(has).T @ normalised(has)
+    np.fill_diagonal(links, 0)
+    assert_scores(log, has @ links, "item-knn", damping=1)
+
+
+def test_user_knn_counts_recent_and_rare_items_more(log):
+    has = log[0] > 0
+    overlaps = decayed(log[0], 0.6) * has.sum(axis=0).clip(min=1) ** -0.3 @ has.T
+    similarities = overlaps / np.sqrt(np.outer(has.sum(axis=1), has.sum(axis=1)).clip(min=1))
+    np.fill_diagonal(similarities, 0)
+    assert_scores(log, similarities @ has, "user-knn", decay=0.6, damping=0.3)
+
+
+def test_spectral(log):
+    has = log[0] > 0
+    vectors, roots = np.linalg.svd(normalised(has))[2][:8].T, np.sqrt(has.sum(axis=0).clip(min=1))
+    expected = decayed(log[0], 0.5) / roots @ vectors @ vectors.T * roots
+    assert_scores(log, expected, "spectral", atol=1e-4, dimensions=8, decay=0.5)
+
+
+def strongest(matrix, count):
+    """Keeps what exceeds each row's entry number count + 1."""
+    rounded = np.pad(matrix, ((0, 0), (0, count))).round(6)
+    return matrix * (matrix.round(6) > -np.sort(-rounded)[:, [count]])
+
+
+@pytest.mark.parametrize(("window", "size"), [(1, 100), (3, 5)])
+def test_co_visitation(log, window, size):
+    times = log[0]
+    counts = np.zeros((times.shape[1],) * 2)
+    for row in times:
+        for (one, age), (other, other_age) in permutations(ages(row).items(), 2):
+            if abs(age - other_age) <= window:
+                counts[one, other] += 1 / max(abs(age - other_age), 1)
+    links = strongest(counts / counts.sum(axis=1, keepdims=True).clip(min=1e-9), size)
+    first_hop, options = decayed(times, 0.6) @ links, {"atol": 1e-5, "window": window, "neighbors": size}
+    assert_scores(log, first_hop, "co-visitation", **options)
+    assert_scores(log, strongest(first_hop, size) @ links, "co-visitation", hops=2, **options)
+
+
+def test_co_visitation_counts_each_visit_to_an_item():
+    train = training([[1, 2, 4]])
+    # The user chose the items 0, 1, 0 and 2, in that order.
+    items, steps, starts = np.int32([0, 0, 1, 2]), np.int32([1, 3, 2, 4]), np.int32([0, 4])
+    train = replace(train, histories=replace(train.histories, items=items, steps=steps, starts=starts))
+    scores = all_scores(factor("co-visitation", window=1, decay=0.5), train)
+    of_first = 0.5 + 0.5**3
+    np.testing.assert_allclose(scores[0, 0], [1 + 0.25, of_first * 2 / 3, of_first / 3], rtol=1e-6)
+
+
+def faded(times, days):
+    return ((times > 0) * 0.5 ** ((times.max() - times) / days)).sum(axis=0)
+
+
+def test_a_half_life_may_be_a_share_of_the_events(log):
+    times = log[0]
+    later = (times[..., None] < times[times > 0]).mean(axis=2)
+    assert_scores(log, [((times > 0) * 0.5 ** (later / 0.2)).sum(axis=0)] * 40, "popularity", half_life="20%")
+
+
+def test_popularity_among_established_users(log):
+    times = log[0]
+    first_days = np.where(times > 0, times, 99).min(axis=1, keepdims=True)
+    assert_scores(log, [(times >= first_days + 3).sum(axis=0)] * 40, "popularity", skip_first="3d")
+
+
+def test_trend(log):
+    recent, usual = faded(log[0], 1), faded(log[0], 7)
+    expected = log[0].any(axis=0) * (recent / recent.sum() * usual.sum() + 5) / (usual + 5)
+    assert_scores(log, [expected] * 40, "trend", half_life="1d", baseline="1w")
+
+
+def test_item_age(log):
+    times, known = log[0], log[0].any(axis=0)
+    since_first = np.where(times > 0, times.max() - times, 0).max(axis=0)
+    since_last = times.max() - times.max(axis=0)
+    assert_scores(log, [known * 2 / (2 + since_last)] * 40, "item-age", since="last", midpoint="2d")
+    assert_scores(log, [since_first / (2 + since_first)] * 40, "item-age", prefer="old", midpoint="2d")

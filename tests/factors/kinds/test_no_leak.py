@@ -14,6 +14,7 @@ SPLITS = {
     "time": {"kind": "time", "at": 6},
     "given": {"kind": "given", "test": "test.csv"},
 }
+WITHOUT_DATES = {"trend": {"half_life": "10%", "baseline": "50%"}, "item-age": {"midpoint": "10%"}}
 
 
 def read_split(folder, kind, seed):
@@ -47,5 +48,6 @@ def test_other_held_out_items_change_no_raw_score(split_kind, tmp_path_factory):
     assert one.tune[0].answers.items.tolist() != other.tune[0].answers.items.tolist()
     trains = [with_outside_models(folds.tune[0].train) for folds in (one, other)]
     for kind in KINDS:
-        scores = [all_scores(factor(kind, **OPTIONS[kind]), train) for train in trains]
+        options = WITHOUT_DATES.get(kind, OPTIONS[kind])
+        scores = [all_scores(factor(kind, **options), train) for train in trains]
         np.testing.assert_array_equal(*scores, err_msg=kind)

@@ -33,6 +33,10 @@ KINDS = {
     "ease": {"l2": 10},
     "als": {"dimensions": 4},
     "random-walk": {},
+    "co-visitation": {"hops": 2, "neighbors": 8},
+    "spectral": {"dimensions": 4, "half_life": "9d"},
+    "trend": {"half_life": "2d", "baseline": "50%"},
+    "item-age": {"midpoint": "9d"},
 }
 
 
@@ -50,7 +54,7 @@ def reloaded(model, folder):
     return tuner.load(folder / "model")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(len(KINDS) + 2))
 def test_known_users_get_the_lists_of_recommend(seed, tmp_path):
     random, scales = np.random.default_rng(seed), ["max", "global", "rank", "reciprocal-rank"]
     kinds = [list(KINDS)[seed]] if seed < len(KINDS) else list(KINDS)
@@ -68,7 +72,7 @@ def test_known_users_get_the_lists_of_recommend(seed, tmp_path):
     for weights in (
         [{name: 1} for name in factors]
         if len(kinds) == 1
-        else [dict(zip(factors, random.random(10), strict=True))]
+        else [dict(zip(factors, random.random(len(factors)), strict=True))]
     ):
         model = reloaded(study.fit(weights), tmp_path)
         for user, expected in study.recommend(weights, k=25).groupby("user"):
