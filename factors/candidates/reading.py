@@ -1,4 +1,4 @@
-"""The rows of a table of candidates, checked and put in order. Scores are read a column at a time."""
+"""Reads a table of candidates, checks its rows and sorts them. Scores are read a column at a time."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,16 +30,16 @@ class CandidateRows:
 
     table: Table
     options: CandidatesOptions
-    rows: Indices  # each one's number in the table
+    rows: Indices  # each row's number in the table
     list_ids: list[str]
-    lengths: NDArray[np.intp]
+    lengths: NDArray[np.intp]  # the number of rows in each list
     items: Attribute
     item_ranks: Indices  # the place of each of `items.values` in tie order
-    left_out: dict[str, int]
+    left_out: dict[str, int]  # the number of rows that were left out, by reason
 
     @property
     def firsts(self) -> NDArray[np.intp]:
-        """Where each list starts."""
+        """The position of each list's first row."""
         return np.append(0, self.lengths.cumsum()[:-1])
 
     def only(self, lists: Mask) -> "CandidateRows":
@@ -74,6 +74,7 @@ class CandidateRows:
         return has_score
 
     def labels(self) -> NDArray[np.float32]:
+        """Each row's label. One that is empty or not a number is an error."""
         column = self.table.column(self.options.label_column, "label")
         labels = _numbers(self.table, column)[0][self.rows]
         if not (readable := np.abs(labels) < np.finfo(np.float32).max).all():
@@ -104,6 +105,7 @@ class CandidateRows:
         return Times(np.maximum.reduceat(of_rows, self.firsts), times.are_dates)
 
     def with_scores(self, columns: Iterable[str]) -> CandidateLists:
+        """The lists as arrays, with these columns of scores. Items are renumbered in tie order."""
         used = np.zeros(len(self.item_ranks), bool)
         used[ranks := self.item_ranks[self.items.codes]] = True
         items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
@@ -134,12 +136,13 @@ class CandidateRows:
 
 @contextmanager
 def read_candidate_rows(options: CandidatesOptions, folder: Path) -> Iterator[CandidateRows]:
+    """Opens the table, which stays open so that its labels and scores can be read."""
     with read_table(options, folder, "candidates", [options.user, options.item]) as table:
         yield _shown(table, options)
 
 
 def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
-    """The distinct ones, ascending."""
+    """The distinct times of the lists, ascending."""
     with read_candidate_rows(options, folder) as shown:
         redated = shown.times()
     return Times(np.unique(redated.times.values), redated.times.are_dates) if redated else None
@@ -208,7 +211,7 @@ def _shown(table: Table, options: CandidatesOptions) -> CandidateRows:
 
 
 def number_or_flag_sql(table: Table, column: int) -> str:
-    """As `number_sql`, and it reads the WORDS."""
+    """As `number_sql`, but it also reads true and false, and words such as NA for an empty cell."""
     number = number_sql(table, column)
     if table.types[column] != "VARCHAR":
         return number

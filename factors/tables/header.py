@@ -12,6 +12,7 @@ from factors.tables.options import FileForm
 from factors.tables.quotes import IN_QUOTES
 
 DELIMITERS = ("\t", ";", "::", ",", "|")  # Among equals the first wins: it is the rarer inside a cell.
+NO_DELIMITER = "\x1f"  # Text has no unit separators, so each whole line is one cell.
 HEAD_LINES = 200  # The header is looked for in these lines,
 HEAD_SIZE = 1 << 21  # or in as many of them as fit in this many characters.
 
@@ -62,6 +63,8 @@ def find_header(file: TextFile, head: str, form: FileForm, expected: Sequence[st
         return max(map(known_names, rows)), width == len(given), even_rows, width
 
     delimiters = [form.delimiter] if form.delimiter else [mark for mark in DELIMITERS if mark in head]
+    if len(given) == 1 and not form.delimiter:
+        delimiters = [NO_DELIMITER]
     rows = max((_filled_rows(head, mark, form.quoted) for mark in delimiters or DELIMITERS[:1]), key=fit)
     # A title fills no more than half of a row.
     width = mode(len(row.names) for row in rows)

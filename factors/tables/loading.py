@@ -1,4 +1,4 @@
-"""From a file or a frame to DuckDB, whatever its format."""
+"""Tells a file's format, and loads the file or a frame into DuckDB."""
 
 import glob
 import re

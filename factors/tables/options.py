@@ -37,7 +37,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class FileForm(Options):
-    """How to read a table, for when the file doesn't tell."""
+    """The keys that say how to read a table, wherever its rows come from."""
 
     columns: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     delimiter: str | None = None
@@ -60,9 +60,11 @@ class FileForm(Options):
         return delimiter
 
     def for_file(self, path: str) -> "TableOptions":
+        """Another file that is read with these keys."""
         return TableOptions(path=(path,), **self._form_keys())
 
     def for_frame(self, data: Any) -> "TableOptions":
+        """A frame that is read with these keys."""
         return TableOptions(data=data, **self._form_keys())
 
     def _form_keys(self) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class FileForm(Options):
 
 
 class OptionalTable(FileForm):
-    """Where a table's rows are, if anywhere: in files, folders and patterns, or in a frame."""
+    """A table that a study may leave out. Its rows are in files, folders and patterns, or in a frame."""
 
     path: OneOrMore[Text] = ()
     data: Frame = None

@@ -1,4 +1,4 @@
-"""Refusing IDs that would merge, split or match nothing in silence."""
+"""Refuses IDs that hold several values, that were damaged as numbers, or that match none in the events."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -33,7 +33,7 @@ def _lists_of_codes(texts: Sequence[str]) -> list[str]:
     """The texts like "N35 N79 N84", if most are so. Unlike the parts of an ID, such codes change places."""
     split = {text: re.split(r"[ ,;|]+", text) for text in texts}
     lists = {text: parts for text, parts in split.items() if parts[1:] and all(map(CODE.fullmatch, parts))}
-    if 2 * len(lists) <= len(texts) or max(map(len, lists.values())) < LEAST_LISTED:
+    if 2 * len(lists) <= len(split) or max(map(len, lists.values())) < LEAST_LISTED:
         return []
     # What follows a hyphen or a colon is the code's label.
     codes = [[re.split("[-:]", part)[0] for part in parts] for parts in lists.values()]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,21 +22,18 @@ COMBINES_ROWS = re.compile(r"WINDOW|GROUP_BY|AGGREGATE|TOP_N")
 REORDERS_ROWS = re.compile(r"JOIN|CROSS_PRODUCT|GROUP_BY|(?<!STREAMING_)WINDOW")
 
 
-def reshaped(table: Table, query: str, keep_as_text: Sequence[str], ordered: bool) -> TablePart:
-    """Runs the query on a sealed table, whose `cells` make way for the result.
-
-    The columns in `keep_as_text` hold IDs. `ordered` says that the order of the rows stands for their times.
-    """
+def reshaped(table: Table, query: str) -> TablePart:
+    """Runs the query on a table whose connection is sealed. The table's `cells` make way for the result."""
     connection, key = table.connection, f"{table.section}.query"
     try:
         if [statement.type for statement in connection.extract_statements(query)] != [
             duckdb.StatementType.SELECT
         ]:
             raise InputError(f"{key}: write one SELECT on the table `rows`. See {RECIPES}.")
-        _create_rows(table, query, keep_as_text)
+        _create_rows(table, query)
         result = connection.sql(query)
         names, steps = result.columns, _plan_steps(connection, result)
-        if ordered and not _keeps_order(steps):
+        if getattr(table.form, "ordered", False) and not _keeps_order(steps):
             raise InputError(
                 f"{key} may change the order of the rows, which `ordered` takes for their order in time. "
                 "End it with ORDER BY. `rowid` numbers the rows of `rows`."
@@ -59,11 +55,12 @@ def reshaped(table: Table, query: str, keep_as_text: Sequence[str], ordered: boo
     return replace(part, delimiter=table.delimiter, notes=notes, with_floats=table.with_floats)
 
 
-def _create_rows(table: Table, query: str, keep_as_text: Sequence[str]) -> None:
+def _create_rows(table: Table, query: str) -> None:
     """Columns that the query names get types, as in any other SQL. The others pass through as they are."""
     words = set(words_in(query))
     named = {n for name in words for n in places_of(name, table.names)}
-    ids = {n for name in keep_as_text for n in places_of(name, table.names)}
+    id_names = [getattr(table.form, key, None) or key for key in ("user", "item", "id")]
+    ids = {n for name in id_names for n in places_of(name, table.names)}
     columns, taken = [], set()
     for n, name in enumerate(table.names):
         cell, unique = f"c{n}", name or f"column{n + 1}"
@@ -144,7 +141,9 @@ def _advice(table: Table, error: duckdb.Error) -> str:
         return "A query can use only the table `rows` and DuckDB's built-in functions"
     if isinstance(error, duckdb.ParserException):
         return f"Write one SELECT on the table `rows`. See {RECIPES}"
-    return (
-        f"The columns of `rows` are {', '.join(table.names)[:500]}. IDs are text; convert a column with "
-        f"::INTEGER, ::DOUBLE or ::TEXT. See {RECIPES}"
-    )
+    if "Referenced column" not in str(error):
+        return f"Convert a column with ::INTEGER, ::DOUBLE or ::TEXT; IDs are text. See {RECIPES}"
+    advice = f"The columns of `rows` are {', '.join(table.names)[:500]}"
+    if table.delimiter and not table.form.columns:
+        advice += f". If the file has no header, name its columns in {table.section}.columns"
+    return advice

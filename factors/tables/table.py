@@ -1,4 +1,4 @@
-"""The one way to read a table or a list of IDs.
+"""Reads any table of a study, or a list of IDs.
 
 with read_table(options, folder, "factors.mine", expected=["user", "score"]) as table:
     users = table.codes(table.column("user", key="user"))
@@ -26,17 +26,18 @@ from factors.tables.names import RECIPES, places_of, words_in
 from factors.tables.nested import with_paths
 from factors.tables.numbers import number_sql
 from factors.tables.options import FileForm, OptionalTable, TableOptions
-from factors.tables.overlap import refuse_damaged, refuse_lists
+from factors.tables.overlap import refuse_damaged, refuse_lists, written_lists
 from factors.tables.parts import TablePart, is_nested, stack, store
 from factors.tables.sql import as_text, connect, explained, literal, raise_as_builtin, seal
 
+SAMPLED_ROWS = 200
 FRACTION = re.compile(r".*(\.|e-).*")
 LONG_FRACTION = re.compile(r"-?(?=[\d.]{16})\d+\.\d*[1-9]")  # with all the digits that a float holds
 
 
 @dataclass
 class Table:
-    """Rows, in order, as `cells` in DuckDB, numbered by `rowid`. Columns are addressed by their number."""
+    """The table `cells` in DuckDB. Its columns are c0, c1 and so on, and `rowid` numbers its rows from 0."""
 
     connection: duckdb.DuckDBPyConnection
     source: str  # the file, as messages name it
@@ -84,12 +85,23 @@ class Table:
 
     def reshaping_advice(self) -> str:
         """A sentence to end a message with, if the table has lists or whole lines in its cells."""
-        lists = [name for n, name in enumerate(self.names) if self.types[n].endswith("]")]
-        if lists:
-            return f' For a row for each value in "{lists[0]}", set {self.section}.query: see {RECIPES}.'
+        if lists := self.columns_of_lists():
+            return f' To give each value in "{lists[-1]}" a row, set {self.section}.query: see {RECIPES}.'
         if self.delimiter and len(self.names) == 1:
             return f" For lines such as LETOR's or TREC's, set {self.section}.query: see {RECIPES}."
         return ""
+
+    def columns_of_lists(self) -> list[str]:
+        """The names of the columns that hold lists, by their type or by the text of their first rows."""
+        first_rows = self.connection.sql(
+            f"SELECT COLUMNS(*)::VARCHAR FROM cells LIMIT {SAMPLED_ROWS}"
+        ).fetchall()
+        return [
+            name
+            for n, name in enumerate(self.names)
+            if self.types[n].endswith("]")
+            or (self.types[n] == "VARCHAR" and written_lists([row[n] for row in first_rows if row[n]]))
+        ]
 
     def codes(self, column: int) -> Attribute:
         """A column as text: its distinct values, and each row's place among them, or -1 where it is empty."""
@@ -212,7 +224,7 @@ def read_table(
         if options.query:
             from factors.tables.reshaping import reshaped  # it works on a Table, so it imports this module
 
-            part = reshaped(table_with(part), options.query, expected, getattr(options, "ordered", False))
+            part = reshaped(table_with(part), options.query)
             store(connection, part := with_paths(connection, part, source))
     except (RuntimeError, duckdb.OutOfMemoryException) as error:
         raise_as_builtin(error)

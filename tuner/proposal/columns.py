@@ -68,16 +68,18 @@ def open_table(
     A table that describes known `ids` has no header if one of them is in its first row.
     """
     files, likely = options.files(Path()), () if ids else LIKELY_NAMES
-    first = options.model_copy(update={"path": tuple(map(str, files[:1]))})
+    # The first file is enough to tell whether there is a header, but a query may need them all.
+    first = options if options.query else options.model_copy(update={"path": tuple(map(str, files[:1]))})
     try:
         table = read_table(first, Path(), section, expected, likely)
         is_data = any(name in ids for name in table.names)
-        if table.delimiter and not options.columns and (is_data or _header_is_data(table)):
+        if table.delimiter and not (options.columns or options.query) and (is_data or _header_is_data(table)):
             columns = tuple(f"column{n + 1}" for n in range(len(table.names)))
             options = options.model_copy(update={"columns": columns})
-        if len(table.names) == 1:
+        if len(table.names) == 1 and not options.query:
             raise InputError(
                 f'{table.source}: found only the column "{table.names[0]}". Set {section}.delimiter.'
+                + table.reshaping_advice()
             )
         if (options.path, options.columns) != (first.path, first.columns):
             table.connection.close()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from factors.errors import InputError
-from factors.tables.names import RECIPES, has_word
+from factors.tables.names import has_word
 from factors.tables.table import Table
 from tuner.proposal import names, values
 from tuner.proposal.time_columns import find_time, look_like_times
@@ -40,6 +40,12 @@ def find_roles(table: Table, given: dict[str, str], ordered: bool) -> tuple[dict
             roles[role] = table.column(found[0], role)
         elif found or role != "time":
             unclear.append(role)
+    if (
+        not (unclear or given)
+        and table.columns_of_lists()
+        and values.distinct(table, roles["user"]) == len(table)
+    ):
+        unclear = ["user", "item"]  # no user has a second row, so the events may well be in the lists
     if unclear:
         why = " (an item is not a time, and several users share it)" if unclear == ["item"] else ""
         raise cannot_tell(table, "events", sorted(unclear, key=ROLES.index), why)
@@ -55,7 +61,7 @@ def cannot_tell(table: Table, section: str, roles: Sequence[str], why: str) -> I
         "These are the columns, with some values:\n"
         + "\n".join(listed)
         + f"\nSet {keys} to the right {'columns' if len(roles) > 1 else 'column'}."
-        + (table.reshaping_advice() or f" If a cell holds several, see {RECIPES}.")
+        + table.reshaping_advice()
     )
 
 

@@ -55,7 +55,7 @@ class Reranker:
         """The frame's best k rows of each list, in order. `decimal_marks` are for scores that are text."""
         frame = _opened(given)
         items = _ids(_column(frame, self.item))
-        has_lists = places_of(self.user, list(map(str, frame.columns)))
+        has_lists = _find_column(frame, self.user) is not None
         users = _ids(_column(frame, self.user)) if has_lists else coded(["the only one"] * len(frame))
         ranks = tie_ranks(items.values)[items.codes]
         order, twice = by_list_and_item(users.codes, ranks)
@@ -114,10 +114,30 @@ def _rows_of(frame: Frame, rows: NDArray[np.intp]) -> Frame:
 
 
 def _column(frame: Frame, name: str) -> nw.Series[Any]:
-    names = list(map(str, frame.columns))
-    if len(found := places_of(name, names)) != 1:
-        raise InputError(f'candidates: the model needs one column "{name}". Found {", ".join(names)[:500]}.')
-    return frame.get_column(frame.columns[found[0]])
+    if (column := _find_column(frame, name)) is None:
+        names = ", ".join(map(str, frame.columns))
+        raise InputError(f'candidates: the model needs one column "{name}". Found {names[:500]}.')
+    return column
+
+
+def _find_column(frame: Frame, name: str) -> nw.Series[Any] | None:
+    """The column of that name, or else the values at that path in a column of objects."""
+    found = places_of(name, list(map(str, frame.columns)))
+    if len(found) > 1:
+        raise InputError(f'candidates: the model needs one column "{name}", and {len(found)} have that name.')
+    if found:
+        return frame.get_column(frame.columns[found[0]])
+    outer, _, key = name.rpartition(".")
+    if not outer or (column := _find_column(frame, outer)) is None:
+        return None
+    objects = [cell if isinstance(cell, dict) else {} for cell in column.to_list()]
+    keys = list({known for cell in objects for known in cell})
+    if not (found := places_of(key, list(map(str, keys)))):
+        return None
+    cells = [cell.get(keys[found[0]]) for cell in objects]
+    # As objects, pandas' integers stay exact beside an empty cell.
+    dtype = nw.Object if frame.implementation.is_pandas() else None
+    return nw.new_series(name, cells, dtype, backend=frame.implementation)
 
 
 def _ids(column: nw.Series[Any]) -> Attribute:

@@ -293,7 +293,7 @@ def test_a_query_sees_numbers_and_dates_but_leaves_ids_as_they_are(tmp_path):
         ("SET enable_external_access = true; FROM rows", "one SELECT"),
         ("SELEKT 1", "one SELECT"),
         ("SELECT colour FROM rows", "The columns of `rows` are user, item"),
-        ("SELECT item::INTEGER FROM rows", "convert"),
+        ("SELECT item::INTEGER FROM rows", "Convert a column"),
         ("FROM rows WHERE false", "gives no rows"),
     ],
 )
