@@ -4,21 +4,18 @@ The product is only run, as a command. The cut, the baselines and the scoring sh
 """
 
 import json
-import math
 import re
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks import STUDIES
+from benchmarks import STUDIES, backtest
+from benchmarks.proposed import run_tuner
 from benchmarks.tables import markdown
 
 FIRST_PART = 0.86  # of the events
@@ -115,7 +112,7 @@ def compare(problem: Problem, work: Path) -> dict[str, str]:
 
 def propose(problem: Problem, work: Path) -> str:
     """What `init` writes, with only the metric and the stated problem edited. Every event is a hit."""
-    _tuner("init", *problem.cut.init_arguments, "-o", work / "init.toml")
+    run_tuner("init", *problem.cut.init_arguments, "-o", work / "init.toml")
     text = (work / "init.toml").read_text(encoding="utf-8")
     for key, line in {
         "metric": f'metric = "ndcg@{K}"',
@@ -131,9 +128,9 @@ def deliver(text: str, study: Path, users: list[str]) -> tuple[float, Lists]:
     weights, wanted, lists = (study.with_suffix(ending) for ending in (".json", ".txt", ".csv"))
     study.write_text(text, encoding="utf-8")
     wanted.write_text("\n".join(users), encoding="utf-8")
-    report = _tuner("run", study, "--workers", 1)
-    _tuner("export", study, "-o", weights)
-    _tuner("recommend", study, "--weights", weights, "--users-file", wanted, "-k", K, "-o", lists)
+    report = run_tuner("run", study, "--workers", 1)
+    run_tuner("export", study, "-o", weights)
+    run_tuner("recommend", study, "--weights", weights, "--users-file", wanted, "-k", K, "-o", lists)
     rows = pd.read_csv(lists, dtype={"user": str, "item": str}).sort_values("rank")
     return report["recommended"]["test"], rows.groupby("user").item.agg(list).to_dict()
 
@@ -163,28 +160,13 @@ def baselines(problem: Problem) -> dict[str, Lists]:
 
 def ndcg(lists: Lists, answers: Mapping[str, set[str]]) -> np.ndarray:
     """For each user who has answers."""
-    discounts = [1 / math.log2(rank + 2) for rank in range(K)]
-    return np.array(
-        [
-            sum(d for d, item in zip(discounts, lists.get(user, ()), strict=False) if item in wanted)
-            / sum(discounts[: len(wanted)])
-            for user, wanted in answers.items()
-        ]
-    )
+    return np.array([backtest.ndcg(lists.get(user, ()), wanted, K) for user, wanted in answers.items()])
 
 
 def _study_row(name: str, data: Path, work: Path) -> list[str]:
-    report = _tuner(
+    report = run_tuner(
         "run", STUDIES / f"{name}.toml", "--data", data / name, "--dir", work / name, "--workers", 1
     )
     single = report["baseline"]
     scores = [f"{report['recommended']['test']:.4f}", f"{single['test']:.4f} ({single['factors'][0]})"]
     return [name, report["metric"], f"{report['data']['test_users']:,}", *scores]
-
-
-def _tuner(*arguments: object) -> Any:
-    command = [sys.executable, "-m", "tuner", *map(str, arguments), "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise subprocess.SubprocessError(result.stderr)
-    return json.loads(result.stdout)
