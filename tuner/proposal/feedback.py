@@ -16,7 +16,7 @@ from factors.tables.sql import literal
 from factors.tables.table import Table
 from tuner.proposal import names
 from tuner.proposal.ratings import find_scale
-from tuner.proposal.values import distinct, has_few_values, in_sql, is_unnamed
+from tuner.proposal.values import distinct, has_few_values, in_sql, is_unnamed, may_be_categories, sample
 
 MOST_KINDS = 20
 RARE_KIND = 0.002  # of the events
@@ -86,10 +86,10 @@ class _Columns:
     def named(self, pattern: str) -> list[int]:
         return [column for column in self.free if names.is_named(self.table.names[column], pattern)]
 
-    def with_few_values(self, most: int) -> list[int]:
-        """Lists the columns that have from two to `most` values."""
+    def with_few_values(self, columns: list[int]) -> list[int]:
+        """Keeps the columns that have from two to MOST_KINDS values."""
         table = self.table
-        return [n for n in self.free if has_few_values(table, n, most) and distinct(table, n) >= 2]
+        return [n for n in columns if has_few_values(table, n, MOST_KINDS) and distinct(table, n) >= 2]
 
     def numbers(self, columns: list[int]) -> Iterator[tuple[int, str, NDArray[np.float64]]]:
         """Yields each column that holds several numbers, its SQL, and its values in the kept rows, or NaN."""
@@ -108,7 +108,9 @@ class _Columns:
 def _read_kinds(columns: _Columns, found: Feedback) -> None:
     """Makes the kinds of event that mean the most the goal, and keeps the others as evidence."""
     table, named = columns.table, columns.named(names.KIND_COLUMNS)
-    for column in sorted(columns.with_few_values(MOST_KINDS), key=lambda column: column not in named):
+    cells_of = sample(table)
+    others = [n for n in columns.free if n not in named and may_be_categories(cells_of[n], MOST_KINDS)]
+    for column in columns.with_few_values(named + others):
         cells = table.codes(column)
         counts = np.bincount(cells.codes[columns.kept] + 1, minlength=len(cells.values) + 1)[1:]
         kinds = [cells.values[n] for n in np.argsort(-counts, kind="stable") if counts[n]]
@@ -147,7 +149,7 @@ def _read_kinds(columns: _Columns, found: Feedback) -> None:
 def _read_ratings(columns: _Columns, found: Feedback) -> None:
     """Makes the high ratings the hits, and offers the rating as a weight."""
     table, named = columns.table, columns.named(names.RATING_COLUMNS)
-    unnamed = columns.with_few_values(MOST_KINDS) if is_unnamed(table) else []
+    unnamed = columns.with_few_values(columns.free) if is_unnamed(table) else []
     for column, sql, values in columns.numbers([*named, *unnamed]):
         if not (scale := find_scale(values, column in named)):
             continue

@@ -29,7 +29,9 @@ def find_filters(table: Table, roles: dict[str, int], where: str | None) -> list
     """Proposes the parts of `where`. A status that the user's own `where` names is left to that."""
     found = [*_placeholders(table, roles)]
     settled = {*roles.values(), *map(table.find, columns_in(where or "", table.names))}
-    for column, name in enumerate(table.names):
+    for column, (name, cells) in enumerate(zip(table.names, values.sample(table), strict=True)):
+        if not (names.is_void(name) or values.may_be_categories(cells, MOST_STATUSES)):
+            continue
         is_free = name and column not in settled and table.names.count(name) == 1
         if is_free and (void := _void_orders(table, column, roles)):
             found.append(void)

@@ -17,6 +17,8 @@ from tuner.proposal import names, values
 SHORT_YEAR_FORMATS = ["%y%m%d", "%d%m%y", "%m%d%y", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S"]
 EXCEL_DAYS = (32_874, 55_153)  # the years 1990 to 2050
 RECENT_SECONDS = (1e9, 2.1e9)  # the years 2001 to 2036
+# The start of a date as digits or an epoch value, of a serial date with a time of day, or of a written date.
+TIME_LIKE = r"\d{8}|[345]\d{4}[.,]\d|\d{4}[-./]\d\d?[-./]|\w+[-./ ]+\w+[-./, ]+\d{4}"
 SAME_MOMENT = 1.5 * SECONDS["d"]  # a local date may be this far from its event's time in UTC
 
 
@@ -78,7 +80,9 @@ def find_time(table: Table, free: Sequence[int], ids: Collection[int]) -> list[i
 
     `ids` are the columns of the user and the item, as far as they are known.
     """
-    found = [candidate for column in free if (candidate := _as_candidate(table, column, ids))]
+    sample = values.sample(table)
+    possible = [column for column in free if _may_be_time(table.names[column], sample[column])]
+    found = [candidate for column in possible if (candidate := _as_candidate(table, column, ids))]
     if len(found) > 1:
         filled = {c.column: table.row(f"count(c{c.column})")[0] for c in found}
         found = _prefer(found, lambda c: filled[c.column] >= 0.9 * max(filled.values()))
@@ -101,6 +105,15 @@ def find_time(table: Table, free: Sequence[int], ids: Collection[int]) -> list[i
             counts = [values.distinct(table, c.column) for c in same]
             return [next(c.column for c, n in zip(same, counts, strict=True) if n >= 0.8 * max(counts))]
     return [c.column for c in best]
+
+
+def _may_be_time(name: str, cells: set[str]) -> bool:
+    """Whether a column's name, or a sample of its cells, is reason enough to look at all of it."""
+    if has_word(name, names.TIME_WORDS):
+        return True
+    if names.is_named(name, "|".join([*names.TIME_NAMES, names.ORDER_COLUMNS])):
+        return True
+    return any(re.match(TIME_LIKE, cell) for cell in cells)
 
 
 def _prefer(found: list[_Candidate], is_better: Callable[[_Candidate], bool]) -> list[_Candidate]:

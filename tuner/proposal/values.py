@@ -12,6 +12,7 @@ PLACEHOLDERS = [
     *("unknown", "undefined", "guest", "anonymous", "(not set)", "00000000-0000-0000-0000-000000000000"),
 ]
 RATING_STEPS = 11  # a column with no more values holds ratings or kinds of event, not items
+SAMPLED_ROWS = 300
 LEAST_SHARED = 0.1  # of rows have an item that another user has too
 
 
@@ -37,6 +38,23 @@ def examples(table: Table, column: int) -> str:
     first = f"SELECT rowid, {table.text(column)} AS text FROM cells WHERE text IS NOT NULL LIMIT 1000"
     found = table.connection.sql(f"SELECT text FROM ({first}) GROUP BY text ORDER BY min(rowid) LIMIT 3")
     return ", ".join(" ".join(text.split())[:40] for (text,) in found.fetchall())
+
+
+def sample(table: Table) -> list[set[str]]:
+    """Returns each column's values in a few hundred rows from all over the table.
+
+    A query takes longer the more columns a table has. So most columns are ruled out by this one query, and
+    only the others are asked about one by one.
+    """
+    step = max(len(table) // SAMPLED_ROWS, 1)
+    cells = ", ".join(table.text(column) for column in range(len(table.names)))
+    rows = table.connection.sql(f"SELECT {cells} FROM cells WHERE hash(rowid) % {step} = 0").fetchall()
+    return [{row[column] for row in rows} - {None} for column in range(len(table.names))]
+
+
+def may_be_categories(cells: set[str], most: int) -> bool:
+    """Whether a column's sample has at most so many values, and they are not all numbers."""
+    return len(cells) <= most and (not cells or any(re.search(r"[^\W\d]", cell) for cell in cells))
 
 
 def could_be_items(table: Table, column: int, user: int | None) -> bool:
