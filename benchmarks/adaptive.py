@@ -37,7 +37,7 @@ def costs(data: Path, work: Path) -> dict[str, str]:
     models, times = [study.fit(report.best), study.fit(report.adaptive)], np.empty((REQUESTS, 2))
     for request, model in np.ndindex(times.shape):
         began = time.process_time()
-        models[model].recommend(user=study.split.test.train.user_ids[request])
+        models[model].recommend(user=study.folds.test[0].train.user_ids[request])
         times[request, model] = time.process_time() - began
     without, with_it = min(seconds[::2]), min(seconds[1::2])
     plain, reordered = np.median(times, axis=0) * 1e3

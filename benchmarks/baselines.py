@@ -8,10 +8,13 @@ import numpy as np
 import optuna
 from threadpoolctl import threadpool_limits
 
+from benchmarks.log_scores import each_request
+from factors.folds import UNKNOWN_ITEM
 from tests.studies import Study
 from tuner import WeightSet
-from tuner.ranking.log_scores import walk_log_scores
+from tuner.ranking.log_scores import Column
 from tuner.ranking.scaling import UNITS_PER_NAT
+from tuner.store.store import ShardScores
 
 NOT_A_CANDIDATE = -1e30
 
@@ -24,33 +27,32 @@ class DenseScript:
         space = study.standings.space(tuple(study.factors))
         self.names = space.factors
         self.example: WeightSet = space.point(range(2, len(self.names) + 2), [-1] * len(space.axes))
-        self.holdout = study.split.tune
-        train = study.split.tune.train
-        self.logs = np.empty((len(self.holdout.users), len(self.names), len(train.allowed)), np.float32)
-        rows = iter(self.logs)
+        (fold,) = study.folds.tune
+        self.answers = fold.answers
+        self.logs = np.empty((len(fold.requests), len(self.names), len(fold.train.allowed)), np.float32)
+        rows, chosen = iter(self.logs), {name: self.example.options.get(name, {}) for name in self.names}
         for shard in store.shards("tune"):
-            columns = [
-                store.columns(study.factors[name], [self.example.options.get(name, {})], "tune", shard)[0]
-                for name in self.names
-            ]
-            for user in walk_log_scores(train, store.shard("tune", shard).users, columns):
-                next(rows)[:] = np.where(user.candidates, user.log_scores / UNITS_PER_NAT, NOT_A_CANDIDATE)
-        self.held = [self.holdout.held(n).tolist() for n in range(len(self.logs))]
+            scores = ShardScores(store, study.factors, shard)
+            columns = [Column(scores.rows(*choice), scores.scaling(*choice)) for choice in chosen.items()]
+            for candidates, log_scores in each_request(scores.requests, columns):
+                next(rows)[:] = np.where(candidates, log_scores / UNITS_PER_NAT, NOT_A_CANDIDATE)
+        self.n_answers = np.diff(self.answers.starts)
+        # An answer that the factors don't know counts in the divisor, and is never a hit.
+        answers = (self.answers.of(n) for n in range(len(self.logs)))
+        self.held = [items[items != UNKNOWN_ITEM].tolist() for items in answers]
 
     def counting(self, weights: np.ndarray) -> float:
         """The counting baseline: blend eight users at a time, and count what beats each held-out item."""
         total = 0.0
         for start in range(0, len(self.logs), 8):
-            for scores, held in zip(
-                weights @ self.logs[start : start + 8], self.held[start : start + 8], strict=True
-            ):
+            for user, scores in enumerate(weights @ self.logs[start : start + 8], start):
                 ranks = sorted(
                     np.count_nonzero(scores[:item] >= scores[item])
                     + np.count_nonzero(scores[item:] > scores[item])
-                    for item in held
+                    for item in self.held[user]
                 )
                 total += sum(n / (rank + 1) for n, rank in enumerate(ranks, 1) if rank < self.k) / min(
-                    len(held), self.k
+                    self.n_answers[user], self.k
                 )
         return total / len(self.logs)
 
@@ -65,9 +67,8 @@ class DenseScript:
             for row, held in enumerate(self.held[start : start + 64]):
                 is_held[row, held] = True
             hits = np.take_along_axis(is_held, top, axis=1)
-            total += (
-                (hits.cumsum(axis=1) / places * hits).sum(axis=1) / np.minimum(is_held.sum(axis=1), self.k)
-            ).sum()
+            divisors = np.minimum(self.n_answers[start : start + 64], self.k)
+            total += ((hits.cumsum(axis=1) / places * hits).sum(axis=1) / divisors).sum()
         return total / len(self.logs)
 
     def seconds(self, method: Callable[[np.ndarray], float], expected: float, repeats: int = 5) -> float:

@@ -77,14 +77,14 @@ def _trials(work: Path) -> str:
         study.build()
         timing, theirs = time_search(study), _numpy_seconds(frame, study)
         times = [f"{timing.preparation:.1f} s", f"{timing.trial * 1e3:.2f} ms", f"{theirs * 1e3:.1f} ms"]
-        rows.append([f"{len(study.split.tune.users):,}", *times, f"{theirs / timing.trial:.0f}×"])
+        rows.append([f"{len(study.folds.tune[0].requests):,}", *times, f"{theirs / timing.trial:.0f}×"])
     return markdown(["Tuning lists", "Indexing", "A trial", "NumPy blend and sort", "Ratio"], rows)
 
 
 def _numpy_seconds(frame: pd.DataFrame, study: Study) -> float:
     """The best of five calls on the tuning lists, with float32 logarithms worked out beforehand."""
-    tune = study.split.tune
-    lists = [int(tune.train.user_ids[user]) for user in tune.users]
+    (tune,) = study.folds.tune
+    lists = [int(tune.train.user_ids[user]) for user in tune.requests.rows]
     tables = {name: frame[name].to_numpy().reshape(-1, LENGTH)[lists] for name in (*PLANTED, "clicked")}
     logs = np.stack([_log_d(tables[name]).astype(np.float32).ravel() for name in PLANTED])
     weights, discounts = np.float32([*PLANTED.values()]), 1 / np.log2(np.arange(K) + 2)

@@ -6,15 +6,16 @@ from typing import Any
 import lightgbm
 import numpy as np
 from numpy.typing import NDArray
-from tuner.evaluation.pools import ShardRows
 
-from factors.data import Holdout, HoldoutName
+from benchmarks.log_scores import each_request
+from factors.folds import Answers, Phase
 from tests.studies import Study
-from tuner.evaluation.measuring import Ranks, shard_columns
-from tuner.ranking.log_scores import walk_log_scores
-from tuner.ranking.sums import blend, top_items
-from tuner.spec.weights import WeightSet
+from tuner.evaluation.measuring import Ranks
+from tuner.ranking.log_scores import Column
+from tuner.ranking.sums import top_items, weighted_sum
+from tuner.spec.weights import WEIGHT_STEPS, WeightSet
 from tuner.store.keyed import KeyedFactor
+from tuner.store.store import ShardScores
 
 POOL = 300
 # Trees see only the order of a feature: these are the raw score, its share of the user's best, and its rank.
@@ -46,7 +47,7 @@ VALIDATE_EVERY = 4
 class Pools:
     """The POOL candidates of each user that the model reorders."""
 
-    holdout: Holdout
+    answers: Answers
     items: NDArray[np.intp]  # users × POOL
     features: NDArray[np.float32]  # users × POOL × features
     labels: NDArray[np.bool_]
@@ -60,42 +61,42 @@ class Pools:
 
     def ranks(self, scores: NDArray[np.floating]) -> Ranks:
         ordered = np.take_along_axis(self.items, np.argsort(-scores, axis=1, kind="stable"), axis=1)
-        return ranks_in_lists(self.holdout, list(ordered))
+        return ranks_in_lists(self.answers, list(ordered))
 
 
-def ranks_in_lists(holdout: Holdout, lists: list[NDArray[np.intp]]) -> Ranks:
+def ranks_in_lists(answers: Answers, lists: list[NDArray[np.intp]]) -> Ranks:
     """An item that a list lacks ranks right after its end."""
     ranks = []
     for n, items in enumerate(lists):
         places = {item: place for place, item in enumerate(items.tolist())}
-        ranks += [places.get(item, len(items)) for item in holdout.held(n).tolist()]
-    return Ranks(holdout, np.array(ranks, np.int32))
+        ranks += [places.get(item, len(items)) for item in answers.of(n).tolist()]
+    return Ranks(answers, np.array(ranks, np.int32))
 
 
-def pools_of(study: Study, winner: WeightSet, name: HoldoutName) -> Pools:
+def pools_of(study: Study, winner: WeightSet, phase: Phase) -> Pools:
     """The items that lead under the plain winner or the fusion of all views: weak factors can't spoil it.
 
     The features are three views of every variant of every factor, their fusion and its rank, the length of
     the history, and last the winner's score and rank.
     """
-    store, holdout = study.store, study.split.holdout(name)
-    train = holdout.train
-    factors = [
-        KeyedFactor.of(factor.with_options(VIEWS), study.split) for factor in study.file.factors.values()
-    ]
-    shares = np.concatenate([np.full(f.n_columns, 1 / f.n_columns, np.float32) for f in factors])
-    lengths = np.diff(train.matrix.indptr)
+    store, answers = study.store, study.folds.answers(phase)
+    factors = {
+        name: KeyedFactor.of(factor.with_options(VIEWS), study.folds)
+        for name, factor in study.file.factors.items()
+    }
+    shares = np.concatenate([np.full(f.n_columns, 1 / f.n_columns, np.float32) for f in factors.values()])
+    steps = np.array([winner.weights[name] * WEIGHT_STEPS for name in winner.support])
+    chosen = [(name, winner.options.get(name, {})) for name in winner.support]
     items, features = [], []
-    for shard in store.shards(name):
-        users = store.shard(name, shard).users
-        columns = [column for f in factors for column in store.columns(f, f.all_choices(), name, shard)]
-        own, (steps,) = shard_columns(ShardRows(store, study.factors, name, shard), [winner])
-        for user, (candidates, log_scores, _) in zip(
-            users, walk_log_scores(train, users, columns + own), strict=True
-        ):
+    for shard in store.shards(phase):
+        viewed, declared = ShardScores(store, factors, shard), ShardScores(store, study.factors, shard)
+        columns = [column for name in factors for column in viewed.columns(name)]
+        own = [Column(declared.rows(*choice), declared.scaling(*choice)) for choice in chosen]
+        lengths = np.diff(viewed.requests.histories.pair_starts)
+        for user, (candidates, log_scores) in enumerate(each_request(viewed.requests, columns + own)):
             views = log_scores[: len(columns)]
             fused = np.where(candidates, shares @ views, -np.inf)
-            won = blend(log_scores[len(columns) :], steps, candidates)
+            won = weighted_sum(log_scores[len(columns) :], steps, candidates)
             places = np.full((2, len(fused)), POOL)
             for place, scores in zip(places, (fused, won), strict=True):
                 place[top_items(scores, POOL)] = np.arange(POOL)
@@ -103,8 +104,8 @@ def pools_of(study: Study, winner: WeightSet, name: HoldoutName) -> Pools:
             more = [fused[pool], places[0, pool], np.full(POOL, lengths[user]), won[pool], places[1, pool]]
             items.append(pool)
             features.append(np.vstack([views[:, pool], *more], dtype=np.float32).T)
-    labels = [np.isin(pool, holdout.held(n)) for n, pool in enumerate(items)]
-    return Pools(holdout, np.array(items), np.array(features), np.array(labels))
+    labels = [np.isin(pool, answers.of(n)) for n, pool in enumerate(items)]
+    return Pools(answers, np.array(items), np.array(features), np.array(labels))
 
 
 def fit(pools: Pools, k: int, like: lightgbm.Booster | None = None) -> lightgbm.Booster:

@@ -37,10 +37,8 @@ class Blended(BaseRecommender, register_class=False):
 def run(data: Path, work: Path) -> str:
     study = variant_of(STUDIES / "amazon-sports.toml", data / "amazon-sports", work, f"map@{K}")
     ours, script = time_search(study).trial, DenseScript(study)
-    holdout = script.holdout
-    truth = csr_matrix(
-        (np.ones(len(holdout.items)), holdout.items, holdout.starts), (len(script.logs), script.logs.shape[2])
-    )
+    answers, shape = script.answers, (len(script.logs), script.logs.shape[2])
+    truth = csr_matrix((np.ones(len(answers.items)), answers.items, answers.starts), shape)
     evaluator = Evaluator(truth, cutoff=K, target_metric="map", n_threads=1, mb_size=32)
     irspack = script.seconds(
         lambda w: evaluator.get_target_score(Blended(script.logs, w)), own_score(study, script), 3

@@ -7,18 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import STUDIES, lambdamart
+from benchmarks.log_scores import each_request
 from benchmarks.recipes import DATA_SETS, open_study
 from benchmarks.tables import markdown
 from tests.studies import Study
-from tuner.evaluation.intervals import Interval
+from tuner.evaluation.intervals import Sample
 from tuner.evaluation.measuring import Ranks
-from tuner.ranking.log_scores import walk_log_scores
 from tuner.ranking.scaling import UNITS_PER_NAT
 from tuner.ranking.sums import Floats, top_items
 from tuner.spec.blend import resolve_blend
 from tuner.spec.study_file import SearchOptions
 from tuner.spec.weights import WeightSet, rounded
 from tuner.store.keyed import KeyedFactor
+from tuner.store.store import ShardScores
 
 # These are taken as they are in studies/.
 FURTHER = {
@@ -53,7 +54,7 @@ def tables(outcomes: dict[str, Outcome]) -> str:
     leads = [
         [method, *(f"{lead.mean:+.4f} ± {lead.margin:.4f}" for lead in found)]
         for method in (PLAIN, RIVAL, INFORMED)
-        for found in [[Interval.of(o.scores[ADAPTIVE] - o.scores[method]) for o in each]]
+        for found in [[Sample(o.scores[ADAPTIVE] - o.scores[method]).interval for o in each]]
     ]
     facts = [[fact, *(o.facts[fact] for o in each)] for fact in first.facts]
     groups = ["the first four", "all"]
@@ -95,7 +96,7 @@ def compare(study: Study) -> Outcome:
         f"Its hits that {RIVAL}'s pools held": f"{pooled:.1%}",
         f"Processor time, against {RIVAL}'s": f"{ours:.0f} s of {theirs:.0f} s",
     }
-    return Outcome({method: found.user_scores(metric) for method, found in ranks.items()}, facts)
+    return Outcome({method: found.scores(metric) for method, found in ranks.items()}, facts)
 
 
 def _opened(name: str, data: Path, work: Path) -> Study:
@@ -116,16 +117,17 @@ def _rivals(study: Study, winner: WeightSet) -> tuple[dict[str, Ranks], float]:
 
 def _rank_fusion(study: Study, choices: WeightSet) -> Ranks:
     """The sum over the factors of 1 / (60 + rank), for their first 1,000 ranks."""
-    store, train, lists = study.store, study.split.test.train, []
+    store, lists = study.store, []
     reciprocal = {"scale": "reciprocal-rank", "floor": 0}
-    factors = [
-        KeyedFactor.of(factor.with_options(choices.options.get(name, {}) | reciprocal), study.split)
+    factors = {
+        name: KeyedFactor.of(factor.with_options(choices.options.get(name, {}) | reciprocal), study.folds)
         for name, factor in study.file.factors.items()
-    ]
+    }
     for shard in store.shards("test"):
-        columns = [store.columns(factor, [{}], "test", shard)[0] for factor in factors]
-        for candidates, log_scores, _ in walk_log_scores(train, store.shard("test", shard).users, columns):
+        scores = ShardScores(store, factors, shard)
+        columns = [scores.columns(name)[0] for name in factors]
+        for candidates, log_scores in each_request(scores.requests, columns):
             inverse_ranks = np.exp(log_scores / UNITS_PER_NAT)
             fused = (inverse_ranks / (FUSION_CONSTANT * inverse_ranks + 1)).sum(axis=0)
             lists.append(top_items(np.where(candidates, fused, -np.inf), study.file.tuned_metric.k))
-    return lambdamart.ranks_in_lists(study.split.test, lists)
+    return lambdamart.ranks_in_lists(study.folds.answers("test"), lists)

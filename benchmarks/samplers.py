@@ -43,7 +43,7 @@ def _best_score(study: Study, evaluator: Evaluator, sampler: str, seed: int) -> 
     ledger = study.standings.ledger
     create_schema(ledger.database)
     standings = Standings(
-        study.file.model_copy(update={"search": search}), study.split, study.factors, ledger
+        study.file.model_copy(update={"search": search}), study.folds, study.factors, ledger
     )
     combination = tuple(study.factors)
     search_combination(Dispatcher(study.store, standings).assignment(combination), evaluator)

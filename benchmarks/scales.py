@@ -6,18 +6,18 @@ import numpy as np
 
 from benchmarks.recipes import DATA_SETS, EVERY_KIND, METRIC, Recipe, open_study
 from benchmarks.tables import markdown
-from factors.data import HoldoutName
+from factors.folds import Phase
 from tests.studies import Study
 from tuner.evaluation.evaluator import Evaluator
-from tuner.evaluation.intervals import Interval
-from tuner.evaluation.measuring import measure
+from tuner.evaluation.intervals import Sample
+from tuner.evaluation.measuring import Measurer
 from tuner.execution.workers import local_threads
 from tuner.ranking.sums import Floats
 from tuner.search.plan import TRIALS
 from tuner.search.samplers import cma_es
 from tuner.spec.space import SamplerContext
 from tuner.spec.weights import WeightSet
-from tuner.store.store import Store
+from tuner.store.store import Shard, Store
 
 FOLDS = 4
 
@@ -52,28 +52,30 @@ def run(data: Path, work: Path) -> str:
     return markdown(["Options", *DATA_SETS, "Mean change from the first row"], rows)
 
 
-class Fold(Store):
+class StoreSlice(Store):
     """Every FOLDS-th shard. Shards are in tie order, which is as good as random."""
 
     def __init__(self, whole: Store, number: int) -> None:
         super().__init__(whole.folder, whole.key)
-        self.split, self.number = whole.split, number
+        self.folds, self.number = whole.folds, number
         self.typical_span = whole.typical_span  # it sees no held-out item
 
-    def shards(self, holdout: HoldoutName) -> range:
-        return super().shards(holdout)[self.number :: FOLDS]
+    def shards(self, phase: Phase) -> list[Shard]:
+        return super().shards(phase)[self.number :: FOLDS]
 
 
 def cross_validated(study: Study) -> Floats:
     """Each tuning user's score under the blend of all factors that the other folds chose."""
     study.build(workers=1)
     store = study.store
-    evaluators = [Evaluator(Fold(store, n), study.factors, METRIC) for n in range(FOLDS)]
+    evaluators = [Evaluator(StoreSlice(store, n), study.factors, METRIC) for n in range(FOLDS)]
     chosen = [_search(study, evaluators[:n] + evaluators[n + 1 :], seed=n) for n in range(FOLDS)]
     with local_threads(1) as workers:
-        ranks = measure(store, study.factors, chosen, "tune", workers, study.progress)
-    fold_of = np.concatenate([[n % FOLDS] * len(store.shard("tune", n).users) for n in store.shards("tune")])
-    return np.choose(fold_of, [found.user_scores(METRIC) for found in ranks])
+        ranks = Measurer(store, study.factors, workers, study.progress).ranks(chosen, "tune")
+    fold_of = np.concatenate(
+        [[n % FOLDS] * len(shard.in_fold) for n, shard in enumerate(store.shards("tune"))]
+    )
+    return np.choose(fold_of, [found.scores(METRIC) for found in ranks])
 
 
 def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:
@@ -90,6 +92,6 @@ def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:
 
 def _mean_change(scores: list[Floats], first: list[Floats]) -> str:
     """Over the data sets, with a paired 95% interval."""
-    changes = [Interval.of((new - old) / old.mean()) for new, old in zip(scores, first, strict=True)]
+    changes = [Sample((new - old) / old.mean()).interval for new, old in zip(scores, first, strict=True)]
     margin = np.linalg.norm([change.high - change.mean for change in changes]) / len(changes)
     return f"{np.mean([change.mean for change in changes]):+.1%} ± {margin:.1%}"

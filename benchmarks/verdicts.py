@@ -10,7 +10,8 @@ from scipy.special import softmax
 from benchmarks.recipes import open_study
 from benchmarks.tables import markdown
 from tests.studies import Study
-from tuner.evaluation.measuring import Ranks, measure
+from tuner.evaluation.intervals import Sample
+from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.execution.workers import local_threads
 from tuner.ranking.sums import Floats
 from tuner.reports.verdict import judge_blend, judge_single
@@ -30,7 +31,7 @@ def run(data: Path, work: Path) -> str:
     for name in DATA_SETS:
         ranks = _from_single_to_winner(open_study(name, data, work))
         for metric in METRICS:
-            scores = np.array([found.user_scores(metric) for found in ranks])
+            scores = np.array([found.scores(metric) for found in ranks])
             for label, shares in rates(scores).items():
                 rows.append([f"{name}, {metric}", label, *(f"{share:.1%}" for share in shares)])
     return markdown(["Data", "Test users", *(f"{users:,}" for users in USERS)], rows)
@@ -46,10 +47,12 @@ def rates(scores: Floats) -> dict[str, list[float]]:
         for _ in range(DRAWS):
             null = random.choice(len(single), users, p=level)
             tune, test = random.choice(len(single), (2, users), p=ahead)
-            outcome = judge_blend(winner[test], single[test]).outcome
+            outcome = judge_blend(Sample(winner[test]), Sample(single[test])).outcome
             single_won = scores[:, tune].sum(axis=1).argmax() == 0
-            whole = judge_single(single[tune], single[test]).outcome if single_won else outcome
-            count['False "gain"'] += judge_blend(winner[null], single[null]).outcome == "gain"
+            whole = (
+                judge_single(Sample(single[tune]), Sample(single[test])).outcome if single_won else outcome
+            )
+            count['False "gain"'] += judge_blend(Sample(winner[null]), Sample(single[null])).outcome == "gain"
             count['False "no-gain"'] += outcome == "no-gain"
             count["The same, with tuning"] += whole == "no-gain"
             count['True "gain"'] += outcome == "gain"
@@ -79,4 +82,6 @@ def _from_single_to_winner(study: Study) -> list[Ranks]:
     ]
     blends = [WeightSet(rounded(weights), single.options | winner.options) for weights in between]
     with local_threads(1) as workers:
-        return measure(study.store, study.factors, [single, *blends, winner], "test", workers, study.progress)
+        return Measurer(study.store, study.factors, workers, study.progress).ranks(
+            [single, *blends, winner], "test"
+        )
