@@ -96,7 +96,7 @@ def compare(study: Study) -> Outcome:
         f"Its hits that {RIVAL}'s pools held": f"{pooled:.1%}",
         f"Processor time, against {RIVAL}'s": f"{ours:.0f} s of {theirs:.0f} s",
     }
-    return Outcome({method: found.scores(metric) for method, found in ranks.items()}, facts)
+    return Outcome({method: found.sample(metric).values for method, found in ranks.items()}, facts)
 
 
 def _opened(name: str, data: Path, work: Path) -> Study:

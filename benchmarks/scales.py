@@ -75,7 +75,7 @@ def cross_validated(study: Study) -> Floats:
     fold_of = np.concatenate(
         [[n % FOLDS] * len(shard.in_fold) for n, shard in enumerate(store.shards("tune"))]
     )
-    return np.choose(fold_of, [found.scores(METRIC) for found in ranks])
+    return np.choose(fold_of, [found.sample(METRIC).values for found in ranks])
 
 
 def _search(study: Study, folds: list[Evaluator], seed: int) -> WeightSet:

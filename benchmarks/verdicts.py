@@ -31,7 +31,7 @@ def run(data: Path, work: Path) -> str:
     for name in DATA_SETS:
         ranks = _from_single_to_winner(open_study(name, data, work))
         for metric in METRICS:
-            scores = np.array([found.scores(metric) for found in ranks])
+            scores = np.array([found.sample(metric).values for found in ranks])
             for label, shares in rates(scores).items():
                 rows.append([f"{name}, {metric}", label, *(f"{share:.1%}" for share in shares)])
     return markdown(["Data", "Test users", *(f"{users:,}" for users in USERS)], rows)
