@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def nearest(word: str, known: list[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Suggests the nearest known name, or lists them all, to end a message about an unknown one."""
     close = get_close_matches(word.lower(), known, n=1)
     return f'Did you mean "{close[0]}"?' if close else f"Choose from {', '.join(known)}."
 

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 
 def run_starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
-    """True where any key differs from the row before."""
+    """Marks the rows where any key differs from the row before. All arrays have shape (rows,)."""
     starts = np.ones(len(keys[0]), dtype=bool)
     starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
     return starts
 
 
 def first_of_run(values: NDArray[Any], starts: NDArray[np.bool_]) -> NDArray[Any]:
-    """For each row, the value at the start of its run."""
+    """Gives each row the value at the start of its run. All arrays have shape (rows,)."""
     return np.asarray(values[starts][np.cumsum(starts) - 1])

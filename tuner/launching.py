@@ -29,6 +29,8 @@ LOCAL_ATTEMPTS = 3
 
 
 def build_store(study: Workspace, count: int | None, scheduler: str | None) -> Built:
+    """Computes and checks the stored scores, with `count` local workers or on the scheduler's cluster."""
+
     def job(workers: Workers) -> Built:
         return build(study.store, study.factors, workers, study.progress, verify=True)
 
@@ -36,6 +38,7 @@ def build_store(study: Workspace, count: int | None, scheduler: str | None) -> B
 
 
 def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
+    """Builds what is missing, searches what is left, and returns the report."""
     if scheduler and study.database.address.file:
         raise InputError(
             "A cluster can't share SQLite: its locks are unsafe on a network file system. "
@@ -78,7 +81,10 @@ def _launch(
     scheduler: str | None,
     modules: list[str],
 ) -> T:
-    """The store and the database say what is done, so after a worker's death the job just starts again."""
+    """Runs the job on workers that have imported the modules.
+
+    The store and the database say what is done, so after a worker's death the job simply starts again.
+    """
     for attempt in range(LOCAL_ATTEMPTS):
         try:
             with _workers(study, count, scheduler, modules) as workers:
@@ -104,6 +110,7 @@ def _workers(
 
 
 def _introduce(study: Workspace) -> None:
+    """Tells the user what was read, and how it was split."""
     study.progress.say("\n".join([*study.summary.lines(), *study.about_other_trials()]))
     for name in study.factors:
         if isinstance(factor := study.file.factors[name], OutsideScores):

@@ -19,6 +19,7 @@ from factors.folds import Folds, Phase
 from factors.histories import Expression
 from factors.tables.options import is_frame
 from factors.tables.paths import files_at, would_hold
+from factors.tables.times import Times
 from tuner.evaluation.leaks import attribute_leaks
 from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.execution.progress import Progress
@@ -39,7 +40,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Workspace:
-    """Each part is loaded once, on first use."""
+    """Gives the commands a study's data, factors, store and database. Each is loaded on first use."""
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class Workspace:
         return path
 
     def for_blend(self, blend: Blend, split: SplitOptions | None = None) -> "Workspace":
-        """This study, or a copy whose log is read with the blend's own SQL and `exclude_seen`."""
+        """Returns this study, or a copy whose log is read with the blend's own SQL and `exclude_seen`."""
         self.file.require_suited(blend.factors)
         split = split or self.file.split
         if blend.exclude_seen not in (None, split.exclude_seen):
@@ -111,13 +112,14 @@ class Workspace:
         return other
 
     def measure(self, blend: Blend, phases: Sequence[Phase]) -> list[Ranks]:
+        """Returns the ranks that the blend gives the answers, for each of the phases."""
         factors, weight_set = key_factors(blend.factors, self.folds, blend.typical_spans), blend.weight_set
         with local_threads() as pool:
             measurer = Measurer(self.store, factors, pool, self.progress)
             return [measurer.ranks([weight_set], phase)[0] for phase in phases]
 
     def about_other_trials(self) -> list[str]:
-        """Why stored trials of this study's combinations don't count any more, if some don't."""
+        """Returns a line that explains why some stored trials no longer count, if there are any."""
         records = [
             r
             for r in self.standings.ledger.combinations()
@@ -136,6 +138,9 @@ class Workspace:
     def log(self) -> Log:
         return self._reader.log
 
+    def times(self) -> Times | None:
+        return self._reader.times()
+
     @property
     def store(self) -> Store:
         return self._reader.store_and_summary[0]
@@ -150,7 +155,7 @@ class Workspace:
 
     @cached_property
     def declared_factors(self) -> KeyedFactors:
-        """All those in the study file."""
+        """All the factors in the study file, including those that leak."""
         return key_factors(self.file.factors, self.folds)
 
     @cached_property
@@ -161,7 +166,7 @@ class Workspace:
 
     @cached_property
     def factors(self) -> KeyedFactors:
-        """Those that are searched and may be recommended: all but the `leaks`."""
+        """The factors that are searched and may be recommended: all but the `leaks`."""
         factors = {name: factor for name, factor in self.declared_factors.items() if name not in self.leaks}
         if not factors:
             raise InputError(" ".join(["No factor is left to tune.", *self.leaks.values()]))
@@ -183,7 +188,7 @@ class Workspace:
 
 
 def _as_in_a_file(value: Any, key: str = "") -> Any:
-    """A study's dict, with paths as text, and a table for a frame that stands in place of one."""
+    """Converts a study's dict to what TOML would give: paths become text, and a frame becomes a table."""
     if isinstance(value, Mapping):
         return {name: _as_in_a_file(inner, name) for name, inner in value.items()}
     if isinstance(value, list | tuple):

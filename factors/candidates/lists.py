@@ -37,11 +37,12 @@ class CandidateLists(Training):
         return cls(list_ids, [], rows, np.ones(n_items, bool))
 
     def requests(self, lists: NDArray[np.integer]) -> "ListRequests":
+        """Makes a request for each of the lists with these numbers."""
         return ListRequests(self.histories, lists.astype(np.int32), self.allowed)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Score columns count for the factors that use them."""
+        """Covers the lists and their items. A factor adds the score column that it reads to its own key."""
         return fingerprint(self.user_ids, self.histories.starts, self.histories.items)
 
 
@@ -64,13 +65,13 @@ class ListRequests(Requests):
 
 
 def tie_ranks(ids: Iterable[str]) -> Indices:
-    """Each ID's place in tie order."""
+    """Returns each ID's place in the order that breaks ties, with shape (IDs,)."""
     keys = np.fromiter((int.from_bytes(tie_key(text)) for text in ids), np.uint64)
     return keys.argsort(kind="stable").argsort().astype(np.int32)
 
 
 def by_list_and_item(lists: Indices, items: Indices) -> tuple[NDArray[np.intp], Sequence[int]]:
-    """The order of the rows, and two rows that have the same list and item, if any do."""
+    """Returns the order that sorts the rows, and two rows with the same list and item if there are any."""
     keys = lists.astype(np.int64)
     keys <<= 32
     keys |= items

@@ -2,7 +2,7 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -42,6 +42,8 @@ class EventsOptions(TableOptions):
     keep_outliers: bool = False  # users with far more items than anyone else
     trust_times: bool = False  # also strays and bursts, which otherwise count as the oldest history
 
+    table_name: ClassVar[str] = "events"  # in the study file
+
     @model_validator(mode="after")
     def _check_order(self) -> Self:
         if self.ordered and self.time:
@@ -53,6 +55,8 @@ class CandidatesOptions(EventsOptions):
     """A row for each item that a first stage offered. `user` is whatever groups one list."""
 
     label_column: Text = Field("label", alias="label")
+
+    table_name = "candidates"
 
 
 class AttributeOptions(OptionalTable):

@@ -67,7 +67,10 @@ def simulate_activity(names: Names, users: int, rows: int, random: np.random.Gen
 
 
 def _consider(names: Names, user: Numbers, country_of: Numbers, random: np.random.Generator) -> Numbers:
-    """Rows × the names looked at, drawn by popularity from all names, the user's taste or their country's."""
+    """Draws the names that are looked at before each event, with shape (rows, CONSIDERED).
+
+    They are drawn by popularity from all names, from the user's taste or from their country's.
+    """
     count = len(names.spelling)
     popularity = (np.arange(count) + 2.0) ** -1.1
     style, home = random.integers(TASTES, size=count), random.integers(len(COUNTRIES), size=count)
@@ -86,7 +89,10 @@ def _consider(names: Names, user: Numbers, country_of: Numbers, random: np.rando
 
 
 def _choose(names: Names, considered: Numbers, user: Numbers, random: np.random.Generator) -> Numbers:
-    """The first name that best suits the user. A wish of -1 matches nothing, and so means no leaning."""
+    """Picks, for each event, the first considered name that best suits the user's leanings.
+
+    A leaning of -1 matches no name, and so stands for none.
+    """
     users = user[-1] + 1
     wished_gender = random.choice([0, 1, -1], users, p=[0.35, 0.35, 0.3])[user, None]
     wished_short = random.choice([1, 0, -1], users, p=[0.25, 0.25, 0.5])[user, None]

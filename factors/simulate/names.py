@@ -16,7 +16,7 @@ CONSONANTS, VOWELS = list("bdfghjklmnprstvz"), list("aeiouaeiouäé")
 
 @dataclass(frozen=True)
 class Names:
-    """Most popular first."""
+    """The names, most popular first. Each array has shape (names,)."""
 
     spelling: NDArray[np.str_]  # capitalised
     gender: NDArray[np.int64]  # an index into GENDERS

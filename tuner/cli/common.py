@@ -57,6 +57,11 @@ def show(as_json: bool, result: Any, text: str) -> None:
         print(plain_text(text))
 
 
+def count_of(count: int, noun: str) -> str:
+    """Writes a count with its noun, as in "1 user" or "2,500 users"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def parse_weights(text: str) -> dict[str, float] | Path:
     if "=" not in text or os.path.isfile(text):  # noqa: PTH113 - Path.is_file fails on a long text
         return Path(text)
@@ -92,7 +97,7 @@ def parse_options(texts: Sequence[str] | None, study: "Study") -> dict[str, dict
 
 
 def _located(path: str, data: Path) -> str:
-    """A typed path may start from here, as in the shell, or from the data, as in the study file."""
+    """Resolves a typed path, which may start from the current folder or from the study's data."""
     typed, in_study = Path(path), data / path
     if not typed.exists() or same_file(typed, in_study):
         return path

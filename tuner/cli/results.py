@@ -13,6 +13,7 @@ from tuner.cli.common import (
     Storage,
     StudyPath,
     WeightsText,
+    count_of,
     open_study,
     parse_options,
     parse_weights,
@@ -69,8 +70,8 @@ def evaluate(
     found = opened.evaluate(
         parse_weights(weights), parse_options(option, opened), users=users, metrics=metric or ()
     )
-    noun = opened._workspace.file.noun
-    lines = [f"{name} {score:.6f} on {found.users:,} {noun}s" for name, score in found.metrics.items()]
+    requests = count_of(found.users, opened._workspace.folds.noun)
+    lines = [f"{name} {score:.6f} on {requests}" for name, score in found.metrics.items()]
     show(json, vars(found), "\n".join(lines))
 
 
@@ -89,8 +90,9 @@ def export(
     """Write the best weight sets to a file."""
     names = [name.strip() for name in combination.split("+")] if combination else []
     written = open_study(study, data, dir, storage).export(output, top=top, combination=names)
-    count = len(written["weight_sets"])
-    wrote = f"Wrote {count} weight set{'s' * (count > 1)} to {output}."
+    wrote = f"Wrote {count_of(len(written['weight_sets']), 'weight set')} to {output}."
     chosen = written["recommended"]
-    what = "the adaptive blend of " * ("coefficients" in chosen) + " + ".join(chosen["factors"])
+    what = " + ".join(chosen["factors"])
+    if "coefficients" in chosen:
+        what = f"the adaptive blend of {what}"
     show(json, written, f"{wrote} It recommends {what}.")

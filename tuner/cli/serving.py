@@ -15,6 +15,7 @@ from tuner.cli.common import (
     StudyPath,
     WeightsText,
     WorkerCount,
+    count_of,
     open_study,
     parse_options,
     parse_weights,
@@ -59,8 +60,7 @@ def recommend(
         shares=shares,
         submission=submission,
     )
-    noun = opened._workspace.file.noun + "s" * (done.users != 1)
-    wrote = f"Wrote {done.rows:,} recommendations for {done.users:,} {noun} to {output}."
+    wrote = f"Wrote {done.rows:,} recommendations for {count_of(done.users, done.noun)} to {output}."
     show(json, vars(done), "\n".join([wrote, *done.remarks()]))
 
 

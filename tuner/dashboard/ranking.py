@@ -126,7 +126,7 @@ def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
     return Ranking(
         study=standings.file.name,
         metric=str(standings.file.tuned_metric),
-        noun=standings.file.noun,
+        noun=standings.noun,
         rows=rows,
         n_planned=len(planned.combinations) + planned.to_come,
         n_finished=sum(combination in finished for combination in planned.combinations),

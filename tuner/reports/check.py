@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from factors.candidates.reading import list_times
 from factors.errors import InputError
 from factors.events.moments import as_date, place_among, seconds_of
 from factors.events.options import SplitOptions
@@ -77,8 +76,7 @@ class Check:
 
 def study_since(study: Workspace, blend: Blend, since: object) -> Workspace:
     """The study, testing on all events from `since` on: by default those that the blend never saw."""
-    table = "candidates" if study.file.candidates else "events"
-    times = list_times(study.file.candidates, study.data) if study.file.candidates else study.log.times
+    table, times = study.file.events.table_name, study.times()
     if not times or not times.ticks:
         raise InputError(f"check needs {table} with dates or epoch values. Set {table}.time.")
     seconds = times.values / times.ticks

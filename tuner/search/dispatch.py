@@ -21,6 +21,8 @@ from tuner.trials.schema import create_schema
 
 
 class Dispatcher:
+    """Searches every planned combination of a study, each as soon as its subsets have finished."""
+
     def __init__(self, store: Store, standings: Standings) -> None:
         self.store, self.standings, self.file = store, standings, standings.file
         self._known = {standing.combination: standing for standing in standings.own_bests()}
@@ -49,6 +51,7 @@ class Dispatcher:
     def assignment(
         self, combination: Combination, threads: int = 1, index: SharedIndex | None = None
     ) -> Assignment:
+        """Builds the task that brings one combination up to its budget."""
         return Assignment(
             self.store,
             self.standings.ledger,
@@ -70,6 +73,7 @@ class Dispatcher:
         return shared_index(self.store, self.standings.factors, self.file.tuned_metric, workers, progress)
 
     def _starts(self, combination: Combination) -> Iterator[Start]:
+        """Yields the weight sets that a search starts from: its subsets' best, and the production weights."""
         own, subsets = self._known.get(combination), subsets_of(combination, self._known.values())
         if not subsets:
             return
@@ -91,7 +95,7 @@ class Dispatcher:
         return sum(self.standings.factors[name].n_columns for name in combination)
 
     def _count(self) -> tuple[int, int]:
-        """Trials stored, and about how many there will be."""
+        """Returns the number of stored trials, and about how many there will be in the end."""
         planned, searched = plan(self.file, self._finished), self.standings.searched()
         done, total = 0, planned.to_come * self.standings.budget(planned.combinations[-1])
         for combination in planned.combinations:
@@ -106,6 +110,7 @@ class Dispatcher:
 
 @contextmanager
 def _every_second(action: Callable[[], None]) -> Iterator[None]:
+    """Repeats the action in a thread until the block ends."""
     stop = threading.Event()
 
     def repeat() -> None:

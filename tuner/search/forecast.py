@@ -1,4 +1,4 @@
-"""What a run will cost, from doing its work for a few of the tuning requests."""
+"""Estimates a run's time and temporary files by doing its work for a few of the tuning requests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Forecast:
     unknown_fits: list[str]  # factors that are too slow to try out
 
     def sentence(self, cores: int) -> str:
-        """For a cluster, whose size may change, `cores` is 0."""
+        """Says the estimate in words. For a cluster, whose size may change, `cores` is 0."""
         seconds = self.core_seconds / max(cores, 1)
         amount, unit = (seconds, "s") if seconds < 90 else (seconds / 60, "min")
         where = f"on {cores} cores" if cores > 1 else "of one core's time"
@@ -49,6 +49,7 @@ class Forecast:
 
 
 def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
+    """Times fitting, scoring, indexing and one generation of trials on a sample, and scales them up."""
     file, factors, folds = standings.file, standings.factors, store.folds
     shard = next(shard for shard in store.shards("tune") if shard.fold == len(folds.tune) - 1)
     sample = store.requests(shard)[:SAMPLE_REQUESTS]  # Tie order is as good as random.
@@ -121,5 +122,6 @@ def _score_sample(store: Store, factor: KeyedFactor, shard: Shard) -> tuple[list
 
 
 def _timed(action: Callable[[], T]) -> tuple[T, float]:
+    """Returns the action's result, and the seconds that it took."""
     began = perf_counter()
     return action(), perf_counter() - began

@@ -1,4 +1,4 @@
-"""An objective for plain `study.optimize`."""
+"""An objective function for users who run Optuna's `study.optimize` themselves."""
 
 from threading import Lock
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ class Objective:
         return Objective, self._arguments
 
     def weight_set(self, trial: "BaseTrial") -> WeightSet:
-        """What a trial stands for, once its weights are rounded. Works on `study.best_trial` too."""
+        """Returns the rounded weight set that a trial stands for. It accepts `study.best_trial` too."""
         space = self._space
         weights = [trial.suggest_float(label, 0, 1) for label in space.weight_labels.values()]
         choices = [trial.suggest_categorical(axis.label, axis.values) for axis in space.axes]

@@ -16,19 +16,21 @@ TRIALS, TRIALS_A_DIMENSION = 600, 128
 
 @dataclass(frozen=True)
 class Plan:
+    """The combinations that are known to need a search. With many factors, more are added greedily."""
+
     combinations: list[Combination]  # smallest first
     complete_up_to: int  # larger sizes may yet gain combinations from the greedy path
-    to_come: int = 0  # about how many
+    to_come: int = 0  # about how many combinations the greedy path will add
 
     def ready(self, finished: Mapping[Combination, float]) -> list[Combination]:
-        """A combination starts from its subsets' best, so it waits for them all."""
+        """Lists the unfinished combinations whose subsets have all finished, since each starts from those."""
         # Larger ones may yet gain subsets from the greedy path.
         waiting = [c for c in self.combinations if len(c) <= self.complete_up_to + 1 and c not in finished]
         return [c for c in waiting if not any(set(other) < set(c) for other in waiting)]
 
 
 def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
-    """`finished` holds the tuning scores so far, which steer the greedy path."""
+    """Lists the combinations to search. The tuning scores in `finished` steer the greedy path."""
     names, asked = tuple(file.factors), file.search.combinations
     wanted = {(name,) for name in names} | set[Combination]()
     if production := file.production_weights():
@@ -49,20 +51,20 @@ def plan(file: StudyFile, finished: Mapping[Combination, float]) -> Plan:
 
 
 def budget(file: StudyFile, space: Space) -> int:
-    """A combination's trials. By default a small subset gets fewer, as CMA-ES settles sooner on it."""
+    """Returns a combination's number of trials. By default a small subset gets fewer."""
     if file.search.trials or file.search.sampler != "cma" or len(space.factors) in (1, len(file.factors)):
         return file.search.trials or TRIALS
     return min(TRIALS, TRIALS_A_DIMENSION * (len(space.factors) - 1 + len(space.axes)))
 
 
 def shares_index(file: StudyFile) -> bool:
-    """One index for all combinations saves building the others, but is slower for each trial of a subset."""
+    """Says whether one index serves all combinations. That saves building more, but slows each trial."""
     has_all = len(plan(file, {}).combinations[-1]) == len(file.factors)
     return has_all and (file.search.trials or 0) <= MOST_TRIALS_TO_SHARE
 
 
 def most_at_once(file: StudyFile) -> int:
-    """About how many runs can be under way together."""
+    """Estimates how many combinations can be searched at the same time."""
     return max(Counter(map(len, plan(file, {}).combinations)).values())
 
 

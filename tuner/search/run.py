@@ -1,4 +1,8 @@
-"""A run: one combination, a stored seed, starting points and budget. Executing it twice is safe."""
+"""Searches the weights of one combination, and stores the trials.
+
+A run is a search with a stored seed, starting points and budget. Repeating a run adds no trial twice, so an
+interrupted one resumes by being repeated.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -53,6 +57,7 @@ class Assignment:
 
 
 def search_combination(job: Assignment, evaluator: Evaluator | None = None) -> None:
+    """Runs trials until the combination's budget is spent, and writes them in batches."""
     evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads, job.index)
     space = Space.of({name: factor.search_space for name, factor in job.factors.items()})
     ledger, study_id = job.ledger, job.study_id
@@ -73,7 +78,7 @@ def search_combination(job: Assignment, evaluator: Evaluator | None = None) -> N
 def _new_trials(
     run: Run, space: Space, job: Assignment, stored: list[Trial], score: Score
 ) -> Iterator[list[Trial]]:
-    """The run's missing trials, by generation. Stored ones are replayed, which costs no evaluation."""
+    """Yields the run's missing trials by generation. Stored ones are replayed without being evaluated."""
     earlier = [trial for trial in stored if trial.run < run.number]
     trials = [trial for trial in stored if trial.run == run.number]
     search, budget = job.search, min(run.until, job.budget) - run.first
@@ -108,6 +113,7 @@ def _new_trials(
 
 
 def _sampler(run: Run, space: Space, search: SearchOptions, before: list[Trial]) -> Sampler:
+    """Starts a sampler from the best of the earlier trials."""
     # The seed ignores the data, so that nothing about the test users can steer the search.
     seed = int(fingerprint(search.seed, space.factors, run.number, len(before)), 16)
     start = max(before, key=lambda trial: trial.score).weight_set if before else space.even()

@@ -17,6 +17,8 @@ from tuner.trials.records import CombinationRecord
 
 @dataclass(frozen=True)
 class Standing:
+    """A weight set of one combination, with its tuning score."""
+
     searched: CombinationRecord
     weight_set: WeightSet
     score: float
@@ -27,10 +29,11 @@ class Standing:
 
 
 class Standings:
-    """Sees only the Optuna studies that were made with this very data and these options."""
+    """Ranks a study's stored trials. It sees only those that were made with the same data and options."""
 
     def __init__(self, file: StudyFile, folds: Folds, factors: KeyedFactors, ledger: Ledger) -> None:
         self.file, self.factors, self.ledger = file, factors, ledger
+        self.noun = folds.noun  # what reports call one request
         in_use = file.production_weights()
         self.production = in_use.plain.reduced() if in_use else None  # what the search can start from
         metric, (training, requests) = file.tuned_metric, folds.tuning_identity()
@@ -42,6 +45,7 @@ class Standings:
         self._fingerprints = {name: factor.fingerprint for name, factor in factors.items()}
 
     def searched(self) -> dict[Combination, CombinationRecord]:
+        """Returns the record of each combination that has been opened for this data and these options."""
         return {
             found.combination: found
             for found in self.ledger.in_use(self.file.name)
@@ -50,11 +54,13 @@ class Standings:
         }
 
     def open(self, combination: Combination) -> CombinationRecord:
+        """Returns the combination's record, and creates its Optuna study if there is none."""
         factors = {name: self._fingerprints[name] for name in combination}
         metric = str(self.file.tuned_metric)
         return self.ledger.open(self.file.name, metric, self._context_of(combination), factors)
 
     def own_best(self, searched: CombinationRecord) -> Standing:
+        """Returns the best of the combination's own trials, whatever its subsets reached."""
         trials = self.ledger.trials(searched.study_id, only_best=True)
         return self.best_of(Standing(searched, trial.weight_set, trial.score) for trial in trials)
 
@@ -62,7 +68,7 @@ class Standings:
         return [self.own_best(searched) for searched in self.searched().values() if searched.n_trials]
 
     def finished(self, own_bests: Iterable[Standing]) -> dict[Combination, float]:
-        """The scores that steer the plan. They are each combination's own, whatever its subsets reached."""
+        """Returns the best own score of each combination that has spent its budget."""
         return {s.combination: s.score for s in own_bests if s.searched.has_spent(self.budget(s.combination))}
 
     def is_finished(self, own_bests: Iterable[Standing]) -> bool:
@@ -70,7 +76,10 @@ class Standings:
         return not plan(self.file, finished).ready(finished)
 
     def ranked(self, own_bests: list[Standing] | None = None) -> list[Standing]:
-        """Best first. A combination can set weights to 0, so it stands at least as high as its subsets."""
+        """Lists the combinations, best first.
+
+        A combination can set weights to 0, so it scores at least as much as any of its subsets.
+        """
         own, standings = self.own_bests() if own_bests is None else own_bests, []
         for standing in own:
             best = self.best_of([standing, *subsets_of(standing.combination, own)])
@@ -79,7 +88,7 @@ class Standings:
         return sorted(standings, key=lambda s: (-s.score, len(s.combination), self._order(s), s.combination))
 
     def top(self, combination: Combination, count: int) -> list[Standing]:
-        """The best distinct weight sets of one combination."""
+        """Lists the best distinct weight sets of one combination, best first."""
         found = [standing for standing in self.ranked() if standing.combination == combination]
         for searched in [standing.searched for standing in found]:
             trials = self.ledger.trials(searched.study_id)
@@ -90,13 +99,16 @@ class Standings:
         return list(distinct.values())[:count]
 
     def best_of(self, standings: Iterable[Standing]) -> Standing:
-        """Equal scores go to fewer factors, then smaller neighbourhoods, then the first one given."""
+        """Picks the highest score. Ties go to fewer factors, then fewer neighbours, then the first given."""
         return min(standings, key=self._order)
 
     def widened(
         self, weight_set: WeightSet, combination: Combination, known: Iterable[Standing]
     ) -> WeightSet:
-        """A subset's weight set as one of the combination. The factors at 0 get their best choices alone."""
+        """Extends a subset's weight set to the whole combination.
+
+        The added factors weigh 0, and get the options with which they did best alone.
+        """
         options = self.space(combination).even().options
         for standing in known:
             if len(standing.combination) == 1 and standing.combination[0] in combination:
@@ -120,7 +132,10 @@ class Standings:
         return -standing.score, len(weight_set.support), sorted(sizes, reverse=True)
 
     def _context_of(self, combination: Combination) -> str:
-        """New production weights make a new search of their own combination, which they seed."""
+        """Returns the fingerprint under which the combination's trials are stored.
+
+        The production weights seed the search of their own combination, so new ones start it afresh.
+        """
         seeded = self.production if self.production and len(combination) > 1 else None
         if seeded and seeded.support == combination:
             return fingerprint(self._context, seeded.as_json())
@@ -128,6 +143,6 @@ class Standings:
 
 
 def subsets_of(combination: Combination, standings: Iterable[Standing]) -> list[Standing]:
-    """In a fixed order, whichever finished first."""
+    """Picks the standings of the combination's subsets, in an order that doesn't depend on timing."""
     subsets = [standing for standing in standings if set(standing.combination) < set(combination)]
     return sorted(subsets, key=lambda standing: (len(standing.combination), standing.combination))

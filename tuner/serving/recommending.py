@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,8 @@ class Recommended:
     in_tie_order: int = 0  # the same, but evaluated on this split, so listed just as they were measured
     guarded_ids: int = 0  # those that got an apostrophe, because a spreadsheet would run them
 
+    noun: ClassVar[str] = "user"  # what `users` counts
+
     def remarks(self) -> list[str]:
         lines = []
         if unknown := self.unknown_users:
@@ -57,6 +59,8 @@ class Recommended:
 
 class Reordered(Recommended):
     """The same for lists of candidates."""
+
+    noun = "list"
 
     def remarks(self) -> list[str]:
         lines = []

@@ -1,4 +1,4 @@
-"""One weight set with every option settled, from what a user typed or exported."""
+"""Resolves the weights that a user typed or exported into a blend whose every option is settled."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,19 +31,22 @@ Overrides = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Blend:
+    """A weight set together with the definitions of its factors, ready to be measured or fitted."""
+
     weights: dict[str, float]  # all above 0
     factors: dict[str, Factor]  # with no lists left, but for the variants that an adaptive blend reads
     options: dict[str, Choices]  # the plain blend's values from those lists
     adaptive: Coefficients | None
     typical_spans: dict[str, float]  # where an exported file gave them
     supplied: set[str]  # the outside models whose scores were given anew
-    # Where an exported file gave them:
+    # Only an exported file gives the rest.
     new_users: "Blend | None"
     tuned_on: str | None  # the split's fingerprint
     last_event: str | None
     exclude_seen: bool | str | None
 
     def with_fallback(self) -> list["Blend"]:
+        """Lists this blend, and then the one for new users if there is one."""
         return [self, *filter(None, [self.new_users])]
 
     @property
@@ -51,7 +54,7 @@ class Blend:
         return WeightSet(self.weights, self.options, self.adaptive)
 
     def for_testing(self) -> "Blend":
-        """With the outside models that were trained for the test users, unless others were given."""
+        """Switches to the outside models that were trained for testing, unless the user supplied others."""
         factors = {name: f if name in self.supplied else for_testing(f) for name, f in self.factors.items()}
         return replace(self, factors=factors, new_users=self.new_users and self.new_users.for_testing())
 
@@ -76,6 +79,7 @@ def expressions_of(factors: Mapping[str, Factor]) -> list[Expression]:
 
 
 def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
+    """Raises an error that names the factor if one can't be fitted on these events."""
     for name, factor in factors.items():
         with explained(f"factors.{name}"):
             if factor.where and not train.histories.values[factor.where].any():
@@ -86,7 +90,7 @@ def check_factors(factors: Mapping[str, Factor], train: Training) -> None:
 
 
 def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrides: Overrides) -> Blend:
-    """An exported file's definitions come before the study's, and `overrides` before both."""
+    """Settles every option. `overrides` win over an export's definitions, and those over the study's."""
     if not all(isinstance(options, Mapping) for options in overrides.values()):
         raise InputError('options: give a dict for each factor, as in {"ucf": {"neighbors": 50}}.')
     export = _as_export(weights)
@@ -107,9 +111,8 @@ def _resolved(
 
     factors = {}
     used = WeightSet(kept, adaptive=adaptive).used
-    for name in dict.fromkeys(
-        [*used, *overrides]
-    ):  # a mistaken option is an error even where its factor weighs 0
+    # A mistaken option is an error even where its factor weighs 0.
+    for name in dict.fromkeys([*used, *overrides]):
         options = {**chosen.options.get(name, {}), **overrides.get(name, {})}
         with explained(f"factors.{name}"):
             factor = _defined(study_factors.get(name), export.factors.get(name, {}), options)
@@ -125,9 +128,9 @@ def _resolved(
         if n in factors and changed[n] <= {*sources[n], "floor"}
     }
     supplied = {name for name in factors if changed[name] & sources[name] - {"user_ids", "item_ids"}}
-    choices = {}
+    choices, all_variants = {}, adaptive.variants if adaptive else ()
     for name in factors:
-        if variants := [v for v in (adaptive.variants if adaptive else ()) if v.factor == name]:
+        if variants := [v for v in all_variants if v.factor == name]:
             with explained(f"factors.{name}"):
                 factors[name], choices[name] = _with_variants(factors[name], variants)
     new_users = None
@@ -149,7 +152,7 @@ def _resolved(
 
 
 def _with_variants(factor: Factor, variants: Sequence[VariantInput]) -> tuple[Factor, Choices]:
-    """The factor with lists that hold the variants' values too, and its own value from each list."""
+    """Adds the variants' values to the factor's lists. Returns it, and its own value from each list."""
     lists: dict[str, list[OptionValue]] = {}
     for option, value in (pair for variant in variants for pair in variant.options.items()):
         if option not in factor.searched or not getattr(factor, option):
@@ -176,6 +179,7 @@ def _as_export(weights: Weights) -> Export:
 
 
 def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any]) -> Factor:
+    """Builds a factor from the export's definition, or else the study's, with the options applied."""
     if in_study and not exported:
         return in_study.with_options(implied_options(in_study) | options)
     if in_study and exported.get("kind") == in_study.kind:
@@ -191,7 +195,8 @@ def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[st
 
 
 def _require_no_list(name: str, factor: Factor) -> None:
-    for option, values in factor.search_space().items():
+    if lists := factor.search_space():
+        option, values = next(iter(lists.items()))
         raise InputError(
             f"{name}.{option} is searched, so choose a value (the study has {', '.join(map(str, values))}): "
             f"--option {name}.{option}={values[0]}, or in Python options={ {name: {option: values[0]}} }."

@@ -16,10 +16,10 @@ from factors.tables.options import TableOptions
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.study_file import explained
 
-# Of CSV and JSON alike. A report's CSV can be read back like an export. A file that recommends an adaptive
-# blend has the higher one, so that a version which knows only weights refuses it.
+# The format numbers hold for CSV and JSON alike, and for a report's CSV. A file that recommends an adaptive
+# blend has the higher number, so that a version which knows only weights refuses it.
 PLAIN_FORMAT, EXPORT_FORMAT = 1, 2
-COEFFICIENTS = "coefficients"  # the column with an adaptive blend's, as JSON
+COEFFICIENTS = "coefficients"  # the column with an adaptive blend's coefficients, as JSON
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 RECOMMENDED = "recommended"  # the column that marks a row
 EXCLUDE_SEEN = "exclude_seen"
@@ -30,12 +30,12 @@ class ExportedWeights(BaseModel):
     weights: dict[str, float]
     options: dict[str, dict[str, OptionValue]] = Field(default_factory=dict)
     typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
-    new_users: "ExportedWeights | None" = None  # what they get instead
+    new_users: "ExportedWeights | None" = None  # the blend for users with no history
     coefficients: Coefficients | None = None
 
 
 class Export(BaseModel):
-    """What we read back. A CSV export has no definitions, so the study's own apply."""
+    """The parts of an export that are read back. A CSV has no definitions, so the study's own apply."""
 
     fingerprint: str | None = None
     last_event: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text) and text)] | None = (
@@ -66,7 +66,7 @@ def read_export(path: Path) -> Export:
 
 
 def typed_value(text: str) -> OptionValue:
-    """An option's value as typed: a number where it reads as one."""
+    """Reads an option's value as a number if it is one, and otherwise as text."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -88,6 +88,7 @@ def _parsed(text: str, where: str) -> Any:
 
 
 def _read_csv(path: Path) -> Mapping[str, Any]:
+    """Reads the row that is marked as recommended, or else the first, in the form of a JSON export."""
     from factors.tables.table import read_table
 
     with read_table(TableOptions(path=(path.name,)), path.parent, "", ["combination", "format"]) as table:
@@ -130,7 +131,7 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
 
 
 def _cell_value(cell: str, where: str) -> OptionValue:
-    """A spreadsheet may have saved decimal commas, or grouped thousands."""
+    """Reads a cell, in which a spreadsheet may have saved a decimal comma or grouped thousands."""
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3}|\.\d\d0)", cell):
         raise InputError(f'{where}: "{cell}" may have decimals or thousands. Write it as 2000 or 2.5.')
     number = typed_value(cell.replace(",", "."))

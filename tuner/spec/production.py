@@ -1,4 +1,4 @@
-"""The blend in production, given as an exported file."""
+"""Reads the blend in production from the exported file that the study names."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from tuner.spec.study_file import Production, StudyFile, explained, require_fact
 
 
 def with_production_read(file: StudyFile, data: Path) -> StudyFile:
-    """The study, with the weights and options that its production file recommends."""
+    """Returns the study with the file's recommended weights and options in place of its name."""
     if not (file.production and isinstance(name := file.production.weights, str)):
         return file
     with explained("production.weights"):

@@ -11,7 +11,7 @@ from tuner.spec.weights import Choices, Combination, WeightSet, rounded
 
 @dataclass(frozen=True)
 class Axis:
-    """One searched list."""
+    """One option of one factor, with the values to choose from."""
 
     factor: str
     option: str
@@ -28,6 +28,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Space:
+    """The weight sets of one combination: a weight for each factor, and a value on each axis."""
+
     factors: Combination
     axes: tuple[Axis, ...]
 
@@ -42,13 +44,17 @@ class Space:
         return {name: f"{name}.weight" for name in self.factors}
 
     def point(self, weights: Sequence[float], indices: Sequence[int], *, inside: bool = True) -> WeightSet:
-        """`inside` keeps every weight above 0, which lets a whole run share one preparation."""
+        """Builds a weight set from a weight for each factor and an index on each axis.
+
+        With `inside`, every weight stays above 0, so that the kernel can score a whole generation together.
+        """
         options: dict[str, Choices] = {}
         for axis, index in zip(self.axes, indices, strict=True):
             options.setdefault(axis.factor, {})[axis.option] = axis.values[index]
         return WeightSet(rounded(dict(zip(self.factors, weights, strict=True)), int(inside)), options)
 
     def even(self) -> WeightSet:
+        """Returns equal weights, with the first value on each axis."""
         return self.point([1] * len(self.factors), [0] * len(self.axes))
 
 

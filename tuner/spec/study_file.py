@@ -117,7 +117,7 @@ class StudyFile(DataOptions):
         return self
 
     def require_suited(self, factors: Mapping[str, Factor]) -> None:
-        """A kind is either for events or for candidates."""
+        """Raises an error if a factor for events is given candidates, or the other way round."""
         for name, factor in factors.items():
             if self.candidates is None:
                 if isinstance(factor, ScoreColumn):
@@ -132,11 +132,6 @@ class StudyFile(DataOptions):
                 )
             elif plain(self.candidates.label_column) in (plain(e.sql) for e in factor.expressions()):
                 raise InputError(f"factors.{name}: its column is the label, which is the answer. Remove it.")
-
-    @property
-    def noun(self) -> str:
-        """What reports call those who are scored: a list of candidates stands where a user does."""
-        return "list" if self.candidates else "user"
 
     @property
     def tuned_metric(self) -> Metric:
@@ -158,14 +153,16 @@ class StudyFile(DataOptions):
         return self.model_copy(update={"factors": factors, "search": search, "production": production})
 
     def production_weights(self) -> WeightSet | None:
+        """Returns the weight set in production, after checking that the study's lists hold its options."""
         if self.production is None or isinstance(self.production.weights, str):
             return None
         weights, options = self.production.weights, self.production.options
         adaptive = self.production.coefficients
-        for name in (*weights, *options, *(adaptive.factors if adaptive else ())):
+        reordering, variants = (adaptive.factors, adaptive.variants) if adaptive else ((), ())
+        for name in (*weights, *options, *reordering):
             require_factor(name, self.factors, "production")
         blend = WeightSet(rounded(weights), adaptive=adaptive).reduced()
-        for variant in adaptive.variants if adaptive else ():
+        for variant in variants:
             for option, used in variant.options.items():
                 if used not in self.factors[variant.factor].search_space().get(option, ()):
                     raise InputError(

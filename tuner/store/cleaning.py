@@ -15,18 +15,22 @@ _OUR_FOLDER = re.compile(r"[a-z-]+-[0-9a-f]{16}")
 
 @dataclass(frozen=True)
 class Stale:
+    """The unused files in one folder of the store, and their size in bytes."""
+
     folder: Path
     files: list[Path]
     size: int
 
 
 def clean_store(store: Store, factors: KeyedFactors, *, dry_run: bool) -> list[Stale]:
+    """Lists the files that these factors don't use, and removes them unless this is a dry run."""
     if not store.folder.exists():
         return []
     with alone_in(store.folder):
         stale = _find_stale(store, factors)
-        for part in [] if dry_run else stale:
-            _remove(part)
+        if not dry_run:
+            for unused in stale:
+                _remove(unused)
     return stale
 
 

@@ -21,7 +21,7 @@ def require_no_links(store_folder: Path) -> None:
 
 @contextmanager
 def sharing(store_folder: Path) -> Iterator[None]:
-    """Waits for a `clean` that is under way, and keeps the next one out for as long as this process lives."""
+    """Marks the store as in use. It waits for a `clean` that is under way, and keeps the next one out."""
     with ExitStack() as held:
         with _gate(store_folder) as locks:
             own = locks / f"run-{secrets.token_hex(6)}"
@@ -32,6 +32,7 @@ def sharing(store_folder: Path) -> Iterator[None]:
 
 @contextmanager
 def alone_in(store_folder: Path) -> Iterator[None]:
+    """Takes the store for `clean`, or raises an error if a build or run is using it."""
     with _gate(store_folder) as locks:
         for path in locks.glob("run-*"):
             if _is_held(path):
@@ -44,7 +45,7 @@ def alone_in(store_folder: Path) -> Iterator[None]:
 
 @contextmanager
 def temporary_folder(store_folder: Path) -> Iterator[Path]:
-    """For files that a run's workers share. If the run is killed, the next one removes it."""
+    """Makes a folder for files that a run's workers share. If the run is killed, the next one removes it."""
     with ExitStack() as held:
         with _gate(store_folder):
             for left in store_folder.glob("temporary-*"):
@@ -67,6 +68,7 @@ def _is_held(lock: Path) -> bool:
 
 @contextmanager
 def _gate(store_folder: Path) -> Iterator[Path]:
+    """Holds the lock under which the other locks are taken or checked, and yields their folder."""
     require_no_links(store_folder)
     gate = store_folder / "locks" / "gate"
     with writing_to(gate):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import factors
+from factors.candidates.reading import list_times
 from factors.candidates.splitting import split_candidates
 from factors.candidates.summary import ListSummary
 from factors.data import Attribute
@@ -38,6 +39,8 @@ _VOLATILE = re.compile(
 
 @dataclass(frozen=True)
 class Reader:
+    """Reads a study's events or candidates once, on first use. Only it needs to know which they are."""
+
     options: DataOptions
     data: Path
     expressions: Sequence[Expression]
@@ -52,6 +55,12 @@ class Reader:
             )
         log: Log = self._recall("log") or read_log(self.options, self.data, self.expressions)
         return log
+
+    def times(self) -> Times | None:
+        """Returns the distinct times of the events or of the lists, ascending."""
+        if self.options.candidates:
+            return list_times(self.options.candidates, self.data)
+        return self.log.times
 
     @cached_property
     def store_and_summary(self) -> tuple[Store, Summary]:
@@ -78,7 +87,10 @@ class Reader:
         return store, summary
 
     def _recall(self, name: str) -> Any:
-        for path in self.store_folder.glob(f"split-*/{name}-{self._key}") if self._key else ():
+        """Returns what an earlier command kept under this name for the same sources, or None."""
+        if not self._key:
+            return None
+        for path in self.store_folder.glob(f"split-*/{name}-{self._key}"):
             if is_sound(path, self._key):
                 classes = (Log, Attributes, Attribute, ColumnFormat, Times, Summary, ListSummary)
                 return read_snapshot(path, self._key, self._shared, classes)
@@ -96,7 +108,10 @@ class Reader:
         return self._digest()
 
     def _digest(self) -> str:
-        """Empty if the log can't be told again from its files."""
+        """Fingerprints the files, options and code that the log comes from.
+
+        It returns "" if they don't determine the log, as with a frame or with SQL that reads the clock.
+        """
         options = self.options
         keys = options.model_dump_json(include=set(DataOptions.model_fields), exclude_unset=True)
         sql = [options.events.where, options.split.targets, options.split.gain, options.split.exclude_seen]

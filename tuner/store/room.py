@@ -1,4 +1,4 @@
-"""How much disk a build needs, and which scores a huge store does without."""
+"""Estimates the disk that a build needs, and chooses the scores to leave out of a very large store."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -33,12 +33,13 @@ class Cost(NamedTuple):
 
 
 def cost_of(store: Store, fits: Sequence[Missing]) -> Cost:
+    """Adds up the costs of one factor's fits."""
     score_bytes, fit_bytes, seconds = zip(*(_cost_of_fit(store, *fit) for fit in fits), strict=True)
     return Cost(sum(score_bytes), sum(fit_bytes), None if None in seconds else sum(seconds))
 
 
 def _cost_of_fit(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> Cost:
-    """Estimated from a few requests of the last tuning fold."""
+    """Estimates the cost of one fit's scores from a few requests of the last tuning fold."""
     n_requests, fold = sum(len(shard.in_fold) for shard in shards), store.folds.numbers("tune")[-1]
     if factor.factor and factor.factor.slow_to_fit:
         return Cost(4.0 * n_requests * len(store.folds.test[-1].train.allowed) * factor.n_variants, 0, None)
@@ -59,7 +60,11 @@ def _cost_of_fit(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> 
 def make_room(
     store: Store, costs: Mapping[str, Cost], stored: float, spare: float, sparing: bool, progress: Progress
 ) -> list[str]:
-    """The factors to leave unstored: those that free the most room for a second's work."""
+    """Returns the factors whose scores won't be stored, or raises an error if the disk is too small.
+
+    `stored` is the bytes already in the store, and `spare` those to keep free for temporary files. Scores are
+    left out only if `sparing`, starting with those that are quickest to compute for their size.
+    """
     folder = next(path for path in (store.folder, *store.folder.parents) if path.exists())
     free = shutil.disk_usage(folder).free
     fixed = sum(cost.fit_bytes for cost in costs.values()) + (0 if store.has_folds() else store.folds_bytes())

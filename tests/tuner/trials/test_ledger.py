@@ -106,8 +106,9 @@ def test_many_writers_of_the_same_batches_store_each_trial_once(storage):
         ledger = Ledger(Database(Address.parse(storage)))
         create_schema(ledger.database)
         searched, run = begin(ledger)
-        for start in range(0, len(TRIALS), size) if run else ():
-            ledger.append(searched.study_id, run, SPACE, TRIALS[start : start + size])
+        if run:
+            for start in range(0, len(TRIALS), size):
+                ledger.append(searched.study_id, run, SPACE, TRIALS[start : start + size])
         return searched.optuna_study
 
     with ThreadPoolExecutor(6) as pool:

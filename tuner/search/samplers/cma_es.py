@@ -27,7 +27,7 @@ PATIENCE, PROGRESS = 6, 1.0005  # a restart follows so many generations without 
 
 
 class _Best:
-    """The best of the points that went through `ask`."""
+    """Passes weight sets on to be scored, and remembers the best one."""
 
     def __init__(self, start: WeightSet) -> None:
         self.point, self.score = start, -1.0
@@ -58,7 +58,10 @@ def sample(context: SamplerContext) -> Sampler:
 
 
 def _perturbations(space: Space, start: WeightSet, random: np.random.Generator) -> list[WeightSet]:
-    """Mixes random blends into the start, from a trace to all: what a subset lacks may help only a little."""
+    """Mixes random weights into the starting point, in shares from a trace to the whole.
+
+    A factor that the best subset lacks may help only at a very small weight.
+    """
     weights, indices = _coordinates(space, start)
     shares = np.geomspace(LEAST_MIXED_IN, 1, LANES)[:, None]
     mixed = (1 - shares) * weights + shares * random.dirichlet([2] * len(weights), LANES)
@@ -106,12 +109,16 @@ def _strategy(
 
 
 def _coordinates(space: Space, point: WeightSet) -> tuple[Floats, list[int]]:
+    """Returns the weights, with shape (factors,), and the index of the chosen value on each axis."""
     weights = np.array([point.weights[name] for name in space.factors])
     return weights, [axis.index_in(point) for axis in space.axes]
 
 
 def _decode(space: Space, vector: Floats) -> WeightSet:
-    """Mirrors make every vector valid, so the strategy needs no bounds."""
+    """Turns a vector of shape (factors + axes,) into a weight set.
+
+    Values that are out of range are reflected back, so the strategy needs no bounds.
+    """
     numbers, n = vector.tolist(), len(space.factors)
     indices = [
         min(int(abs((place + 1) % 2 - 1) * len(axis.values)), len(axis.values) - 1)

@@ -32,7 +32,11 @@ def sample(context: SamplerContext) -> Sampler:
 
 
 def grid(space: Space, steps: int) -> Iterator[WeightSet]:
-    """Face by face, as the kernel takes one face at a time. A factor at 0 has no lists to try."""
+    """Yields every weight set whose weights are multiples of 1 / steps.
+
+    Those with the same factors above 0, a face of the simplex, come together because the kernel scores one
+    face at a time. A factor at 0 keeps its first options.
+    """
     for size in range(min(steps, len(space.factors)), 0, -1):
         for face in combinations(space.factors, size):
             ranges = [range(len(axis.values) if axis.factor in face else 1) for axis in space.axes]
@@ -43,6 +47,7 @@ def grid(space: Space, steps: int) -> Iterator[WeightSet]:
 
 
 def finest_steps(space: Space, budget: int) -> int:
+    """Returns the largest number of steps whose grid fits the budget."""
     # by_size[s]: the choices from lists, summed over the faces of s factors.
     by_size = [1]
     for name in space.factors:
