@@ -244,6 +244,12 @@ def test_trec_metrics_equal_pytrec_eval(follow):
     blended = {query: dict(zip(rows.item, -1.0 * rows["rank"], strict=True)) for query, rows in lists}
     require_equal(both, blend, blended, 100)
 
+    tied = {q: {d: float(round(score)) for d, score in run.items()} for q, run in runs["bm25"].items()}
+    write("bm25.run", (f"{q} Q0 {d} 1 {score} tag" for q in tied for d, score in tied[q].items()))
+    (order,) = blocks("docs/recipes.md", "sql")
+    study["candidates"]["query"] = study["candidates"]["query"].replace("AS dense", f"AS dense, {order}")
+    require_equal({"bm25_order": {"kind": "column"}}, {"bm25_order": 1}, tied, 100)
+
 
 @pytest.mark.parametrize(
     ("make", "arguments"),
