@@ -13,7 +13,7 @@ import pytest
 import pytrec_eval
 
 from factors.events.options import DataOptions
-from factors.tables.table import read_table
+from factors.tables.reading import read_table
 from tests.studies import blocks, call_command
 from tuner import Study
 

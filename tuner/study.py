@@ -13,7 +13,7 @@ from factors.events.writing import SPLIT_FILES, write_split
 from factors.factor import Factor
 from factors.files import same_file, write_text
 from factors.tables.options import is_frame
-from factors.tables.table import read_ids
+from factors.tables.reading import read_ids
 from tuner.execution.workers import local_threads
 from tuner.launching import build_store, run_study
 from tuner.proposal.proposing import propose

@@ -18,9 +18,11 @@ from factors.events.summary import in_words, sift
 from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import take
 from factors.tables.expressions import condition
-from factors.tables.numbers import DecimalMark, decimal_mark, number_sql
+from factors.tables.formats import DecimalMark
+from factors.tables.numbers import decimal_mark, number_sql
 from factors.tables.options import is_frame
-from factors.tables.table import Table, read_table
+from factors.tables.reading import read_table
+from factors.tables.table import Table
 from factors.tables.times import Times, read_times
 
 

@@ -16,7 +16,7 @@ from factors.tables.gender import add_gender_if_used
 from factors.tables.names import composed, fold, plain
 from factors.tables.options import FileForm
 from factors.tables.overlap import count_matches
-from factors.tables.table import read_table, table_of
+from factors.tables.reading import read_table, table_of
 
 
 @dataclass(frozen=True)

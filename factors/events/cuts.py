@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from factors.data import Indices, Mask
 from factors.errors import InputError
 from factors.events.log import Log
-from factors.events.moments import place_moment
 from factors.events.options import SplitKind
 from factors.events.rows import EVENTS_FILE, TEST_FILE, TUNE_FILE
 from factors.events.windows import NEVER, Windows, choose_windows
@@ -127,7 +126,7 @@ def _random(log: Log, excluding: Mask) -> Cut:
 
 def _time(log: Log, excluding: Mask) -> Cut:
     """Holds out everything from `split.at` on."""
-    step, at = place_moment(log, log.options.split.at, "split.at")
+    step, at = log.place_moment(log.options.split.at, "split.at")
     hidden = log.steps >= step
     return Cut(hidden, hidden & _holdable(log, log.steps, excluding), at)
 

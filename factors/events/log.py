@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Indices, Mask, tie_key
 from factors.events.attributes import Attributes, comes_from_events, read_attributes
+from factors.events.moments import place_among
 from factors.events.options import DataOptions, SplitOptions
 from factors.events.rows import read_rows
 from factors.events.values import Values
@@ -20,7 +21,7 @@ from factors.tables.coding import most_frequent, positions, respelled
 from factors.tables.formats import ColumnFormat
 from factors.tables.names import fold
 from factors.tables.overlap import count_matches
-from factors.tables.table import read_ids
+from factors.tables.reading import read_ids
 from factors.tables.times import Times
 
 
@@ -101,6 +102,11 @@ class Log:
         marked = np.zeros(self.pairs[-1] + 1, bool)
         marked[self.pairs[events]] = True
         return marked[self.pairs]
+
+    def place_moment(self, written: object, key: str) -> tuple[int, float | None]:
+        """Places a moment that the study gives under `key` among the log's times, as `place_among` does."""
+        assert self.times is not None
+        return place_among(self.times, written, self.options.events.time_format, key)
 
     def count_for_users(self, events: Mask) -> NDArray[np.intp]:
         """How many of the given events each user has."""

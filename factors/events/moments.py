@@ -2,26 +2,16 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from factors.errors import InputError
 from factors.tables.coding import coded
 from factors.tables.options import FileForm
-from factors.tables.table import table_of
+from factors.tables.reading import table_of
 from factors.tables.times import NUMBER, Times, read_times
 
-if TYPE_CHECKING:
-    from factors.events.log import Log
-
 CALENDAR = (-62_135_596_800, 253_402_214_400)  # the years 1 to 9999, in seconds since 1970
-
-
-def place_moment(log: "Log", written: object, key: str) -> tuple[int, float | None]:
-    """Places a moment that the study gives under `key` among the log's times, as `place_among` does."""
-    assert log.times is not None
-    return place_among(log.times, written, log.options.events.time_format, key)
 
 
 def place_among(times: Times, written: object, time_format: str | None, key: str) -> tuple[int, float | None]:

@@ -19,7 +19,8 @@ from factors.tables.expressions import condition
 from factors.tables.formats import ColumnFormat
 from factors.tables.names import columns_in, fold, plain
 from factors.tables.overlap import count_matches, refuse_damaged
-from factors.tables.table import Table, read_table
+from factors.tables.reading import read_table
+from factors.tables.table import Table
 from factors.tables.times import Times, read_times
 
 EVENTS_FILE, TUNE_FILE, TEST_FILE = range(3)

@@ -9,7 +9,7 @@ from factors.durations import seconds_in
 from factors.errors import InputError
 from factors.events.holes import Holes
 from factors.events.log import Log
-from factors.events.moments import as_date, place_moment
+from factors.events.moments import as_date
 
 HOURS = ("1h", "2h", "3h", "6h", "12h")  # miss a part of the day, so they serve only where a day is too long
 DAYS = tuple(
@@ -124,7 +124,7 @@ class Timeline:
 def choose_windows(log: Log) -> Windows:
     """As the study says, or else the shortest that have enough users without taking much of the log."""
     split, timeline = log.options.split, Timeline(log)
-    test_from = None if split.test_from is None else place_moment(log, split.test_from, "split.test_from")[1]
+    test_from = None if split.test_from is None else log.place_moment(split.test_from, "split.test_from")[1]
 
     def of_length(length: str) -> Windows:
         return _latest_windows(timeline, length, test_from, split.test_to_end)

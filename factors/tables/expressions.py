@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from factors.data import Mask
 from factors.errors import InputError
-from factors.tables.formats import ColumnFormat
+from factors.tables.formats import ColumnFormat, text_number_sql
 from factors.tables.names import columns_in, quote_paths
-from factors.tables.numbers import decimal_mark, number_sql, text_number_sql, whole_number_sql
+from factors.tables.numbers import decimal_mark, number_sql, whole_number_sql
 from factors.tables.own_row import beyond_own_row
 from factors.tables.sql import identifier, reason
 from factors.tables.table import Table

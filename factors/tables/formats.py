@@ -18,8 +18,8 @@ from typing import Any, Literal
 import numpy as np
 
 from factors.errors import InputError
-from factors.tables.numbers import DecimalMark, text_number_sql
 
+DecimalMark = Literal[".", ","]
 ColumnType = Literal["text", "integer", "number", "boolean", "date", "other"]
 Place = Callable[[int], str]  # starts a message about the n-th cell
 
@@ -201,3 +201,15 @@ class _SharedConnection:
 
 query = _SharedConnection().query
 cached_query = lru_cache(maxsize=1 << 12, typed=True)(query)
+
+
+def text_number_sql(text: str, decimal: DecimalMark | None) -> str:
+    """SQL for text as DOUBLE, NULL where it is not a number. The mark is a point by default."""
+    cell, decimal = f"replace({text}, '−', '-')", decimal or "."
+    thousands = "," if decimal == "." else "."
+    grouped = rf"[+-]?[1-9]\d{{0,2}}([{thousands} \xa0\x{{202f}}'']\d{{3}})+([{decimal}]\d*)?"
+    digits = f"regexp_replace({cell}, '[^0-9{decimal}-]', '', 'g')"
+    ungrouped = f"if(regexp_full_match({cell}, '{grouped}'), {digits}, {cell})"
+    if decimal == ".":
+        return f"coalesce(try_cast({cell} AS DOUBLE), try_cast({ungrouped} AS DOUBLE))"
+    return f"try_cast(translate({ungrouped}, ',.', '.,') AS DOUBLE)"

@@ -1,24 +1,29 @@
 """Numbers with a decimal point or a decimal comma."""
 
-from typing import TYPE_CHECKING, Literal
+import numpy as np
+from numpy.typing import NDArray
 
 from factors.errors import InputError
-
-if TYPE_CHECKING:
-    from factors.tables.table import Table
-
-
-DecimalMark = Literal[".", ","]
+from factors.tables.formats import DecimalMark, text_number_sql
+from factors.tables.table import Table
 
 
-def number_sql(table: "Table", column: int) -> str:
+def read_numbers(table: Table, column: int) -> NDArray[np.float64]:
+    """Returns shape (rows,), with NaN for an empty cell. Any other cell that is no number is an error."""
+    number = number_sql(table, column)
+    if unreadable := table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column):
+        raise InputError(f"{unreadable} is not a number. Correct it, or set {table.section}.decimal.")
+    return table.array(f"coalesce({number}, 'NaN'::DOUBLE)")
+
+
+def number_sql(table: Table, column: int) -> str:
     """SQL for a column as DOUBLE, NULL where it is not a number. One decimal mark holds for the column."""
     if table.types[column] != "VARCHAR":
         return f"try_cast(c{column} AS DOUBLE)"
     return text_number_sql(f"c{column}", decimal_mark(table, column))
 
 
-def decimal_mark(table: "Table", column: int) -> DecimalMark | None:
+def decimal_mark(table: Table, column: int) -> DecimalMark | None:
     """The mark that the study sets, or else the one that the column's text shows, if it shows any."""
     if table.form.decimal or table.types[column] != "VARCHAR":
         return table.form.decimal
@@ -38,15 +43,3 @@ def decimal_mark(table: "Table", column: int) -> DecimalMark | None:
 def whole_number_sql(text: str) -> str:
     """SQL for text as BIGINT, NULL where it is not a whole number. A bare cast would round 1.5."""
     return f"CASE WHEN regexp_full_match({text}, '-?[0-9]+') THEN try_cast({text} AS BIGINT) END"
-
-
-def text_number_sql(text: str, decimal: DecimalMark | None) -> str:
-    """SQL for text as DOUBLE, NULL where it is not a number. The mark is a point by default."""
-    cell, decimal = f"replace({text}, '−', '-')", decimal or "."
-    thousands = "," if decimal == "." else "."
-    grouped = rf"[+-]?[1-9]\d{{0,2}}([{thousands} \xa0\x{{202f}}'']\d{{3}})+([{decimal}]\d*)?"
-    digits = f"regexp_replace({cell}, '[^0-9{decimal}-]', '', 'g')"
-    ungrouped = f"if(regexp_full_match({cell}, '{grouped}'), {digits}, {cell})"
-    if decimal == ".":
-        return f"coalesce(try_cast({cell} AS DOUBLE), try_cast({ungrouped} AS DOUBLE))"
-    return f"try_cast(translate({ungrouped}, ',.', '.,') AS DOUBLE)"

@@ -1,16 +1,9 @@
-"""Reads any table of a study, or a list of IDs.
+"""A table that has been read: its cells in DuckDB, its columns by name, and the places of its rows."""
 
-with read_table(options, folder, "factors.mine", expected=["user", "score"]) as table:
-    users = table.codes(table.column("user", key="user"))
-    scores = table.numbers(table.column("score", key="score"))
-"""
-
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import duckdb
@@ -19,16 +12,12 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Side
 from factors.errors import InputError
-from factors.tables.decoding import TextFile
 from factors.tables.formats import ColumnFormat
-from factors.tables.loading import is_parquet, load_files, load_frame
-from factors.tables.names import RECIPES, places_of, words_in
-from factors.tables.nested import with_paths
-from factors.tables.numbers import number_sql
-from factors.tables.options import FileForm, OptionalTable, TableOptions
+from factors.tables.names import RECIPES, places_of
+from factors.tables.options import FileForm
 from factors.tables.overlap import refuse_damaged, refuse_lists, written_lists
-from factors.tables.parts import TablePart, is_nested, stack, store
-from factors.tables.sql import as_text, connect, explained, literal, raise_as_builtin, seal
+from factors.tables.parts import is_nested
+from factors.tables.sql import as_text, literal, raise_as_builtin
 
 SAMPLED_ROWS = 200
 FRACTION = re.compile(r".*(\.|e-).*")
@@ -156,13 +145,6 @@ class Table:
                 cell = self.first(f"{self.text(column)} = {literal(fraction)}", column)
                 raise InputError(f"{cell} is a float with a fraction, so the IDs may be rounded. {advice}")
 
-    def numbers(self, column: int) -> NDArray[np.float64]:
-        """NaN where a cell is empty. Any other cell that is not a number is an error."""
-        number = number_sql(self, column)
-        if unreadable := self.first(f"{number} IS NULL AND c{column} IS NOT NULL", column):
-            raise InputError(f"{unreadable} is not a number. Correct it, or set {self.section}.decimal.")
-        return self.array(f"coalesce({number}, 'NaN'::DOUBLE)")
-
     @cached_property
     def types(self) -> list[str]:
         return [str(sql_type) for sql_type in self.connection.sql("FROM cells").types]
@@ -187,101 +169,3 @@ class Table:
         """The start of a message about a cell: `events.csv, line 7: "soon" in column time`."""
         (value,) = self.row(f"any_value({self.text(column)}) FILTER (rowid = {row})")
         return f'{self.place(row)}: "{(value or "")[:80]}" in column {self.names[column]}'
-
-
-def read_table(
-    options: OptionalTable,
-    folder: Path,
-    section: str,
-    expected: Sequence[str] = (),
-    likely: Sequence[str] = (),
-) -> Table:
-    """Reads files or a frame. The `expected` and `likely` names tell the header from a title above it."""
-    connection, is_frame = connect(), options.data is not None
-    source = f"{section}.data" if is_frame else ", ".join(str(folder / path) for path in options.path)
-
-    def table_with(part: TablePart) -> Table:
-        about = part.names, part.place, part.delimiter, part.notes, part.with_floats
-        return Table(connection, source, section, options, *about)
-
-    try:
-        if is_frame:
-            failing = explained(source, "Keep only columns of text, numbers and times")
-        else:
-            part = _load_files(connection, options, folder, section, expected, likely)
-            failing = explained(f"{source}: not a readable Parquet file", "Write it again")
-        with failing:
-            if is_frame:
-                part = load_frame(connection, options.data, source, options)
-            if not options.query:
-                part = with_paths(connection, part, source)
-            if is_frame and not options.query:
-                numbered = f"SELECT *, row_number() OVER () - 1 AS rowid {part.rows}"
-                connection.execute(f"CREATE VIEW cells AS {numbered}")
-            else:
-                store(connection, part)
-        seal(connection)
-        if options.query:
-            from factors.tables.reshaping import reshaped  # it works on a Table, so it imports this module
-
-            part = reshaped(table_with(part), options.query)
-            store(connection, part := with_paths(connection, part, source))
-    except (RuntimeError, duckdb.OutOfMemoryException) as error:
-        raise_as_builtin(error)
-        raise
-    return table_with(part)
-
-
-def _load_files(
-    connection: duckdb.DuckDBPyConnection,
-    options: OptionalTable,
-    folder: Path,
-    section: str,
-    expected: Sequence[str],
-    likely: Sequence[str],
-) -> TablePart:
-    files = options.files(folder)
-    if empty := next(filter(os.path.isdir, files), None):
-        raise InputError(f"{empty}: the folder has no files to read. Check {section}.path.")
-    in_header = [*expected, *likely, *words_in(options.query or "")]
-    parts, notes = load_files(connection, files, options, section, in_header)
-    if files == [folder / options.path[0]]:
-        return replace(parts[files[0]], notes=[*notes, *parts[files[0]].notes])
-    # What a query needs of each file, only it can tell. A path needs the column that it leads into.
-    needed = [] if options.query else [*expected, *(name.partition(".")[0] for name in expected)]
-    whole = stack(connection, parts, needed)
-    return replace(whole, notes=[*notes, *whole.notes])
-
-
-def table_of(
-    columns: Mapping[str, Attribute], source: str, section: str, form: FileForm, place: Callable[[int], str]
-) -> Table:
-    """A table of text columns that are already in memory."""
-    connection = connect()
-    arrays = {
-        f"c{n}": np.array([*c.values, ""], dtype=object)[c.codes] for n, c in enumerate(columns.values())
-    }
-    connection.register("arrays", arrays)
-    connection.execute("CREATE TABLE cells AS SELECT nullif(COLUMNS(*)::VARCHAR, '') AS '\\0' FROM arrays")
-    connection.unregister("arrays")
-    seal(connection)
-    return Table(connection, source, section, form, list(columns), place)
-
-
-def read_ids(path: Path, encoding: str | None = None, key: str | None = None) -> list[str]:
-    """One ID a line, in order and with any repeats. `key` is as for `TextFile`."""
-    if is_parquet(path):
-        with read_table(TableOptions(path=(path.name,)), path.parent, "") as table:
-            if len(table.names) > 1:
-                raise InputError(f"{path}: found the columns {', '.join(table.names)}. Keep only the IDs.")
-            lines = table.array(f"coalesce({table.text(0)}, '')").tolist()
-    else:
-        lines = [_unquoted(line.strip()) for line in TextFile(path, encoding, key).lines()]
-    if not any(lines):
-        raise InputError(f"{path}: the file is empty. Write one ID a line.")
-    return [line for line in lines if line]
-
-
-def _unquoted(line: str) -> str:
-    quoted = len(line) > 1 and line[0] == line[-1] == '"'
-    return line[1:-1].replace('""', '"').strip() if quoted else line

@@ -11,7 +11,8 @@ from factors.tables.decoding import EncodingError, detect_encoding
 from factors.tables.delimited import StrayQuoteError
 from factors.tables.loading import is_parquet
 from factors.tables.options import OptionalTable
-from factors.tables.table import Table, read_table
+from factors.tables.reading import read_table
+from factors.tables.table import Table
 from tuner.proposal import values
 from tuner.proposal.feedback import Feedback, all_of, find_feedback
 from tuner.proposal.filters import find_filters

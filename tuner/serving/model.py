@@ -14,7 +14,7 @@ from factors.histories import Histories
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable
 from factors.kinds.outside.masks import without_masks
 from factors.options import nearest
-from factors.tables.numbers import DecimalMark
+from factors.tables.formats import DecimalMark
 from tuner.ranking.rows import Rows, as_rows
 from tuner.serving.arguments import Catalogue, require_count
 from tuner.serving.history import HistoryReader

@@ -15,10 +15,9 @@ from factors.data import Attribute
 from factors.errors import InputError
 from factors.kinds.outside.finite import rankable, refuse_unrankable
 from factors.tables.coding import coded
-from factors.tables.formats import cleaned, read_numbers
+from factors.tables.formats import DecimalMark, cleaned, read_numbers
 from factors.tables.frames import with_index_as_columns
 from factors.tables.names import places_of
-from factors.tables.numbers import DecimalMark
 from factors.tables.options import is_frame
 from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import as_id

@@ -21,9 +21,8 @@ from factors.fitting import FittedFactor
 from factors.histories import Histories
 from factors.kinds import ALL_KINDS
 from factors.kinds.scores import OutsideScores
-from factors.tables.formats import ColumnFormat
+from factors.tables.formats import ColumnFormat, DecimalMark
 from factors.tables.names import plain
-from factors.tables.numbers import DecimalMark
 from tuner.adaptive.coefficients import Coefficients
 from tuner.ranking.scaling import Scaling
 from tuner.serving.arguments import Catalogue

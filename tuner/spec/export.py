@@ -89,7 +89,7 @@ def _parsed(text: str, where: str) -> Any:
 
 def _read_csv(path: Path) -> Mapping[str, Any]:
     """Reads the row that is marked as recommended, or else the first, in the form of a JSON export."""
-    from factors.tables.table import read_table
+    from factors.tables.reading import read_table
 
     with read_table(TableOptions(path=(path.name,)), path.parent, "", ["combination", "format"]) as table:
         columns = {name: table.text(n) for n, name in enumerate(table.names)}

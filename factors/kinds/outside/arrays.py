@@ -22,7 +22,7 @@ from factors.kinds.outside.matching import AlignedScores, match
 from factors.kinds.outside.survey import Survey, survey_block
 from factors.mapping import map_file
 from factors.revisions import sampled_users
-from factors.tables.table import read_ids
+from factors.tables.reading import read_ids
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -17,8 +17,10 @@ from factors.kinds.outside.masks import without_masks
 from factors.kinds.outside.matching import AlignedScores, Match, file_stamps, match
 from factors.kinds.outside.survey import Survey, survey_block, survey_rows
 from factors.tables.names import places_of
+from factors.tables.numbers import read_numbers
 from factors.tables.options import TableOptions
-from factors.tables.table import Table, read_table
+from factors.tables.reading import read_table
+from factors.tables.table import Table
 
 USER = "user"  # a table without a column of this default name has one number an item
 
@@ -68,7 +70,7 @@ def read_score_table(
         if not values[counted].max(initial=0) < np.inf:
             with opened() as table:  # only the table can name the line
                 column = table.column(score, key="score")
-                refuse_unrankable(table.numbers(column), counted, lambda row: table.cell(row, column))
+                refuse_unrankable(read_numbers(table, column), counted, lambda row: table.cell(row, column))
 
     lined_up = _of_items if cells.users is None else _of_pairs
     return lined_up(cells, values, options.label, train, refuse_at)
@@ -86,11 +88,11 @@ def _cells(table: Table, user: str, item: str, score: str, *, every_number: bool
             f'and there is no column "{user}". Found {", ".join(table.names)[:500]}. '
             f"Set {table.section}.user, or give each item one row."
         )
-    numbers = {column: as_float32(table.numbers(column))}
+    numbers = {column: as_float32(read_numbers(table, column))}
     if every_number:  # other factors may want them
         for other in set(range(len(table.names))) - {column, table.find(user), table.find(item)}:
             with suppress(InputError):
-                numbers[other] = as_float32(table.numbers(other))
+                numbers[other] = as_float32(read_numbers(table, other))
     return Cells(table.source, users, items, table.names, numbers, table.notes)
 
 

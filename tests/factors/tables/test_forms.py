@@ -17,8 +17,9 @@ from factors.events.training import whole_log
 from factors.tables import decoding, delimited
 from factors.tables.decoding import TextFile, zstd
 from factors.tables.delimited import DelimitedReader
+from factors.tables.numbers import read_numbers
 from factors.tables.options import TableOptions
-from factors.tables.table import read_ids, read_table
+from factors.tables.reading import read_ids, read_table
 
 ITEMS = ["007", "7", "NA", "null", "nan", "Zoë", "Müller", "#1", "'x'", 'a "b", c;d|e', "17850.0"]
 TIMES = [
@@ -187,7 +188,7 @@ def test_two_attribute_columns_of_one_name_are_refused_in_the_events_too(read):
 def test_numbers(tmp_path, cells, decimal, expected):
     (tmp_path / "t.csv").write_text("id;score\n" + "".join(f"a;{cell}\n" for cell in cells), "utf-8")
     table = read_table(TableOptions(path="t.csv", decimal=decimal), tmp_path, "scores", ["id", "score"])
-    np.testing.assert_array_equal(table.numbers(1), expected)
+    np.testing.assert_array_equal(read_numbers(table, 1), expected)
 
 
 @pytest.mark.parametrize(

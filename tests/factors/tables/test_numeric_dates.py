@@ -7,7 +7,7 @@ import pytest
 from factors.errors import InputError
 from factors.events.moments import place_among
 from factors.tables.options import TableOptions
-from factors.tables.table import read_table
+from factors.tables.reading import read_table
 from factors.tables.times import Times, read_times
 
 

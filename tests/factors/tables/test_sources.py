@@ -18,7 +18,7 @@ from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.tables.expressions import evaluate
 from factors.tables.options import TableOptions
-from factors.tables.table import read_table
+from factors.tables.reading import read_table
 
 EVENTS = pd.DataFrame(
     {

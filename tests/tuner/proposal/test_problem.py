@@ -8,7 +8,7 @@ import pytest
 
 from factors.events.options import EventsOptions
 from factors.events.values import event_values
-from factors.tables.table import read_table
+from factors.tables.reading import read_table
 from tests.studies import call_command, dated_events
 from tuner import InputError, Study
 from tuner.proposal import problem
