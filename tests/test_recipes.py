@@ -85,7 +85,8 @@ def write_ga4():
         }
         for u, i, t in visits()
     ]
-    write("ga4.jsonl", [events[0] | {"event_name": "page_view", "items": []}, *events])
+    others = [{"event_name": "page_view", "items": []}, {"event_name": "view_item_list"}]
+    write("ga4.jsonl", [*(events[0] | other for other in others), *events])
 
 
 def write_otto():
