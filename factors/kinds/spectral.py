@@ -16,7 +16,7 @@ from factors.kinds.common.weighting import Weights
 from factors.kinds.item_to_item import ItemToItem
 from factors.options import OneOrMore
 
-SPARE_DIMENSIONS, ROUNDS = 16, 5  # of the randomised SVD
+SPARE_DIMENSIONS, ROUNDS = 16, 3  # of the randomised SVD
 NEGLIGIBLE = 1e-10  # A direction with less than this share of the largest eigenvalue is rounding noise.
 
 
