@@ -4,7 +4,7 @@ A request is one question to a model: a history, and the items that may be liste
 that were then chosen. A fold is some requests, with the events that the factors are fitted on for them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
@@ -42,6 +42,7 @@ class Requests:
     # What reports call one request, and the requests' histories.
     noun: ClassVar[str] = "user"
     histories_noun: ClassVar[str] = "histories"
+    is_live: ClassVar[bool] = False  # whether histories go on after the fit
 
     @classmethod
     def of(cls, histories: Histories, allowed: Mask) -> Self:
@@ -83,6 +84,60 @@ class Requests:
     def identity(self) -> list[object]:
         """What tells these requests from others with the same training events, to be fingerprinted."""
         return [self.rows]
+
+
+@dataclass(frozen=True)
+class NextRequests(Requests):
+    """Requests at the moments at which users act. Each has all of its user's strictly earlier events.
+
+    `events` also holds those after the cut, for which `elapsed` is negative.
+    """
+
+    arrivals: Indices  # for each event, the step at which it becomes known; -1 for a training event
+    moments: Indices  # each request's step
+    events_fingerprint: str  # of all in `events` and `arrivals` that every factor's scores depend on
+
+    noun = "request"
+    is_live = True
+
+    def __getitem__(self, selection: Selection) -> Self:
+        return replace(self, rows=self.rows[selection].copy(), moments=self.moments[selection])
+
+    @cached_property
+    def histories(self) -> Histories:
+        """As a served model sees them: time counts back from the fit, or from a later event of the user."""
+        source, numbers = self.events, np.arange(len(self))
+        starts, events = source.events_of(self.rows)
+        requests = numbers.repeat(np.diff(starts))
+        is_earlier = self.arrivals[events] < self.moments[requests]
+        requests, events = requests[is_earlier], events[is_earlier]
+        histories = source.keeping(
+            events,
+            users=source.users[self.rows],
+            starts=requests.searchsorted(np.append(numbers, len(self))).astype(np.int32),
+            extended=np.isin(numbers, requests[self.arrivals[events] >= 0]),
+        )
+        if histories.steps is None or source.elapsed is None:
+            return histories
+        # Each request has its own present, so its events get steps of their own.
+        elapsed, present = source.elapsed[histories.steps], np.zeros(len(self))
+        np.minimum.at(present, requests, elapsed)
+        _, firsts, steps = np.unique(
+            (requests << 32) + histories.steps, return_index=True, return_inverse=True
+        )
+        return replace(histories, steps=steps.astype(np.int32), elapsed=(elapsed - present[requests])[firsts])
+
+    def identity(self) -> list[object]:
+        return [self.rows, self.moments, self.events_fingerprint]
+
+
+class ItemRequests(Requests):
+    """Requests whose history is one item, as on its product page. `events` has a row for each item."""
+
+    noun = "request"
+
+    def identity(self) -> list[object]:
+        return [self.rows, "items"]
 
 
 @dataclass(frozen=True)
@@ -155,18 +210,26 @@ class Fold:
 
     def history_lengths(self) -> NDArray[np.int32]:
         """The number of distinct items in each request's history."""
-        blocks = (self.requests[block.start : block.stop] for block in self.blocks())
-        return np.concatenate([np.diff(requests.histories.pair_starts) for requests in blocks])
+        return np.concatenate([np.diff(histories.pair_starts) for _, histories in self._histories()])
 
     def repeats(self) -> Mask:
         """Which of the answers' items are in their request's history."""
-        answers, found = (self.answers.requests << 32) + self.answers.items, []
+        return self._answers_among(Histories.items_of)
+
+    def reclicks(self) -> Mask:
+        """Which of the answers' items are at the latest moment of their request's history."""
+        return self._answers_among(Histories.current_items)
+
+    def _answers_among(self, items_of: Callable[[Histories, int], Indices]) -> Mask:
+        items = [items_of(histories, n) for block, histories in self._histories() for n in range(len(block))]
+        requests = np.arange(len(items)).repeat(list(map(len, items)))
+        return np.isin(
+            (self.answers.requests << 32) + self.answers.items, (requests << 32) + np.concatenate(items)
+        )
+
+    def _histories(self) -> Iterator[tuple[range, Histories]]:
         for block in self.blocks():
-            histories = self.requests[block.start : block.stop].histories
-            seen = (np.array(block) << 32).repeat(np.diff(histories.starts)) + histories.items
-            first, end = self.answers.starts[[block.start, block.stop]]
-            found.append(np.isin(answers[first:end], seen))
-        return np.concatenate(found)
+            yield block, self.requests[block.start : block.stop].histories
 
     def identity(self) -> list[Any]:
         """What tells it from other folds with the same training events, to be fingerprinted."""

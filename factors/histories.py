@@ -1,5 +1,6 @@
 """What some users have done: the events that a factor is fitted on, or is asked about."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from scipy.sparse import csr_array
 
 from factors.fingerprint import fingerprint
 from factors.runs import first_of_run, run_starts
+
+MOST_KINDS = 20  # A weight with more distinct values than this is a measurement, and not a kind of event.
 
 
 class Expression(NamedTuple):
@@ -37,24 +40,40 @@ class Histories:
     elapsed: NDArray[np.float64] | None = None  # for each step, seconds until the cut; None with no calendar
     values: dict[str, NDArray[Any]] = field(default_factory=dict)  # of each event, by an expression's SQL
     exclude_seen: bool | str = True  # which events rule their item out: all, none, or by a condition
-    extended: bool = False  # with events that came after the factors were fitted
+    exclude_current: bool = False  # whether the items of a history's latest moment are ruled out too
+    extended: bool | NDArray[np.bool_] = False  # whether each has events that came after the fit
     unfiltered: "Histories | None" = None  # before `where`
 
     def of(self, rows: NDArray[np.integer]) -> "Histories":
         """Some of the histories. Row -1 stands for a stranger, whose history is empty."""
+        starts, events = self.events_of(rows)
+        return self.keeping(events, users=np.where(rows < 0, np.int32(-1), self.users[rows]), starts=starts)
+
+    def events_of(self, rows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+        """The numbers of some histories' events, end to end, after where each history starts among them."""
         firsts = self.starts[rows]
         lengths = np.maximum(self.starts[rows + 1] - firsts, 0)
         starts = np.append(np.int32(0), lengths.cumsum(dtype=np.int32))
-        events = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
-        return self._keeping(events, users=np.where(rows < 0, np.int32(-1), self.users[rows]), starts=starts)
+        return starts, np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+
+    def one_for_each_item(self) -> "Histories":
+        """For each item, the history of a stranger who has just had the most usual kind of event with it."""
+        count, usual = self.n_items, usual_values(self.values)
+        return replace(
+            self,
+            users=np.full(count, -1, np.int32),
+            starts=np.arange(count + 1, dtype=np.int32),
+            items=np.arange(count, dtype=np.int32),
+            steps=None if self.steps is None else np.zeros(count, np.int32),
+            elapsed=None if self.elapsed is None else np.zeros(1),
+            values={sql: np.full(count, usual[sql], column.dtype) for sql, column in self.values.items()},
+        )
 
     def where(self, condition: str | None) -> "Histories":
         if condition is None:
             return self
         events = np.flatnonzero(self.values[condition])
-        return self._keeping(
-            events, starts=events.searchsorted(self.starts).astype(np.int32), unfiltered=self
-        )
+        return self.keeping(events, starts=events.searchsorted(self.starts).astype(np.int32), unfiltered=self)
 
     def items_of(self, n: int) -> NDArray[np.int32]:
         """The distinct items in the n-th history."""
@@ -63,9 +82,25 @@ class Histories:
     def ruled_out(self, n: int) -> NDArray[np.int32]:
         """The items that the n-th user may not be recommended."""
         whole = self.unfiltered or self
-        events = slice(whole.starts[n], whole.starts[n + 1] if self.exclude_seen else 0)
-        items = whole.items[events]
-        return items[whole.values[self.exclude_seen][events]] if isinstance(self.exclude_seen, str) else items
+        events = slice(whole.starts[n], whole.starts[n + 1])
+        if isinstance(self.exclude_seen, str):
+            seen = whole.items[events][whole.values[self.exclude_seen][events]]
+        else:
+            seen = whole.items[events] if self.exclude_seen else whole.items[:0]
+        return np.append(seen, whole.current_items(n)) if self.exclude_current else seen
+
+    def current_items(self, n: int) -> NDArray[np.int32]:
+        """The items at the latest moment of the n-th history, which must have a time order."""
+        assert self.steps is not None
+        events = slice(self.starts[n], self.starts[n + 1])
+        steps = self.steps[events]
+        return self.items[events][np.flatnonzero(steps == steps.max(initial=0))]
+
+    def idle_seconds(self, n: int) -> float:
+        """The time since the n-th history's last event. It is NaN with no calendar or no event."""
+        if self.steps is None or self.elapsed is None or self.starts[n] == self.starts[n + 1]:
+            return np.nan
+        return float(self.elapsed[self.steps[self.starts[n] : self.starts[n + 1]].max()])
 
     @cached_property
     def matrix(self) -> csr_array:
@@ -109,10 +144,37 @@ class Histories:
         firsts[self.starts] = True
         return firsts[:-1]
 
-    def _keeping(self, events: NDArray[np.intp], **changes: Any) -> "Histories":
+    def keeping(self, events: NDArray[np.intp], **changes: Any) -> "Histories":
+        """With only these events. The `changes` must give the new `starts`."""
         steps = None if self.steps is None else self.steps[events]
         values = {sql: column[events] for sql, column in self.values.items()}
         return replace(self, items=self.items[events], steps=steps, values=values, **changes)
+
+
+def usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:
+    """The conditions and weights of the most usual kind of event. Each array has an entry for each event.
+
+    That kind is the most frequent combination of conditions, and among its events the most frequent of each
+    weight in turn. A weight that is a measurement, such as a price, takes its median there.
+    """
+    if not values:
+        return {}
+    kinds = np.zeros(len(next(iter(values.values()))), np.intp)
+    conditions = {sql: column for sql, column in values.items() if column.dtype == bool}
+    for met in conditions.values():
+        kinds = 2 * kinds + met
+        kinds = (np.cumsum(np.bincount(kinds) > 0) - 1)[kinds]  # renumbered without gaps
+    events = np.flatnonzero(kinds == np.bincount(kinds).argmax())
+    usual = {sql: float(met[events[0]]) for sql, met in conditions.items()}
+    for sql in sorted(values.keys() - conditions.keys()):
+        weights = values[sql][events]
+        distinct, counts = np.unique(weights, return_counts=True)
+        if len(distinct) > MOST_KINDS:
+            usual[sql] = float(np.median(weights))
+        else:
+            usual[sql] = float(distinct[counts.argmax()])
+            events = events[weights == usual[sql]]
+    return usual
 
 
 def _ages(starts: NDArray[np.int32], steps: NDArray[np.int32]) -> NDArray[np.int32]:

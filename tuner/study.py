@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from factors.errors import InputError
+from factors.events.options import Predict
 from factors.events.writing import SPLIT_FILES, write_split
 from factors.factor import Factor
 from factors.files import same_file, write_text
@@ -93,6 +94,7 @@ class Study:
         events: Any,
         *,
         metric: str | None = None,
+        predict: Predict | None = None,
         dir: PathLike | None = None,
         storage: str | None = None,
         factors: Mapping[str, Factor] | None = None,
@@ -104,6 +106,7 @@ class Study:
         Args:
             events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
             metric: What to tune, such as "ndcg@10", in place of the proposed one.
+            predict: "window", "next" or "together". By default, what the log suggests.
             dir, storage, factors: As for `Study`.
             progress: As for `Study`. It also prints what was found in the log.
             **keys: What `tuner init` takes, such as `user`, `item`, `time`, `where` and `query`.
@@ -117,7 +120,7 @@ class Study:
             >>> tuner.Study.propose(events, user="user", item="item")
             <Study "study": ...popular...>
         """
-        proposal = propose(events, **keys)
+        proposal = propose(events, predict=predict, **keys)
         table = tomllib.loads(proposal.study_text(Path("study.toml")))
         if metric:
             table["metric"] = metric
@@ -201,8 +204,9 @@ class Study:
 
                 write_text(html, report_html(report, study.standings, builder.measurer))
         if csv:
-            exclude_seen = self._workspace.file.split.exclude_seen
-            write_text(csv, results_csv(report.results, report.recommended, str(report.metric), exclude_seen))
+            write_text(
+                csv, results_csv(report.results, report.recommended, str(report.metric), study.tuned_for)
+            )
         return report
 
     def evaluate(
@@ -291,14 +295,15 @@ class Study:
             path: Write the lists to this .csv or .parquet file, and not to a frame.
             k: How many items for each user. By default 10, or all of a list of candidates.
             candidates: For a study of candidates: new lists to reorder, as a file or a frame.
-            users: Their IDs. By default every user in the events.
+            users: Their IDs. By default every user in the events. Under `predict = "together"`, each item
+                gets a list instead, and these are items' IDs.
             users_file: More IDs, one a line.
             held_out: Keep the split and don't refit, to check the lists against the held-out events.
             shares: Add a column for each factor's share of each score.
             submission: Write a line for each user: the ID and the items, between tabs.
 
         Returns:
-            A pandas DataFrame of user, rank, item and score. With a `path`, a `Recommended`.
+            A pandas DataFrame of user (or anchor), rank, item and score. With a `path`, a `Recommended`.
 
         Example:
             >>> study.recommend(report.recommended, users=["u1", "u2"], k=3).shape

@@ -26,6 +26,7 @@ from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
 from tuner.search.standings import Standings
 from tuner.spec.blend import Blend, expressions_of, files_of
+from tuner.spec.export import TunedFor
 from tuner.spec.production import with_production_read
 from tuner.spec.study_file import explained, parse_study, read_study_file
 from tuner.store.keyed import KeyedFactors, key_factors
@@ -96,11 +97,13 @@ class Workspace:
         return path
 
     def for_blend(self, blend: Blend, split: SplitOptions | None = None) -> "Workspace":
-        """Returns this study, or a copy whose log is read with the blend's own SQL and `exclude_seen`."""
+        """This study, or a copy whose log is read with the blend's own SQL and exclusions."""
         self.file.require_suited(blend.factors)
         split = split or self.file.split
-        if blend.exclude_seen not in (None, split.exclude_seen):
-            split = split.model_copy(update={"exclude_seen": blend.exclude_seen})
+        usable = {"window": ["exclude_seen"], "next": ["exclude_seen", "exclude_current"], "together": []}
+        exclusions = {key: getattr(blend.tuned_for, key) for key in usable[split.predict]}
+        if changed := {key: v for key, v in exclusions.items() if v not in (None, getattr(split, key))}:
+            split = split.model_copy(update=changed)
         needed = [expression for part in blend.with_fallback() for expression in expressions_of(part.factors)]
         more = [expression for expression in needed if expression not in self._reader.expressions]
         if split is self.file.split and not more:
@@ -133,6 +136,12 @@ class Workspace:
             "Combinations whose stored trials are of other data, another split, other options or other "
             f"code: {len(others):,}. Those trials are kept, but don't hold now, so the search starts afresh."
         ]
+
+    @property
+    def tuned_for(self) -> TunedFor:
+        """What exports record about the requests that the study's weights are for."""
+        keys = self.file.split.model_dump(include=set(TunedFor.model_fields))
+        return TunedFor(**keys | {"window": (self.summary.windows or {}).get("window")})
 
     @property
     def log(self) -> Log:

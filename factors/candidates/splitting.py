@@ -14,7 +14,7 @@ from factors.candidates.summary import ListSummary
 from factors.data import Indices, Mask
 from factors.durations import seconds_in
 from factors.errors import InputError
-from factors.events.cuts import random_keys
+from factors.events.draws import random_keys
 from factors.events.holes import Holes
 from factors.events.moments import as_date, place_among
 from factors.events.options import CandidatesOptions, SplitOptions

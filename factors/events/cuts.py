@@ -1,21 +1,22 @@
 """The ways of splitting a log. Each gives cuts, which say what is hidden from training and what is asked."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Indices, Mask
 from factors.errors import InputError
+from factors.events.draws import random_keys, scrambled
 from factors.events.log import Log
 from factors.events.options import SplitKind
-from factors.events.rows import EVENTS_FILE, TEST_FILE, TUNE_FILE
-from factors.events.windows import NEVER, Windows, choose_windows
+from factors.events.requests import PREDICTIONS
+from factors.events.rows import TEST_FILE, TUNE_FILE
+from factors.events.windows import Windows, choose_windows
 from factors.runs import first_of_run, run_starts
 
-LEAST_FORWARD_USERS = 50  # in each window, for forward to be the default
+LEAST_FORWARD_REQUESTS = 50  # in each window, for forward to be the default
+HELD_OUT_USERS = 0.1  # Under the kind "users", this share tunes, and as many test.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class SplitMethod:
 def choose_method(log: Log) -> SplitMethod:
     split = log.options.split
     kind = split.kind or ("forward" if split.window or split.test_from is not None else None)
+    if split.predict != "window":
+        _require_requests(log)
     if kind in ("forward", "last", "time") and log.times is None:
         raise InputError(
             f'split.kind = "{kind}" needs a time order, and {log.options.events.label} has no column "time". '
@@ -56,15 +59,42 @@ def choose_method(log: Log) -> SplitMethod:
         )
     if kind:
         return SplitMethod(kind, choose_windows(log) if kind == "forward" else None)
+    otherwise: SplitKind = "last" if split.predict == "window" else "users"
     if log.times is None:
-        return SplitMethod("random")
+        return SplitMethod("random" if otherwise == "last" else otherwise)
     if log.seconds is None:
-        return SplitMethod("last", reason="the times are not dates or epoch values")
-    if keys := sorted({"n", "min_items"} & split.model_fields_set):
+        return SplitMethod(otherwise, reason="the times are not dates or epoch values")
+    if otherwise == "last" and (keys := sorted({"n", "min_items"} & split.model_fields_set)):
         return SplitMethod("last", reason=f"split.{keys[0]} is set")
-    if (windows := choose_windows(log)).known_users < LEAST_FORWARD_USERS:
-        return SplitMethod("last", reason=f"a window would hold fewer than {LEAST_FORWARD_USERS} known users")
+    if (windows := choose_windows(log)).requests < LEAST_FORWARD_REQUESTS:
+        noun = "known users" if split.predict == "window" else "requests"
+        return SplitMethod(
+            otherwise, reason=f"a window would hold fewer than {LEAST_FORWARD_REQUESTS} {noun}"
+        )
     return SplitMethod("forward", windows)
+
+
+def _require_requests(log: Log) -> None:
+    """Refuses a log that has nothing of the sort that the study predicts."""
+    label, user = log.options.events.label, log.options.events.user
+    if log.options.split.predict == "together":
+        if log.count_for_users(run_starts(log.pairs)).max() < 2:
+            raise InputError(
+                'split.predict = "together" needs orders or visits with several items, and every '
+                f'"{user}" in {label} has only one. Set events.user to the column that groups items, such as '
+                "the order's number."
+            )
+    elif log.times is None:
+        raise InputError(
+            f'split.predict = "next" needs a time order, and {label} has no column "time". Set events.time, '
+            'or events.ordered = true if the rows are in time order, or use predict = "together".'
+        )
+    elif not log.has_sequences:
+        raise InputError(
+            f'split.predict = "next" needs a time order, and each "{user}" in {label} has all its events at '
+            'one time. If those are orders, use predict = "together". Otherwise check events.user and '
+            "events.time."
+        )
 
 
 def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut], list[Cut]]:
@@ -72,30 +102,41 @@ def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut]
 
     `excluding` marks the events that rule their item out for the user from then on.
     """
+    split = log.options.split
+    prediction = PREDICTIONS[split.predict]
+
+    def cut(hidden: Mask, in_window: Mask, at: float | None = None) -> Cut:
+        # A served model counts a live history's time back from its last training event, so these do too.
+        at = at if split.predict == "window" else None
+        return Cut(hidden, prediction.held_out(log, hidden, hidden & in_window, excluding), at)
+
     if windows := method.windows:
         tune, test = (
-            _following(log, log.steps < w.first_step, log.steps < w.stop_step, excluding, w.start)
+            cut(log.steps >= w.first_step, log.steps < w.stop_step, w.start)
             for w in (windows.tune, windows.test)
         )
         return [tune], [test]
-    if log.options.split.tune:
-        first, second, every = (log.parts <= part for part in (EVENTS_FILE, TUNE_FILE, TEST_FILE))
-        return [_following(log, first, second, excluding)], [_following(log, second, every, excluding)]
-    make_cut = {"last": _last, "random": _random, "time": _time, "given": _given}[method.kind]
-    return [make_cut(log, excluding)], []
+    if split.tune:
+        in_tune_file, in_test_file = log.parts == TUNE_FILE, log.parts == TEST_FILE
+        return [cut(in_tune_file | in_test_file, in_tune_file)], [cut(in_test_file, in_test_file)]
+    if method.kind == "users":
+        tuning, testing = (users[log.users] for users in _last_users(log))
+        return [cut(tuning | testing, tuning)], [cut(testing, testing)]
+    one = {"last": _last, "random": _random, "time": _time, "given": _given}[method.kind](log, excluding)
+    if split.predict == "window":
+        return [one], []
+    # Half of the users tune, and all of a user's requests are on the same side.
+    tuning = (random_keys(log.user_ids, split.seed, "half") % 2 == 0)[log.users]
+    return [cut(one.hidden, tuning)], [cut(one.hidden, ~tuning)]
 
 
-def random_keys(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.uint64]:
-    """A random number for each ID, which depends on no other ID and on no library's generator."""
-    prefix = f"{purpose} {seed} "
-    digests = b"".join(blake2b((prefix + text).encode(), digest_size=8).digest() for text in ids)
-    return np.frombuffer(digests, dtype="<u8")
-
-
-def _following(log: Log, before: Mask, until_end: Mask, excluding: Mask, at: float | None = None) -> Cut:
-    """Holds out the events between two points, unless an earlier event has ruled their item out."""
-    wanted = until_end & ~before & log.targets & log.allowed[log.items]
-    return Cut(~before, wanted & ~log.in_pair_with(before & excluding), at)
+def _last_users(log: Log) -> tuple[Mask, Mask]:
+    """Marks the users who tune and those who test: those who begin last, and among equals a random choice."""
+    first_steps = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
+    order = np.lexsort((random_keys(log.user_ids, log.options.split.seed, "last"), first_steps))
+    from_the_end = np.argsort(order[::-1])
+    count = max(1, round(HELD_OUT_USERS * len(order)))
+    return (count <= from_the_end) & (from_the_end < 2 * count), from_the_end < count
 
 
 def _last(log: Log, excluding: Mask) -> Cut:
@@ -115,12 +156,12 @@ def _random(log: Log, excluding: Mask) -> Cut:
     seed, holdable = log.options.split.seed, _holdable(log, log.steps, excluding)
     rows = log.latest_rows(holdable)
     users, items = log.users[rows], log.items[rows]
-    keys = _scrambled(
+    keys = scrambled(
         random_keys(log.user_ids, seed, "user")[users] ^ random_keys(log.item_ids, seed, "item")[items]
     )
     held_out = np.zeros(len(log.users), dtype=bool)
     held_out[_first_n(log, rows[np.lexsort((keys, users))])] = True
-    stays = _precedes_choice(log) & (log.steps <= _earliest(log, log.steps, holdable))
+    stays = _precedes_choice(log) & (log.steps <= log.earliest_in_pair(log.steps, holdable))
     return Cut(log.in_pair_with(held_out) & ~stays, held_out)
 
 
@@ -140,13 +181,7 @@ def _given(log: Log, excluding: Mask) -> Cut:
 
 def _holdable(log: Log, moments: Indices, excluding: Mask) -> Mask:
     """Marks the events that may be held out: those up to the moment at which their item is ruled out."""
-    return log.targets & log.allowed[log.items] & (moments <= _earliest(log, moments, excluding))
-
-
-def _earliest(log: Log, moments: Indices, events: Mask) -> Indices:
-    """For each event, the moment of its pair's first one among `events`."""
-    firsts = np.flatnonzero(run_starts(log.pairs))
-    return np.minimum.reduceat(np.where(events, moments, np.int32(NEVER)), firsts)[log.pairs]
+    return log.may_be_held_out & (moments <= log.earliest_in_pair(moments, excluding))
 
 
 def _precedes_choice(log: Log) -> Mask:
@@ -158,10 +193,3 @@ def _first_n(log: Log, rows: NDArray[np.intp]) -> NDArray[np.intp]:
     """Each user's first `split.n` of rows that are sorted by user."""
     place = np.arange(len(rows))
     return np.asarray(rows[place - first_of_run(place, run_starts(log.users[rows])) < log.options.split.n])
-
-
-def _scrambled(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's last step, so that one user's order of items says nothing about another's."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

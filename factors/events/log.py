@@ -24,6 +24,8 @@ from factors.tables.overlap import count_matches
 from factors.tables.reading import read_ids
 from factors.tables.times import Times
 
+NEVER = np.iinfo(np.int32).max  # later than every step
+
 
 @dataclass(frozen=True)
 class Log:
@@ -96,6 +98,21 @@ class Log:
             if isinstance(exclude_seen, str)
             else np.full(len(self.users), exclude_seen)
         )
+
+    @cached_property
+    def has_sequences(self) -> bool:
+        """Whether any user has events at two different times."""
+        return bool(np.any(~run_starts(self.users) & run_starts(self.steps)))
+
+    @property
+    def may_be_held_out(self) -> Mask:
+        """Marks the events that count as hits, and whose item may be recommended."""
+        return self.targets & self.allowed[self.items]
+
+    def earliest_in_pair(self, moments: Indices, events: Mask) -> Indices:
+        """For each event, the first of the `moments` of the given events in its pair, or NEVER."""
+        firsts = np.flatnonzero(run_starts(self.pairs))
+        return np.minimum.reduceat(np.where(events, moments, np.int32(NEVER)), firsts)[self.pairs]
 
     def in_pair_with(self, events: Mask) -> Mask:
         """Marks every event whose user-item pair has one of the given events."""

@@ -23,7 +23,8 @@ from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 from factors.tables.paths import files_at
 
 Count = Annotated[int, Field(ge=1, strict=True)]
-SplitKind = Literal["forward", "last", "random", "time", "given"]
+SplitKind = Literal["forward", "last", "random", "time", "given", "users"]
+Predict = Literal["window", "next", "together"]
 CANDIDATES_SPLIT_KEYS = {"kind", "window", "test_from", "test_to_end", "tune_users", "test_users", "seed"}
 Moment = Annotated[
     StrictInt | StrictFloat | StrictStr,
@@ -85,7 +86,8 @@ class ItemOptions(AttributeOptions):
 class SplitOptions(Options):
     """Which events are held out, and whose."""
 
-    kind: SplitKind | None = None  # by default forward, last or random: the first that the log allows
+    predict: Predict = "window"
+    kind: SplitKind | None = None  # by default forward if the log allows it, or else last, random or users
     window: Duration | None = None
     test_from: Moment | None = None
     test_to_end: bool = False  # the test window runs on to the log's end
@@ -99,6 +101,7 @@ class SplitOptions(Options):
     tune_users: Count | None = None
     test_users: Count | None = None
     exclude_seen: StrictBool | Text = True  # or a condition: which events rule an item out
+    exclude_current: StrictBool = False  # whether a re-click of the current item is left out
     seed: Annotated[int, Field(strict=True)] = 0
 
     @field_validator("exclude_seen", mode="before")
@@ -109,6 +112,25 @@ class SplitOptions(Options):
             return TypeAdapter(bool).validate_python(value)
         except ValidationError:
             return value
+
+    @model_validator(mode="after")
+    def _check_predict(self) -> Self:
+        if self.predict == "window" and self.kind == "users":
+            raise ValueError(
+                'kind = "users" holds out whole users, whom a "window" study can\'t know. '
+                'Set predict = "next" or "together", or choose another kind.'
+            )
+        if self.predict != "window" and self.kind in ("last", "random"):
+            raise ValueError(
+                f'kind = "{self.kind}" is only for predict = "window". Remove kind, or set kind = "users".'
+            )
+        if self.exclude_current and self.predict != "next":
+            raise ValueError('exclude_current is only for predict = "next". Set that, or remove the key.')
+        if self.predict == "together" and self.exclude_seen is not True:
+            raise ValueError(
+                'Under predict = "together", an item is never on its own shelf. Remove exclude_seen.'
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

@@ -1,17 +1,18 @@
-"""Splits a log into folds: draws the users to evaluate, and says which events train for them."""
+"""Splits a log into folds: draws the requests to evaluate, and says which events train for them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from factors.data import Mask
 from factors.errors import InputError
-from factors.events.cuts import Cut, SplitMethod, choose_method, make_cuts, random_keys
+from factors.events.cuts import Cut, SplitMethod, choose_method, make_cuts
 from factors.events.log import Log
 from factors.events.moments import as_date
 from factors.events.options import SplitOptions
+from factors.events.requests import PREDICTIONS, Events, Prediction
 from factors.events.summary import Summary, in_words, sift
 from factors.events.training import TrainingSet, outliers_among
 from factors.folds import Fold, Folds, Phase
@@ -21,17 +22,25 @@ MOST_TUNE_REQUESTS = 5_000  # by default
 MOST_TEST_REQUESTS = 20_000
 
 
+class Drawn(NamedTuple):
+    """Some requests that were drawn to be evaluated."""
+
+    requests: Events  # one event of each
+    held_out: Mask  # the events that answer them
+
+
 @dataclass(frozen=True)
 class FoldEvents:
     """The part that each of the log's events plays in one fold."""
 
     train: Mask
     known: Mask  # the events whose users and items the factors are told of
-    held_out: Mask
-    of_newcomers: Mask  # held out for users who have no training event
+    hidden: Mask  # the events after the cut
+    asked: Drawn
+    newcomers: Drawn  # the requests that have no history
     at: float | None  # the time of the cut, in seconds since 1970
     outliers: Mask  # for each user
-    users_left_out: dict[str, int]  # by reason
+    left_out: dict[str, int]  # how many users or requests are not evaluated, by reason
 
 
 class SelectedEvents(NamedTuple):
@@ -43,17 +52,17 @@ class SelectedEvents(NamedTuple):
 def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Folds, Summary]:
     """Extra users who are not in the log get empty histories. They never change the draw."""
     tune, test, summary = select_events(log)
-    if tune[0].train is test[0].train:
-        shared = TrainingSet.of(log, tune[0].train, tune[0].known, extra_users, tune[0].at)
-        return Folds((shared.fold(tune[0].held_out),), (shared.fold(test[0].held_out),)), summary
-
-    def fold(events: FoldEvents) -> Fold:
-        listed = [*log.user_attributes.listed, *extra_users]
-        training = TrainingSet.of(log, events.train, events.known, listed, events.at)
-        newcomers = training.fold(events.of_newcomers) if events.of_newcomers.any() else None
-        return training.fold(events.held_out, newcomers)
-
-    return Folds(tuple(map(fold, tune)), tuple(map(fold, test))), summary
+    shares_training = tune[0].train is test[0].train
+    listed = extra_users if shares_training else [*log.user_attributes.listed, *extra_users]
+    folds: list[Fold] = []
+    for events in (*tune, *test):
+        if not (folds and shares_training):
+            training = TrainingSet.of(log, events.train, events.known, listed, events.at)
+        fold = PREDICTIONS[log.options.split.predict].fold(training, events.hidden, *events.asked)
+        if len(events.newcomers.requests):
+            fold = replace(fold, newcomers=Prediction().fold(training, events.hidden, *events.newcomers))
+        folds.append(fold)
+    return Folds(tuple(folds[: len(tune)]), tuple(folds[len(tune) :])), summary
 
 
 def select_events(log: Log) -> SelectedEvents:
@@ -61,7 +70,10 @@ def select_events(log: Log) -> SelectedEvents:
     method = choose_method(log)
     tune_cuts, test_cuts = make_cuts(log, method, log.excluding)
     if test_cuts:
-        tune, test = _one_fold_a_cut(log, tune_cuts, "tune"), _one_fold_a_cut(log, test_cuts, "test")
+        tune, test = (
+            _one_fold_a_cut(log, method, tune_cuts, "tune"),
+            _one_fold_a_cut(log, method, test_cuts, "test"),
+        )
     else:
         tune, test = ([events] for events in _two_folds_of_one_cut(log, method, tune_cuts[0]))
     return SelectedEvents(tune, test, _summary(log, method, tune, test, test_cuts or tune_cuts))
@@ -78,42 +90,73 @@ def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldE
     eligible, left_out = sift({"min_items": has_enough} | _conditions(log, cut, outliers))
     n_tune, n_test = group_sizes(options, int(eligible.sum()), left_out)
     left_out["not_drawn"] = int(eligible.sum()) - n_tune - n_test
-    of_tune, of_both = (_drawn(log, eligible, count)[log.users] for count in (n_tune, n_tune + n_test))
+    requests = Prediction().possible(log, cut.hidden, cut.held_out).events
+    order = _in_draw_order(log, requests[eligible[log.users[requests]]])
+    tune, test, nobody = (
+        _drawn(log, cut, some) for some in (order[:n_tune], order[n_tune:][:n_test], order[:0])
+    )
     known = visible & ~outliers[log.users]
-    train = known & ~(cut.hidden & of_both)
+    is_drawn = log.count_for_users(tune.held_out | test.held_out) > 0
+    train = known & ~(cut.hidden & is_drawn[log.users])
     return [
-        FoldEvents(train, known, cut.held_out & drawn, ~every_event, cut.at, outliers, left_out)
-        for drawn in (of_tune, of_both & ~of_tune)
+        FoldEvents(train, known, cut.hidden, asked, nobody, cut.at, outliers, left_out)
+        for asked in (tune, test)
     ]
 
 
-def _one_fold_a_cut(log: Log, cuts: Sequence[Cut], phase: Phase) -> list[FoldEvents]:
-    """Each cut has its own training events, and nothing after the cut changes them."""
+def _one_fold_a_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase: Phase) -> list[FoldEvents]:
+    """Each cut has its own training events, and nothing after the cut changes them.
+
+    If there are more requests than the study asks for, the same share of each cut's is drawn.
+    """
     options = log.options.split
-    if phase == "tune":
-        name, most = "tuning", options.tune_users or MOST_TUNE_REQUESTS
-    else:
-        name, most = "test", options.test_users or MOST_TEST_REQUESTS
-    folds = []
+    found = []
     for cut in cuts:
         outliers = outliers_among(log, ~cut.hidden)
-        conditions = _conditions(log, cut, outliers)
-        eligible, left_out = sift(conditions)
-        if not eligible.any():
-            where, advice = (
-                ("file", "Check") if options.tune else ("window", "Lengthen split.window, or check")
-            )
-            raise InputError(
-                f"split: nobody can be evaluated in the {name} {where} (left out: {in_words(left_out)}). "
-                f"{advice} split.targets and split.exclude_seen."
-            )
-        are_new = conditions["no_held_out_item"] & ~conditions["no_training_item"]
-        known, new = (_drawn(log, users, -(-most // len(cuts))) for users in (eligible, are_new))
-        left_out["not_drawn"] = int(eligible.sum() - known.sum())
+        events, _, has_history = PREDICTIONS[options.predict].possible(log, cut.hidden, cut.held_out)
+        passes = {"outlier": ~outliers[log.users[events]], "no_history": has_history}
+        is_eligible, left_out = sift(passes)
+        if options.predict == "window":  # Here a request is a user, so those who have none are counted too.
+            left_out = sift(_conditions(log, cut, outliers))[1]
+        if not is_eligible.any():
+            raise _nothing_to_evaluate(method, phase, left_out)
+        found.append((cut, outliers, events[is_eligible], events[~has_history], left_out))
+
+    most = (
+        (options.tune_users or MOST_TUNE_REQUESTS)
+        if phase == "tune"
+        else options.test_users or MOST_TEST_REQUESTS
+    )
+    quotas = _shared_out(most, [len(eligible) for _, _, eligible, _, _ in found])
+    new_quotas = _shared_out(most, [len(new) for _, _, _, new, _ in found])
+    folds = []
+    for (cut, outliers, eligible, new, left_out), quota, new_quota in zip(
+        found, quotas, new_quotas, strict=True
+    ):
+        asked = _drawn(log, cut, _in_draw_order(log, eligible)[:quota])
+        newcomers = _drawn(log, cut, _in_draw_order(log, new)[:new_quota])
+        left_out["not_drawn"] = len(eligible) - len(asked.requests)
         train = ~cut.hidden & ~outliers[log.users]
-        held_out, of_newcomers = cut.held_out & known[log.users], cut.held_out & new[log.users]
-        folds.append(FoldEvents(train, train, held_out, of_newcomers, cut.at, outliers, left_out))
+        folds.append(FoldEvents(train, train, cut.hidden, asked, newcomers, cut.at, outliers, left_out))
     return folds
+
+
+def _nothing_to_evaluate(method: SplitMethod, phase: Phase, left_out: dict[str, int]) -> InputError:
+    name = "tuning" if phase == "tune" else "test"
+    where, advice = {
+        "forward": (f"in the {name} window", "Lengthen split.window, or check"),
+        "given": (f"in the {name} file", "Check"),
+    }.get(method.kind, (f"among the {name} users", "Use a larger log, or check"))
+    why = f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
+    return InputError(
+        f"split: nobody can be evaluated {where}{why}. {advice} split.targets and split.exclude_seen."
+    )
+
+
+def _shared_out(total: int, available: list[int]) -> list[int]:
+    """Divides a total in proportion to what is available, but gives at least one to each."""
+    ends = np.cumsum([0, *available]) * total // max(sum(available), total)
+    return [max(int(share), 1) for share in np.diff(ends)]
 
 
 def _conditions(log: Log, cut: Cut, outliers: Mask) -> dict[str, Mask]:
@@ -124,13 +167,16 @@ def _conditions(log: Log, cut: Cut, outliers: Mask) -> dict[str, Mask]:
     }
 
 
-def _drawn(log: Log, eligible: Mask, count: int) -> Mask:
-    """Draws up to `count` of the eligible users. A larger draw includes every smaller one."""
-    users = np.flatnonzero(eligible)
-    keys = random_keys([log.user_ids[user] for user in users.tolist()], log.options.split.seed, "draw")
-    drawn = np.zeros_like(eligible)
-    drawn[users[np.argsort(keys, kind="stable")[:count]]] = True
-    return drawn
+def _in_draw_order(log: Log, requests: Events) -> Events:
+    """A draw takes the first of these, so a larger one includes every smaller one."""
+    return requests[
+        np.argsort(PREDICTIONS[log.options.split.predict].draw_keys(log, requests), kind="stable")
+    ]
+
+
+def _drawn(log: Log, cut: Cut, requests: Events) -> Drawn:
+    prediction = PREDICTIONS[log.options.split.predict]
+    return Drawn(prediction.in_order(log, requests), prediction.answering(log, cut.held_out, requests))
 
 
 def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) -> tuple[int, int]:
@@ -167,18 +213,17 @@ def _summary(
 ) -> Summary:
     last, last_cut = test[-1], test_cuts[-1]
     of_outliers = last.outliers[log.users]
-    used = last.train | of_outliers | last.of_newcomers
+    used = last.train | of_outliers | last.newcomers.held_out
     for events in (*tune, *test):
-        used |= events.held_out
+        used |= events.asked.held_out
     # These are the events that the last cut would hold out, if no event ruled its item out.
     tune_cuts, test_cuts = make_cuts(log, method, np.zeros(len(log.users), bool))
     possible = (test_cuts or tune_cuts)[-1].held_out & ~of_outliers
-    possible &= (log.count_for_users(~last_cut.hidden) > 0)[log.users]
+    kept = last_cut.held_out
+    if log.options.split.predict == "window":
+        possible &= (log.count_for_users(~last_cut.hidden) > 0)[log.users]
+        kept = log.in_pair_with(kept)
     lengths = log.count_for_users(run_starts(log.pairs))
-
-    def count_requests(folds: list[FoldEvents]) -> int:
-        return sum(int(np.count_nonzero(log.count_for_users(events.held_out))) for events in folds)
-
     return Summary(
         rows=len(log.users) + sum(log.rows_left_out.values()),
         users=len(log.user_ids),
@@ -188,16 +233,17 @@ def _summary(
         why_not_forward=method.reason,
         windows=method.windows.as_json() if method.windows else None,
         training_rows=int(tune[0].train.sum()),
-        tune_users=count_requests(tune),
-        test_users=count_requests(test),
-        held_out_items=sum(len(log.latest_rows(events.held_out)) for events in (*tune, *test)),
+        tune_users=sum(len(events.asked.requests) for events in tune),
+        test_users=sum(len(events.asked.requests) for events in test),
+        held_out_items=sum(len(log.latest_rows(events.asked.held_out)) for events in (*tune, *test)),
         possible_targets=int(possible.sum()),
-        seen_targets=int(np.sum(possible & ~log.in_pair_with(last_cut.held_out))),
+        seen_targets=int(np.sum(possible & ~kept)),
         outliers={log.user_ids[user]: int(lengths[user]) for user in np.flatnonzero(last.outliers).tolist()},
         rows_left_out=log.rows_left_out
         | ({"outlier": int(of_outliers.sum())} if last.outliers.any() else {})
         | {"after_cut": int(np.sum(~used))},
         items_left_out={"only": int(np.sum(~log.allowed))},
-        users_left_out=last.users_left_out,
+        users_left_out={reason: sum(e.left_out.get(reason, 0) for e in test) for reason in last.left_out},
         notes=log.notes,
+        predict=log.options.split.predict,
     )

@@ -1,12 +1,13 @@
 """The summary of a log and its split: what was read, and what was left out and why."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from factors.data import Mask
+from factors.events.options import Predict
 
 REASONS = {
     "no_user": "with no user",
@@ -19,9 +20,14 @@ REASONS = {
     "min_items": "with fewer items than split.min_items",
     "no_held_out_item": "with no item to hold out",
     "no_training_item": "with no training item",
+    "no_history": "as a user's first moment",
     "no_positive": "with no positive label",
     "no_score": "with no score in any row",
     "not_drawn": "not drawn",
+}
+PREDICTED = {
+    "next": "Each request predicts what a user chooses at one moment, from all their earlier events.",
+    "together": "Each request predicts the other items of an order or a visit, from one of them.",
 }
 
 
@@ -47,19 +53,26 @@ class Summary:
     items_left_out: dict[str, int]
     users_left_out: dict[str, int]
     notes: list[str]
+    predict: Predict = field(default="window", kw_only=True)
+
+    @property
+    def noun(self) -> str:
+        """What one request is called."""
+        return "user" if self.predict == "window" else "request"
 
     def lines(self) -> list[str]:
         """The summary as `init` and `run` print it."""
         left_out = {
             "Rows left out": self.rows_left_out,
             "Items never recommended": self.items_left_out,
-            "Users not evaluated": self.users_left_out,
+            f"{self.noun.capitalize()}s not evaluated": self.users_left_out,
         }
         return [
             f"Read {self.rows:,} rows: {self.users:,} users and {self.items:,} items.",
             *(f"{title}: {in_words(counts)}." for title, counts in left_out.items() if any(counts.values())),
-            f'Split "{self.kind}": {self.training_rows:,} training rows; {self.tune_users:,} tuning users '
-            f"and {self.test_users:,} test users, with {self.held_out_items:,} held-out items.",
+            f'Split "{self.kind}": {self.training_rows:,} training rows; {self.tune_users:,} tuning '
+            f"{self.noun}s and {self.test_users:,} test {self.noun}s, with {self.held_out_items:,} "
+            "held-out items.",
             *self._remarks(),
             *self.notes,
         ]
@@ -81,6 +94,8 @@ class Summary:
         )
 
     def _remarks(self) -> Iterator[str]:
+        if self.predict != "window":
+            yield PREDICTED[self.predict]
         if self.windows:
             length, tune_from, test_from, tested = self.windows.values()
             yield f"Tuning on the {length} from {tune_from}, and testing on the {tested} from {test_from}."

@@ -8,9 +8,7 @@ import numpy as np
 from factors.data import Indices, Mask, Training, tie_key
 from factors.events.log import Log
 from factors.events.outliers import find_outliers
-from factors.folds import Answers, Fold, Requests
 from factors.histories import Histories
-from factors.runs import run_starts
 from factors.tables.coding import positions
 
 
@@ -45,6 +43,7 @@ class TrainingSet:
             elapsed=None if seconds is None else (at or seconds[-1]) - seconds,
             values={sql: column[events] for sql, column in log.values.items()},
             exclude_seen=log.options.split.exclude_seen,
+            exclude_current=log.options.split.exclude_current,
         )
         train = Training(
             user_ids=user_ids,
@@ -57,20 +56,6 @@ class TrainingSet:
             fold_item_case=log.options.items.fold_case,
         )
         return cls(log, train, user_index, item_index)
-
-    def fold(self, held_out: Mask, newcomers: Fold | None = None) -> Fold:
-        """A request for each user who has held-out events, whose distinct items are its answers."""
-        log, train = self.log, self.train
-        rows = log.latest_rows(held_out)
-        users, starts = np.unique(log.users[rows], return_index=True)
-        gains = None
-        if len(log.gains):  # An item that was chosen twice has the higher gain.
-            gains = np.maximum.reduceat(log.gains[held_out], np.flatnonzero(run_starts(log.pairs[held_out])))
-        bounds = np.append(starts, len(rows)).astype(np.int32)
-        answers = Answers(bounds, self.item_index[log.items[rows]], users, gains)
-        return Fold(
-            train, Requests(train.histories, self.user_index[users], train.allowed), answers, newcomers
-        )
 
 
 def whole_log(log: Log, extra_users: Sequence[str] = ()) -> Training:

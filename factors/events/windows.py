@@ -1,6 +1,6 @@
 """The windows of the forward split: how long they are, and where they lie."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +10,16 @@ from factors.errors import InputError
 from factors.events.holes import Holes
 from factors.events.log import Log
 from factors.events.moments import as_date
+from factors.events.requests import PREDICTIONS
+from factors.runs import run_starts
 
 HOURS = ("1h", "2h", "3h", "6h", "12h")  # miss a part of the day, so they serve only where a day is too long
 DAYS = tuple(
     f"{days}d" for days in (1, 2, 3, 5, 7, 10, 14, 21, 28, 35, 42, 56, 70, 91, 126, 182, 273, 364, 728)
 )
-ENOUGH_USERS = 5_000
+ENOUGH_REQUESTS = 5_000
 MOST_EVENTS = 0.15  # of the log, in either window
 MOST_EMPTY_WINDOWS = 200  # in a row; after so many, the search for an earlier window ends
-NEVER = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Window:
     start: float  # in seconds since 1970
     first_step: int
     stop_step: int  # the first after it
-    known_users: int  # who have an event before it, and an item to hold out in it
+    requests: int  # how many can be evaluated in it
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class Windows:
     to_end: bool  # the test window runs on to the log's end
 
     @property
-    def known_users(self) -> int:
+    def requests(self) -> int:
         """In the window that has fewer. One that runs to the end can't be lengthened, so it doesn't count."""
-        return self.tune.known_users if self.to_end else min(self.tune.known_users, self.test.known_users)
+        return self.tune.requests if self.to_end else min(self.tune.requests, self.test.requests)
 
     def as_json(self) -> dict[str, str]:
         return {
@@ -63,23 +64,14 @@ class Timeline:
         events_at, dated = np.bincount(log.steps), slice(log.first_dated_step, None)
         self._events_before = np.append(0, events_at.cumsum())
         self._holes = Holes.among(log.seconds[dated].repeat(events_at[dated]))
-        # The step of each user's first event, and of the first that rules out each pair's item.
-        self._first_seen = np.full(len(log.user_ids), NEVER, np.int32)
-        self._first_ruled_out = np.full(log.pairs[-1] + 1, NEVER, np.int32)
-        np.minimum.at(self._first_seen, log.users, log.steps)
-        np.minimum.at(self._first_ruled_out, log.pairs, np.where(log.excluding, log.steps, np.int32(NEVER)))
-        targets = np.flatnonzero(log.targets & log.allowed[log.items])
-        self._targets = targets[np.argsort(log.steps[targets])]  # the events that may be held out, by time
-        self._target_steps = log.steps[self._targets]
+        self._count_requests = (
+            _count_users(log) if log.options.split.predict == "window" else _count_moments(log)
+        )
 
     def window(self, start: float, end: float) -> Window:
         """The window from `start` until just before `end`, whatever it holds."""
-        log, steps = self._log, self._seconds.searchsorted([start, end]).astype(np.int32)
-        first, stop = steps.tolist()
-        inside = self._targets[slice(*self._target_steps.searchsorted(steps))]
-        users = log.users[inside[self._first_ruled_out[log.pairs[inside]] >= first]]
-        known = np.count_nonzero(np.bincount(users[self._first_seen[users] < first]))
-        return Window(start, first, stop, int(known))
+        first, stop = self._seconds.searchsorted([start, end]).tolist()
+        return Window(start, first, stop, self._count_requests(first, stop))
 
     def last_window(self, length: float, end: float = np.inf) -> Window:
         """The window that ends at `end`, or by default with the log's last event, whatever it holds."""
@@ -99,9 +91,9 @@ class Timeline:
             if hole is not None:
                 window, passed_hole = self._window_up_to(hole, length, end), hole
                 continue
-            if window.known_users:
+            if window.requests:
                 yield window
-            empty, end = 0 if window.known_users else empty + 1, window.start
+            empty, end = 0 if window.requests else empty + 1, window.start
             window = self.last_window(length, end)
 
     def has_past(self, window: Window) -> bool:
@@ -121,8 +113,35 @@ class Timeline:
         return self.window(start, min(start + length, end))
 
 
+def _count_users(log: Log) -> Callable[[int, int], int]:
+    """Counts the users who have an event before a range of steps, and an item to hold out in it."""
+    # These are the step of each user's first event, and of the first that rules out each pair's item.
+    first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
+    ruled_out_from = log.earliest_in_pair(log.steps, log.excluding)
+    targets = np.flatnonzero(log.may_be_held_out)
+    targets = targets[np.argsort(log.steps[targets])]
+    steps = log.steps[targets]
+
+    def count(first: int, stop: int) -> int:
+        inside = targets[slice(*steps.searchsorted(np.array([first, stop], np.int32)))]
+        users = log.users[inside[ruled_out_from[inside] >= first]]
+        return len(np.unique(users[first_seen[users] < first]))
+
+    return count
+
+
+def _count_moments(log: Log) -> Callable[[int, int], int]:
+    """Counts the requests in a range of steps, for a prediction whose requests don't depend on the cut."""
+    prediction, everything = PREDICTIONS[log.options.split.predict], np.ones(len(log.users), bool)
+    possible = prediction.possible(
+        log, everything, prediction.held_out(log, everything, everything, log.excluding)
+    )
+    steps = np.sort(possible.steps[possible.has_history])
+    return lambda first, stop: int(np.ptp(steps.searchsorted(np.array([first, stop], np.int32))))
+
+
 def choose_windows(log: Log) -> Windows:
-    """As the study says, or else the shortest that have enough users without taking much of the log."""
+    """As the study says, or else the shortest that have enough requests without taking much of the log."""
     split, timeline = log.options.split, Timeline(log)
     test_from = None if split.test_from is None else log.place_moment(split.test_from, "split.test_from")[1]
 
@@ -141,12 +160,12 @@ def choose_windows(log: Log) -> Windows:
     shortest, *longer = _lengths_for(log)
     best = of_length(shortest)
     for length in longer:
-        if best.length in DAYS and best.known_users >= ENOUGH_USERS:
+        if best.length in DAYS and best.requests >= ENOUGH_REQUESTS:
             break
         windows = of_length(length)
         limited = [windows.tune] if split.test_to_end else [windows.tune, windows.test]
         too_long = max(map(timeline.share_of_events, limited)) > MOST_EVENTS
-        if too_long and (best.known_users > 1 or not timeline.has_past(windows.tune)):
+        if too_long and (best.requests > 1 or not timeline.has_past(windows.tune)):
             break
         best = windows
     return best

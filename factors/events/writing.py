@@ -24,7 +24,9 @@ def write_split(log: Log, folder: Path) -> int:
     items, guard = log.item_labels(log.item_ids), FormulaGuard()
     events = [np.flatnonzero(fold.train) for fold in (tune[0], test[0])]
     all_rows = [rows[np.lexsort((log.steps[rows], log.users[rows]))] for rows in events]
-    all_rows += [log.latest_rows(np.any([fold.held_out for fold in folds], axis=0)) for folds in (tune, test)]
+    all_rows += [
+        log.latest_rows(np.any([fold.asked.held_out for fold in folds], axis=0)) for folds in (tune, test)
+    ]
     for name, rows in zip(SPLIT_FILES, all_rows, strict=True):
         columns = {
             "user": guard.cells(_cells(log.user_ids, log.users[rows])),

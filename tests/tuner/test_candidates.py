@@ -84,7 +84,7 @@ def test_the_report_the_export_and_the_housekeeping_work(planted, tmp_path):
     study, report = planted
     study.report(html=tmp_path / "report.html", csv=tmp_path / "report.csv")
     page = (tmp_path / "report.html").read_text().partition("<main>")[2].partition("</main>")[0]
-    assert "length of list" in page and "test lists" in page and "user" not in page.lower()
+    assert "short and long lists" in page and "test lists" in page and "user" not in page.lower()
     study.export(tmp_path / "weights.json")
     elsewhere = study_of(shown(400), tmp_path, ["ctr"], keys={"time": "day"})
     found = elsewhere.evaluate(tmp_path / "weights.json", users="test")

@@ -27,7 +27,7 @@ class Coefficients(Options):
     top: Annotated[int, Field(ge=1, le=1000)]
     factors: Annotated[tuple[str, ...], Field(min_length=1)]
     variants: tuple[VariantInput, ...]
-    # The evidence is the length of the history, and then each factor's best score.
+    # The evidence is the length of the history, each factor's best score and, optionally, the idle time.
     centres: Row
     spreads: tuple[Annotated[float, Field(ge=1e-6)], ...]
     plain: Number  # the exponent of the plain blend
@@ -36,9 +36,11 @@ class Coefficients(Options):
     pairs: tuple[Row, ...]  # the factors' views × the same
 
     @classmethod
-    def neutral(cls, top: int, factors: Sequence[str], variants: Sequence[VariantInput]) -> Self:
+    def neutral(
+        cls, top: int, factors: Sequence[str], variants: Sequence[VariantInput], *, with_idle_time: bool
+    ) -> Self:
         """Coefficients that read these inputs and leave the plain order as it is."""
-        n_views, n_evidence = VIEWS * len(factors), 1 + len(factors)
+        n_views, n_evidence = VIEWS * len(factors), 1 + len(factors) + with_idle_time
         return cls(
             top=top,
             factors=tuple(factors),
@@ -53,7 +55,7 @@ class Coefficients(Options):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        n_views, n_evidence = VIEWS * len(self.factors), 1 + len(self.factors)
+        n_views, n_evidence = VIEWS * len(self.factors), 1 + len(self.factors) + self.reads_idle_time
         for variant in self.variants:
             if variant.factor not in self.factors:
                 raise ValueError(f'"{variant.factor}" has a variant, but is not in factors. Export it again.')
@@ -68,6 +70,10 @@ class Coefficients(Options):
             if list(map(len, rows)) != [length] * n_rows:
                 raise ValueError(f"{key} needs {n_rows} × {length} numbers. Export it again.")
         return self
+
+    @property
+    def reads_idle_time(self) -> bool:
+        return len(self.centres) == 2 + len(self.factors)
 
     @property
     def inputs(self) -> list[tuple[str, dict[str, OptionValue]]]:

@@ -131,7 +131,7 @@ class _Features:
         biased_items: NDArray[np.intp],
     ) -> None:
         self.neutral, self.biased_items = neutral, biased_items
-        self.evidence_scales = EVIDENCE_SCALE * np.array([True, *are_personal])
+        self.evidence_scales = EVIDENCE_SCALE * np.array([True, *are_personal, True][: len(neutral.centres)])
         self.n_paired = VIEWS * len(neutral.factors)
         evidence = np.ma.masked_invalid([pool.evidence[: len(neutral.centres)] for pool in pools])
         self.centres = _rounded(evidence.mean(axis=0).filled(0))

@@ -18,19 +18,29 @@ LOWEST_PLAIN = -10  # Without a floor, the logarithm of the plain blend has no l
 MOST_SPREADS = 2  # Evidence is clipped at this many standard deviations from its mean.
 
 
+class History(NamedTuple):
+    """What the adaptive blend knows of a request's history."""
+
+    length: int  # its number of distinct items
+    idle_seconds: float  # since its last event; NaN if that isn't known
+
+
 class Pool(NamedTuple):
     """The plain blend's best items for one request, with the features that reorder them."""
 
     items: NDArray[np.intp]  # best first
     plain: Floats  # the logarithm of each item's plain score, over the best item's
     views: Floats  # (VIEWS × inputs) × items, from 0 to 1
-    evidence: Floats  # the logarithms of 1 + the history's length, and of each input's best score
+    # The logarithms of 1 + the history's length, of each factor's best score, and of 1 + the idle hours.
+    evidence: Floats
 
     @classmethod
-    def of(cls, items: NDArray[np.intp], plain: Floats, inputs: Floats, history_length: int) -> "Pool":
+    def of(
+        cls, items: NDArray[np.intp], plain: Floats, inputs: Floats, n_factors: int, history: History
+    ) -> "Pool":
         """`plain` is the logarithm of each item's plain score, and `inputs` those of the raw scores.
 
-        `inputs` has the shape inputs × items.
+        `inputs` has the shape inputs × items. Its first `n_factors` rows are factors, the rest variants.
         """
         best = inputs.max(axis=1, initial=-np.inf, keepdims=True)
         has_opinion = best > inputs.min(axis=1, initial=np.inf, keepdims=True)
@@ -39,7 +49,9 @@ class Pool(NamedTuple):
         ranks = 1 + np.array([in_order.searchsorted(row) for in_order, row in negated])
         both = np.stack([shares, (shares > 1e-100) / ranks], axis=1).reshape(VIEWS * len(inputs), len(items))
         views = np.log1p(both * (1 / VIEW_FLOOR - 1)) / -np.log(VIEW_FLOOR)
-        evidence = np.append(np.log1p(history_length), np.where(has_opinion, best, -np.inf))
+        best_scores = np.where(has_opinion, best, -np.inf)[:n_factors, 0]
+        idle_hours = np.inf if np.isnan(history.idle_seconds) else history.idle_seconds / 3600
+        evidence = np.array([np.log1p(history.length), *best_scores, np.log1p(idle_hours)])
         return cls(items, np.maximum(plain - plain[:1], LOWEST_PLAIN), views, evidence)
 
     @property

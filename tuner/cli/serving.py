@@ -47,7 +47,7 @@ def recommend(
     storage: Storage = None,
     json: Json = False,
 ) -> None:
-    """Refit on all events, and write each user's best items."""
+    """Refit on all events, and write each user's best items, or each item's shelf."""
     opened = open_study(study, data, dir, storage)
     done = opened.recommend(
         parse_weights(weights),

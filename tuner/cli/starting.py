@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -53,6 +53,10 @@ def init(
     item: Column = None,
     time: Column = None,
     ordered: Annotated[bool, Option("--ordered", help="No time column, but the rows are in order.")] = False,
+    predict: Annotated[
+        Literal["window", "next", "together"] | None,
+        Option(help="A list that is kept for a while, the next click, or what goes with an item."),
+    ] = None,
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The rows are scored candidates, and this says which won.")
     ] = None,
@@ -86,6 +90,7 @@ def init(
             item=item,
             time=time,
             ordered=ordered or None,
+            predict=predict,
             label=label,
             items=items,
             users=users,

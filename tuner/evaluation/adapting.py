@@ -26,6 +26,7 @@ TOP = 100
 MOST_FACTORS = 8  # The number of coefficients grows with the square of this.
 MOST_VARIANTS = 8  # of one factor
 LEAST_REQUESTS = 300  # with an answer in their pool; fewer can't show a gain of a few percent
+LEAST_USERS = 30  # who make those requests, since cross-validation divides them by user
 MOST_ROWS = 200_000  # requests × items in their pools
 
 
@@ -52,14 +53,21 @@ def tune_adaptive(
     useful = np.unique(
         plain.answers.requests[plain.ranks < TOP]
     )  # Reordering changes nothing for the others.
-    if len(names) < 2 or len(useful) < LEAST_REQUESTS:
+    if (
+        len(names) < 2
+        or len(useful) < LEAST_REQUESTS
+        or len(np.unique(plain.answers.users[useful])) < LEAST_USERS
+    ):
         return None
     variants = [
         VariantInput(factor=name, options=options)
         for name in names
         for options in _other_choices(measurer.factors[name], winner.options.get(name, {}))
     ]
-    neutral = replace(winner, adaptive=Coefficients.neutral(TOP, names, variants)).reduced()
+    requests = store.folds.tune[0].requests
+    with_idle_time = requests.is_live and requests.events.elapsed is not None
+    coefficients = Coefficients.neutral(TOP, names, variants, with_idle_time=with_idle_time)
+    neutral = replace(winner, adaptive=coefficients).reduced()
     is_graded = metric.kind == "ndcg" and plain.answers.gains is not None
 
     key = f"adaptive-{fingerprint(REVISION, measurer.fingerprint(neutral, 'tune'), is_graded)}"
@@ -72,9 +80,9 @@ def tune_adaptive(
         store.remember(key, np.frombuffer(about.encode(), np.uint8))
         store.remember(f"{key}-ranks", np.stack([fitted.ranks.ranks, fitted.plain_ranks.ranks]))
         return fitted
-    coefficients, penalty, shares = json.loads(text.tobytes())
+    stored, penalty, shares = json.loads(text.tobytes())
     return AdaptiveTuning(
-        replace(neutral, adaptive=Coefficients.model_validate(coefficients)),
+        replace(neutral, adaptive=Coefficients.model_validate(stored)),
         Ranks(plain.answers, ranks[0]),
         Ranks(plain.answers, ranks[1]),
         penalty,

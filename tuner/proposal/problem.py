@@ -11,10 +11,11 @@ from factors.durations import seconds_in
 from factors.errors import InputError
 from factors.events.cuts import choose_method
 from factors.events.log import Log
-from factors.events.options import SplitOptions
+from factors.events.options import Predict, SplitOptions
 from factors.events.splitting import SelectedEvents, select_events
 from factors.runs import first_of_run, run_starts
 from tuner.proposal.feedback import Feedback
+from tuner.proposal.predictions import suitable_predictions, why_chosen
 from tuner.proposal.sections import Section
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
@@ -32,6 +33,7 @@ class Problem:
     feedback: Feedback
     repeats: float  # the share of the events to predict whose user had that item before
     why_not_forward: str | None
+    why_this_prediction: str = ""
 
     @property
     def split(self) -> SplitOptions:
@@ -44,7 +46,7 @@ class Problem:
     @property
     def has_sequences(self) -> bool:
         """Whether users' events follow one another, which they don't if each user has just one time."""
-        return self.split.kind != "random"
+        return self.split.kind != "random" and self.log.has_sequences
 
     @property
     def span(self) -> float:
@@ -68,16 +70,18 @@ class Problem:
 
     def sentences(self) -> list[str]:
         """Explains the problem, and names the line of the study that changes each part of it."""
-        split, lines = self.split, list(self.feedback.reasons)
+        split, lines = self.split, [self.why_this_prediction, *self.feedback.reasons]
         if split.targets:
             lines.append(
                 f"So the study predicts only events with {split.targets}. "
                 "To count every event as a hit, delete the line targets in [split]."
             )
-        elif lines:
+        elif self.feedback.reasons:
             lines.append("But too few users have such an event, so every event counts as a hit.")
         share = f"{self.repeats:.0%} of the events to predict repeat an item that the user had before"
-        if split.exclude_seen is False:
+        if split.predict == "together":
+            lines.append("An item is never on its own shelf.")
+        elif split.exclude_seen is False:
             lines.append(
                 f"{share}, so the study predicts repeats as well as new items. "
                 "For new items only, set exclude_seen = true in [split]."
@@ -100,27 +104,38 @@ class Problem:
     def section(self) -> Section:
         """Writes the study's [split] table."""
         split, section = self.split, Section("split")
-        section.set("kind", split.kind, "forward, last, random, time (with at) or given (with test)")
+        section.set(
+            "predict",
+            split.predict,
+            "window: a list that is kept; next: a live page; together: a product page",
+        )
+        others = "last, random" if split.predict == "window" else "users"
+        section.set("kind", split.kind, f"forward, {others}, time (with at) or given (with test)")
         if windows := self.selected.summary.windows:
             section.offer("window", windows["window"], "the length of the tuning and the test window")
-        else:
+        elif split.predict == "window":
             section.set("n", split.n, "items held out for each evaluated user")
             section.set("min_items", split.min_items, "distinct items that a user needs to be evaluated")
         if split.targets:
             section.set("targets", split.targets, "the events that are hits; without this line, all are")
-        section.set("exclude_seen", split.exclude_seen, "true: new items only; false: repeats too")
+        if split.predict != "together":
+            section.set("exclude_seen", split.exclude_seen, "true: new items only; false: repeats too")
+        if split.predict == "next" and split.exclude_seen is not True:
+            section.offer("exclude_current", True, "leave out re-clicks of the item that the user is on")
         for key in LARGE_USERS:
             if count := getattr(split, key):
                 section.set(key, count, "more are slower, and more exact")
         return section
 
 
-def find_problem(log: Log, feedback: Feedback) -> Problem:
+def find_problem(log: Log, feedback: Feedback, predict: Predict | None = None) -> Problem:
     """Chooses the problem for a log that was read with the feedback's targets and expressions."""
-    problem = _choose_split(log, feedback, feedback.targets)
-    if problem is None and feedback.targets:
-        problem = _choose_split(replace(log, targets=np.ones_like(log.targets)), feedback, None)
-    if problem is None:
+    tried = [(predict, why_chosen(predict))] if predict else suitable_predictions(log)
+    for prediction, why in tried:
+        if problem := _choose_targets(log, feedback, prediction, strict=predict is not None):
+            problem = replace(problem, why_this_prediction=why)
+            break
+    else:
         events = log.options.events
         raise InputError(
             f'{events.label}: fewer than two users ("{events.user}") have two or more items '
@@ -135,19 +150,39 @@ def find_problem(log: Log, feedback: Feedback) -> Problem:
     return problem
 
 
-def _choose_split(log: Log, feedback: Feedback, targets: str | None) -> Problem | None:
+def _choose_targets(log: Log, feedback: Feedback, predict: Predict, *, strict: bool) -> Problem | None:
+    """Predicts the feedback's targets if enough users have any, and otherwise every event.
+
+    If the log has no such requests at all, `strict` raises the error that says why.
+    """
+    try:
+        problem = _choose_split(log, feedback, predict, feedback.targets)
+        if problem is None and feedback.targets:
+            problem = _choose_split(replace(log, targets=np.ones_like(log.targets)), feedback, predict, None)
+    except InputError:
+        if strict or predict == "window":
+            raise
+        return None
+    return problem
+
+
+def _choose_split(log: Log, feedback: Feedback, predict: Predict, targets: str | None) -> Problem | None:
     """Chooses the first kind of split that works for these targets, or returns None if none does."""
     goal = feedback.goal if targets else None
     repeats = _share_of_repeats(log, log.values[goal] if goal else np.ones_like(log.targets))
     excluding = goal if goal and feedback.kinds else True
-    keys = {"targets": targets, "exclude_seen": False if repeats >= MANY_REPEATS else excluding}
+    exclude_seen = predict == "together" or (False if repeats >= MANY_REPEATS else excluding)
+    keys = {"predict": predict, "targets": targets, "exclude_seen": exclude_seen}
     method = choose_method(_with_split(log, keys))
     tiers: list[list[dict[str, Any]]] = []
     if method.windows:  # here the numbers of users are upper limits, so they can be set at once
         limits = LARGE_USERS if len(log.users) >= LARGE_LOG else {}
         tiers.append([{"kind": "forward", "window": method.windows.length, **limits}])
-    for kind in ("last", "random") if log.times else ("random",):
-        tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])
+    if predict == "window":
+        for kind in ("last", "random") if log.times else ("random",):
+            tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])
+    else:
+        tiers.append([{"kind": "users"}])
     # Within a kind, the usual split is taken if it leaves enough users, or else the one that leaves most.
     for tier in tiers:
         usable = []

@@ -8,14 +8,14 @@ import re
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from factors.data import Side
 from factors.errors import InputError
 from factors.events.log import Log, read_log
-from factors.events.options import CandidatesOptions, DataOptions, EventsOptions, SplitOptions
+from factors.events.options import CandidatesOptions, DataOptions, EventsOptions, Predict, SplitOptions
 from tuner.proposal.attributes import AttributeTable, find_attributes
 from tuner.proposal.candidates import ListProposal, propose_for_lists
 from tuner.proposal.columns import find_columns
@@ -52,13 +52,19 @@ class Proposal:
         return "\n\n".join(map(str, [HEADING, events, *tables.values(), *self.sections])) + "\n"
 
 
-def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -> Proposal | ListProposal:
+def propose(
+    events: Any, *, predict: Predict | None = None, users: Any = None, items: Any = None, **keys: Any
+) -> Proposal | ListProposal:
     """Reads and splits the whole log, so that the proposed study is known to run.
 
     `events`, and the tables of attributes `users` and `items`, are each a path, a list of paths or a frame.
     `keys` are those of [events], and beat guesses. With a `label`, they are those of [candidates].
     """
+    if predict not in (None, *get_args(Predict)):
+        raise InputError(f'predict is {predict!r}. Give "window", "next" or "together".')
     if keys.get("label") is not None:
+        if predict:
+            raise InputError("With a label, each list of candidates is a request. Drop predict.")
         return _for_lists(_source(events) | keys | {"users": users, "items": items})
     try:
         options = EventsOptions.model_validate(
@@ -68,7 +74,7 @@ def propose(events: Any, *, users: Any = None, items: Any = None, **keys: Any) -
         raise InputError(_first_error("events", error)) from None
     options, feedback, findings = find_columns(options)
     data = DataOptions(events=options, split=SplitOptions(targets=feedback.targets))
-    problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback)
+    problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback, predict)
     given: dict[Side, Any] = {"user": users, "item": items}
     tables = {
         side: _read_attributes(side, table, problem.log) for side, table in given.items() if table is not None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from factors.data import Indices, Mask
 from factors.folds import Requests
-from tuner.adaptive.reordering import Pool, Reorderer, best_first, reordered
+from tuner.adaptive.reordering import History, Pool, Reorderer, best_first, reordered
 from tuner.ranking.log_scores import Column, Scaler
 from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import LAST, UNITS_PER_NAT, Scaling
@@ -118,9 +118,16 @@ class Ranking:
         items = top_items(sums, reorderer.coefficients.top)
         items = items[sums[items] > LAST]
         inputs = self._adaptive[blend].log_scores(self._request, self._candidates)[0][:, items]
-        history_length = len(self._requests.histories.items_of(self._request))
+        histories = self._requests.histories
+        history = History(len(histories.items_of(self._request)), histories.idle_seconds(self._request))
         plain = sums[items] / SUM_UNITS_PER_NAT
-        return Pool.of(items, plain, inputs.astype(np.float64) / UNITS_PER_NAT, history_length)
+        return Pool.of(
+            items,
+            plain,
+            inputs.astype(np.float64) / UNITS_PER_NAT,
+            len(reorderer.coefficients.factors),
+            history,
+        )
 
     def plain_terms(self, items: NDArray[np.intp], blend: int = 0) -> dict[str, Floats]:
         """Each factor's term in the logarithm of the items' plain scores."""

@@ -13,7 +13,7 @@ from tuner.reports.verdict import beats
 from tuner.spec.blend import Blend
 from tuner.workspace import Workspace
 
-_KEPT_KEYS = {"window", "targets", "gain", "exclude_seen", "seed"}
+_KEPT_KEYS = {"predict", "exclude_current", "window", "targets", "gain", "exclude_seen", "seed"}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from factors.files import write_text
 from tuner.reports.findings import Result
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import format_for, results_csv
+from tuner.spec.export import TunedFor
 from tuner.workspace import Workspace
 
 
@@ -33,11 +34,11 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
     if report and report.adaptive and (about := report.adaptive_as_json()):
         adaptive = about | exported(report.adaptive)
     return {
-        "format": format_for(recommended),
+        "format": format_for(recommended, study.tuned_for),
         "study": file.name,
         "metric": str(file.tuned_metric),
         "ap_divisor": file.ap_divisor,
-        "exclude_seen": file.split.exclude_seen,
+        **study.tuned_for.model_dump(),
         "fingerprint": store.folds.fingerprint,
         "last_event": period and period[1],
         "factors": {name: factor.definition() for name, factor in file.factors.items()},
@@ -53,7 +54,10 @@ def write_export(path: Path, export: Mapping[str, Any], chosen: Exported) -> Non
         rows = results if recommended in results else [*results, recommended]
         spans = [entry["typical_spans"] for entry in (*export["weight_sets"], export["recommended"])]
         write_text(
-            path, results_csv(rows, recommended, export["metric"], export["exclude_seen"], spans[: len(rows)])
+            path,
+            results_csv(
+                rows, recommended, export["metric"], TunedFor.model_validate(export), spans[: len(rows)]
+            ),
         )
     else:
         write_text(path, json.dumps(export, indent=2) + "\n")

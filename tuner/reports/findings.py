@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from factors.data import Mask
 from factors.factor import OptionValue
 from factors.folds import Folds
 from tuner.evaluation.adapting import AdaptiveTuning
@@ -79,6 +80,7 @@ class Segment:
     users: int  # how many requests it has
     test: Interval
     baseline: float | None = None  # the best single factor's score on the same part
+    gain: Interval | None = None  # over that factor
 
 
 @dataclass(frozen=True)
@@ -174,15 +176,22 @@ class Findings:
 
     @cached_property
     def segments(self) -> dict[str, Segment]:
-        """Test scores beside the headline: of "new_users", and of "repeat_items" and "new_items" apart."""
-        segments = {}
+        """Test scores beside the headline: of new users, and of re-clicks, repeats and new items apart."""
+        parts: dict[str, Mask] = {}
+        folds = self.folds.test
+        if self.predicts_repeats and folds[0].requests.is_live:
+            reclicks = np.concatenate([fold.reclicks() for fold in folds])
+            parts |= {"reclicks": reclicks, "without_reclicks": ~reclicks} if reclicks.any() else {}
         if self.predicts_repeats:
-            repeats = np.concatenate([fold.repeats() for fold in self.folds.test])
-            for name, kept in (("repeat_items", repeats), ("new_items", ~repeats)):
-                if kept.any() and repeats.any():
-                    scores = self.recommended.test_ranks.only(kept).sample(self.metric)
-                    baseline = self.baseline.test_ranks.only(kept).mean(self.metric)
-                    segments[name] = Segment(len(scores), scores.interval, baseline)
+            repeats = np.concatenate([fold.repeats() for fold in folds])
+            parts |= {"repeat_items": repeats, "new_items": ~repeats} if repeats.any() else {}
+        segments = {}
+        for name, kept in parts.items():
+            if kept.any():
+                ours, single = (
+                    r.test_ranks.only(kept).sample(self.metric) for r in (self.recommended, self.baseline)
+                )
+                segments[name] = Segment(len(ours), ours.interval, single.mean, (ours - single).interval)
         if self.fallback and self.fallback.test_ranks:
             scores = self.fallback.test_ranks.sample(self.metric)
             segments["new_users"] = Segment(len(scores), scores.interval)

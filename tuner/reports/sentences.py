@@ -8,6 +8,12 @@ from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 
 NOTABLE_SHIFT = 0.05  # in two factors' shares together
+SEGMENTS = {
+    "reclicks": "re-clicks of the current item",
+    "without_reclicks": "all but those re-clicks",
+    "repeat_items": "items that users had before",
+    "new_items": "items that are new to them",
+}
 MEANINGS = {
     "map": "measures how many of a {user}'s real choices are in the first {k} recommendations, and how "
     "early: 1 if they all come first, and 0 if none is there",
@@ -117,9 +123,10 @@ def _segments(report: Findings) -> Iterator[str]:
     for name, segment in report.segments.items():
         score = f"{segment.test.mean:.5f} ± {segment.test.margin:.5f} {report.metric}"
         if segment.baseline is not None:
-            items = "items that users had before" if name == "repeat_items" else "items that are new to them"
             against = f"{report.baseline.label} alone has {segment.baseline:.5f}"
-            yield f"On {items}: {score} for {segment.users:,} test users; {against}."
+            yield f"On {SEGMENTS[name]}: {score} for {segment.users:,} test {report.noun}s; {against}."
+            if name == "without_reclicks":
+                yield "To leave re-clicks out altogether, set exclude_current = true in [split]."
         elif report.fallback:
             chosen = report.fallback.weight_set
             options = [

@@ -10,8 +10,8 @@ from factors.factor import OptionValue
 from factors.formulas import guarded_setting
 from tuner.reports.findings import Result
 from tuner.spec.export import (
+    ADAPTIVE_FORMAT,
     COEFFICIENTS,
-    EXCLUDE_SEEN,
     EXPORT_FORMAT,
     NEW_USERS,
     OPTION_PREFIX,
@@ -19,6 +19,7 @@ from tuner.spec.export import (
     RECOMMENDED,
     SPAN_PREFIX,
     WEIGHT_PREFIX,
+    TunedFor,
 )
 from tuner.spec.weights import WeightSet
 
@@ -27,14 +28,14 @@ def results_csv(
     results: Sequence[Result],
     recommended: Result,
     metric: str,
-    exclude_seen: bool | str,
+    tuned_for: TunedFor,
     typical_spans: Sequence[Mapping[str, float]] = (),
 ) -> str:
     """The file's text. `tuner.spec.export` reads it back like an export."""
     rows = []
     for result, spans in zip_longest(results, typical_spans):
         row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
-        row |= {"trials": result.trials, "format": format_for(recommended)}
+        row |= {"trials": result.trials, "format": format_for(recommended, tuned_for)}
         row |= {RECOMMENDED: "yes" if result == recommended else ""}
         row |= settings_columns(result.weight_set)
         row |= {SPAN_PREFIX + name: span for name, span in (spans or {}).items()}
@@ -42,7 +43,7 @@ def results_csv(
             (name,) = fallback.support
             choices = fallback.options.get(name, {})
             row |= {NEW_USERS: name} | {f"{NEW_USERS}.{option}": value for option, value in choices.items()}
-        row[EXCLUDE_SEEN] = exclude_seen
+        row |= tuned_for.model_dump()
         if adaptive := result.weight_set.adaptive:
             row[COEFFICIENTS] = json.dumps(adaptive.model_dump(mode="json"))
         rows.append({column: _cell(value) for column, value in row.items()})
@@ -53,9 +54,11 @@ def results_csv(
     return text.getvalue()
 
 
-def format_for(recommended: Result) -> int:
+def format_for(recommended: Result, tuned_for: TunedFor) -> int:
     """The lowest version of the export format that can hold the recommendation."""
-    return EXPORT_FORMAT if recommended.weight_set.adaptive else PLAIN_FORMAT
+    if tuned_for.predict != "window":
+        return EXPORT_FORMAT
+    return ADAPTIVE_FORMAT if recommended.weight_set.adaptive else PLAIN_FORMAT
 
 
 def settings_columns(weight_set: WeightSet) -> dict[str, OptionValue]:

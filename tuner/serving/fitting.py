@@ -1,23 +1,22 @@
 """Fits a blend for serving: its factors, the histories of its users, and how to read a request."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import duckdb
 import numpy as np
-from numpy.typing import NDArray
 
 from factors.candidates.lists import CandidateLists
 from factors.candidates.reading import decimal_marks
 from factors.data import Training
 from factors.errors import InputError
+from factors.events.cuts import choose_method
 from factors.events.log import Log
 from factors.events.training import outliers_among, whole_log
 from factors.factor import Factor
 from factors.fitting import FittedFactor
-from factors.histories import Expression, Histories, exclusion_expressions
+from factors.histories import Expression, Histories, exclusion_expressions, usual_values
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import positions
 from factors.tables.formats import ColumnFormat
@@ -35,8 +34,6 @@ from tuner.store.keyed import KeyedFactor
 from tuner.workspace import Workspace
 
 Fit = Callable[[str, Factor], FittedFactor | None]
-
-MOST_KINDS = 20  # a weight with more distinct values than this is a measurement, and not a kind of event
 
 
 def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
@@ -63,8 +60,21 @@ def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
     reader = _history_reader(log, train.histories, expressions)
     histories = with_outliers(train, log, outliers).histories
     histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(reader.needed_where)})
-    recommender = replace(recommender, train=Training([], [], histories, train.allowed))
+    recommender = replace(
+        recommender,
+        train=Training([], [], histories, train.allowed),
+        predict=chosen.tuned_for.predict or log.options.split.predict,
+        window=chosen.tuned_for.window or _window_of(log),
+    )
     return Model(recommender, Catalogue.of(train, log.item_labels(train.item_ids)), reader)
+
+
+def _window_of(log: Log) -> str | None:
+    """The length of the study's windows, if it has any. A log may be fitted that is too short to split."""
+    if log.options.split.window is None:
+        with suppress(InputError):
+            return windows.length if (windows := choose_method(log).windows) else None
+    return log.options.split.window
 
 
 def _history_reader(log: Log, fitted_on: Histories, expressions: Sequence[Expression]) -> HistoryReader:
@@ -84,7 +94,9 @@ def _history_reader(log: Log, fitted_on: Histories, expressions: Sequence[Expres
         where=where,
         columns={sql: columns_in(sql, log.columns) for sql in filter(None, [where, *needed_where])},
         needed_where=needed_where,
-        usual_values=_usual_values({sql: fitted_on.values[sql] for sql in sorted(needed_where)}),
+        usual_values={
+            sql: value for sql, value in usual_values(fitted_on.values).items() if sql in needed_where
+        },
     )
 
 
@@ -109,32 +121,6 @@ def _applies_to_requests(where: str, log: Log) -> bool:
         value = duckdb.SQLExpression(quote_paths(where, log.columns))
         return not beyond_own_row(connection, value, f"SELECT {', '.join(cells)}")
     return True
-
-
-def _usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:
-    """The conditions and weights of the most usual kind of event. Each array has an entry for each event.
-
-    That kind is the most frequent combination of conditions, and among its events the most frequent of each
-    weight in turn. A weight that is a measurement, such as a price, takes its median there.
-    """
-    if not values:
-        return {}
-    kinds = np.zeros(len(next(iter(values.values()))), np.intp)
-    conditions = {sql: column for sql, column in values.items() if column.dtype == bool}
-    for met in conditions.values():
-        kinds = 2 * kinds + met
-        kinds = (np.cumsum(np.bincount(kinds) > 0) - 1)[kinds]  # renumbered without gaps
-    events = np.flatnonzero(kinds == np.bincount(kinds).argmax())
-    usual = {sql: float(met[events[0]]) for sql, met in conditions.items()}
-    for sql in sorted(values.keys() - conditions.keys()):
-        weights = values[sql][events]
-        distinct, counts = np.unique(weights, return_counts=True)
-        if len(distinct) > MOST_KINDS:
-            usual[sql] = float(np.median(weights))
-        else:
-            usual[sql] = float(distinct[counts.argmax()])
-            events = events[weights == usual[sql]]
-    return usual
 
 
 def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:

@@ -53,7 +53,7 @@ class HistoryReader:
         items = catalogue.find_items([event[plain(self.item)] for event in events], "history")
         kept = self._meeting_where(events, np.flatnonzero(items >= 0).tolist())
         if not kept:
-            return known
+            return replace(known, extended=True) if items.min() < 0 and not len(known.items) else known
         events, items = [events[n] for n in kept], np.concatenate([known.items, items[kept]])
         steps, elapsed = self._steps(known, events)
         values = {}

@@ -30,13 +30,13 @@ class OutputBlock(NamedTuple):
         return OutputBlock(guard.cells(self.users), items, self.numbers)
 
 
-def write_table(path: Path, blocks: Iterable[OutputBlock], number_columns: Sequence[str]) -> int:
+def write_table(path: Path, blocks: Iterable[OutputBlock], owner: str, number_columns: Sequence[str]) -> int:
     """Writes CSV or Parquet, by the ending, and returns how many IDs were guarded. Parquet's never are.
 
-    DuckDB can't append to either format, so the rows are gathered on disk first.
+    `owner` names the first column. DuckDB can't append to either format, so rows are gathered on disk first.
     """
     form, guard = path.suffix.lower().removeprefix("."), FormulaGuard()
-    columns = ['"user" VARCHAR, item VARCHAR, rank INTEGER']
+    columns = [f"{identifier(owner)} VARCHAR, item VARCHAR, rank INTEGER"]
     columns += [f"{identifier(name)} DOUBLE" for name in number_columns]
     with (
         replacing(path) as draft,
@@ -77,10 +77,10 @@ def write_submission(path: Path, blocks: Iterable[OutputBlock]) -> int:
     return guard.count
 
 
-def lists_frame(blocks: Iterable[OutputBlock], number_columns: Sequence[str]) -> Any:
+def lists_frame(blocks: Iterable[OutputBlock], owner: str, number_columns: Sequence[str]) -> Any:
     parts = [_columns(block) for block in blocks]
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    names = ["user", "item", "rank", *number_columns]
+    names = [owner, "item", "rank", *number_columns]
     return as_frame(dict(zip(names, columns or [np.empty(0)] * len(names), strict=True)))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from factors.data import Mask, Training
 from factors.errors import InputError
+from factors.events.options import Predict
 from factors.fitting import FittedFactor
 from factors.folds import Requests
 from factors.histories import Histories
@@ -103,12 +104,16 @@ class Recommender:
     blend: FittedBlend
     for_new_users: FittedBlend | None
     popularity: Floats  # orders the items for a user about whom no factor has an opinion
+    predict: Predict = "window"
+    window: str | None = None
 
     def lists(
         self, histories: Histories, request: Request, evaluated: Container[int] = ()
     ) -> list[RankedList]:
         """The `evaluated` users get no tie-break, so that their lists are those that were measured."""
         is_new = (histories.starts[1:] == histories.starts[:-1]) & (self.for_new_users is not None)
+        if self.predict != "window":  # Events with unknown items make a user known, as they did in tuning.
+            is_new &= np.logical_not(histories.extended)
         found: dict[int, RankedList] = {}
         for chosen, rows in (
             (self.blend, np.flatnonzero(~is_new)),

@@ -51,6 +51,16 @@ class Model:
         """Each factor's weight. An adaptive model then reorders the best items under these."""
         return dict(self._recommender.blend.weights)
 
+    @property
+    def predict(self) -> str:
+        """The requests that its weights were tuned for: "window", "next" or "together"."""
+        return self._recommender.predict
+
+    @property
+    def window(self) -> str | None:
+        """For how long it is meant to be used before it is fitted again, such as "1d". None without dates."""
+        return self._recommender.window
+
     def recommend(
         self,
         user: str | int | None = None,

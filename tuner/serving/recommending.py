@@ -16,6 +16,7 @@ from factors.fitting import FittedFactor
 from factors.folds import block_size
 from factors.formulas import guard_note
 from factors.tables.coding import positions
+from factors.tables.names import fold as fold_case
 from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import require_count
 from tuner.serving.fitting import fit_recommender, fit_reranker, outlier_ids, require_retrained, with_outliers
@@ -38,39 +39,42 @@ class Recommended:
     in_tie_order: int = 0  # the same, but evaluated on this split, so listed just as they were measured
     guarded_ids: int = 0  # those that got an apostrophe, because a spreadsheet would run them
 
-    noun: ClassVar[str] = "user"  # what `users` counts
+    # What each list is for, the name of that column, and what is said about the counts above.
+    noun: ClassVar[str] = "user"
+    column: ClassVar[str] = "user"
+    _unknown: ClassVar[str] = "Users not in the events"
+    _by_popularity: ClassVar[str] = "Users about whom no factor has an opinion"
+    _in_tie_order: ClassVar[str] = f"{_by_popularity}, among those evaluated"
 
     def remarks(self) -> list[str]:
         lines = []
         if unknown := self.unknown_users:
-            lines.append(f'Users not in the events: {len(unknown):,}, such as "{unknown[0][:80]}".')
-        silent = "Users about whom no factor has an opinion"
+            lines.append(f'{self._unknown}: {len(unknown):,}, such as "{unknown[0][:80]}".')
         if self.by_popularity:
-            lines.append(f"{silent}: {self.by_popularity:,}. They got the most popular items.")
+            lines.append(f"{self._by_popularity}: {self.by_popularity:,}. They got the most popular items.")
         if self.in_tie_order:
             lines.append(
-                f"{silent}, among those evaluated: {self.in_tie_order:,}. "
-                "Their lists are in tie order, as when they were measured."
+                f"{self._in_tie_order}: {self.in_tie_order:,}. They are in tie order, as when measured."
             )
         if self.guarded_ids:
             lines.append(f"{guard_note(self.guarded_ids)} Parquet keeps them exact.")
         return lines
 
 
+class Shelves(Recommended):
+    """The same for the lists that go with each item."""
+
+    noun, column = "item", "anchor"
+    _unknown = "Items not in the events"
+    _by_popularity = "Items about which no factor has an opinion"
+
+
 class Reordered(Recommended):
     """The same for lists of candidates."""
 
     noun = "list"
-
-    def remarks(self) -> list[str]:
-        lines = []
-        if unknown := self.unknown_users:
-            lines.append(f'Lists not in the table: {len(unknown):,}, such as "{unknown[0][:80]}".')
-        if self.in_tie_order:
-            lines.append(f"Lists whose rows all tie, and so are in tie order: {self.in_tie_order:,}.")
-        if self.guarded_ids:
-            lines.append(f"{guard_note(self.guarded_ids)} Parquet keeps them exact.")
-        return lines
+    _unknown = "Lists not in the table"
+    _in_tie_order = "Lists whose rows all tie"
 
 
 def recommend(
@@ -113,11 +117,11 @@ def recommend(
 
     columns = ["score", *(f"share.{name}" for name in names)]
     if path is None:
-        return lists_frame(counted(), columns)
+        return lists_frame(counted(), done.column, columns)
     if submission:
         done.guarded_ids = write_submission(path, counted())
     else:
-        done.guarded_ids = write_table(path, counted(), columns)
+        done.guarded_ids = write_table(path, counted(), done.column, columns)
     return done
 
 
@@ -128,27 +132,41 @@ def _from_events(
     log = study.log
     for note in log.time_notes:
         study.progress.say(note)
-    wanted = sorted(log.user_ids) if user_ids is None else list(dict.fromkeys(user_ids))
+    for_items = log.options.split.predict == "together"
+    wanted = list(dict.fromkeys(user_ids or ()))
+    if for_items:
+        extra_users = []
+    else:
+        wanted = extra_users = sorted(log.user_ids) if user_ids is None else wanted
     if held_out:
-        folds, summary = split_log(log, wanted)
+        folds, summary = split_log(log, extra_users)
         train, outliers = folds.test[-1].train, list(summary.outliers)
         evaluated = {
-            user for fold in folds.all if fold.train is train for user in fold.requests.rows.tolist()
+            user
+            for fold in folds.all
+            if fold.requests.events is train.histories
+            for user in fold.requests.rows.tolist()
         }
         chosen = chosen.for_testing() if folds.refits_for_test else chosen
     else:
-        train, outliers, evaluated = whole_log(log, wanted), outlier_ids(log), set()
+        train, outliers, evaluated = whole_log(log, extra_users), outlier_ids(log), set()
         for name, factor in chosen.factors.items():
             require_retrained(chosen, name, factor, train)
     recommender = fit_recommender(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
-    histories = with_outliers(train, log, outliers).histories
-    known, labels = set(log.user_ids), np.array(log.item_labels(train.item_ids), dtype=object)
-    done = Recommended(len(wanted), [user for user in wanted if user not in known])
-    users, size = positions(wanted, train.user_ids), block_size(len(train.allowed))
+    labels, size = np.array(log.item_labels(train.item_ids), dtype=object), block_size(len(train.allowed))
+    if for_items:
+        wanted = sorted(labels) if user_ids is None else wanted
+        ids = list(map(fold_case, wanted)) if train.fold_item_case else wanted
+        histories, rows = train.histories.one_for_each_item(), positions(ids, train.item_ids)
+        done: Recommended = Shelves(len(wanted), [wanted[n] for n in np.flatnonzero(rows < 0)])
+    else:
+        histories, rows = with_outliers(train, log, outliers).histories, positions(wanted, train.user_ids)
+        known = set(log.user_ids)
+        done = Recommended(len(wanted), [user for user in wanted if user not in known])
 
     def blocks() -> Iterator[OutputBlock]:
-        for start in range(0, len(users), size):
-            block = users[start : start + size]
+        for start in range(0, len(rows), size):
+            block = rows[start : start + size]
             lists = recommender.lists(histories.of(block), Request(k, bool(names)), evaluated)
             silent = set(block[[found.no_opinion for found in lists]].tolist())
             done.by_popularity += len(silent - evaluated)

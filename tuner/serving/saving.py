@@ -70,6 +70,9 @@ def write_model(folder: Path, recommender: Recommender, catalogue: Catalogue, re
         "blend": _described(recommender.blend, "blend", arrays),
         "new_users": recommender.for_new_users and _described(recommender.for_new_users, "new_users", arrays),
         "exclude_seen": events.exclude_seen,
+        "exclude_current": events.exclude_current,
+        "predict": recommender.predict,
+        "window": recommender.window,
         "fold_case": catalogue.fold_case,
         "events": asdict(reader),
     }
@@ -214,10 +217,16 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
         elapsed=arrays.get("elapsed"),
         values=_under("values", arrays),
         exclude_seen=about["exclude_seen"],
+        exclude_current=about.get("exclude_current", False),
     )
     for_new_users = about["new_users"] and _rebuilt(about["new_users"], _under("new_users", arrays), classes)
     recommender = Recommender(
-        Training([], [], histories, arrays["allowed"]), blend, for_new_users, arrays["popularity"]
+        Training([], [], histories, arrays["allowed"]),
+        blend,
+        for_new_users,
+        arrays["popularity"],
+        about.get("predict", "window"),
+        about.get("window"),
     )
     events = _events_of_format_1(about["events"]) if version == 1 else about["events"]
     formats = {name: ColumnFormat(**written) for name, written in events["formats"].items()}

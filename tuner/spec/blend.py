@@ -15,7 +15,7 @@ from factors.kinds import ALL_KINDS
 from factors.kinds.column import implied_options
 from factors.kinds.scores import OutsideScores
 from tuner.adaptive.coefficients import Coefficients, VariantInput
-from tuner.spec.export import Export, ExportedWeights, read_export
+from tuner.spec.export import Export, ExportedWeights, TunedFor, read_export
 from tuner.spec.study_file import explained, parse_factor, require_factor
 from tuner.spec.weights import Choices, WeightSet, rounded
 
@@ -43,7 +43,7 @@ class Blend:
     new_users: "Blend | None"
     tuned_on: str | None  # the split's fingerprint
     last_event: str | None
-    exclude_seen: bool | str | None
+    tuned_for: TunedFor
 
     def with_fallback(self) -> list["Blend"]:
         """Lists this blend, and then the one for new users if there is one."""
@@ -147,7 +147,7 @@ def _resolved(
         new_users,
         export.fingerprint,
         export.last_event,
-        export.exclude_seen,
+        export,
     )
 
 

@@ -9,20 +9,21 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from factors.durations import Duration
 from factors.errors import InputError
+from factors.events.options import Predict
 from factors.factor import OptionValue
 from factors.tables.decoding import TextFile
 from factors.tables.options import TableOptions
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.study_file import explained
 
-# The format numbers hold for CSV and JSON alike, and for a report's CSV. A file that recommends an adaptive
-# blend has the higher number, so that a version which knows only weights refuses it.
-PLAIN_FORMAT, EXPORT_FORMAT = 1, 2
+# These are formats of CSV and JSON alike, and a report's CSV can be read back like an export. A file has the
+# lowest that can hold it, so that an older version refuses only what it would misapply.
+PLAIN_FORMAT, ADAPTIVE_FORMAT, EXPORT_FORMAT = 1, 2, 3  # The last is for a `predict` other than "window".
 COEFFICIENTS = "coefficients"  # the column with an adaptive blend's coefficients, as JSON
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 RECOMMENDED = "recommended"  # the column that marks a row
-EXCLUDE_SEEN = "exclude_seen"
 NEW_USERS = "new_users"  # the column that names their factor, and the prefix of those with its options
 
 
@@ -34,14 +35,22 @@ class ExportedWeights(BaseModel):
     coefficients: Coefficients | None = None
 
 
-class Export(BaseModel):
+class TunedFor(BaseModel):
+    """The keys of [split] that say how the weights are meant to be served. None where a file doesn't say."""
+
+    exclude_seen: bool | str | None = Field(None, union_mode="left_to_right")
+    exclude_current: bool | None = None
+    predict: Predict | None = None
+    window: Duration | None = None
+
+
+class Export(TunedFor):
     """The parts of an export that are read back. A CSV has no definitions, so the study's own apply."""
 
     fingerprint: str | None = None
     last_event: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text) and text)] | None = (
         None
     )
-    exclude_seen: bool | str | None = None
     factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
     weight_sets: list[ExportedWeights] = Field(min_length=1)
     recommended: ExportedWeights | None = None
@@ -125,9 +134,8 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
         weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
     if cell := chosen.get(COEFFICIENTS):
         weight_set[COEFFICIENTS] = _parsed(cell, f"{path}, column {COEFFICIENTS}")
-    written = (chosen.get(EXCLUDE_SEEN) or "").removeprefix("'")
-    exclude_seen = {"true": True, "false": False, "": None}.get(written.lower(), written)
-    return {"format": values("format").get(""), EXCLUDE_SEEN: exclude_seen, "weight_sets": [weight_set]}
+    tuned_for = {key: chosen[key].removeprefix("'") for key in TunedFor.model_fields if chosen.get(key)}
+    return {"format": values("format").get(""), **tuned_for, "weight_sets": [weight_set]}
 
 
 def _cell_value(cell: str, where: str) -> OptionValue:

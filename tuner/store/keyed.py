@@ -127,7 +127,11 @@ def _keys(factor: Factor, fold: Fold) -> tuple[str, ...]:
     fields = type(factor).model_fields.keys() - {"floor", "scale"}
     counted = {"version"} if isinstance(factor, OutsideScores) else fields
     events = train.histories
-    digests = {e.sql: fingerprint(events.values[e.sql]) for e in factor.expressions()}
+    # Requests may bring events of their own, whose values count too.
+    sources = [events] if fold.requests.events is events else [events, fold.requests.events]
+    digests = {
+        e.sql: fingerprint(*(source.values[e.sql] for source in sources)) for e in factor.expressions()
+    }
     keys = []
     for variant, revision in zip(factor.variants(), revisions_of(factor, train), strict=True):
         single = factor.with_options(variant)

@@ -18,7 +18,7 @@ from factors.errors import TunerError
 from factors.factor import Scale
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
-from factors.folds import Answers, Fold, Folds, Phase, Requests
+from factors.folds import Answers, Fold, Folds, ItemRequests, NextRequests, Phase, Requests
 from factors.histories import Histories
 from tuner.ranking.log_scores import Column
 from tuner.ranking.rows import Rows, score_block
@@ -28,7 +28,19 @@ from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, writ
 from tuner.store.keyed import KeyedFactor, KeyedFactors, defined_for
 from tuner.store.snapshot import Snapshot, read_snapshot
 
-_CLASSES = (Folds, Fold, Requests, ListRequests, Answers, Training, CandidateLists, Histories, Attribute)
+_CLASSES = (
+    Folds,
+    Fold,
+    Requests,
+    NextRequests,
+    ItemRequests,
+    ListRequests,
+    Answers,
+    Training,
+    CandidateLists,
+    Histories,
+    Attribute,
+)
 
 
 class Shard(NamedTuple):
