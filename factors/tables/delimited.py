@@ -24,7 +24,7 @@ from factors.tables.header import Header
 from factors.tables.limits import MAX_COLUMNS, MAX_LINE_LENGTH, check_columns
 from factors.tables.options import FileForm
 from factors.tables.parts import TablePart
-from factors.tables.quotes import IN_QUOTES, QuoteChecks
+from factors.tables.quotes import QuoteChecks
 from factors.tables.sql import literal, only_file, raise_as_builtin
 
 PIECE_SIZE = 1 << 20  # characters; a piece of a table with over 100 columns is larger in proportion
@@ -131,6 +131,7 @@ class DelimitedReader:
             position = self.file_starts[-1]
             for batch in file.body():
                 self.may_have_spaces |= " " in batch or not batch.isascii()
+                self._check_long_line(batch[: batch.index("\n")], position)  # Only a first line can be long.
                 self.has_padded_quotes = self.has_padded_quotes or self.quotes.are_padded(batch)
                 if self.quotes.may_be_misread(batch):
                     stray = self.quotes.line_with_text_after_quote(batch)
@@ -138,6 +139,13 @@ class DelimitedReader:
                         raise self._quote_error(position + stray)
                 position += _count_lines(batch.encode())
             self.file_starts.append(position)
+
+    def _check_long_line(self, line: str, position: int) -> None:
+        """Refuses a row with so many cells that DuckDB would run out of memory in listing them."""
+        if len(line) > MAX_REJECTS:
+            unquoted = "".join(line.split('"')[::2]) if self.form.quoted else line
+            if (cells := unquoted.count(self.delimiter) + 1) > MAX_COLUMNS:
+                check_columns(self._locate(position)[0], cells)
 
     def _start_table(self) -> None:
         columns = ", ".join(f"{column} VARCHAR" for column in self.columns)
@@ -201,9 +209,6 @@ class DelimitedReader:
             yield from self._split_if_ragged(text[:middle])
             yield from self._split_if_ragged(text[middle:])
         else:
-            unquoted = re.sub(rf'{IN_QUOTES}|"[^"]*', "", text) if self.form.quoted else text
-            if (cells := unquoted.count(self.delimiter) + 1) > MAX_COLUMNS:
-                check_columns(self._locate(self._lines_read())[0], cells)
             yield text
 
     def _read_piece(self, text: str) -> str:
