@@ -2,33 +2,27 @@
 
 DuckDB reads a UTF-8 file by its path. Any other text is handed to it in pieces from memory: other encodings,
 many small files, and a file in which it met an odd row, since it can list a piece's odd rows cheaply.
-
-DuckDB may drop a row unasked, so its rows are counted against the lines. For that, the lines below the
-headers that are not empty are numbered from 0 through all files. Such a number is called a position here.
+DuckDB may drop a row unasked, so its rows are counted against the lines, as `positions` describes.
 """
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from io import BytesIO
-from itertools import islice
 
 import duckdb
 import numpy as np
-from numpy.typing import NDArray
 
 from factors.errors import InputError
-from factors.tables.decoding import TextFile
-from factors.tables.header import Header
 from factors.tables.limits import MAX_COLUMNS, MAX_LINE_LENGTH, check_columns
 from factors.tables.options import FileForm
 from factors.tables.parts import TablePart
+from factors.tables.positions import DelimitedFile, LineMap, count_lines, nth_without, starts_line
 from factors.tables.quotes import QuoteChecks
-from factors.tables.sql import literal, only_file, raise_as_builtin
+from factors.tables.sql import literal, only_file, prepare_for_columns, raise_as_builtin
 
 PIECE_SIZE = 1 << 20  # characters; a piece of a table with over 100 columns is larger in proportion
-SMALL_FILE = 1 << 22  # bytes
 MAX_REJECTS = 200_000  # in one piece. DuckDB spends a kilobyte on each cell that a row lacks or has too many.
 OPEN_QUOTE = "a quote is not closed, or text follows it"
 LOST_ROWS = "rows are lost from here on, as happens after a stray quote"
@@ -40,48 +34,12 @@ class StrayQuoteError(InputError):
 
 
 @dataclass(frozen=True)
-class DelimitedFile:
-    text: TextFile
-    header: Header
-
-    def can_join(self, other: "DelimitedFile") -> bool:
-        """Whether both are read as one text. A large file is quicker to read alone, by its path."""
-        are_small = all(file.text.path.stat().st_size < SMALL_FILE for file in (self, other))
-        return are_small and (self.header.delimiter, self.header.names) == (
-            other.header.delimiter,
-            other.header.names,
-        )
-
-    def body(self) -> Iterator[str]:
-        """The lines below the header, in batches that end with a line feed."""
-        for batch in self.text.batches(skip=self.header.last_line):
-            yield batch if batch.endswith("\n") else batch + "\n"
-
-
-@dataclass(frozen=True)
 class Reject:
     """A row that DuckDB could not fit into the columns."""
 
     start: int  # in the bytes of its piece
     has_open_quote: bool
     cells: int
-
-
-@dataclass
-class LineMap:
-    """Tells the position of each row, from the few lines that start no row."""
-
-    rejected: list[int] = field(default_factory=list)  # the positions of lines that DuckDB made no row of
-    spanning: list[int] = field(default_factory=list)  # the rows that have several lines
-    extra_lines: list[int] = field(default_factory=lambda: [0])  # of the first n of those rows together
-    empty: list[int] = field(default_factory=list)  # the rows that were removed as all their cells are empty
-
-    def lines_of(self, rows: int) -> int:
-        """The number of lines that DuckDB's first `rows` rows have."""
-        return rows + self.extra_lines[bisect_left(self.spanning, rows)]
-
-    def position(self, row: int) -> int:
-        return _nth_without(self.lines_of(_nth_without(row, self.empty)), self.rejected)
 
 
 class DelimitedReader:
@@ -110,6 +68,7 @@ class DelimitedReader:
     def load(self) -> TablePart:
         """Fills the table. Empty cells are NULL, and empty rows are left out."""
         self._survey()
+        prepare_for_columns(self.connection, len(self.columns))
         if not self._read_by_path():
             self._read_in_pieces()
         self._remove_empty_rows()
@@ -137,7 +96,7 @@ class DelimitedReader:
                     stray = self.quotes.line_with_text_after_quote(batch)
                     if stray is not None:
                         raise self._quote_error(position + stray)
-                position += _count_lines(batch.encode())
+                position += count_lines(batch.encode())
             self.file_starts.append(position)
 
     def _check_long_line(self, line: str, position: int) -> None:
@@ -219,7 +178,7 @@ class DelimitedReader:
             cells = rf"(?>.*?{re.escape(self.delimiter)}){{{len(self.columns)}}}"
             text = re.sub(rf"(?m)^({cells}) $", r"\1", text)
         data = b"\n" + text.encode()  # DuckDB would take a first U+FEFF for a byte-order mark.
-        line_starts = np.flatnonzero(_starts_line(data)) + 1
+        line_starts = np.flatnonzero(starts_line(data)) + 1
         first_position, quote = self._lines_read(), '"' if self.form.quoted else ""
         self.connection.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
         try:
@@ -275,7 +234,7 @@ class DelimitedReader:
         if self.may_have_spaces:
             scan = scan.select("trim(COLUMNS(*))")
         if self.may_have_spaces or len(self.columns) == 1:
-            # As one expression with the trimming, this takes quadratic time to plan for a wide table.
+            # As one expression, `nullif` would trim each cell twice.
             scan = scan.select("nullif(COLUMNS(*), '')")
         scan.insert_into(self.name)
         first_row, self.rows = self.rows, len(self.connection.table(self.name))
@@ -345,7 +304,7 @@ class DelimitedReader:
         """Refuses a quote that is closed only in the next file, and stray quotes that happen to pair up."""
 
         def position(row: int) -> int:
-            return _nth_without(self.lines.lines_of(row), self.lines.rejected)
+            return nth_without(self.lines.lines_of(row), self.lines.rejected)
 
         spanning, extra_lines = self.lines.spanning, self.lines.extra_lines
         for file_start in self.file_starts[1:-1]:
@@ -367,16 +326,7 @@ class DelimitedReader:
     def _locate(self, position: int) -> tuple[str, str]:
         """The file and line of a position, as messages name them, and that line's text. This is slow."""
         number = min(bisect_right(self.file_starts, position), len(self.files)) - 1
-        file, remaining = self.files[number], position - self.file_starts[number]
-        first_line = file.header.last_line + 1
-        for batch in file.body():
-            if remaining < (count := _count_lines(batch.encode())):
-                filled = (pair for pair in enumerate(batch.split("\n"), first_line) if pair[1])
-                line, text = next(islice(filled, remaining, None))
-                return f"{file.text.path}, line {line}", text
-            remaining -= count
-            first_line += batch.count("\n")
-        return str(file.text.path), ""
+        return self.files[number].locate(position - self.file_starts[number])
 
     def _error(self, position: int, what: str, keys: str, kind: type[InputError] = InputError) -> InputError:
         where, text = self._locate(position)
@@ -389,19 +339,3 @@ class DelimitedReader:
         )
         kind = InputError if self.delimiter in (",", ";") else StrayQuoteError
         return self._error(position, what, keys, kind)
-
-
-def _starts_line(data: bytes) -> NDArray[np.bool_]:
-    """For each byte but the first: does it follow a line feed, without being one?"""
-    is_end = np.frombuffer(data, np.uint8) == ord("\n")
-    return np.asarray(is_end[:-1] > is_end[1:])
-
-
-def _count_lines(data: bytes) -> int:
-    """The number of lines that are not empty."""
-    return int(np.count_nonzero(_starts_line(data))) + (data[:1] not in (b"", b"\n"))
-
-
-def _nth_without(n: int, removed: Sequence[int]) -> int:
-    """The n-th number from 0 that is not among the sorted `removed`."""
-    return n + bisect_right(range(len(removed)), n, key=lambda i: removed[i] - i)

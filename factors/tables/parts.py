@@ -14,7 +14,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from factors.errors import InputError
 from factors.tables.names import places_of, plain
-from factors.tables.sql import as_text, literal, trimmed
+from factors.tables.sql import as_text, literal, prepare_for_columns, trimmed
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class TablePart:
 
 def part_of(connection: duckdb.DuckDBPyConnection, scan: str, names: Sequence[str], source: str) -> TablePart:
     """The rows of a table whose columns have types. `scan` is what follows FROM."""
+    prepare_for_columns(connection, len(names))
     types = connection.sql(f"FROM {scan}").types
     cells = ", ".join(f"{cleaned(f'#{n + 1}', sql_type)} AS c{n}" for n, sql_type in enumerate(types))
     names = [name.strip() for name in names]

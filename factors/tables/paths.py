@@ -35,6 +35,7 @@ def would_hold(path: str, folder: Path, new: Path) -> bool:
 
 
 def _inside(path: Path) -> list[Path]:
+    """The file itself, or the data files in and below a folder, in the order of their names."""
     if not path.is_dir():
         return [path]
     if (path / "_delta_log").exists():  # its files include deleted rows

@@ -25,8 +25,15 @@ def connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def prepare_for_columns(connection: duckdb.DuckDBPyConnection, columns: int) -> None:
+    """Turns off, until `seal`, a step of planning that takes quadratic time in a wide table's columns."""
+    if columns > 200:
+        connection.execute("SET disabled_optimizers = 'common_subexpressions'")
+
+
 def seal(connection: duckdb.DuckDBPyConnection) -> None:
     """From here on no SQL can reach a file or the network, or undo this."""
+    connection.execute("RESET disabled_optimizers")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
