@@ -12,7 +12,7 @@ import duckdb
 
 from factors.errors import InputError
 from factors.tables.decoding import TextFile, encoding_notes, open_bytes
-from factors.tables.delimited import DelimitedFile, DelimitedReader
+from factors.tables.delimited import DelimitedReader
 from factors.tables.frames import scannable
 from factors.tables.header import Header, find_header, holds_lists, read_head
 from factors.tables.limits import MAX_COLUMNS, MAX_LINE_LENGTH, check_columns, check_expansion
@@ -20,7 +20,8 @@ from factors.tables.names import RECIPES, plain
 from factors.tables.nested import JsonValue, extract_json, json_members
 from factors.tables.options import FileForm
 from factors.tables.parts import TablePart, part_of
-from factors.tables.sql import explained, literal, only_file
+from factors.tables.positions import DelimitedFile
+from factors.tables.sql import explained, literal, only_file, prepare_for_columns
 
 JSON_START = r"""(\[\s*)?\{\s*["']"""
 
@@ -133,6 +134,7 @@ def _load_json(connection: duckdb.DuckDBPyConnection, file: TextFile, name: str,
         raise InputError(f"{source}: the records have over {MAX_COLUMNS:,} different keys. Export fewer.")
     if not members:
         raise InputError(f"{source}: the file is empty. Export it again.")
+    prepare_for_columns(connection, len(members))
     parsing, cells = extract_json(
         "json", [JsonValue((key,), shape) for key, shape in members.items()], "record"
     )
