@@ -116,7 +116,7 @@ def test_an_interrupted_build_is_not_taken_for_a_finished_one(failure, tmp_path,
     path, replace = write_study(tmp_path, users=1200), Path.replace
 
     def fail_on_one_shard(draft, target):
-        if target.name.startswith("tune-1-") and "transitions" in target.parent.name:
+        if target.name.startswith("tune-256-") and "transitions" in target.parent.name:
             raise failure
         return replace(draft, target)
 
