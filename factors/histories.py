@@ -25,12 +25,17 @@ class Expression(NamedTuple):
 
 
 def exclusion_expressions(exclude_seen: bool | str) -> list[Expression]:
+    """Lists the SQL condition in `exclude_seen`, if it is one."""
     return [Expression("split.exclude_seen", exclude_seen, True)] if isinstance(exclude_seen, str) else []
 
 
 @dataclass(frozen=True)
 class Histories:
-    """The n-th user's events are the entries `starts[n]:starts[n + 1]`, sorted by item and then by time."""
+    """Some users' events. The n-th user's are the entries `starts[n]:starts[n + 1]`, by item and then time.
+
+    `users` has shape (users,), and `starts` (users + 1,). `items`, `steps` and each of the `values` have
+    shape (events,). A pair is one user and one item, however many events they have.
+    """
 
     users: NDArray[np.int32]  # each one's index among the training users, or -1 for a stranger
     starts: NDArray[np.int32]
@@ -70,6 +75,7 @@ class Histories:
         )
 
     def where(self, condition: str | None) -> "Histories":
+        """Keeps the events that meet a condition. `ruled_out` still sees all of them."""
         if condition is None:
             return self
         events = np.flatnonzero(self.values[condition])
@@ -108,6 +114,7 @@ class Histories:
         return self.as_matrix(np.ones(len(self.pair_items), np.float32))
 
     def as_matrix(self, of_pairs: NDArray[Any]) -> csr_array:
+        """Puts values of shape (pairs,) into a matrix of shape (users, items)."""
         return csr_array((of_pairs, self.pair_items, self.pair_starts), shape=(len(self.users), self.n_items))
 
     @cached_property
@@ -120,22 +127,23 @@ class Histories:
         return np.append(np.int32(0), self._first_of_pair.cumsum(dtype=np.int32))[self.starts]
 
     def summed_by_pair(self, of_events: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Adds up values of shape (events,) into shape (pairs,)."""
         return np.add.reduceat(of_events, np.flatnonzero(self._first_of_pair))
 
     @cached_property
     def age(self) -> NDArray[np.int32] | None:
-        """For each pair's latest event: 0 at the user's newest time, 1 at the time before, and so on."""
+        """Has shape (pairs,): 0 for the user's newest pairs, 1 for those of the time before, and so on."""
         latest = np.roll(self._first_of_pair, -1)
         return None if self.steps is None else _ages(self.pair_starts, self.steps[latest])
 
     @cached_property
     def event_age(self) -> NDArray[np.int32] | None:
-        """The same for each event."""
+        """Has shape (events,): how many of the user's distinct times are newer than each event."""
         return None if self.steps is None else _ages(self.starts, self.steps)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the events and their times, without `values`."""
+        """Covers the events and their times, but not their `values`."""
         return fingerprint(self.starts, self.items, self.steps, self.elapsed)
 
     @cached_property

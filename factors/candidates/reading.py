@@ -28,7 +28,10 @@ from factors.tables.times import Times, read_times
 
 @dataclass(frozen=True)
 class CandidateRows:
-    """The rows that count, by list and then by item. Lists are in the order of their IDs."""
+    """The rows that passed the filters, sorted by list and then by item. Lists are sorted by their IDs.
+
+    `rows` and `items.codes` have shape (rows,), and `lengths` has shape (lists,).
+    """
 
     table: Table
     options: CandidatesOptions
@@ -45,11 +48,11 @@ class CandidateRows:
         return np.append(0, self.lengths.cumsum()[:-1])
 
     def only(self, lists: Mask) -> "CandidateRows":
-        """Some of the lists, with all their rows."""
+        """Keeps the lists that a mask of shape (lists,) marks, with all their rows."""
         return self.only_rows(lists.repeat(self.lengths))
 
     def only_rows(self, kept: Mask) -> "CandidateRows":
-        """Some of the rows. A list that has none of them is dropped."""
+        """Keeps the rows that a mask of shape (rows,) marks. A list that has none of them is dropped."""
         if kept.all():
             return self
         lengths = np.add.reduceat(kept, self.firsts, dtype=np.intp)
@@ -107,7 +110,7 @@ class CandidateRows:
         return Times(np.maximum.reduceat(of_rows, self.firsts), times.are_dates)
 
     def with_scores(self, columns: Iterable[str]) -> CandidateLists:
-        """The lists as arrays, with these columns of scores. Items are renumbered in tie order."""
+        """Reads these score columns, and returns the lists in the form that factors score."""
         used = np.zeros(len(self.item_ranks), bool)
         used[ranks := self.item_ranks[self.items.codes]] = True
         items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
@@ -140,13 +143,13 @@ class CandidateRows:
 def read_candidate_rows(options: CandidatesOptions, folder: Path) -> Iterator[CandidateRows]:
     """Opens the table, which stays open so that its labels and scores can be read."""
     with read_table(options, folder, "candidates", [options.user, options.item]) as table:
-        yield _shown(table, options)
+        yield _checked_rows(table, options)
 
 
 def list_times(options: CandidatesOptions, folder: Path) -> Times | None:
-    """The distinct times of the lists, ascending."""
-    with read_candidate_rows(options, folder) as shown:
-        redated = shown.times()
+    """Returns the lists' distinct times, ascending, or None if they have none."""
+    with read_candidate_rows(options, folder) as candidates:
+        redated = candidates.times()
     return Times(np.unique(redated.times.values), redated.times.are_dates) if redated else None
 
 
@@ -175,16 +178,19 @@ def read_lists(
             raise InputError(f"candidates: give a file or a frame, not a {type(new).__name__}.")
         source = {"path": path, "data": None if path else new, "where": None}
         options, folder = options.model_copy(update=source), Path()
-    with read_candidate_rows(options, folder) as shown:
-        if new is not None and any(shown.left_out.values()):
-            row = int(np.setdiff1d(np.arange(len(shown.table)), shown.rows)[0])
-            raise InputError(f"{shown.table.place(row)}: {options.user} or {options.item} is empty. Fill it.")
+    with read_candidate_rows(options, folder) as candidates:
+        if new is not None and any(candidates.left_out.values()):
+            row = int(np.setdiff1d(np.arange(len(candidates.table)), candidates.rows)[0])
+            raise InputError(
+                f"{candidates.table.place(row)}: {options.user} or {options.item} is empty. Fill it."
+            )
         if new is None:
-            shown = shown.only_rows(shown.retrieved([*of_study, *columns]))
-        return shown.with_scores(columns), np.array(shown.items.values, object)[shown.items.codes]
+            candidates = candidates.only_rows(candidates.retrieved([*of_study, *columns]))
+        items = candidates.items
+        return candidates.with_scores(columns), np.array(items.values, object)[items.codes]
 
 
-def _shown(table: Table, options: CandidatesOptions) -> CandidateRows:
+def _checked_rows(table: Table, options: CandidatesOptions) -> CandidateRows:
     user, item = ids = table.column(options.user, "user"), table.column(options.item, "item")
     if user == item:
         raise InputError(
@@ -213,7 +219,7 @@ def _shown(table: Table, options: CandidatesOptions) -> CandidateRows:
 
 
 def number_or_flag_sql(table: Table, column: int) -> str:
-    """As `number_sql`, but it also reads true and false, and words such as NA for an empty cell."""
+    """Returns SQL as `number_sql` does, which also reads the WORDS, such as "true" and "NA"."""
     number = number_sql(table, column)
     if table.types[column] != "VARCHAR":
         return number
@@ -222,7 +228,7 @@ def number_or_flag_sql(table: Table, column: int) -> str:
 
 
 def _numbers(table: Table, column: int) -> tuple[NDArray[np.float64], str | None]:
-    """NaN where a cell is empty or no number, and SQL that finds the latter if there are any."""
+    """Returns a column with NaN for each empty or unreadable cell, and SQL that finds any unreadable ones."""
     number = number_or_flag_sql(table, column)
     unreadable = f"({number} IS NULL AND c{column} IS NOT NULL)"
     numbers = table.array(f"coalesce({number}, 'NaN'::DOUBLE)")

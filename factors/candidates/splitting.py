@@ -25,6 +25,8 @@ from factors.tables.times import Times
 
 
 class _Draw(NamedTuple):
+    """Marks the tuning lists and the test lists. Both masks have shape (lists,)."""
+
     tune: Mask
     test: Mask
     test_from: str | None = None  # where it is by time
@@ -40,7 +42,7 @@ class _Missed(NamedTuple):
 def split_candidates(
     options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Collection[str]
 ) -> tuple[Folds, ListSummary]:
-    """Keeps the given score columns, of the drawn lists only."""
+    """Makes one tuning fold and one test fold, which hold the given score columns for their lists only."""
     with read_candidate_rows(options, folder) as labelled:
         labels, retrieved = labelled.labels(), labelled.retrieved(columns)
         if not retrieved.any():
@@ -51,23 +53,27 @@ def split_candidates(
         has_score = np.logical_or.reduceat(retrieved, labelled.firsts)
         is_missed = ~retrieved & (labels > 0)
         missed_rows, missed_labels = labelled.only_rows(is_missed), labels[is_missed]
-        shown, labels, eligible = labelled.only_rows(retrieved), labels[retrieved], has_positive[has_score]
-        redated = shown.times()
+        candidates, labels, eligible = (
+            labelled.only_rows(retrieved),
+            labels[retrieved],
+            has_positive[has_score],
+        )
+        redated = candidates.times()
         times = redated.times if redated else None
         if eligible.sum() < 2:
             raise InputError(
-                f"{shown.table.source}: tuning and testing need 2 lists with a label above 0, and "
+                f"{candidates.table.source}: tuning and testing need 2 lists with a label above 0, and "
                 f"{eligible.sum()} of {len(eligible):,} have one. Check candidates.label and candidates.user."
             )
-        draw = _draw(shown, split, eligible, times)
+        draw = _draw(candidates, split, eligible, times)
         drawn = draw.tune | draw.test
-        lists, labels = shown.only(drawn).with_scores(columns), labels[drawn.repeat(shown.lengths)]
+        lists, labels = candidates.only(drawn).with_scores(columns), labels[drawn.repeat(candidates.lengths)]
     missed = _Missed(
         positions(missed_rows.list_ids, lists.user_ids).repeat(missed_rows.lengths), missed_labels
     )
     tune, test = (_fold(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
     lists_left_out = {"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))}
-    notes = shown.table.notes + (redated.notes if redated else [])
+    notes = candidates.table.notes + (redated.notes if redated else [])
     if not has_score.all():
         lists_left_out["no_score"] = int(np.sum(~has_score))
     if not retrieved.all():
@@ -80,9 +86,9 @@ def split_candidates(
         period = [as_date(end(redated.times.values[~redated.moved]) / ticks) for end in (np.min, np.max)]
     by_chance = times and not draw.test_from and split.kind != "random"
     return Folds((tune,), (test,)), ListSummary(
-        rows=len(labelled.rows) + sum(shown.left_out.values()),
+        rows=len(labelled.rows) + sum(candidates.left_out.values()),
         users=len(labelled.list_ids),
-        items=len(shown.items.values),
+        items=len(candidates.items.values),
         period=period,
         kind="forward" if draw.test_from else "random",
         why_not_forward="the lists all have the same time" if by_chance else None,
@@ -94,7 +100,7 @@ def split_candidates(
         possible_targets=0,
         seen_targets=0,
         outliers={},
-        rows_left_out=shown.left_out,
+        rows_left_out=candidates.left_out,
         items_left_out={},
         users_left_out=lists_left_out,
         notes=notes,
@@ -104,8 +110,9 @@ def split_candidates(
     )
 
 
-def _draw(shown: CandidateRows, split: SplitOptions, eligible: Mask, times: Times | None) -> _Draw:
-    order = random_keys(shown.list_ids, split.seed, "draw").argsort(kind="stable")
+def _draw(candidates: CandidateRows, split: SplitOptions, eligible: Mask, times: Times | None) -> _Draw:
+    """Draws the tuning and the test lists: by time where their times differ, and otherwise at random."""
+    order = random_keys(candidates.list_ids, split.seed, "draw").argsort(kind="stable")
 
     def first(among: Mask, count: int) -> Mask:
         drawn = np.zeros_like(among)
@@ -120,7 +127,7 @@ def _draw(shown: CandidateRows, split: SplitOptions, eligible: Mask, times: Time
             "split.kind, split.window and split.test_from."
         )
     if times and differ and split.kind != "random":
-        earlier, later, test_from = _by_time(times, eligible, split, shown.options.time_format)
+        earlier, later, test_from = _by_time(times, eligible, split, candidates.options.time_format)
         tune = first(earlier, split.tune_users or MOST_TUNE_REQUESTS)
         return _Draw(tune, first(later, split.test_users or MOST_TEST_REQUESTS), test_from)
     n_tune, n_test = group_sizes(split, int(eligible.sum()), {})
@@ -129,7 +136,7 @@ def _draw(shown: CandidateRows, split: SplitOptions, eligible: Mask, times: Time
 
 
 def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str | None) -> _Draw:
-    """All that may tune and all that may test. By default the later half tests."""
+    """Marks all the lists that may tune, and all that may test. By default the later half may test."""
     values, steps = np.unique(times.values, return_inverse=True)
     distinct = Times(values, times.are_dates)
     if split.window and not distinct.ticks:
@@ -151,8 +158,9 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
         later &= (seconds[steps] < at + span) | split.test_to_end
     for name, lists in (("before", earlier), ("from", later)):
         if not lists.any():
+            when = f"in the window {name}" if span else name
             raise InputError(
-                f"split: no list {'in the window ' * bool(span)}{name} {test_from} has a positive label. "
+                f"split: no list {when} {test_from} has a positive label. "
                 f"Change split.{'window' if span else 'test_from'}."
             )
     return _Draw(earlier, later, test_from)

@@ -7,7 +7,7 @@ from factors.events.summary import Summary, in_words
 
 @dataclass(frozen=True)
 class ListSummary(Summary):
-    """Its users are lists, and its held-out items are the rows with a positive label."""
+    """A summary that counts lists as its users, and the rows with a positive label as its held-out items."""
 
     outcomes: list[str]  # score columns that seem to have been written after the choice
 
@@ -22,6 +22,9 @@ class ListSummary(Summary):
             *([f"The split is not by time, because {self.why_not_forward}."] if self.why_not_forward else []),
             *self.notes,
         ]
+
+    def about_unknown_answers(self, how_many: str) -> str:
+        return f"{how_many} rows with a positive label have no score. Check the columns of scores."
 
     def cautions(self) -> list[str]:
         return [

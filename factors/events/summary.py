@@ -86,6 +86,15 @@ class Summary:
             """set it to false, or to a condition such as "event = 'purchase'"."""
         ]
 
+    def about_unknown_answers(self, how_many: str) -> str:
+        """Explains why so many of the tuning answers can't be hits, and what to check."""
+        cut = (self.windows or {}).get("tune_from", "the cut")
+        return (
+            f"{how_many} held-out items have no event before {cut}, so no factor knows them. If items are "
+            "short-lived, shorten split.window. Otherwise, check whether the items' IDs changed, or events "
+            "are missing, just before then."
+        )
+
     @property
     def _about_seen_targets(self) -> str:
         return (

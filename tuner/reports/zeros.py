@@ -22,17 +22,10 @@ def require_a_hit(study: Workspace, standings: Sequence[Standing]) -> None:
 
 
 def _cause(study: Workspace) -> str:
-    answers, windows = study.folds.answers("tune").items, study.summary.windows or {}
+    answers = study.folds.answers("tune").items
     unknown = int(np.sum(answers == UNKNOWN_ITEM))
     if 2 * unknown > len(answers):
-        share = f"{unknown:,} of the {len(answers):,}"
-        if study.file.candidates:
-            return f"{share} rows with a positive label have no score. Check the columns of scores."
-        return (
-            f"{share} held-out items have no event before {windows.get('tune_from', 'the cut')}, so no "
-            "factor knows them. If items are short-lived, shorten split.window. Otherwise, check whether the "
-            "items' IDs changed, or events are missing, just before then."
-        )
+        return study.summary.about_unknown_answers(f"{unknown:,} of the {len(answers):,}")
     if len(answers) < FEW_ANSWERS:
         return (
             f"Tuning has only {len(answers):,} held-out items, and all were missed. Use more data, a longer "
