@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.evaluation.indexing import SharedIndex, depth_of, index_part, parts_of
 from tuner.execution.workers import raise_if_stopped, stop_signal, worker_scratch
-from tuner.ranking.kernel.counting import Part, total_points
+from tuner.ranking.kernel.counting import IndexPart, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.spool import spool
 from tuner.ranking.metrics import MetricTables, mean_score
@@ -36,7 +36,7 @@ class Evaluator:
     ) -> None:
         self.store, self.factors, self.metric, self.threads = store, factors, metric, threads
         self._shared = shared
-        self._parts: list[Part] | None = None
+        self._parts: list[IndexPart] | None = None
         n_columns = shared.n_columns if shared else {name: f.n_columns for name, f in factors.items()}
         self._column_offsets = dict(zip(n_columns, accumulate(n_columns.values(), initial=0), strict=False))
 
@@ -49,12 +49,12 @@ class Evaluator:
                 scores |= zip(chunk, self._generation(support, [weight_sets[n] for n in chunk]), strict=True)
         return [scores[n] for n in range(len(weight_sets))]
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[IndexPart]:
         if self._parts is None:  # a cached_property would make all evaluators take turns
             self._parts = self._open_index()
         return self._parts
 
-    def _open_index(self) -> list[Part]:
+    def _open_index(self) -> list[IndexPart]:
         if self._shared:
             parts = self._shared.parts()
         else:
@@ -65,7 +65,7 @@ class Evaluator:
         tables = MetricTables.of(
             self.metric, self.store.folds.answers("tune"), depth_of(self.store, self.metric)
         )
-        return [Part.of(part, tables) for part in parts]
+        return [IndexPart.of(part, tables) for part in parts]
 
     def _generation(self, support: Combination, weight_sets: Sequence[WeightSet]) -> list[float]:
         raise_if_stopped()

@@ -1,4 +1,4 @@
-"""The lowest and highest of some floats, found as integers, which Numba compares many at a time."""
+"""Finds the lowest and highest of some floats by comparing their bits as integers, which Numba vectorises."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from factors.compiled import compiled_inner
 
 @compiled_inner
 def extremes(values: NDArray[np.float32], ignored: float | np.float32) -> tuple[np.float32, np.float32]:
-    """The lowest value above `ignored`, or ∞; and the highest of all, or −∞. None may be NaN."""
+    """Returns the lowest value above `ignored`, or ∞, and the highest of all, or −∞. None may be NaN."""
     limit, lowest, highest = _ordinal(ignored), _ordinal(np.inf), _ordinal(-np.inf)
     for n in range(len(values)):
         ordinal = _ordinal(values[n])
@@ -18,6 +18,7 @@ def extremes(values: NDArray[np.float32], ignored: float | np.float32) -> tuple[
 
 @compiled_inner
 def _ordinal(value: float | np.float32) -> np.int32:
+    """Returns an integer that sorts as the float does."""
     return _flipped(np.float32(value).view(np.int32))
 
 

@@ -18,16 +18,19 @@ POINTS = 1 << 40
 
 
 class MetricTables(NamedTuple):
-    """A metric as a sum over a request's hits, each the product of the four tables' entries."""
+    """A metric in the form of tables, so that one loop computes them all.
 
-    of_hit: Floats  # by the number of hits so far
-    of_place: Floats  # by rank; the last is 0, for all ranks past the top k
-    of_item: Floats  # of each held-out item: its gain where that counts, or 1
-    scales: Floats  # POINTS over each request's divisor
+    A request's score is a sum over its hits. Each hit adds the product of one entry from each table.
+    """
+
+    of_hit: Floats  # indexed by the number of hits so far
+    of_place: Floats  # indexed by rank; the last is 0, for all ranks past the top k
+    of_item: Floats  # (held-out items,): the gain where that counts, or 1
+    scales: Floats  # (requests,): POINTS over the divisor
 
     @classmethod
     def of(cls, metric: Metric, answers: Answers, n_places: int) -> "MetricTables":
-        """For ranks that stay below `n_places`, or are no hit."""
+        """Builds the tables for ranks below `n_places`. Any later rank is no hit."""
         places, n_held = np.arange(1, min(metric.k, n_places) + 1), np.diff(answers.starts)
         reachable, one = np.minimum(n_held, metric.k), np.ones(len(n_held))
         each, gains = np.ones(reachable.max() + 1), np.ones(len(answers.items))
@@ -51,11 +54,12 @@ class MetricTables(NamedTuple):
         return cls(of_hit, np.append(of_place, 0), gains, POINTS / divisors)
 
     def only(self, requests: NDArray[np.intp], items: NDArray[np.intp]) -> "MetricTables":
-        """For some of the requests and of their answers' items, by their numbers."""
+        """Keeps the requests, and the items of their answers, that have these numbers."""
         return self._replace(of_item=self.of_item[items], scales=self.scales[requests])
 
 
 def _ideal_dcg(gains: Floats, starts: Indices, k: int) -> Floats:
+    """Returns the best possible DCG of each request, with shape (requests,)."""
     users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     places = np.arange(len(gains)) - starts[users]
     best_first = gains[np.lexsort((-gains, users))]
@@ -63,7 +67,7 @@ def _ideal_dcg(gains: Floats, starts: Indices, k: int) -> Floats:
 
 
 def request_points(metric: Metric, ranks: Indices, answers: Answers) -> Points:
-    """Each request's score, times POINTS, from the held-out items' ranks from 0."""
+    """Returns each request's score times POINTS. `ranks` count from 0, one for each of `answers.items`."""
     tables = MetricTables.of(metric, answers, ranks.max(initial=0, where=ranks < UNRANKED) + 1)
     return _each_request(np.array(ranks, np.int32).reshape(-1, 1), answers.starts.astype(np.int64), tables)
 
@@ -81,9 +85,10 @@ def _each_request(ranks: Indices, starts: Points, tables: MetricTables) -> Point
 def add_points(
     points: Points, ranks: Indices, tables: MetricTables, user: int, first: int, nth: Indices, totals: Floats
 ) -> None:
-    """Adds one request's score under each weight vector. `nth` and `totals` are room to work.
+    """Adds one request's score under each weight vector to `points`, which has shape (vectors,).
 
-    `ranks` is held-out items × vectors, and its first row is item `first` of the tables.
+    `ranks` has shape (held-out items, vectors), and its first row is item `first` of the tables. `nth` and
+    `totals` are scratch arrays of shape (vectors,).
     """
     of_hit, of_place, of_item, scales = tables
     for vector in range(len(points)):
@@ -104,5 +109,5 @@ def add_points(
 
 
 def mean_score(total_points: int, n_requests: int) -> float:
-    """Rounded, so that scores which are equal on paper are equal here, and the simpler blend wins."""
+    """Returns the mean, rounded so that scores which are equal on paper tie and the simpler blend wins."""
     return round(int(total_points) / POINTS / n_requests, 11)

@@ -15,7 +15,10 @@ from factors.histories import Histories
 
 
 class Rows(NamedTuple):
-    """The n-th user's raw scores are `values[starts[n]:stops[n]]`."""
+    """One variant's raw scores for a block of requests. The n-th row is `values[starts[n]:stops[n]]`.
+
+    `starts` and `stops` have shape (requests,). Requests with the same scores may point to the same values.
+    """
 
     values: NDArray[np.float32]
     items: Indices  # the item of each value; empty when every row lists all items
@@ -24,11 +27,12 @@ class Rows(NamedTuple):
     keeps_order: Mask  # true for `GivenScores`; an array of one, so that it is stored with the rest
 
     def only(self, rows: NDArray[np.intp]) -> "Rows":
+        """Keeps some of the rows, without copying their values."""
         return self._replace(starts=read_only(self.starts[rows]), stops=read_only(self.stops[rows]))
 
 
 def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
-    """Each variant's raw scores."""
+    """Scores the histories, and returns the rows of each of the factor's variants."""
     keeps_order = isinstance(fitted.factor, GivenScores)
     blocks = [as_rows(scores, keeps_order) for scores in fitted.score(histories)]
     if not all(block.values.max(initial=0) < np.inf for block in blocks):
@@ -37,6 +41,7 @@ def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
 
 
 def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
+    """Converts any form of scores that a factor may return. Sparse ones that are half full become dense."""
     if isinstance(scores, ListScores):
         return _rows(scores.values, [], scores.starts[:-1], scores.starts[1:], [keeps_order])
     if isinstance(scores, csr_array):

@@ -16,7 +16,10 @@ BLOCK = 1024  # items whose scores stay in the fastest cache
 
 @compiled
 def weighted_sum(log_scores: LogScores, weights: Floats, candidates: Mask) -> Floats:
-    """Each item's score in log space, from columns × items of log scores. Non-candidates get −∞."""
+    """Returns each item's score in log space, with shape (items,). An item that is no candidate gets −∞.
+
+    `log_scores` has shape (columns, items), `weights` (columns,) and `candidates` (items,).
+    """
     scores = np.zeros(log_scores.shape[1])
     for column in range(len(weights)):
         weight, row = weights[column], log_scores[column]
@@ -31,7 +34,10 @@ def weighted_sum(log_scores: LogScores, weights: Floats, candidates: Mask) -> Fl
 
 @compiled
 def count_ahead(held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask) -> Indices:
-    """How many candidates come before each held-out item, as items × rows of `weights`."""
+    """Counts the candidates that rank above each held-out item, with shape (held-out items, vectors).
+
+    `log_scores` has shape (columns, items), and `weights` (vectors, columns). UNKNOWN_ITEM gets UNRANKED.
+    """
     # An earlier item wins a tie, so it has a lower sum to exceed than a later one. Sums are whole numbers.
     earlier, later = np.empty((2, len(weights), len(held)))
     ranks = np.zeros((len(held), len(weights)), np.int32)
@@ -61,6 +67,7 @@ def count_ahead(held: Indices, log_scores: LogScores, weights: Floats, candidate
 
 @compiled_inner
 def _sum_block(log_scores: LogScores, start: int, weights: Floats, barred: Floats, scores: Floats) -> None:
+    """Writes the weighted sums of the items from `start` on into `scores`. `barred` is 0 or −∞ for each."""
     first = True
     for column in range(len(weights)):
         weight, row = weights[column], log_scores[column][start:]
@@ -82,7 +89,7 @@ def _count_above(scores: Floats, least: float) -> int:
 
 
 def top_items(scores: Floats, k: int) -> NDArray[np.intp]:
-    """The best k candidates, best first."""
+    """Returns the k items with the highest scores, best first. Ties go to the lower item; −∞ is left out."""
     k = min(k, len(scores))
     # The k-th best of a sample is a bound that spares most of the work.
     kth = np.partition(scores[::SAMPLE_STRIDE], -k)[-k] if len(scores) > SAMPLE_STRIDE * k else -np.inf

@@ -10,7 +10,7 @@ import numpy as np
 from tuner.evaluation.indexing import depth_of
 from tuner.execution.progress import in_bytes
 from tuner.execution.workers import Workers
-from tuner.ranking.kernel.counting import Part, total_points
+from tuner.ranking.kernel.counting import IndexPart, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import RequestBlock, build_index
 from tuner.ranking.log_scores import Column
@@ -74,7 +74,7 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     index, indexing = _timed(lambda: build_index(answers, [RequestBlock(sample, numbers, columns)], depth))
     size = trial = 0.0
     if index:
-        parts = [Part.of(index, MetricTables.of(file.tuned_metric, answers, depth))]
+        parts = [IndexPart.of(index, MetricTables.of(file.tuned_metric, answers, depth))]
         lanes = np.tile(np.cumsum([0, *map(len, columns[:-1])]), (LANES, 1))
         weights = np.ceil(np.random.default_rng(0).dirichlet([9] * len(columns), LANES) * WEIGHT_STEPS)
         trial = min(_timed(lambda: total_points(parts, lanes, weights))[1] for _ in range(2)) / LANES

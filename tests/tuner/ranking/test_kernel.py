@@ -10,7 +10,7 @@ from factors.errors import TunerError
 from factors.folds import Answers, Requests
 from tests.factors.kinds.logs import training
 from tuner.ranking.extremes import extremes
-from tuner.ranking.kernel.counting import Part, total_points
+from tuner.ranking.kernel.counting import IndexPart, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import RequestBlock, build_index
 from tuner.ranking.kernel.skyband import drop_outclassed
@@ -44,7 +44,7 @@ def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     index = build_index(
         answers, [RequestBlock(requests, range(1), [[column] for column in columns])], n_items
     )
-    part = Part.of(index, MetricTables.of(metric, answers, n_items))
+    part = IndexPart.of(index, MetricTables.of(metric, answers, n_items))
     found = total_points([part], np.tile([0, 1], (LANES, 1)), weights)
     assert found.tolist() == [request_points(metric, lane, answers)[0] for lane in ranks.T]
 
@@ -89,7 +89,7 @@ def test_any_mix_of_shared_columns_and_searched_ones(n_factors, n_searched):
     of_all_columns = np.zeros((LANES, len(columns)))
     np.put_along_axis(of_all_columns, chosen, weights, axis=1)
     ranks = count_ahead(answers.of(0), log_scores, of_all_columns, candidates)
-    found = total_points([Part.of(index, MetricTables.of(metric, answers, n_items))], chosen, weights)
+    found = total_points([IndexPart.of(index, MetricTables.of(metric, answers, n_items))], chosen, weights)
     assert found.tolist() == [request_points(metric, lane, answers)[0] for lane in ranks.T]
 
 

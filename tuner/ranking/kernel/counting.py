@@ -1,8 +1,10 @@
-"""The hot loop: a metric under a whole generation of weight vectors, from ranks found by counting.
+"""The hot loop of the search: computes a metric under many weight vectors at once, by counting ranks.
 
-A box whose lowest corner beats a held-out item counts whole, and one whose highest corner loses is skipped.
-Only boxes in doubt are opened, and only for the lanes that are in doubt. A lane stops counting at k. A leaf
-with a gap that is too close to call is summed again in float64, which is exact.
+A held-out item's rank is the number of its rivals that beat it. The rivals are in a tree of boxes (tree.py),
+and each weight vector is a lane (generation.py). If a box's lowest corner beats the item, all its rivals
+count. If its highest corner loses, it is skipped. Any other box is in doubt, and is opened for the lanes that
+are in doubt about it. A lane stops counting at k. A leaf whose float32 sums are too close to call is summed
+again in float64, which is exact.
 """
 
 from collections.abc import Sequence
@@ -41,7 +43,7 @@ from tuner.ranking.sums import Floats
 
 # Without fetching ahead, the kernel would spend much of its time waiting for memory.
 BRANCHES_AHEAD, LEAVES_AHEAD = 4, 6
-NEXT_LINES = 16  # of the next user's table and branches, for each leaf of this one's
+NEXT_LINES = 16  # of the next request's table and branches, for each leaf of this one's
 LEAVES_AT_ONCE = 8  # to see which lanes are past k, the processor must wait for all its sums
 
 # For a node's entries, at their lowest corner and at their highest, whose line is `upper` words further on.
@@ -49,10 +51,10 @@ LEAVES_AT_ONCE = 8  # to see which lanes are past k, the processor must wait for
 Corners = tuple[Vector, Vector]
 
 
-class Room(NamedTuple):
-    """Room to work."""
+class Scratch(NamedTuple):
+    """Arrays that the loop reuses, so that it allocates nothing."""
 
-    # For one user at a time:
+    # For one request at a time:
     ranks: Indices  # held-out items × LANES
     nth: Indices
     totals: Floats
@@ -61,69 +63,74 @@ class Room(NamedTuple):
     in_doubt: Words  # for each of those, the lanes that need it
 
 
-class Part(NamedTuple):
-    """Some users' index, and the metric for them."""
+class IndexPart(NamedTuple):
+    """The index of some of the tuning requests, with the metric's tables for them."""
 
     trees: RankIndex
     tables: MetricTables
-    most_nodes: int  # of any user
+    most_nodes: int  # of any request
     most_held: int
 
     @classmethod
-    def of(cls, index: RankIndex, tables: MetricTables) -> "Part":
-        """`tables` are those of all the tuning requests."""
+    def of(cls, index: RankIndex, tables: MetricTables) -> "IndexPart":
+        """Pairs an index with its share of `tables`, which cover all the tuning requests."""
         # Numba would compile again for each mix of mapped and writable arrays.
         trees = RankIndex._make(read_only(np.asarray(array)) for array in index)
         sizes = np.diff(index.word_starts).max() // FANOUT, np.diff(index.held_starts).max()
         return cls(trees, tables.only(index.requests, index.held_places), *sizes)
 
 
-def total_points(parts: Sequence[Part], columns: Indices, weights: Floats) -> Points:
-    """The sum of the users' scores in each lane. A lane gives a weight above 0 to each of its columns."""
+def total_points(parts: Sequence[IndexPart], columns: Indices, weights: Floats) -> Points:
+    """Returns the sum of the requests' points under each weight vector, with shape (lanes,).
+
+    `columns` and `weights` have shape (lanes, factors): the column that a lane reads for each factor, and its
+    weight there. Every weight is above 0.
+    """
     generation, n_lanes = Generation.of(columns, weights), len(weights)
     ranks = np.empty((max(part.most_held for part in parts), LANES), int32)
     queue, in_doubt = np.empty((2, max(part.most_nodes for part in parts) + FANOUT), uint32)
-    room = Room(ranks, np.empty(n_lanes, int32), np.empty(n_lanes), queue, in_doubt)
+    scratch = Scratch(ranks, np.empty(n_lanes, int32), np.empty(n_lanes), queue, in_doubt)
     points = np.zeros(n_lanes, int64)
     for part in parts:
-        _count_index(part.trees, generation, room, part.tables, points)
+        _count_index(part.trees, generation, scratch, part.tables, points)
     return points
 
 
 @compiled_inner
 def _count_index(
-    index: RankIndex, generation: Generation, room: Room, tables: MetricTables, points: Points
+    index: RankIndex, generation: Generation, scratch: Scratch, tables: MetricTables, points: Points
 ) -> None:
+    """Ranks every held-out item of the index in every lane, and adds the requests' scores to `points`."""
     starts, k, stride = index.word_starts, len(tables.of_place) - 1, COLUMNS + index.bottoms.shape[1]
     for user in range(len(starts) - 1):
         tree = index.words[starts[user] : starts[user + 1]]
         margin = generation.rounding * index.magnitudes[user] + 1
         first = index.held_starts[user]
-        ranks = room.ranks[: index.held_starts[user + 1] - first]
+        ranks = scratch.ranks[: index.held_starts[user + 1] - first]
         for n in range(len(ranks)):
             last, zeroed = aim_at(generation, index.held_log_scores[first + n], index.bottoms[user], margin)
             out = last if index.held_is_late[first + n] else 0
             lanes = ((1 << generation.n_lanes) - 1) & ~out
             # An item with a zero ties with every other such item, however wide the gap.
             window = splat(float32(np.inf if zeroed & lanes else 2 * margin))
-            room.queue[0], room.in_doubt[0] = TABLE, lanes
-            head, tail = _count_branches(tree, stride, generation, room, window, k)
-            _count_leaves(tree, generation, room, head, tail, window, k, index.held[first + n])
+            scratch.queue[0], scratch.in_doubt[0] = TABLE, lanes
+            head, tail = _count_branches(tree, stride, generation, scratch, window, k)
+            _count_leaves(tree, generation, scratch, head, tail, window, k, index.held[first + n])
             for lane in range(LANES):
                 ranks[n, lane] = k if out >> lane & 1 else generation.lanes[AHEAD + lane]
-        add_points(points, ranks, tables, user, first, room.nth, room.totals)
+        add_points(points, ranks, tables, user, first, scratch.nth, scratch.totals)
 
 
 @compiled_inner
 def _count_branches(
-    tree: Words, stride: int, generation: Generation, room: Room, window: Vector, k: int
+    tree: Words, stride: int, generation: Generation, scratch: Scratch, window: Vector, k: int
 ) -> tuple[int, int]:
-    """Returns where the leaves in doubt start and end in the queue.
+    """Walks the branches for one held-out item. Returns where the leaves in doubt start and end in the queue.
 
-    Breadth first and strongest first, which puts lanes past k early. Leaves are all equally deep, so they
-    come after every branch.
+    It goes breadth first and strongest first, which puts lanes past k early. Leaves are all equally deep, so
+    they come after every branch.
     """
-    queue, in_doubt, head, tail = room.queue, room.in_doubt, 0, 1
+    queue, in_doubt, head, tail = scratch.queue, scratch.in_doubt, 0, 1
     while head < tail and _word(tree, _word(queue, head) + SIZE):
         _fetch_node(tree, _word(queue, min(head + BRANCHES_AHEAD, tail - 1)), generation, 0)
         _fetch_node(tree, _word(queue, min(head + BRANCHES_AHEAD, tail - 1)), generation, FANOUT)
@@ -141,7 +148,7 @@ def _count_branches(
 
 @compiled_inner
 def _count_branch(tree: Words, row: Words, generation: Generation, lanes: int, window: Vector) -> Vector:
-    """Counts the children that win whole. Returns the lanes that are in doubt about each child."""
+    """Counts the children whose rivals all win. Returns, for each child, the lanes in doubt about it."""
     size = _word(row, SIZE)
     doubting = nobody = splat(int32(0))
     shared = _shared_lines(tree, row, generation, FANOUT)
@@ -156,10 +163,21 @@ def _count_branch(tree: Words, row: Words, generation: Generation, lanes: int, w
 
 @compiled_inner
 def _count_leaves(
-    tree: Words, generation: Generation, room: Room, head: int, tail: int, window: Vector, k: int, item: int
+    tree: Words,
+    generation: Generation,
+    scratch: Scratch,
+    head: int,
+    tail: int,
+    window: Vector,
+    k: int,
+    item: int,
 ) -> None:
-    """Close calls wait at the front of the queue, while their items are fetched."""
-    queue, in_doubt, n_close = room.queue, room.in_doubt, 0
+    """Counts the winners in the queued leaves.
+
+    Leaves with a close call wait at the front of the queue while their items are fetched, and are settled
+    last.
+    """
+    queue, in_doubt, n_close = scratch.queue, scratch.in_doubt, 0
     for n in range(head, min(head + LEAVES_AHEAD, tail)):
         _fetch_node(tree, _word(queue, n), generation, 0)
     for first in range(head, tail, LEAVES_AT_ONCE):
@@ -182,7 +200,7 @@ def _count_leaves(
 
 @compiled_inner
 def _count_leaf(tree: Words, row: Words, generation: Generation, lanes: int) -> Vector:
-    """Counts the sure winners. Returns each rival's least gap in the lanes where it is none."""
+    """Counts the rivals that surely win. Returns each rival's least gap over the lanes where it doesn't."""
     lines, least = _shared_lines(tree, row, generation, 0), splat(float32(np.inf))
     while lanes:
         n, lanes = lowest_bit(lanes), lanes & (lanes - 1)
@@ -215,7 +233,10 @@ def _settle_leaf(
 
 @compiled_inner
 def _gaps(tree: Words, row: Words, generation: Generation, n: int, shared: Any, upper: int) -> Corners:
-    """In lane n. The first five terms are spelled out, since a loop would cost more than they do."""
+    """Returns the gaps of a node's entries in lane n, at their lowest and at their highest corner.
+
+    The first five terms are spelled out, since a loop would cost more than they do.
+    """
     at: Any = int64(n)
     lanes = generation.lanes
     gaps = _each(lanes, at + THRESHOLD), _each(lanes, at + THRESHOLD)
@@ -240,7 +261,7 @@ def _add_term(gaps: Corners, lanes: Words, weight_at: int, lines: Corners) -> Co
 
 @compiled_inner
 def _shared_lines(tree: Words, row: Words, generation: Generation, upper: int) -> Any:
-    """For columns that are lacking, the tree's zeros."""
+    """Loads a node's lines for the four shared columns. If there are fewer, the rest are zeros."""
     places = generation.shared
     return (
         _lines(tree, _word(row, places[0]) if len(places) > 0 else 0, upper),
@@ -257,7 +278,7 @@ def _lines(tree: Words, start: int, upper: int) -> Corners:
 
 @compiled_inner
 def _below(generation: Generation, k: int) -> int:
-    """The lanes that are still counting."""
+    """Returns a bit for each lane that has counted fewer than k rivals."""
     lanes = 0
     for first in range(0, LANES, FANOUT):
         lanes |= int(above(splat(int32(k)), load(generation.lanes, AHEAD + first, int32))) << first
@@ -272,11 +293,11 @@ def _fetch_node(tree: Words, node: int, generation: Generation, offset: int) -> 
 
 @compiled_inner
 def _word(words: Words, at: int) -> Any:
-    """An unsigned index spares Numba its test for a negative one."""
+    """Reads one word. The unsigned index spares Numba its test for a negative one."""
     return int64(words[uint64(at)])
 
 
 @compiled_inner
 def _each(words: Words, at: int) -> Vector:
-    """A word, as a float32 in every entry."""
+    """Reads a word as a float32, and copies it into every entry of a vector."""
     return splat(uint32(words[uint64(at)]).view(float32))

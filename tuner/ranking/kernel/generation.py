@@ -29,19 +29,19 @@ OTHERS = SHARED + MOST_SHARED * LANES  # for each other factor, a row of places 
 
 
 class Generation(NamedTuple):
-    """A place is where a column stands in a node's row."""
+    """Up to LANES weight vectors. A column's place is its position in a node's row of the tree's table."""
 
     n_lanes: int
     lanes: Words
     shared: Words  # the places of the shared columns
     used: Words  # the places that any lane reads
-    weights: Floats  # those × LANES
+    weights: Floats  # (used places, LANES)
     rounding: float  # the most that a gap can be off, for each unit of the highest log score
-    own_scores: Floats  # the held-out item's, in each lane
+    own_scores: Floats  # the held-out item's score in each lane
 
     @classmethod
     def of(cls, columns: Indices, weights: Floats) -> "Generation":
-        """Both are lanes × factors."""
+        """Lays out `columns` and `weights`, which both have shape (lanes, factors)."""
         n_lanes, n_factors = weights.shape
         places, rough = (COLUMNS + columns.T).astype(uint32), (-weights.T).astype(float32).view(uint32)
         alike = np.flatnonzero((places == places[:, :1]).all(axis=1)).tolist()
@@ -63,9 +63,10 @@ class Generation(NamedTuple):
 def aim_at(
     generation: Generation, log_scores: LogScores, bottoms: LogScores, margin: float
 ) -> tuple[int, int]:
-    """Starts the count for a held-out item.
+    """Starts the count for a held-out item. `log_scores` and `bottoms` have shape (columns,).
 
-    Returns the lanes in which no item can score less, and those in which it has a zero.
+    Returns two sets of lanes, as bits: those in which no item can score less than it, and those in which its
+    product is 0.
     """
     last = zeroed = 0
     for first in range(0, LANES, FANOUT):

@@ -18,13 +18,15 @@ from tuner.ranking.sums import Floats
 
 
 class RequestBlock(NamedTuple):
+    """Some of the tuning requests, with the raw scores to index for them."""
+
     requests: Requests
     numbers: range  # of these requests, among all the tuning requests
     factors: Sequence[Sequence[Column]]  # each factor's columns for them
 
 
 class RankIndex(NamedTuple):
-    """Requests' trees, end to end. Requests whose held-out items can never reach the top k are left out."""
+    """The trees of some requests, end to end. A request that can never have a hit is left out."""
 
     words: Words
     held: Indices  # the held-out items that can reach the top k
@@ -39,7 +41,10 @@ class RankIndex(NamedTuple):
 
 
 def build_index(answers: Answers, blocks: Iterable[RequestBlock], k: int) -> RankIndex | None:
-    """The index serves any weight vector that uses at most one column of each factor."""
+    """Builds an index for any weight vector that uses at most one column of each factor.
+
+    Returns None if no request can have a hit in the top k.
+    """
     entries = [entry for block in blocks for entry in _entries(answers, block, k)]
     if not entries:
         return None
@@ -49,7 +54,7 @@ def build_index(answers: Answers, blocks: Iterable[RequestBlock], k: int) -> Ran
 
 
 def _entries(answers: Answers, block: RequestBlock, k: int) -> Iterator[tuple[Any, ...]]:
-    """For each request that can have a hit, its part of each of the index's arrays but the starts."""
+    """Yields, for each request that can have a hit, its share of the index's arrays, bar the starts."""
     all_offsets = np.cumsum([0, *map(len, block.factors)], dtype=np.int32)
     scaler = Scaler([column for columns in block.factors for column in columns])
     for n, request in enumerate(block.numbers):

@@ -1,4 +1,4 @@
-"""Orders a user's rivals so that each stretch of them spans a small box. Only speed depends on this."""
+"""Orders a request's rivals so that neighbours have similar scores. Only speed depends on this order."""
 
 from functools import cache
 
@@ -16,7 +16,10 @@ DIGIT_BITS = 10
 
 
 def near_ones_together(is_rival: Mask, log_scores: LogScores, column_offsets: Indices) -> Indices:
-    """Strongest first: by which factors score them at all, and then along a Z-curve."""
+    """Returns the rivals, strongest first: by which factors score them at all, and then along a Z-curve.
+
+    `is_rival` has shape (items,), and `log_scores` (columns, items).
+    """
     item_bits = log_scores.shape[1].bit_length()
     keys = _keys(is_rival, log_scores, column_offsets, _key_parts(len(column_offsets) - 1, item_bits))
     return _items_by_key(keys, item_bits)
@@ -24,7 +27,10 @@ def near_ones_together(is_rival: Mask, log_scores: LogScores, column_offsets: In
 
 @cache
 def _key_parts(n_factors: int, item_bits: int) -> NDArray[np.int64]:
-    """What each cell of each factor adds to a sort key, above the bits that hold the item."""
+    """Returns what each cell of each factor adds to a sort key, with shape (factors, cells).
+
+    The key's lowest `item_bits` bits are left free for the item.
+    """
     n_factors = min(n_factors, (63 - item_bits) // 2)
     bits = min(CELL_BITS, (63 - item_bits) // n_factors - 1)
     cells = np.arange(1 << CELL_BITS)
@@ -38,6 +44,7 @@ def _key_parts(n_factors: int, item_bits: int) -> NDArray[np.int64]:
 def _keys(
     is_rival: Mask, log_scores: LogScores, column_offsets: Indices, parts: NDArray[np.int64]
 ) -> NDArray[np.int64]:
+    """Returns each rival's sort key, with shape (rivals,)."""
     n_items, rivals = len(is_rival), items_in(is_rival)
     keys = np.empty(len(rivals), np.int64)
     for n in range(len(keys)):
@@ -70,7 +77,7 @@ def _keys(
 
 @compiled
 def _items_by_key(keys: NDArray[np.int64], item_bits: int) -> Indices:
-    """A radix sort, since NumPy's own takes four times as long on some processors."""
+    """Sorts the keys and returns their items. It is a radix sort: NumPy's can take four times as long."""
     spare, starts, shift = np.empty_like(keys), np.empty(1 << DIGIT_BITS, np.uint32), item_bits
     highest = keys.max()
     while shift < 63 and highest >> shift:

@@ -1,8 +1,11 @@
-"""Finds the items that can change the rank of a user's held-out items, whatever the weights, 0 included.
+"""Finds a request's rivals: the candidates that can rank above a held-out item under some weights.
 
-A column's lowest log score is its bottom. An item at the bottom of every column in a blend comes after all
-the earlier candidates, so it is out of the top k if k of those exist: it is then "late". Under any other
-blend, it loses to each item that is above it in all the columns where it is off the bottom.
+A column's lowest log score is its bottom. Ties go to the earlier item, so an item at the bottom of every
+column in a blend comes after all the earlier candidates. If k of those exist, the item is "late", and such a
+blend can't put it in the top k. Under any other blend, it loses to each item that is above it in all the
+columns where it is off the bottom.
+
+Throughout, `log_scores` has shape (columns, items), `bottoms` (columns,) and `candidates` (items,).
 """
 
 import numpy as np
@@ -17,7 +20,7 @@ from tuner.ranking.scaling import ZERO, LogScores
 
 @compiled
 def extent(log_scores: LogScores) -> tuple[LogScores, LogScores, float]:
-    """Each column's bottom and top, and the greatest magnitude of any log score but ZERO."""
+    """Returns each column's bottom and top, and the greatest magnitude of any log score but ZERO."""
     (bottoms, tops), magnitude = np.empty((2, len(log_scores)), np.float32), 0.0
     for column in range(len(log_scores)):
         bottoms[column], tops[column] = extremes(log_scores[column], -np.inf)
@@ -28,7 +31,7 @@ def extent(log_scores: LogScores) -> tuple[LogScores, LogScores, float]:
 
 @compiled
 def items_in(mask: Mask) -> NDArray[np.uint32]:
-    """As `np.flatnonzero`, which branches on each entry."""
+    """Does what `np.flatnonzero` does, without a branch for each entry."""
     items, count = np.empty(len(mask), np.uint32), np.uint64(0)
     for item in range(len(mask)):
         items[count] = item
@@ -38,7 +41,7 @@ def items_in(mask: Mask) -> NDArray[np.uint32]:
 
 @compiled
 def first_late(candidates: Mask, k: int) -> int:
-    """The item from which on k candidates come earlier."""
+    """Returns the first item that has k candidates before it."""
     item = earlier = 0
     while earlier < k and item < len(candidates):
         item, earlier = item + 1, earlier + int(candidates[item])
@@ -47,10 +50,10 @@ def first_late(candidates: Mask, k: int) -> int:
 
 @compiled
 def merge_variants(log_scores: LogScores, column_offsets: Indices) -> tuple[Indices, Indices]:
-    """Moves the distinct columns to the front, and returns where each one went and who owns them now.
+    """Moves the distinct columns to the front. Returns each column's new number, and the new offsets.
 
-    Factor f owns `column_offsets[f]:column_offsets[f + 1]`, a column for each of its variants.
-    A user with 300 neighbours has the same scores at every size from there on.
+    Factor f owns the columns `column_offsets[f]:column_offsets[f + 1]`, one for each of its variants.
+    Variants are often equal: a user with 300 neighbours has the same scores at every larger size.
     """
     merged, new_offsets, n_kept = (
         np.empty(len(log_scores), np.int32),
@@ -86,7 +89,7 @@ def _equal(a: LogScores, b: LogScores) -> bool:
 def find_rivals(
     held: Indices, log_scores: LogScores, bottoms: LogScores, candidates: Mask, late: int, k: int
 ) -> tuple[Indices, Mask]:
-    """Which of the held-out items can reach the top k, and the candidates that can beat one of those."""
+    """Returns the places in `held` of the items that can reach the top k, and a mask of their rivals."""
     hopeful = [
         n
         for n, target in enumerate(held)
@@ -109,6 +112,7 @@ def find_rivals(
 
 @compiled
 def _always_ahead(log_scores: LogScores, bottoms: LogScores, candidates: Mask, target: int, late: int) -> int:
+    """Counts the candidates that beat the target under any weights that could put it in the top k."""
     ahead = candidates.copy()
     for column in range(len(log_scores)):
         row = log_scores[column]

@@ -1,7 +1,8 @@
-"""Drops the late rivals that k others beat under any weights: no rank below k depends on them.
+"""Drops the late rivals that k others beat under any weights, which leaves about the k-skyband.
 
-Those others must be above the rival in each column where it is off the bottom. They are looked for among the
-columns' leaders, with a set of bits for each column and coarse level. Coarseness only keeps a few too many.
+No rank below k depends on a dropped rival. The others must be above it in each column where it is off the
+bottom. They are looked for among the leaders, which are each column's best items, with a set of bits for each
+column and coarse level of score. The coarseness only keeps a few rivals too many.
 """
 
 import numpy as np
@@ -27,6 +28,7 @@ BITS, BLOCK = 32, 4 * WIDTH  # of a word; and the words that are counted at once
 def drop_outclassed(
     is_rival: Mask, log_scores: LogScores, bottoms: LogScores, tops: LogScores, late: int, k: int
 ) -> None:
+    """Clears those rivals in `is_rival`, which has shape (items,). `log_scores` is (columns, items)."""
     if len(is_rival) - late < WIDTH * WIDTH:  # so few fit under one branch
         return
     levels = _levels(log_scores, bottoms, tops)
@@ -42,7 +44,7 @@ def drop_outclassed(
 
 @compiled
 def _doubtful(is_rival: Mask, levels: Levels, higher: Sets, late: int, k: int) -> NDArray[np.uint32]:
-    """The late rivals that have k leaders above them in each column."""
+    """Lists the late rivals that have k leaders above them in each column, taken one at a time."""
     doubtful, start = is_rival.copy(), np.empty(1, np.uint32)
     doubtful[:late] = False
     for column in range(len(levels)):
@@ -58,7 +60,7 @@ def _doubtful(is_rival: Mask, levels: Levels, higher: Sets, late: int, k: int) -
 
 @compiled_inner
 def _count_common(higher: Sets, starts: NDArray[np.uint32], n_sets: int, enough: int) -> int:
-    """The leaders that are in all the sets which begin at the first `n_sets` starts."""
+    """Counts, up to about `enough`, the leaders that are in all the sets at the first `n_sets` starts."""
     count = first = 0
     while first < higher.shape[2] and count < enough:
         a = b = c = d = splat(np.int32(-1))
@@ -87,7 +89,7 @@ def _levels(log_scores: LogScores, bottoms: LogScores, tops: LogScores) -> Level
 
 @compiled
 def _leaders(levels: Levels, is_rival: Mask, count: int) -> NDArray[np.uint32]:
-    """About `count` of each column's best."""
+    """Lists the rivals that are among about the best `count` of some column."""
     leads = np.zeros(len(is_rival), np.bool_)
     for column in range(len(levels)):
         row, sizes = levels[column], np.zeros(LEVELS, np.int32)

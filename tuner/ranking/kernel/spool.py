@@ -1,4 +1,4 @@
-"""Bounds a worker's private memory: trees grow in a nameless file, which is then mapped."""
+"""Keeps trees out of a worker's private memory, by writing them to a nameless file and mapping it."""
 
 import errno
 import mmap
@@ -14,7 +14,7 @@ from tuner.ranking.kernel.index import RankIndex
 
 
 def spool(parts: Iterable[RankIndex], folder: Path) -> list[RankIndex]:
-    """The same indexes, with their trees mapped. The folder should be on a disk, which TMPDIR often isn't."""
+    """Returns the same indexes with mapped trees. The folder should be on a disk, as TMPDIR often isn't."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:

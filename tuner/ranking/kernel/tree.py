@@ -30,7 +30,10 @@ FIRST, SIZE, COLUMNS = range(3)
 
 @compiled
 def pack(rivals: Indices, log_scores: LogScores, merged: Indices) -> Words:
-    """Rivals come strongest first, near ones together. The table gets column `merged[n]` as its n-th."""
+    """Builds one request's tree from its rivals, which come strongest first and with similar ones together.
+
+    `log_scores` has shape (distinct columns, items). The table's n-th column is its row `merged[n]`.
+    """
     low, high = _leaf_boxes(rivals, log_scores)
     n_columns, n_leaves = low.shape
     layers = [n_leaves, -(-n_leaves // FANOUT)]
@@ -94,7 +97,7 @@ def _fill_row(row: Words, first: int, size: int, lines: Words, merged: Indices) 
 
 @compiled_without_nan
 def _leaf_boxes(rivals: Indices, log_scores: LogScores) -> tuple[LogScores, LogScores]:
-    """The lowest and highest log score in each column, for each stretch of FANOUT rivals."""
+    """Returns the lowest and the highest log scores in each leaf, both with shape (columns, leaves)."""
     n_leaves = -(-len(rivals) // FANOUT)
     low = np.full((len(log_scores), n_leaves), np.inf, np.float32)
     high = np.full((len(log_scores), n_leaves), -np.inf, np.float32)
