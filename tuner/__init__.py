@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tuner.reports.check import Check
     from tuner.reports.findings import Result
     from tuner.reports.report import Report
+    from tuner.reports.runs import FinishedRun
     from tuner.search.objective import Objective
     from tuner.serving.model import CandidatesModel, Model, load
     from tuner.serving.recommending import Recommended
@@ -35,6 +36,7 @@ __all__ = [
     "CandidatesModel",
     "Check",
     "Evaluation",
+    "FinishedRun",
     "InputError",
     "Model",
     "Objective",
@@ -51,6 +53,7 @@ _HOMES = {
     "CandidatesModel": "tuner.serving.model",
     "Check": "tuner.reports.check",
     "Evaluation": "tuner.study",
+    "FinishedRun": "tuner.reports.runs",
     "InputError": "factors.errors",
     "Model": "tuner.serving.model",
     "Objective": "tuner.search.objective",

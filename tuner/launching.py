@@ -7,19 +7,24 @@ from dataclasses import replace
 from typing import TypeVar
 
 from factors.errors import InputError, TunerError
+from factors.fingerprint import fingerprint
 from factors.kinds.scores import OutsideScores
 from tuner.execution.cluster import cluster_workers
+from tuner.execution.progress import in_bytes
 from tuner.execution.workers import Workers, local_workers
 from tuner.reports.assembling import ReportBuilder
 from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
+from tuner.reports.runs import keep_run
 from tuner.search.dispatch import Dispatcher
 from tuner.search.forecast import forecast
 from tuner.search.plan import most_at_once, shares_index
 from tuner.search.run import SAMPLERS, search_combination
 from tuner.store.building import Built, build
+from tuner.store.cleaning import drop_unreserved, reserve
 from tuner.store.locking import sharing
 from tuner.trials.database import worker_environment
+from tuner.trials.history import Kind
 from tuner.trials.schema import has_schema
 from tuner.workspace import Workspace
 
@@ -34,10 +39,21 @@ def build_store(study: Workspace, count: int | None, scheduler: str | None) -> B
     def job(workers: Workers) -> Built:
         return build(study.store, study.factors, workers, study.progress, verify=True)
 
-    return _launch(job, study, count, scheduler, [build.__module__])
+    built = _launch(job, study, count, scheduler, [build.__module__])
+    reserve(study.store, study.declared_factors, _holder(study, "run"))
+    return built
 
 
 def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
+    """Searches, keeps the result, and drops the stored scores that the study no longer needs."""
+    report = search_study(study, count, scheduler)
+    store_findings(report, study.standings)
+    keep_run(study, report)
+    _drop_old_scores(study, "run")
+    return report
+
+
+def search_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
     """Builds what is missing, searches what is left, and returns the report."""
     if scheduler and study.database.address.file:
         raise InputError(
@@ -65,13 +81,24 @@ def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Rep
                 sparing=sparing,
             )
             Dispatcher(study.store, standings).search(workers, study.progress)
-        report = ReportBuilder(study, workers).report()
-        store_findings(report, standings)
-        return report
+        return ReportBuilder(study, workers).report()
 
     return _launch(
         job, study, count, scheduler, [search_combination.__module__, SAMPLERS[study.file.search.sampler]]
     )
+
+
+def _drop_old_scores(study: Workspace, kind: Kind) -> None:
+    """Keeps this study file's scores for its latest run, and for a check that came after it."""
+    reserve(study.store, study.declared_factors, _holder(study, kind))
+    outdated = {_holder(study, kind), _holder(study, "check")}
+    if freed := drop_unreserved(study.store, study.declared_factors, outdated):
+        study.progress.say(f"Removed {in_bytes(freed)} of stored scores that the study no longer needs.")
+
+
+def _holder(study: Workspace, kind: Kind) -> str:
+    """The name under which a study file reserves scores in the store."""
+    return f"{kind}-{fingerprint(study.path.name if study.path else '')}"
 
 
 def _launch(

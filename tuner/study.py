@@ -5,8 +5,9 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, overload
 
 from factors.errors import InputError
 from factors.events.options import Predict
@@ -16,13 +17,14 @@ from factors.files import same_file, write_text
 from factors.tables.options import is_frame
 from factors.tables.reading import read_ids
 from tuner.execution.workers import local_threads
-from tuner.launching import build_store, run_study
+from tuner.launching import build_store, run_study, search_study
 from tuner.proposal.proposing import propose
 from tuner.ranking.metrics import mean_score
 from tuner.reports.assembling import ReportBuilder
 from tuner.reports.check import Check, check_blend, study_since
 from tuner.reports.exporting import export_json, write_export
 from tuner.reports.report import Report
+from tuner.reports.runs import FinishedRun, RemovedTrials, finished_run, history_of, remove_trials
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.objective import Objective
@@ -36,7 +38,7 @@ from tuner.spec.study_file import require_factor
 from tuner.spec.weights import Combination
 from tuner.store.building import Built, build
 from tuner.store.cleaning import Stale, clean_store
-from tuner.store.locking import sharing
+from tuner.store.locking import alone_in, sharing
 from tuner.workspace import PathLike, Workspace
 
 
@@ -178,15 +180,41 @@ class Study:
         """
         return status_of(self._workspace.standings)
 
-    def report(self, *, html: PathLike | None = None, csv: PathLike | None = None) -> Report:
+    def history(self) -> dict[str, Any]:
+        """Lists the study's finished runs and checks, whatever data they had.
+
+        Returns:
+            What `tuner history --json` prints: `runs` and `checks`, oldest first. A run has its number,
+            `run`, the test `score`, and the `recommended` weights.
+
+        Example:
+            >>> study.history()["runs"][0]["recommended"]["test"] == report.recommended.test
+            True
+        """
+        return history_of(self._workspace)
+
+    @overload
+    def report(
+        self, *, html: PathLike | None = None, csv: PathLike | None = None, run: None = None
+    ) -> Report: ...
+
+    @overload
+    def report(
+        self, *, html: PathLike | None = None, csv: PathLike | None = None, run: int
+    ) -> FinishedRun: ...
+
+    def report(
+        self, *, html: PathLike | None = None, csv: PathLike | None = None, run: int | None = None
+    ) -> Report | FinishedRun:
         """Measures each combination's best weight set so far on the test users. It searches nothing.
 
         Args:
             html: Also write a page that opens offline.
             csv: Also write the table for a spreadsheet.
+            run: The number of a run in `history`. Its result is read back, and nothing is measured.
 
         Returns:
-            The `Report`.
+            The `Report`. With `run`, a `FinishedRun`.
 
         Example:
             >>> study.report(csv="results.csv").best == report.best
@@ -196,6 +224,15 @@ class Study:
         html, csv = (study.output(path) if path else None for path in (html, csv))
         if html and csv and same_file(html, csv):
             raise InputError(f"The HTML and the CSV report both name {html}. Give each its own file.")
+        if run is not None:
+            if html:
+                raise InputError(
+                    "The HTML report measures on a run's data, which is not kept. Leave out --html or --run."
+                )
+            finished = finished_run(study, run)
+            if csv:
+                write_text(csv, finished.as_csv())
+            return finished
         with local_threads() as pool:
             builder = ReportBuilder(study, pool)
             report = builder.report()
@@ -204,9 +241,8 @@ class Study:
 
                 write_text(html, report_html(report, study.standings, builder.measurer))
         if csv:
-            write_text(
-                csv, results_csv(report.results, report.recommended, str(report.metric), study.tuned_for)
-            )
+            entries, recommended = [r.as_exported() for r in report.results], report.recommended.as_exported()
+            write_text(csv, results_csv(entries, recommended, str(report.metric), study.tuned_for))
         return report
 
     def evaluate(
@@ -248,7 +284,12 @@ class Study:
         return Evaluation(n_users, {name: mean_score(total, n_users) for name, total in totals.items()})
 
     def export(
-        self, path: PathLike, *, top: int | None = None, combination: Sequence[str] = ()
+        self,
+        path: PathLike,
+        *,
+        top: int | None = None,
+        combination: Sequence[str] = (),
+        run: int | None = None,
     ) -> dict[str, Any]:
         """Writes the recommended weight set and each combination's best, with the factors' definitions.
 
@@ -256,6 +297,7 @@ class Study:
             path: Ends in .json, or in .csv for a spreadsheet.
             top: How many weight sets. By default all.
             combination: Factors' names. Only this combination's best weight sets are written.
+            run: The number of a run in `history`, to write its result in place of the present one.
 
         Returns:
             What the JSON file holds.
@@ -268,10 +310,13 @@ class Study:
         path = study.output(path, ".json", ".csv")
         if top is not None:
             require_count("top", top)
-        with local_threads() as pool:
-            chosen = ReportBuilder(study, pool).to_export(self._combination(combination), top)
-        export = export_json(study, chosen)
-        write_export(path, export, chosen)
+        if run is None:
+            with local_threads() as pool:
+                chosen = ReportBuilder(study, pool).to_export(self._combination(combination), top)
+            export = export_json(study, chosen)
+        else:
+            export = finished_run(study, run).exported(tuple(sorted(set(_listed(combination)))), top)
+        write_export(path, export)
         return export
 
     def recommend(
@@ -368,7 +413,7 @@ class Study:
         """
         blend = self._blend(weights, options)
         later = study_since(self._workspace, blend, since)
-        return check_blend(later, blend, run_study(later, workers, scheduler))
+        return check_blend(later, blend, search_study(later, workers, scheduler))
 
     def write_split(self, folder: PathLike) -> int:
         """Writes the split, for training your own models on the events that the factors see.
@@ -404,6 +449,25 @@ class Study:
             >>> freed = sum(part.size for part in study.clean(dry_run=True))
         """
         return clean_store(self._workspace.store, self._workspace.declared_factors, dry_run=dry_run)
+
+    def remove_trials(self, keep_runs: int, *, dry_run: bool = False) -> RemovedTrials:
+        """Removes the trials of earlier runs and checks. Their results stay in `history`.
+
+        Args:
+            keep_runs: So many of the latest runs keep their trials. Those of the present data always stay.
+            dry_run: Only count them.
+
+        Returns:
+            How many `trials`, and the names of their `optuna_studies`.
+
+        Example:
+            >>> study.remove_trials(keep_runs=2).trials
+            0
+        """
+        if not isinstance(keep_runs, Integral) or keep_runs < 0:
+            raise InputError(f"keep_runs is {keep_runs!r}. Give a whole number, 0 or more.")
+        with alone_in(self._workspace.store.folder):
+            return remove_trials(self._workspace, keep_runs, dry_run=dry_run)
 
     def objective(self, combination: Sequence[str] = ()) -> Objective:
         """Lets an Optuna study of your own, with any sampler, search the weights.

@@ -35,6 +35,7 @@ from tuner.store.reading import Reader
 from tuner.store.store import Store
 from tuner.trials.address import Address
 from tuner.trials.database import Database
+from tuner.trials.history import History
 from tuner.trials.ledger import Ledger
 
 PathLike = str | os.PathLike[str]
@@ -183,7 +184,15 @@ class Workspace:
 
     @cached_property
     def standings(self) -> Standings:
-        return Standings(self.file.without(self.leaks), self.folds, self.factors, Ledger(self.database))
+        ledger = Ledger(self.database, self.run_history.owner)
+        return Standings(self.file.without(self.leaks), self.folds, self.factors, ledger)
+
+    @cached_property
+    def run_history(self) -> History:
+        # Machines that share a server have different paths, so there the name alone identifies a study.
+        file = self.database.address.file
+        place = str(seen_from(file.parent, self.folder.resolve())) if file else ""
+        return History(self.database, fingerprint(self.file.name, place))
 
     @cached_property
     def _reader(self) -> Reader:

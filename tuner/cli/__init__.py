@@ -24,6 +24,7 @@ for command in (
     searching.build,
     searching.run,
     searching.status,
+    results.history,
     results.report,
     results.evaluate,
     results.export,

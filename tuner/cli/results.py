@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from tuner.reports.report import Report
 
 Everything = Annotated[bool, Option("--all", help="Print every combination, and each size's score.")]
+RunNumber = Annotated[
+    int | None, Option(metavar="N", help="An earlier run, by its number in `tuner history`.")
+]
 
 
 def show_report(found: "Report", as_json: bool, everything: bool) -> None:
@@ -36,12 +39,26 @@ def show_report(found: "Report", as_json: bool, everything: bool) -> None:
         print_report(found, everything=everything)
 
 
+def history(
+    study: StudyPath, data: Data = None, dir: Dir = None, storage: Storage = None, json: Json = False
+) -> None:
+    """List the finished runs and checks, with their scores and weights."""
+    from tuner.reports.terminal import print_history
+
+    found = open_study(study, data, dir, storage).history()
+    if json:
+        print_json(found)
+    else:
+        print_history(found)
+
+
 def report(
     study: StudyPath,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page that opens offline.")] = None,
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the table for a spreadsheet.")
     ] = None,
+    run: RunNumber = None,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
@@ -49,7 +66,17 @@ def report(
     everything: Everything = False,
 ) -> None:
     """Show the verdict, the best blends and each single factor."""
-    show_report(open_study(study, data, dir, storage).report(html=html, csv=csv), json, everything)
+    from tuner.reports.terminal import print_finished_run
+
+    opened = open_study(study, data, dir, storage)
+    if run is None:
+        show_report(opened.report(html=html, csv=csv), json, everything)
+        return
+    found = opened.report(html=html, csv=csv, run=run).as_json()
+    if json:
+        print_json(found)
+    else:
+        print_finished_run(found, everything=everything)
 
 
 def evaluate(
@@ -82,6 +109,7 @@ def export(
         int | None, Option(metavar="N", help="How many. [default: each combination's best]")
     ] = None,
     combination: Annotated[str | None, Option(metavar="a+b", help="Only this combination's best.")] = None,
+    run: RunNumber = None,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
@@ -89,7 +117,7 @@ def export(
 ) -> None:
     """Write the best weight sets to a file."""
     names = [name.strip() for name in combination.split("+")] if combination else []
-    written = open_study(study, data, dir, storage).export(output, top=top, combination=names)
+    written = open_study(study, data, dir, storage).export(output, top=top, combination=names, run=run)
     wrote = f"Wrote {count_of(len(written['weight_sets']), 'weight set')} to {output}."
     chosen = written["recommended"]
     what = " + ".join(chosen["factors"])

@@ -66,21 +66,26 @@ def status(
 
 def clean(
     study: StudyPath,
+    keep_runs: Annotated[
+        int | None, Option(metavar="N", min=0, help="Also remove trials, except those of the last N runs.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
     json: Json = False,
 ) -> None:
-    """Remove stored scores that the study no longer uses. Trials stay."""
+    """Remove stored scores that the study no longer uses and, on request, old trials."""
     from tuner.execution.progress import in_bytes
 
-    stale = open_study(study, data, dir, storage).clean(dry_run=dry_run)
+    opened, verb = open_study(study, data, dir, storage), "Would remove" if dry_run else "Removed"
+    stale = opened.clean(dry_run=dry_run)
     lines = [f"{in_bytes(part.size):>10}  {part.folder}" for part in stale]
-    total = f"{'Would remove' if dry_run else 'Removed'} {in_bytes(sum(part.size for part in stale))}."
+    lines.append(f"{verb} {in_bytes(sum(part.size for part in stale))}." if stale else "Nothing is stale.")
     listed = [{"folder": str(part.folder), "size": part.size} for part in stale]
-    show(
-        json,
-        {"stale": listed, "removed": not dry_run},
-        "\n".join([*lines, total if stale else "Nothing is stale."]),
-    )
+    result = {"stale": listed, "removed": not dry_run}
+    if keep_runs is not None:
+        removed = opened.remove_trials(keep_runs, dry_run=dry_run)
+        lines.append(f"{verb} {removed.trials:,} trials. The results in `tuner history` stay.")
+        result |= vars(removed)
+    show(json, result, "\n".join(lines))

@@ -84,7 +84,8 @@ class ReportBuilder:
         if not chosen:
             raise InputError(
                 f"{self.study.database.address} has no trials for this study with its present data and "
-                "options. Run `tuner run` first, or in Python run(), with the same data, dir and storage."
+                "options. Run `tuner run` first, or in Python run(), with the same data, dir and storage. "
+                "`tuner history` lists the runs on earlier data, and --run N gives their results."
             )
         metric, production = self.study.file.tuned_metric, self.study.standings.file.production_weights()
         weight_sets = [standing.weight_set for standing in chosen] + ([production] if production else [])

@@ -1,7 +1,7 @@
 """Writes exported files: all that is needed to compute a blend elsewhere."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
     if report and report.adaptive and (about := report.adaptive_as_json()):
         adaptive = about | exported(report.adaptive)
     return {
-        "format": format_for(recommended, study.tuned_for),
+        "format": format_for(recommended.as_json(), study.tuned_for),
         "study": file.name,
         "metric": str(file.tuned_metric),
         "ap_divisor": file.ap_divisor,
@@ -48,16 +48,24 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
     }
 
 
-def write_export(path: Path, export: Mapping[str, Any], chosen: Exported) -> None:
-    results, recommended, _ = chosen
+def recommending(export: Mapping[str, Any], entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The export with only this weight set."""
+    return {
+        **export,
+        "format": format_for(entry, TunedFor.model_validate(export)),
+        "recommended": entry,
+        "adaptive": None,
+        "weight_sets": [entry],
+    }
+
+
+def write_export(path: Path, export: Mapping[str, Any]) -> None:
     if path.suffix.lower() == ".csv":
-        rows = results if recommended in results else [*results, recommended]
-        spans = [entry["typical_spans"] for entry in (*export["weight_sets"], export["recommended"])]
-        write_text(
-            path,
-            results_csv(
-                rows, recommended, export["metric"], TunedFor.model_validate(export), spans[: len(rows)]
-            ),
-        )
+        write_text(path, export_csv(export, export["weight_sets"]))
     else:
         write_text(path, json.dumps(export, indent=2) + "\n")
+
+
+def export_csv(export: Mapping[str, Any], entries: Sequence[Mapping[str, Any]]) -> str:
+    """Some of an export's weight sets, and the one that it recommends."""
+    return results_csv(entries, export["recommended"], export["metric"], TunedFor.model_validate(export))

@@ -4,11 +4,11 @@ import csv
 import io
 import json
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from typing import Any
 
 from factors.factor import OptionValue
 from factors.formulas import guarded_setting
-from tuner.reports.findings import Result
+from tuner.reports.findings import ADAPTIVE_LABEL
 from tuner.spec.export import (
     ADAPTIVE_FORMAT,
     COEFFICIENTS,
@@ -25,27 +25,27 @@ from tuner.spec.weights import WeightSet
 
 
 def results_csv(
-    results: Sequence[Result],
-    recommended: Result,
+    entries: Sequence[Mapping[str, Any]],
+    recommended: Mapping[str, Any],
     metric: str,
     tuned_for: TunedFor,
-    typical_spans: Sequence[Mapping[str, float]] = (),
 ) -> str:
-    """The file's text. `tuner.spec.export` reads it back like an export."""
+    """The file's text, from weight sets as an export has them. `tuner.spec.export` reads it back."""
     rows = []
-    for result, spans in zip_longest(results, typical_spans):
-        row = {"combination": result.label, "metric": metric, "tune": result.tune, "test": result.test}
-        row |= {"trials": result.trials, "format": format_for(recommended, tuned_for)}
-        row |= {RECOMMENDED: "yes" if result == recommended else ""}
-        row |= settings_columns(result.weight_set)
-        row |= {SPAN_PREFIX + name: span for name, span in (spans or {}).items()}
-        if fallback := result.new_users:
-            (name,) = fallback.support
-            choices = fallback.options.get(name, {})
+    for entry in entries if recommended in entries else [*entries, recommended]:
+        label = ADAPTIVE_LABEL if COEFFICIENTS in entry else " + ".join(entry["factors"])
+        row = {"combination": label, "metric": metric, "tune": entry["tune"], "test": entry["test"]}
+        row |= {"trials": entry["trials"], "format": format_for(recommended, tuned_for)}
+        row |= {RECOMMENDED: "yes" if entry == recommended else ""}
+        row |= settings_columns(WeightSet(entry["weights"], entry["options"]))
+        row |= {SPAN_PREFIX + name: span for name, span in entry.get("typical_spans", {}).items()}
+        if fallback := entry.get(NEW_USERS):
+            (name,) = WeightSet(fallback["weights"]).support
+            choices = fallback["options"].get(name, {})
             row |= {NEW_USERS: name} | {f"{NEW_USERS}.{option}": value for option, value in choices.items()}
         row |= tuned_for.model_dump()
-        if adaptive := result.weight_set.adaptive:
-            row[COEFFICIENTS] = json.dumps(adaptive.model_dump(mode="json"))
+        if COEFFICIENTS in entry:
+            row[COEFFICIENTS] = json.dumps(entry[COEFFICIENTS])
         rows.append({column: _cell(value) for column, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
@@ -54,11 +54,11 @@ def results_csv(
     return text.getvalue()
 
 
-def format_for(recommended: Result, tuned_for: TunedFor) -> int:
+def format_for(recommended: Mapping[str, Any], tuned_for: TunedFor) -> int:
     """The lowest version of the export format that can hold the recommendation."""
     if tuned_for.predict != "window":
         return EXPORT_FORMAT
-    return ADAPTIVE_FORMAT if recommended.weight_set.adaptive else PLAIN_FORMAT
+    return ADAPTIVE_FORMAT if COEFFICIENTS in recommended else PLAIN_FORMAT
 
 
 def settings_columns(weight_set: WeightSet) -> dict[str, OptionValue]:

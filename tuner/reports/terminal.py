@@ -1,4 +1,4 @@
-"""The report and the status as text."""
+"""The report, the status and the history as text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,8 @@ from rich.table import Column, Table
 from tuner.adaptive.fitting import HistoryShares
 from tuner.execution.progress import plain_text
 from tuner.reports.report import Report
-from tuner.reports.rows import Row, table_rows
+from tuner.reports.rows import LEADING_BLENDS, Row, table_rows
+from tuner.reports.runs import timeline, weights_in_words
 from tuner.reports.sentences import (
     advice,
     choices_in_words,
@@ -18,6 +19,7 @@ from tuner.reports.sentences import (
     unused_in_words,
     weight_in_words,
 )
+from tuner.spec.weights import WeightSet
 
 BAR = 20  # characters for a share of 100%
 SIDE_BY_SIDE = 120  # the least width at which a row's names, weights and options get a column each
@@ -98,6 +100,49 @@ def print_status(status: dict[str, Any]) -> None:
     console.print(_table(["Combination", "State"], ["Trials", f"Best {status['metric']}"], rows))
     state = "finished" if status["finished"] else "not finished"
     console.print(plain_text(f"{status['study']}: {status['trials']:,} trials, {state}."))
+
+
+def print_history(history: dict[str, Any]) -> None:
+    console = _console()
+    rows = [
+        (
+            entry.name,
+            entry.finished,
+            entry.last_event,
+            entry.answer,
+            entry.weights_in_words,
+            entry.score_in_words,
+        )
+        for entry in timeline(history)
+    ]
+    if rows:
+        console.print(_table(["", "Finished (UTC)", "Events up to", "Answer", "Weights"], ["Score"], rows))
+    if history["runs"]:
+        console.print("`tuner report --run N` and `tuner export --run N` give a run's result.")
+    else:
+        console.print(plain_text(f"{history['study']}: no run has finished yet."))
+
+
+def print_finished_run(report: dict[str, Any], *, everything: bool) -> None:
+    """An earlier run's verdict and table, from its report in JSON."""
+    console, recommended = _console(), report["recommended"]
+    blends = [entry for entry in report["combinations"] if len(entry["factors"]) > 1]
+    hidden = [] if everything else blends[LEADING_BLENDS:]
+    rows = []
+    for entry in filter(None, [report["adaptive"], *report["combinations"], report["production"]]):
+        is_recommended = recommended.items() <= entry.items()
+        if is_recommended or entry not in hidden:
+            role = "in production: " if entry is report["production"] else ""
+            options = choices_in_words(WeightSet(entry["weights"], entry["options"]))
+            words = ["*" if is_recommended else "", role + weights_in_words(entry), options]
+            rows.append([*words, f"{entry['tune']:.5f}", f"{entry['test']:.5f}"])
+    for line in (
+        f"Run {report['run']} of {report['study']}, which finished on {report['finished_at'][:10]}.",
+        f"Verdict: {report['verdict']}\n",
+        f"The best {report['metric']} of each combination (* recommended)",
+    ):
+        console.print(plain_text(line), soft_wrap=True)
+    console.print(_table(["", "Weights", "Options"], ["Tuning", "Test"], rows))
 
 
 def _console() -> Console:

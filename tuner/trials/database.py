@@ -86,6 +86,18 @@ class Database:
             raise_if_stopped()
             time.sleep(0.5)
 
+    def shrink(self) -> None:
+        """Gives the room of deleted rows back to the disk. PostgreSQL reuses it by itself."""
+
+        def vacuum(connection: Connection) -> None:
+            connection.exec_driver_sql("COMMIT")  # SQLite can't vacuum inside a transaction.
+            if connection.exec_driver_sql("PRAGMA freelist_count").scalar():
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+
+        if self.address.file and self.address.file.exists():
+            self.transact(vacuum)
+
     def _is_transient(self, error: DBAPIError) -> bool:
         if self.address.file:
             return "database is locked" in str(error.orig)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -16,6 +17,7 @@ from tuner.trials.schema import has_schema
 
 _COMBINATION, _RUN = "tuner:combination", "tuner:run:"
 _RECORD = "tuner-record:"  # Its prefix differs, since every batch reads all keys that start with "tuner:".
+_OWNER = "tuner-owner:"  # An Optuna study has such a key for each study that uses its trials.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Ledger:
     """The trials in one database. Each combination of factors has an Optuna study of its own."""
 
     database: Database
+    owner: str = ""  # This fingerprint tells the study from others of its name in the database.
 
     def combinations(self) -> list[CombinationRecord]:
         return self.database.transact(_read_combinations) if has_schema(self.database) else []
@@ -41,6 +44,7 @@ class Ledger:
             ids = tables.studies_with(connection, _COMBINATION, about)
             records = [_read_combinations(connection, study_id)[0] for study_id in ids]
             if originals := _originals(study, records):
+                tables.set_attributes(connection, originals[0].study_id, {_OWNER + self.owner: True})
                 return originals[0]
             raise TunerError(
                 f'The Optuna study "{name}" in {self.database.address} has the name of a combination, but '
@@ -103,6 +107,50 @@ class Ledger:
     def recall(self, study_id: int, key: str) -> dict[str, Any] | None:
         found = self.database.transact(lambda c: tables.attributes(c, _RECORD + key, study_id))
         return next((records.get(_RECORD + key) for records in found.values()), None)
+
+    def adopt(self, records: Iterable[CombinationRecord]) -> None:
+        """Marks combinations as used by this study, so that another of its name doesn't remove them."""
+        study_ids = sorted(record.study_id for record in records)
+
+        def write(connection: Connection) -> None:
+            for study_id in study_ids:
+                self._lock_and_read(connection, study_id)
+                tables.set_attributes(connection, study_id, {_OWNER + self.owner: True})
+
+        self.database.transact(write, writes=True)
+
+    def owned(self, study: str) -> list[CombinationRecord]:
+        """Returns this study's combinations of any data, but none that the user has copied or renamed.
+
+        One that is marked by no study counts by its name alone.
+        """
+        named = [r for r in self.combinations() if r.optuna_study == _name(study, r.context, r.factors)]
+        if not named:
+            return []
+        marks = self.database.transact(lambda connection: tables.attributes(connection, _OWNER))
+        of_others = {study_id for (study_id, _), keys in marks.items() if _OWNER + self.owner not in keys}
+        return [record for record in named if record.study_id not in of_others]
+
+    def release(self, records: Iterable[CombinationRecord], *, dry_run: bool) -> list[CombinationRecord]:
+        """Gives up some combinations. Deletes and returns those that no other study uses."""
+
+        def release_one(record: CombinationRecord, connection: Connection) -> bool:
+            tables.lock_study(connection, record.study_id)
+            marks = tables.attributes(connection, _OWNER, record.study_id)
+            is_shared = any(keys.keys() - {_OWNER + self.owner} for keys in marks.values())
+            if dry_run:
+                return not is_shared
+            if is_shared:
+                tables.delete_attribute(connection, record.study_id, _OWNER + self.owner)
+            elif _read_combinations(connection, record.study_id) == [record]:  # SQLite reuses deleted IDs.
+                tables.delete_study(connection, record.study_id)
+            return not is_shared
+
+        # Each has a transaction of its own, so that other studies' writers never wait for long.
+        deleted = [r for r in records if self.database.transact(partial(release_one, r), writes=not dry_run)]
+        if not dry_run:
+            self.database.shrink()
+        return deleted
 
     def _lock_and_read(self, connection: Connection, study_id: int) -> CombinationRecord:
         tables.lock_study(connection, study_id)

@@ -27,6 +27,21 @@ _COLUMNS = {
     "trial_values": "trial_id int, objective int, value float8, value_type trialvaluetype",
     "trial_system_attributes": "trial_id int, key text, value_json text",
 }
+_TABLES_BY_TRIAL = (
+    "trial_params",
+    "trial_values",
+    "trial_intermediate_values",
+    "trial_system_attributes",
+    "trial_user_attributes",
+    "trial_heartbeats",
+)
+_TABLES_BY_STUDY = (
+    "trials",
+    "study_directions",
+    "study_system_attributes",
+    "study_user_attributes",
+    "studies",
+)
 
 
 class StoredRow(NamedTuple):
@@ -80,6 +95,20 @@ def create_study(connection: Connection, name: str, metric: str, attributes: Map
     direction = "INSERT INTO study_directions (direction, study_id, objective) VALUES ('MAXIMIZE', :id, 0)"
     connection.execute(text(direction), {"id": study_id})
     set_attributes(connection, study_id, {"study:metric_names": [metric], **attributes})
+
+
+def delete_study(connection: Connection, study_id: int) -> None:
+    """Deletes a study and every row that refers to it or to its trials."""
+    trials = "SELECT trial_id FROM trials WHERE study_id = :id"
+    for table in _TABLES_BY_TRIAL:
+        connection.execute(text(f"DELETE FROM {table} WHERE trial_id IN ({trials})"), {"id": study_id})
+    for table in _TABLES_BY_STUDY:
+        connection.execute(text(f"DELETE FROM {table} WHERE study_id = :id"), {"id": study_id})
+
+
+def delete_attribute(connection: Connection, study_id: int, key: str) -> None:
+    delete = "DELETE FROM study_system_attributes WHERE study_id = :id AND key = :key"
+    connection.execute(text(delete), {"id": study_id, "key": key})
 
 
 def studies_with(connection: Connection, key: str, value: Any) -> list[int]:

@@ -37,7 +37,7 @@ def create_schema(database: Database) -> None:
         else:
             # Importing Optuna on a busy machine must not be taken for a frozen writer.
             connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
-            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _CREATION_LOCK})
+            lock_schema(connection)
         if _check(database, connection):
             return
         optuna_tables.create_tables(connection)
@@ -50,6 +50,12 @@ def create_schema(database: Database) -> None:
             lock = FileLock(f"{file}.lock").acquire()
     with lock:
         database.transact(create)
+
+
+def lock_schema(connection: Connection) -> None:
+    """Makes transactions that may create a table take turns. SQLite's writers always do."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _CREATION_LOCK})
 
 
 def _check(database: Database, connection: Connection) -> bool:

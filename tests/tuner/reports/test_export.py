@@ -8,6 +8,7 @@ from tests.studies import FACTORS, Study, call_command, tastes, write_study
 from tuner import InputError, OutsideScores, WeightSet
 from tuner.reports.spreadsheet import results_csv
 from tuner.spec.blend import resolve_blend
+from tuner.spec.export import TunedFor
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +71,8 @@ def test_a_csv_saved_by_a_european_spreadsheet_is_read(study, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("w.json", '{"format": 3, "weight_sets": "of a new shape"}', "has format 3.*Upgrade"),
-        ("w.csv", "combination,format,weight.pop\npop,3,1", "has format 3.*Upgrade"),
+        ("w.json", '{"format": 4, "weight_sets": "of a new shape"}', "has format 4.*Upgrade"),
+        ("w.csv", "combination,format,weight.pop\npop,4,1", "has format 4.*Upgrade"),
         ("w.json", '{"pop": 1}', "no format number"),
         ("w.json", '{"format": 1, "weight', "not valid JSON"),
         pytest.param("w.json", "[" * 100_000, "nested too deeply", id="deep"),
@@ -102,7 +103,9 @@ def test_a_combination_that_was_not_searched_is_named(study, tmp_path):
 def test_no_cell_starts_a_formula_and_the_text_is_read_back(study, tmp_path, path):
     weight_set = WeightSet({"-mine": 1.0}, {"-mine": {"path": path}})
     result = replace(study.report().best, factors=("-mine",), weight_set=weight_set)
-    text = results_csv([result], result, "map@20", True)
+    text = results_csv(
+        [result.as_exported()], result.as_exported(), "map@20", TunedFor(exclude_seen=True, predict="window")
+    )
     assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(text.splitlines()) for cell in row)
     (tmp_path / "weights.csv").write_text(text)
     other = Study(write_study(tmp_path, factors='[factors.-mine]\nkind = "scores"\npath = "other.csv"'))
