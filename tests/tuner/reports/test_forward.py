@@ -79,8 +79,8 @@ def test_trials_under_last_are_kept_and_come_back(tmp_path, capsys):
     last = write_dated_study(tmp_path, trials=5, more='[split]\nkind = "last"')
     before, trials = Study(last).run(workers=1).as_json(), stored_trials(tmp_path / ".tuner/trials.db")
     unnamed = write_dated_study(tmp_path, trials=5)
-    for command in (["report"], ["run", "--workers", 1]):
-        assert 'come back with kind = "last"' in call_command(capsys, *command, unnamed).stderr
+    assert "no trials for this study with its present data" in call_command(capsys, "report", unnamed).stderr
+    assert "Those trials are kept" in call_command(capsys, "run", "--workers", 1, unnamed).stderr
     assert trials.items() < stored_trials(tmp_path / ".tuner/trials.db").items()
     assert (
         Study(write_dated_study(tmp_path, trials=5, more='[split]\nkind = "last"')).report().as_json()

@@ -204,8 +204,9 @@ def test_few_users_leave_it_open(tmp_path):
 def test_a_split_that_removed_most_held_out_events_is_named_beside_the_verdict(tmp_path):
     rows = made_up_events(users=60)
     again = [(user, item, 99) for user, item, time in rows if time == 0 and int(user[1:]) >= 10]
-    write_events(tmp_path / "events.csv", [row for row in rows if row[2] < 5])
-    write_events(tmp_path / "test.csv", [*again, *((f"u{n}", "i149", 99) for n in range(10))])
+    hit = [(f"u{n}", "hit", 5 if n >= 10 else 99) for n in range(60)]  # It is new only to ten users.
+    write_events(tmp_path / "events.csv", [*(row for row in rows if row[2] < 5), *hit[10:]])
+    write_events(tmp_path / "test.csv", [*again, *hit[:10]])
     path = write_study(tmp_path, trials=3, more='[split]\nkind = "given"\ntest = "test.csv"')
     report = Study(path).run(workers=1)
     assert "exclude_seen" in report.verdict()[-1] and advice(report).startswith("Check the warning")
