@@ -25,9 +25,8 @@ from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.execution.progress import Progress
 from tuner.execution.workers import local_threads
 from tuner.search.standings import Standings
-from tuner.spec.blend import Blend, expressions_of, files_of
+from tuner.spec.blend import Blend, expressions_of, files_of, with_production_read
 from tuner.spec.export import TunedFor
-from tuner.spec.production import with_production_read
 from tuner.spec.study_file import explained, parse_study, read_study_file
 from tuner.store.keyed import KeyedFactors, key_factors
 from tuner.store.locking import require_no_links

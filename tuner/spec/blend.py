@@ -16,7 +16,7 @@ from factors.kinds.column import implied_options
 from factors.kinds.scores import OutsideScores
 from tuner.adaptive.coefficients import Coefficients, VariantInput
 from tuner.spec.export import Export, ExportedWeights, TunedFor, read_export
-from tuner.spec.study_file import explained, parse_factor, require_factor
+from tuner.spec.study_file import Production, StudyFile, explained, parse_factor, require_factor
 from tuner.spec.weights import Choices, WeightSet, rounded
 
 
@@ -95,6 +95,30 @@ def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrid
         raise InputError('options: give a dict for each factor, as in {"ucf": {"neighbors": 50}}.')
     export = _as_export(weights)
     return _resolved(study_factors, export, export.chosen, overrides)
+
+
+def with_production_read(file: StudyFile, data: Path) -> StudyFile:
+    """Returns the study with the file's recommended weights and options in place of its name."""
+    if not (file.production and isinstance(name := file.production.weights, str)):
+        return file
+    with explained("production.weights"):
+        blend, options = resolve_blend(file.factors, data / name, file.production.options), {}
+        for factor, listed in blend.factors.items():
+            in_use = listed.with_options(blend.options.get(factor, {}))
+            require_factor(factor, file.factors, name)
+            ours, theirs = file.factors[factor], in_use.definition()
+            options[factor] = {option: theirs.get(option) for option in ours.search_space()}
+            same = {**ours.definition(), **options[factor]}
+            differing = [key for key in {**same, **theirs} if same.get(key) != theirs.get(key)]
+            if differing := [key for key in differing if key not in source_options(ours)]:
+                raise InputError(
+                    f'{name} has "{factor}" with {differing[0]} = {theirs.get(differing[0])!r}, and the '
+                    f"study has {same.get(differing[0])!r}. List both values, or keep that factor as it was."
+                )
+        production = Production(weights=blend.weights, options=options, coefficients=blend.adaptive)
+        read = file.model_copy(update={"production": production})
+        read.production_weights()
+    return read
 
 
 def _resolved(
