@@ -1,6 +1,7 @@
 """Base classes for kinds that score a history by the links from its items to other items."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,6 @@ from scipy.sparse import csr_array
 
 from factors.data import Indices, Training
 from factors.factor import Fitted, Scores
-from factors.fitting import read_only
 from factors.histories import Histories
 from factors.kinds.common.weighting import WEIGHTING, Decaying, Weights
 
@@ -66,15 +66,22 @@ class LinksOnDemand(ItemToItem):
 
         weightings = self.pair_weights(histories, self.decay)
         n_choices = len(self.variants()) // len(weightings)
-        links_of = _kept_or_computed(fitted, self.link_finder(fitted), n_choices)
+        find_links = self.link_finder(fitted)
+        kept = (fitted["link_starts"], fitted["linked"], fitted["strengths"])
+        first_rows = fitted["first_row"][histories.pair_items]
         variants = [(choice, weights) for choice in range(n_choices) for weights in weightings]
         sums = [RowSum(histories.n_items) for _ in variants]
         blocks: list[list[SparseRow]] = [[] for _ in variants]
-        for n in range(len(histories.users)):
-            for pair in range(histories.pair_starts[n], histories.pair_starts[n + 1]):
-                links = links_of(int(histories.pair_items[pair]))
+        for first, end in pairwise(histories.pair_starts.tolist()):
+            start = first
+            # Each run of kept items is added in one call, and then the item that ends the run.
+            for stop in [*(first + np.flatnonzero(first_rows[first:end] < 0)).tolist(), end]:
+                computed = find_links(int(histories.pair_items[stop])) if stop < end else None
                 for total, (choice, weights) in zip(sums, variants, strict=True):
-                    total.add(links[choice], weights[pair])
+                    total.add_stored(kept, first_rows[start:stop] + choice, weights[start:stop])
+                    if computed:
+                        total.add(computed[choice], weights[stop])
+                start = stop + 1
             for total, block in zip(sums, blocks, strict=True):
                 block.append(total.read())
                 total.clear()
@@ -108,16 +115,3 @@ def _links_of_popular_items(histories: Histories, find_links: LinkFinder) -> Fit
         "linked": np.concatenate(linked),
         "strengths": np.concatenate(strengths),
     }
-
-
-def _kept_or_computed(fitted: Fitted, find_links: LinkFinder, n_choices: int) -> LinkFinder:
-    starts, linked, strengths = fitted["link_starts"], fitted["linked"], fitted["strengths"]
-
-    def links_of(item: int) -> Sequence[Links]:
-        first = fitted["first_row"][item]
-        if first < 0:
-            return [(read_only(items), read_only(values)) for items, values in find_links(item)]
-        spans = [slice(starts[row], starts[row + 1]) for row in range(first, first + n_choices)]
-        return [(linked[span], strengths[span]) for span in spans]
-
-    return links_of

@@ -18,6 +18,7 @@ from factors.prefetch import prefetch
 
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
 SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
+StoredRows = tuple[NDArray[np.int64], Indices, NDArray[Any]]  # where each row starts, columns and values
 
 ROWS_AHEAD = 10  # how far ahead memory is prefetched
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
@@ -66,6 +67,10 @@ class RowSum:
     def add(self, row: SparseRow, weight: float) -> None:
         self._count = _add(self._totals, self._columns, self._count, *row, weight)
 
+    def add_stored(self, matrix: StoredRows, rows: NDArray[np.int64], weights: NDArray[np.float64]) -> None:
+        """Adds rows of a matrix in their order, each times its weight."""
+        self._count = _add_stored(self._totals, self._columns, self._count, matrix, rows, weights)
+
     def add_rows(
         self, matrix: Pattern, shares: NDArray[np.float32], rows: Indices, weights: NDArray[np.int64]
     ) -> None:
@@ -108,6 +113,22 @@ def _add(
 ) -> int:
     for entry in range(len(columns)):
         count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
+    return count
+
+
+@compiled
+def _add_stored(
+    totals: NDArray[Any],
+    noted: Indices,
+    count: int,
+    matrix: StoredRows,
+    rows: NDArray[np.int64],
+    weights: NDArray[np.float64],
+) -> int:
+    starts, columns, values = matrix
+    for n, row in enumerate(rows):
+        entries = slice(starts[row], starts[row + 1])
+        count = _add(totals, noted, count, columns[entries], values[entries], weights[n])
     return count
 
 
