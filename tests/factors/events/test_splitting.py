@@ -246,6 +246,7 @@ def test_default_group_sizes(read, users, given, expected):
 )
 def test_at_may_be_a_date_or_an_epoch_value(read, held_out, at, times):
     events = [("user", "item", "time"), *((user, n, time) for user in "ab" for n, time in enumerate(times))]
+    events.append(("c", 1, times[0]))  # This puts the later item in the catalogue.
     folds, _ = split_log(read(events, split={"kind": "time", "at": at}))
     assert held_out(folds) == {"a": {"1"}, "b": {"1"}}
 
