@@ -44,6 +44,7 @@ class Training:
     # How factors that read files of their own find them and match their item IDs.
     folder: Path = Path()
     fold_item_case: bool = False
+    window: str | None = None  # Under the forward split, this names the window that follows, as files do.
 
     @property
     def matrix(self) -> csr_array:

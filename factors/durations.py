@@ -20,5 +20,11 @@ def as_duration(text: object) -> str:
 Duration = Annotated[str, BeforeValidator(as_duration)]
 
 
+def rounded_duration(seconds: float) -> str:
+    """A length of time in whole hours or, from two days on, in whole days."""
+    hours = max(round(seconds / SECONDS["h"]), 1)
+    return f"{hours}h" if hours < 48 and hours != 24 else f"{round(hours / 24)}d"
+
+
 def seconds_in(duration: str) -> float:
     return float(duration[:-1]) * SECONDS[duration[-1]]

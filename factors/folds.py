@@ -7,7 +7,7 @@ that were then chosen. A fold is some requests, with the events that the factors
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from factors.data import Indices, Mask, Training
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
 
-Phase = Literal["tune", "test"]
+Phase = Literal["tune", "test", "stale"]
 Selection = slice | NDArray[np.integer]
 
 UNKNOWN_ITEM = -1  # An answer that no list can hold. It counts in a metric's divisor, and is never a hit.
@@ -202,6 +202,7 @@ class Fold:
     requests: Requests
     answers: Answers
     newcomers: "Fold | None" = None  # the requests that have no history at all, which are reported apart
+    start: float | None = None  # of its window, in seconds since 1970
 
     def blocks(self) -> list[range]:
         """The numbers of the requests, in blocks that are scored together."""
@@ -237,27 +238,53 @@ class Fold:
         return [*self.requests.identity(), self.answers.starts, self.answers.items, *gains]
 
 
+@dataclass(frozen=True, kw_only=True)
+class StaleFold(Fold):
+    """Some test requests again, with the training events of an earlier window."""
+
+    lag: int  # The fit is at least this many windows older than the test's. Each lag has the same requests.
+    age: float  # how many seconds older it is
+    test_requests: Indices  # each request's number among all the test requests
+
+
 @dataclass(frozen=True)
 class Folds:
-    """The folds that choose the weights, and those that measure them. Folds may share their `train`."""
+    """The folds that choose the weights, those that measure them, and those that measure how a fit ages.
+
+    Folds may share their `train`. Those that do follow one another within their phase.
+    """
 
     tune: tuple[Fold, ...]
     test: tuple[Fold, ...]
+    stale: tuple[StaleFold, ...] = ()
 
-    @property
+    @cached_property
     def all(self) -> tuple[Fold, ...]:
         """A fold's number is its place among these."""
-        return self.tune + self.test
+        return self.tune + self.test + self.stale
 
     def of(self, phase: Phase) -> tuple[Fold, ...]:
-        return self.tune if phase == "tune" else self.test
+        return {"tune": self.tune, "test": self.test, "stale": self.stale}[phase]
 
     def numbers(self, phase: Phase) -> range:
-        return range(len(self.tune)) if phase == "tune" else range(len(self.tune), len(self.all))
+        first = {"tune": 0, "test": len(self.tune), "stale": len(self.tune) + len(self.test)}[phase]
+        return range(first, first + len(self.of(phase)))
+
+    def phase_of(self, fold: int) -> Phase:
+        return "tune" if fold < len(self.tune) else "test" if fold in self.numbers("test") else "stale"
 
     def answers(self, phase: Phase) -> Answers:
         """Those of all the phase's folds, one after the other."""
         return self._answers[phase]
+
+    @cached_property
+    def fits(self) -> list[int]:
+        """For each fold, the number of the first fold that has the same training events."""
+        first: dict[int, int] = {}
+        return [first.setdefault(id(fold.train), number) for number, fold in enumerate(self.all)]
+
+    def count_fits(self, phase: Phase) -> int:
+        return len({self.fits[number] for number in self.numbers(phase)})
 
     @property
     def noun(self) -> str:
@@ -283,5 +310,5 @@ class Folds:
 
     @cached_property
     def _answers(self) -> dict[Phase, Answers]:
-        phases: tuple[Phase, ...] = ("tune", "test")
+        phases = [phase for phase in get_args(Phase) if self.of(phase)]
         return {phase: Answers.joined([fold.answers for fold in self.of(phase)]) for phase in phases}

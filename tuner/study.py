@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, overload
 
 from factors.errors import InputError
 from factors.events.options import Predict
-from factors.events.writing import SPLIT_FILES, write_split
+from factors.events.writing import write_split
 from factors.factor import Factor
 from factors.files import same_file, write_text
 from factors.tables.options import is_frame
@@ -97,6 +97,7 @@ class Study:
         *,
         metric: str | None = None,
         predict: Predict | None = None,
+        window: str | None = None,
         dir: PathLike | None = None,
         storage: str | None = None,
         factors: Mapping[str, Factor] | None = None,
@@ -109,6 +110,8 @@ class Study:
             events: A pandas, Polars or Arrow frame; or a file, folder or pattern, or a list of them.
             metric: What to tune, such as "ndcg@10", in place of the proposed one.
             predict: "window", "next" or "together". By default, what the log suggests.
+            window: How long a model is used before it is refitted, such as "1d". By default, as long as the
+                log's leading items hold.
             dir, storage, factors: As for `Study`.
             progress: As for `Study`. It also prints what was found in the log.
             **keys: What `tuner init` takes, such as `user`, `item`, `time`, `where` and `query`.
@@ -122,7 +125,7 @@ class Study:
             >>> tuner.Study.propose(events, user="user", item="item")
             <Study "study": ...popular...>
         """
-        proposal = propose(events, predict=predict, **keys)
+        proposal = propose(events, predict=predict, window=window, **keys)
         table = tomllib.loads(proposal.study_text(Path("study.toml")))
         if metric:
             table["metric"] = metric
@@ -419,7 +422,8 @@ class Study:
         """Writes the split, for training your own models on the events that the factors see.
 
         Args:
-            folder: Gets train.csv, test-train.csv, and the held-out tune.csv and test.csv.
+            folder: Gets train.csv, test-train.csv, and the held-out tune.csv and test.csv. With several
+                windows, it also gets a train-START.csv for each.
 
         Returns:
             How many IDs got a leading apostrophe, because a spreadsheet would run them as formulas.
@@ -432,9 +436,7 @@ class Study:
         """
         study = self._workspace
         study.progress.say("\n".join(study.summary.lines()))
-        for name in SPLIT_FILES:
-            study.output(Path(folder) / name)
-        return write_split(study.log, Path(folder))
+        return write_split(study.log, Path(folder), study.output)
 
     def clean(self, *, dry_run: bool = False) -> list[Stale]:
         """Removes the stored scores that no longer match the study, and never a trial.

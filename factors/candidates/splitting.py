@@ -1,6 +1,7 @@
 """Divides the lists that have a positive label into tuning and test lists."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class _Draw(NamedTuple):
     tune: Mask
     test: Mask
     test_from: str | None = None  # where it is by time
+    starts: NDArray[np.float64] | None = None  # of each list's window, in seconds, if the study sets a length
 
 
 class _Missed(NamedTuple):
@@ -71,7 +73,10 @@ def split_candidates(
     missed = _Missed(
         positions(missed_rows.list_ids, lists.user_ids).repeat(missed_rows.lengths), missed_labels
     )
-    tune, test = (_fold(lists, labels, missed, members[drawn]) for members in (draw.tune, draw.test))
+    starts = None if draw.starts is None else draw.starts[drawn]
+    tune, test = (_folds(lists, labels, missed, members[drawn], starts) for members in (draw.tune, draw.test))
+    folds = Folds(tune, test)
+    windows = {"test_from": draw.test_from} if draw.test_from else None
     lists_left_out = {"no_positive": int(np.sum(~eligible)), "not_drawn": int(np.sum(eligible & ~drawn))}
     notes = candidates.table.notes + (redated.notes if redated else [])
     if not has_score.all():
@@ -85,18 +90,18 @@ def split_candidates(
     if redated and (ticks := redated.times.ticks):
         period = [as_date(end(redated.times.values[~redated.moved]) / ticks) for end in (np.min, np.max)]
     by_chance = times and not draw.test_from and split.kind != "random"
-    return Folds((tune,), (test,)), ListSummary(
+    return folds, ListSummary(
         rows=len(labelled.rows) + sum(candidates.left_out.values()),
         users=len(labelled.list_ids),
         items=len(candidates.items.values),
         period=period,
         kind="forward" if draw.test_from else "random",
         why_not_forward="the lists all have the same time" if by_chance else None,
-        windows={"test_from": draw.test_from} if draw.test_from else None,
+        windows=windows and windows | ({"window": split.window} if split.window else {}),
         training_rows=0,
-        tune_users=len(tune.requests),
-        test_users=len(test.requests),
-        held_out_items=len(tune.answers.items) + len(test.answers.items),
+        tune_users=int(draw.tune.sum()),
+        test_users=int(draw.test.sum()),
+        held_out_items=sum(len(fold.answers.items) for fold in folds.all),
         possible_targets=0,
         seen_targets=0,
         outliers={},
@@ -104,6 +109,8 @@ def split_candidates(
         items_left_out={},
         users_left_out=lists_left_out,
         notes=notes,
+        tune_windows=len(tune),
+        test_windows=len(test),
         outcomes=[
             name for name, scores in lists.histories.values.items() if gives_label_away(name, scores, labels)
         ],
@@ -127,9 +134,9 @@ def _draw(candidates: CandidateRows, split: SplitOptions, eligible: Mask, times:
             "split.kind, split.window and split.test_from."
         )
     if times and differ and split.kind != "random":
-        earlier, later, test_from = _by_time(times, eligible, split, candidates.options.time_format)
+        earlier, later, test_from, starts = _by_time(times, eligible, split, candidates.options.time_format)
         tune = first(earlier, split.tune_users or MOST_TUNE_REQUESTS)
-        return _Draw(tune, first(later, split.test_users or MOST_TEST_REQUESTS), test_from)
+        return _Draw(tune, first(later, split.test_users or MOST_TEST_REQUESTS), test_from, starts)
     n_tune, n_test = group_sizes(split, int(eligible.sum()), {})
     tune = first(eligible, n_tune)
     return _Draw(tune, first(eligible & ~tune, n_test))
@@ -145,17 +152,28 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
     if split.test_from is not None:
         cut, at = place_among(distinct, split.test_from, time_format, "split.test_from")
     elif span:
-        cut = int(seconds.searchsorted(seconds[-1] - span, "right"))
+        # Windows that hold no list are passed over.
+        filled = np.unique((seconds[-1] - seconds[steps[eligible]]) // span)[: split.test_windows]
+        cut = int(seconds.searchsorted(seconds[-1] - span * (filled[-1] + 1), "right"))
     else:
         before = np.bincount(steps[eligible]).cumsum()[:-1]
         cut = 1 + int(np.where(before > 0, np.abs(2 * before - eligible.sum()), np.inf).argmin())
     at = at or float(seconds[cut])
     test_from = as_date(at) if distinct.ticks else str(values[cut])
     earlier, later = eligible & (steps < cut), eligible & (steps >= cut)
+    starts = None
     if span:
         hole = Holes.among(np.sort(seconds[steps])).spoiling(at - span, span, before=at)
-        earlier &= seconds[steps] >= (at if hole is None else hole) - span
-        later &= (seconds[steps] < at + span) | split.test_to_end
+        tuning_end = at if hole is None else hole
+        starts = np.where(
+            later,
+            at + (seconds[steps] - at) // span * span,
+            tuning_end + np.minimum((seconds[steps] - tuning_end) // span, -1) * span,
+        )
+        earlier &= np.isin(starts, np.unique(starts[earlier])[-split.tune_windows :])
+        last = np.unique(starts[later])[: split.test_windows].max(initial=at)
+        later &= (starts <= last) | split.test_to_end
+        starts = np.minimum(starts, last)
     for name, lists in (("before", earlier), ("from", later)):
         if not lists.any():
             when = f"in the window {name}" if span else name
@@ -163,7 +181,23 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
                 f"split: no list {when} {test_from} has a positive label. "
                 f"Change split.{'window' if span else 'test_from'}."
             )
-    return _Draw(earlier, later, test_from)
+    return _Draw(earlier, later, test_from, starts)
+
+
+def _folds(
+    lists: CandidateLists,
+    labels: NDArray[np.float32],
+    missed: _Missed,
+    members: Mask,
+    starts: NDArray[np.float64] | None,
+) -> tuple[Fold, ...]:
+    """A fold for each window that the members are in, or just one if there are no windows."""
+    if starts is None:
+        return (_fold(lists, labels, missed, members),)
+    return tuple(
+        replace(_fold(lists, labels, missed, members & (starts == start)), start=start)
+        for start in np.unique(starts[members]).tolist()
+    )
 
 
 def _fold(lists: CandidateLists, labels: NDArray[np.float32], missed: _Missed, members: Mask) -> Fold:

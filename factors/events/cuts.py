@@ -25,7 +25,8 @@ class Cut:
 
     hidden: Mask  # from training
     held_out: Mask  # the hidden events that are to be predicted
-    at: float | None = None  # in seconds since 1970, if the cut is at a known time
+    at: float | None = None  # in seconds since 1970, if half-lives count back from the cut
+    start: float | None = None  # of the window that follows it, under the forward split
 
 
 @dataclass(frozen=True)
@@ -105,17 +106,17 @@ def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut]
     split = log.options.split
     prediction = PREDICTIONS[split.predict]
 
-    def cut(hidden: Mask, in_window: Mask, at: float | None = None) -> Cut:
+    def cut(hidden: Mask, in_window: Mask, start: float | None = None) -> Cut:
         # A served model counts a live history's time back from its last training event, so these do too.
-        at = at if split.predict == "window" else None
-        return Cut(hidden, prediction.held_out(log, hidden, hidden & in_window, excluding), at)
+        at = start if split.predict == "window" else None
+        return Cut(hidden, prediction.held_out(log, hidden, hidden & in_window, excluding), at, start)
 
     if windows := method.windows:
         tune, test = (
-            cut(log.steps >= w.first_step, log.steps < w.stop_step, w.start)
-            for w in (windows.tune, windows.test)
+            [cut(log.steps >= w.first_step, log.steps < w.stop_step, w.start) for w in of_phase]
+            for of_phase in (windows.tune, windows.test)
         )
-        return [tune], [test]
+        return tune, test
     if split.tune:
         in_tune_file, in_test_file = log.parts == TUNE_FILE, log.parts == TEST_FILE
         return [cut(in_tune_file | in_test_file, in_tune_file)], [cut(in_test_file, in_test_file)]

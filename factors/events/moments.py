@@ -37,6 +37,11 @@ def as_date(seconds: float) -> str:
     return moment.isoformat(" ").removesuffix(" 00:00:00")
 
 
+def window_name(start: float) -> str:
+    """A window's start in a form that a file's name can hold, such as 2024-06-01 or 2024-06-01T130500."""
+    return as_date(start).replace(" ", "T").replace(":", "")
+
+
 def seconds_of(date: str) -> float:
     """Undoes `as_date`."""
     return datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()

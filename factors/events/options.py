@@ -22,10 +22,23 @@ from factors.options import OneOrMore, Options
 from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 from factors.tables.paths import files_at
 
+MOST_WINDOWS = 365  # for tuning, and for testing
+
 Count = Annotated[int, Field(ge=1, strict=True)]
+WindowCount = Annotated[int, Field(ge=1, le=MOST_WINDOWS, strict=True)]
 SplitKind = Literal["forward", "last", "random", "time", "given", "users"]
 Predict = Literal["window", "next", "together"]
-CANDIDATES_SPLIT_KEYS = {"kind", "window", "test_from", "test_to_end", "tune_users", "test_users", "seed"}
+CANDIDATES_SPLIT_KEYS = {
+    "kind",
+    "window",
+    "tune_windows",
+    "test_windows",
+    "test_from",
+    "test_to_end",
+    "tune_users",
+    "test_users",
+    "seed",
+}
 Moment = Annotated[
     StrictInt | StrictFloat | StrictStr,
     BeforeValidator(lambda at: at.isoformat() if isinstance(at, date) else at),
@@ -89,6 +102,8 @@ class SplitOptions(Options):
     predict: Predict = "window"
     kind: SplitKind | None = None  # by default forward if the log allows it, or else last, random or users
     window: Duration | None = None
+    tune_windows: WindowCount = 1
+    test_windows: WindowCount = 1
     test_from: Moment | None = None
     test_to_end: bool = False  # the test window runs on to the log's end
     n: Count = 2
@@ -139,6 +154,9 @@ class SplitOptions(Options):
                 raise ValueError(f'kind = "{kind}" needs {key}, such as {key} = "{example}".')
         owners = {"at": "time", "test": "given", "tune": "given", "window": "forward", "test_from": "forward"}
         owners |= {"test_to_end": "forward"} if self.test_to_end else {}
+        for key in ("tune_windows", "test_windows"):
+            if getattr(self, key) > 1 and self.window is None:
+                raise ValueError(f'{key} needs the length of one window. Set window, such as window = "1d".')
         for key, kind in owners.items():
             if (self.kind or "forward") != kind and getattr(self, key) is not None:
                 raise ValueError(f'{key} is only for kind = "{kind}". Set that kind, or remove {key}.')

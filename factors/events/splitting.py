@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, count
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +12,18 @@ from factors.data import Mask
 from factors.errors import InputError
 from factors.events.cuts import Cut, SplitMethod, choose_method, make_cuts
 from factors.events.log import Log
-from factors.events.moments import as_date
+from factors.events.moments import as_date, window_name
 from factors.events.options import SplitOptions
 from factors.events.requests import PREDICTIONS, Events, Prediction
 from factors.events.summary import Summary, in_words, sift
 from factors.events.training import TrainingSet, outliers_among
-from factors.folds import Fold, Folds, Phase
+from factors.folds import Folds, Phase, StaleFold
 from factors.runs import run_starts
 
 MOST_TUNE_REQUESTS = 5_000  # by default
 MOST_TEST_REQUESTS = 20_000
+STALE_LAGS = (1, 3, 9, 27)  # in windows
+STALE_REQUESTS = 1_500  # for each lag
 
 
 class Drawn(NamedTuple):
@@ -35,10 +39,9 @@ class FoldEvents:
 
     train: Mask
     known: Mask  # the events whose users and items the factors are told of
-    hidden: Mask  # the events after the cut
+    cut: Cut
     asked: Drawn
     newcomers: Drawn  # the requests that have no history
-    at: float | None  # the time of the cut, in seconds since 1970
     outliers: Mask  # for each user
     left_out: dict[str, int]  # how many users or requests are not evaluated, by reason
 
@@ -54,15 +57,55 @@ def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Folds, Summary
     tune, test, summary = select_events(log)
     shares_training = tune[0].train is test[0].train
     listed = extra_users if shares_training else [*log.user_attributes.listed, *extra_users]
-    folds: list[Fold] = []
+    trainings: list[TrainingSet] = []
+    folds = []
     for events in (*tune, *test):
-        if not (folds and shares_training):
-            training = TrainingSet.of(log, events.train, events.known, listed, events.at)
-        fold = PREDICTIONS[log.options.split.predict].fold(training, events.hidden, *events.asked)
+        trainings.append(trainings[0] if trainings and shares_training else _training(log, events, listed))
+        hidden = events.cut.hidden
+        fold = PREDICTIONS[log.options.split.predict].fold(trainings[-1], hidden, *events.asked)
         if len(events.newcomers.requests):
-            fold = replace(fold, newcomers=Prediction().fold(training, events.hidden, *events.newcomers))
-        folds.append(fold)
-    return Folds(tuple(folds[: len(tune)]), tuple(folds[len(tune) :])), summary
+            fold = replace(fold, newcomers=Prediction().fold(trainings[-1], hidden, *events.newcomers))
+        folds.append(replace(fold, start=events.cut.start))
+    stale = _stale_folds(tune, test, trainings) if summary.windows else []
+    return Folds(tuple(folds[: len(tune)]), tuple(folds[len(tune) :]), tuple(stale)), summary
+
+
+def _training(log: Log, events: FoldEvents, extra_users: Sequence[str]) -> TrainingSet:
+    training = TrainingSet.of(log, events.train, events.known, extra_users, events.cut.at)
+    if events.cut.start is None:
+        return training
+    return replace(training, train=replace(training.train, window=window_name(events.cut.start)))
+
+
+def _stale_folds(
+    tune: list[FoldEvents], test: list[FoldEvents], trainings: list[TrainingSet]
+) -> list[StaleFold]:
+    """Some of the test requests again, each answered from the fit for an earlier window.
+
+    For each of the STALE_LAGS, the fit is at least that many windows older. Only some windows' fits are used,
+    since each has to be made again.
+    """
+    log, windows, by_fit = trainings[0].log, tune + test, []
+    prediction, sizes = (
+        PREDICTIONS[log.options.split.predict],
+        [len(events.asked.requests) for events in test],
+    )
+    for number, events, first, quota in zip(
+        count(len(tune)), test, accumulate(sizes, initial=0), _shared_out(STALE_REQUESTS, sizes)
+    ):
+        sample = _drawn(log, events.cut, _in_draw_order(log, events.asked.requests)[:quota])
+        among_tests = (first + np.flatnonzero(np.isin(events.asked.requests, sample.requests))).astype(
+            np.int32
+        )
+        for lag in [lag for lag in STALE_LAGS if lag <= len(tune)]:
+            earlier = max(number - lag - (number - lag - len(tune) + 1) % max(lag, STALE_LAGS[1]), 0)
+            fold = prediction.fold(trainings[earlier], windows[earlier].cut.hidden, *sample)
+            age = (events.cut.start or 0) - (windows[earlier].cut.start or 0)
+            stale = StaleFold(
+                fold.train, fold.requests, fold.answers, lag=lag, age=age, test_requests=among_tests
+            )
+            by_fit.append((earlier, stale))
+    return [fold for _, fold in sorted(by_fit, key=itemgetter(0))]
 
 
 def select_events(log: Log) -> SelectedEvents:
@@ -76,7 +119,7 @@ def select_events(log: Log) -> SelectedEvents:
         )
     else:
         tune, test = ([events] for events in _two_folds_of_one_cut(log, method, tune_cuts[0]))
-    return SelectedEvents(tune, test, _summary(log, method, tune, test, test_cuts or tune_cuts))
+    return SelectedEvents(tune, test, _summary(log, method, tune, test))
 
 
 def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldEvents]:
@@ -98,10 +141,7 @@ def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldE
     known = visible & ~outliers[log.users]
     is_drawn = log.count_for_users(tune.held_out | test.held_out) > 0
     train = known & ~(cut.hidden & is_drawn[log.users])
-    return [
-        FoldEvents(train, known, cut.hidden, asked, nobody, cut.at, outliers, left_out)
-        for asked in (tune, test)
-    ]
+    return [FoldEvents(train, known, cut, asked, nobody, outliers, left_out) for asked in (tune, test)]
 
 
 def _one_fold_a_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase: Phase) -> list[FoldEvents]:
@@ -118,15 +158,15 @@ def _one_fold_a_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase: P
         is_eligible, left_out = sift(passes)
         if options.predict == "window":  # Here a request is a user, so those who have none are counted too.
             left_out = sift(_conditions(log, cut, outliers))[1]
-        if not is_eligible.any():
-            raise _nothing_to_evaluate(method, phase, left_out)
-        found.append((cut, outliers, events[is_eligible], events[~has_history], left_out))
+            if len(cuts) > 1:  # Nearly everybody misses some windows.
+                del left_out["no_held_out_item"]
+        if is_eligible.any():
+            found.append((cut, outliers, events[is_eligible], events[~has_history], left_out))
+    if not found:
+        raise _nothing_to_evaluate(method, phase, left_out)
 
-    most = (
-        (options.tune_users or MOST_TUNE_REQUESTS)
-        if phase == "tune"
-        else options.test_users or MOST_TEST_REQUESTS
-    )
+    asked_for = options.tune_users if phase == "tune" else options.test_users
+    most = asked_for or (MOST_TUNE_REQUESTS if phase == "tune" else MOST_TEST_REQUESTS)
     quotas = _shared_out(most, [len(eligible) for _, _, eligible, _, _ in found])
     new_quotas = _shared_out(most, [len(new) for _, _, _, new, _ in found])
     folds = []
@@ -137,7 +177,7 @@ def _one_fold_a_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase: P
         newcomers = _drawn(log, cut, _in_draw_order(log, new)[:new_quota])
         left_out["not_drawn"] = len(eligible) - len(asked.requests)
         train = ~cut.hidden & ~outliers[log.users]
-        folds.append(FoldEvents(train, train, cut.hidden, asked, newcomers, cut.at, outliers, left_out))
+        folds.append(FoldEvents(train, train, cut, asked, newcomers, outliers, left_out))
     return folds
 
 
@@ -208,22 +248,22 @@ def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) 
     return tune, test
 
 
-def _summary(
-    log: Log, method: SplitMethod, tune: list[FoldEvents], test: list[FoldEvents], test_cuts: list[Cut]
-) -> Summary:
-    last, last_cut = test[-1], test_cuts[-1]
+def _summary(log: Log, method: SplitMethod, tune: list[FoldEvents], test: list[FoldEvents]) -> Summary:
+    last = test[-1]
     of_outliers = last.outliers[log.users]
     used = last.train | of_outliers | last.newcomers.held_out
     for events in (*tune, *test):
         used |= events.asked.held_out
-    # These are the events that the last cut would hold out, if no event ruled its item out.
-    tune_cuts, test_cuts = make_cuts(log, method, np.zeros(len(log.users), bool))
-    possible = (test_cuts or tune_cuts)[-1].held_out & ~of_outliers
-    kept = last_cut.held_out
-    if log.options.split.predict == "window":
-        possible &= (log.count_for_users(~last_cut.hidden) > 0)[log.users]
-        kept = log.in_pair_with(kept)
+    possible_targets, seen_targets = _count_seen_targets(log, method, of_outliers)
     lengths = log.count_for_users(run_starts(log.pairs))
+    windows = None
+    if method.windows:
+        windows = {
+            "window": method.windows.length,
+            "tune_from": as_date(tune[0].cut.start or 0),
+            "test_from": as_date(test[0].cut.start or 0),
+            "test_window": "events" if method.windows.to_end else method.windows.length,
+        }
     return Summary(
         rows=len(log.users) + sum(log.rows_left_out.values()),
         users=len(log.user_ids),
@@ -231,13 +271,13 @@ def _summary(
         period=None if log.period is None else list(map(as_date, log.period)),
         kind=method.kind,
         why_not_forward=method.reason,
-        windows=method.windows.as_json() if method.windows else None,
+        windows=windows,
         training_rows=int(tune[0].train.sum()),
         tune_users=sum(len(events.asked.requests) for events in tune),
         test_users=sum(len(events.asked.requests) for events in test),
         held_out_items=sum(len(log.latest_rows(events.asked.held_out)) for events in (*tune, *test)),
-        possible_targets=int(possible.sum()),
-        seen_targets=int(np.sum(possible & ~kept)),
+        possible_targets=possible_targets,
+        seen_targets=seen_targets,
         outliers={log.user_ids[user]: int(lengths[user]) for user in np.flatnonzero(last.outliers).tolist()},
         rows_left_out=log.rows_left_out
         | ({"outlier": int(of_outliers.sum())} if last.outliers.any() else {})
@@ -246,4 +286,23 @@ def _summary(
         users_left_out={reason: sum(e.left_out.get(reason, 0) for e in test) for reason in last.left_out},
         notes=log.notes,
         predict=log.options.split.predict,
+        tune_windows=len(tune),
+        test_windows=len(test),
     )
+
+
+def _count_seen_targets(log: Log, method: SplitMethod, of_outliers: Mask) -> tuple[int, int]:
+    """How many events the test would hold out if none ruled an item out, and how many of them it loses."""
+    if method.windows:
+        method = replace(method, windows=replace(method.windows, tune=[]))
+    (tune, test), (free_tune, free_test) = (
+        make_cuts(log, method, excluding) for excluding in (log.excluding, np.zeros(len(log.users), bool))
+    )
+    n_possible = n_seen = 0
+    for cut, free in zip(test or tune, free_test or free_tune, strict=True):
+        possible, kept = free.held_out & ~of_outliers, cut.held_out
+        if log.options.split.predict == "window":
+            possible &= (log.count_for_users(~cut.hidden) > 0)[log.users]
+            kept = log.in_pair_with(kept)
+        n_possible, n_seen = n_possible + int(possible.sum()), n_seen + int(np.sum(possible & ~kept))
+    return n_possible, n_seen

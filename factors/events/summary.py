@@ -54,6 +54,8 @@ class Summary:
     users_left_out: dict[str, int]
     notes: list[str]
     predict: Predict = field(default="window", kw_only=True)
+    tune_windows: int = field(default=1, kw_only=True)
+    test_windows: int = field(default=1, kw_only=True)
 
     @property
     def noun(self) -> str:
@@ -107,7 +109,9 @@ class Summary:
             yield PREDICTED[self.predict]
         if self.windows:
             length, tune_from, test_from, tested = self.windows.values()
-            yield f"Tuning on the {length} from {tune_from}, and testing on the {tested} from {test_from}."
+            tuned = f"the {length}" if self.tune_windows == 1 else f"{self.tune_windows} windows of {length}"
+            tested = f"the {tested}" if self.test_windows == 1 else f"{self.test_windows} windows"
+            yield f"Tuning on {tuned} from {tune_from}, and testing on {tested} from {test_from}."
         if self.why_not_forward:
             yield f'The split is not "forward", because {self.why_not_forward}.'
         if self.seen_targets:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from factors.errors import InputError
 from factors.events.holes import Holes
 from factors.events.log import Log
 from factors.events.moments import as_date
+from factors.events.options import SplitOptions
 from factors.events.requests import PREDICTIONS
 from factors.runs import run_starts
 
@@ -34,25 +36,18 @@ class Window:
 
 @dataclass(frozen=True)
 class Windows:
-    """The tuning window, and the test window that comes after it. A hole may lie between them."""
+    """The tuning windows, and the test windows that come after them. Both are in the order of time."""
 
     length: str
-    tune: Window
-    test: Window
-    to_end: bool  # the test window runs on to the log's end
+    tune: list[Window]
+    test: list[Window]
+    to_end: bool  # whether the last test window runs on to the log's end
 
     @property
     def requests(self) -> int:
-        """In the window that has fewer. One that runs to the end can't be lengthened, so it doesn't count."""
-        return self.tune.requests if self.to_end else min(self.tune.requests, self.test.requests)
-
-    def as_json(self) -> dict[str, str]:
-        return {
-            "window": self.length,
-            "tune_from": as_date(self.tune.start),
-            "test_from": as_date(self.test.start),
-            "test_window": "events" if self.to_end else self.length,
-        }
+        """In the phase that has fewer. A test that runs to the end can't be longer, so it doesn't count."""
+        tuning, testing = (sum(window.requests for window in phase) for phase in (self.tune, self.test))
+        return tuning if self.to_end else min(tuning, testing)
 
 
 class Timeline:
@@ -95,6 +90,14 @@ class Timeline:
                 yield window
             empty, end = 0 if window.requests else empty + 1, window.start
             window = self.last_window(length, end)
+
+    def windows_from(self, start: float, length: float) -> Iterator[Window]:
+        """The windows from `start` on in which anybody can be evaluated, earliest first."""
+        while (following := self._seconds.searchsorted(start)) < len(self._seconds):
+            start += (self._seconds[following] - start) // length * length  # past the empty ones
+            if (window := self.window(start, start + length)).requests:
+                yield window
+            start += length
 
     def has_past(self, window: Window) -> bool:
         """Whether any event with a true time comes before the window."""
@@ -146,46 +149,56 @@ def choose_windows(log: Log) -> Windows:
     test_from = None if split.test_from is None else log.place_moment(split.test_from, "split.test_from")[1]
 
     def of_length(length: str) -> Windows:
-        return _latest_windows(timeline, length, test_from, split.test_to_end)
+        return _placed(timeline, length, test_from, split)
 
     if split.window:
         windows = of_length(split.window)
-        if not timeline.has_past(windows.tune):
+        if not timeline.has_past(windows.tune[0]):
             first, last = map(as_date, log.period or ())
+            tested, keys = split.window, "it"
+            if split.test_windows > 1:
+                tested, keys = f"{len(windows.test)} times as long", "it, or lower split.test_windows"
             raise InputError(
-                f"split.window: with {split.window} to tune on and {split.window} to test on, nothing is "
-                f"left to train on: the events run from {first} to {last}. Shorten it."
+                f"split.window: with {split.window} to tune on and {tested} to test on, nothing is "
+                f"left to train on: the events run from {first} to {last}. Shorten {keys}."
             )
         return windows
-    shortest, *longer = _lengths_for(log)
+    shortest, *longer = window_lengths(log)
     best = of_length(shortest)
     for length in longer:
         if best.length in DAYS and best.requests >= ENOUGH_REQUESTS:
             break
         windows = of_length(length)
-        limited = [windows.tune] if split.test_to_end else [windows.tune, windows.test]
+        limited = windows.tune if split.test_to_end else windows.tune + windows.test
         too_long = max(map(timeline.share_of_events, limited)) > MOST_EVENTS
-        if too_long and (best.requests > 1 or not timeline.has_past(windows.tune)):
+        if too_long and (best.requests > 1 or not timeline.has_past(windows.tune[0])):
             break
         best = windows
     return best
 
 
-def _lengths_for(log: Log) -> list[str]:
+def window_lengths(log: Log) -> list[str]:
     """Ascending. Where times are whole days or weeks, a shorter window would only be a false name for one."""
     assert log.seconds is not None
     finest = np.diff(log.seconds[log.first_dated_step :]).min(initial=seconds_in(DAYS[-1]))
     return [length for length in (*HOURS, *DAYS) if seconds_in(length) >= finest]
 
 
-def _latest_windows(timeline: Timeline, length: str, test_from: float | None, to_end: bool) -> Windows:
-    """The latest usable windows of one length. If there are none, simply the latest, for errors to name."""
+def _placed(timeline: Timeline, length: str, test_from: float | None, split: SplitOptions) -> Windows:
+    """As many usable windows as the study asks for, or as the log has.
+
+    If a phase has none, it gets the nearest unusable one, so that an error can say what is wrong with it.
+    """
     seconds = seconds_in(length)
     if test_from is None:
-        test = next(timeline.usable_windows(seconds), None) or timeline.last_window(seconds)
+        test = list(islice(timeline.usable_windows(seconds), split.test_windows))[::-1]
+        test = test or [timeline.last_window(seconds)]
+    elif split.test_windows > 1:
+        test = list(islice(timeline.windows_from(test_from, seconds), split.test_windows))
+        test = test or [timeline.window(test_from, test_from + seconds)]
     else:
-        test = timeline.window(test_from, test_from + seconds)
-    tune = next(timeline.usable_windows(seconds, test.start), None) or timeline.last_window(
-        seconds, test.start
-    )
-    return Windows(length, tune, timeline.window(test.start, np.inf) if to_end else test, to_end)
+        test = [timeline.window(test_from, test_from + seconds)]
+    if split.test_to_end:
+        test[-1] = timeline.window(test[-1].start, np.inf)
+    tune = list(islice(timeline.usable_windows(seconds, test[0].start), split.tune_windows))[::-1]
+    return Windows(length, tune or [timeline.last_window(seconds, test[0].start)], test, split.test_to_end)

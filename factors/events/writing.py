@@ -1,40 +1,46 @@
 """Writes the split, for training outside models."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.data import Indices
 from factors.events.log import Log
+from factors.events.moments import window_name
 from factors.events.splitting import select_events
 from factors.files import replacing
 from factors.formulas import FormulaGuard
 
-SPLIT_FILES = ("train.csv", "test-train.csv", "tune.csv", "test.csv")
 
+def write_split(log: Log, folder: Path, checked: Callable[[Path], Path]) -> int:
+    """Writes the events that the factors are fitted on, and the pairs that tuning and testing hold out.
 
-def write_split(log: Log, folder: Path) -> int:
-    """Writes the training events of the tuning and of the test users, and each group's held-out pairs.
-
-    Returns how many IDs got an apostrophe because a spreadsheet would run them.
+    With several windows, each also gets a file of its training events. `checked` may refuse a path before
+    anything is written. Returns how many IDs got an apostrophe because a spreadsheet would run them.
     """
     tune, test, _ = select_events(log)
-    items, guard = log.item_labels(log.item_ids), FormulaGuard()
-    events = [np.flatnonzero(fold.train) for fold in (tune[0], test[0])]
-    all_rows = [rows[np.lexsort((log.steps[rows], log.users[rows]))] for rows in events]
-    all_rows += [
-        log.latest_rows(np.any([fold.asked.held_out for fold in folds], axis=0)) for folds in (tune, test)
-    ]
-    for name, rows in zip(SPLIT_FILES, all_rows, strict=True):
-        columns = {
+    training = {"train.csv": tune[0], "test-train.csv": test[0]}
+    if len(tune + test) > 2:
+        training |= {f"train-{window_name(fold.cut.start or 0)}.csv": fold for fold in tune + test}
+    held_out = {"tune.csv": tune, "test.csv": test}
+    paths = {name: checked(folder / name) for name in (*training, *held_out)}
+    items, times, guard = log.item_labels(log.item_ids), log.times and log.times.labels(), FormulaGuard()
+
+    def pairs(rows: NDArray[np.intp]) -> dict[str, Sequence[str]]:
+        return {
             "user": guard.cells(_cells(log.user_ids, log.users[rows])),
             "item": guard.cells(_cells(items, log.items[rows])),
         }
-        if log.times and "train" in name:
-            columns["time"] = _cells(log.times.labels(), log.steps[rows])
-        _write_csv(folder / name, columns)
+
+    by_time = np.lexsort((log.steps, log.users))
+    for name, fold in training.items():
+        rows = by_time[fold.train[by_time]]
+        _write_csv(paths[name], pairs(rows) | ({"time": _cells(times, log.steps[rows])} if times else {}))
+    for name, folds in held_out.items():
+        _write_csv(paths[name], pairs(log.latest_rows(np.any([f.asked.held_out for f in folds], axis=0))))
     return guard.count
 
 

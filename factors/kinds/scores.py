@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from factors.data import Training
+from factors.data import Side, Training
+from factors.errors import InputError
 from factors.factor import Fitted, GivenScores, Scores
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 ScoreFunction = Callable[[list[str], list[str]], Any]  # from user IDs and item IDs to a users × items array
 
+WINDOW = "{window}"  # In the name of a file, this stands for each window's start.
 _SOURCES = ("path", "data", "function")
 _BY_SPAN = {"max", "global"}  # the other scales go by rank
 _ID_FILES = ("user_ids", "item_ids")
@@ -160,7 +162,7 @@ class OutsideScores(GivenScores, FileForm):
         lines, source = self.notes(tuning), next(filter(self._has, _SOURCES))
         trains_twice = testing is not tuning
         if not self._has(f"test_{source}"):
-            if trains_twice and self.needs_history():
+            if trains_twice and self.needs_history() and not any(WINDOW in name for name in self.path):
                 lines.append(
                     f"{source} serves tuning and testing, so in the test this model knows fewer events than "
                     f"the other factors. Train another on test-train.csv, and give it as test_{source}."
@@ -189,9 +191,9 @@ class OutsideScores(GivenScores, FileForm):
         return all(model.arrays.keys() & {"numbers", "user_embeddings"} for model in self._models(train))
 
     def files(self) -> list[str]:
-        """The names of all the files that it reads."""
+        """The names of all the files that it reads, or patterns for them."""
         id_files = self.user_ids, self.item_ids, self.test_user_ids, self.test_item_ids
-        return [name for name in (*self.path, *self.test_path, *id_files) if name]
+        return [name.replace(WINDOW, "*") for name in (*self.path, *self.test_path, *id_files) if name]
 
     def sources(self, *, testing: bool) -> list[str]:
         """Where each variant's scores come from, for messages."""
@@ -237,7 +239,7 @@ class OutsideScores(GivenScores, FileForm):
             include={*FileForm.model_fields, *_ID_FILES, "user", "item", "score", "missing"}
         )
         key = fingerprint(name, id(self.data), form)
-        names = filter(None, (name, self.user_ids, self.item_ids))
+        names = filter(None, (_for_window(n, train) for n in (name, self.user_ids, self.item_ids)))
         stamps = file_stamps(file for name in names for file in files_at(name, train.folder))
         if key not in readings or readings[key][0] != stamps:
             readings[key] = stamps, self.data, self._read(name, train)
@@ -249,9 +251,24 @@ class OutsideScores(GivenScores, FileForm):
         from factors.kinds.outside.arrays import read_score_arrays
         from factors.kinds.outside.table import read_score_table
 
+        name = _for_window(name, train)
         if name and Path(name).suffix.lower() in (".npy", ".npz"):
-            return read_score_arrays(
-                name, {"user": self.user_ids, "item": self.item_ids}, self.encoding, self.missing, train
-            )
+            id_files: dict[Side, str | None] = {
+                "user": _for_window(self.user_ids, train),
+                "item": _for_window(self.item_ids, train),
+            }
+            return read_score_arrays(name, id_files, self.encoding, self.missing, train)
         options = self.for_file(name) if name else self.for_frame(self.data)
         return read_score_table(options, self.user, self.item, self.score, self.missing, train)
+
+
+def _for_window(name: str | None, train: Training) -> str | None:
+    """The name of the file for the window that follows these training events."""
+    if name is None or WINDOW not in name:
+        return name
+    if train.window is None:
+        raise InputError(
+            f'"{name}" has a file for each window of a forward split, and none for these events. To fit on '
+            "all events, train your model on them, and give its file with --option NAME.path=FILE."
+        )
+    return name.replace(WINDOW, train.window)

@@ -39,7 +39,7 @@ class Example(NamedTuple):
     plain_terms: dict[str, Floats]  # each factor's term in the logarithm of the pool's plain scores
     ranks: NDArray[np.int32]  # of its answers, under the plain blend
     grades: Floats  # of its answers
-    user: int  # Cross-validation keeps a user's requests together.
+    group: int  # Cross-validation keeps a group's requests together.
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def fit_adaptive(
     """`neutral` names the inputs. Only a personal factor's best score counts as evidence."""
     biased = _leading_items(examples, neutral.top)[: BIASED_ITEMS if with_item_biases else 0]
     features = _Features(neutral, [example.pool for example in examples], are_personal, biased)
-    part_of = np.unique([example.user for example in examples], return_inverse=True)[1] % N_PARTS
+    part_of = np.unique([example.group for example in examples], return_inverse=True)[1] % N_PARTS
     parts = [
         features.choices([examples[n] for n in np.flatnonzero(part_of == p).tolist()]) for p in range(N_PARTS)
     ]

@@ -57,6 +57,10 @@ def init(
         Literal["window", "next", "together"] | None,
         Option(help="A list that is kept for a while, the next click, or what goes with an item."),
     ] = None,
+    window: Annotated[
+        str | None,
+        Option(metavar="LENGTH", help="How long a model is used before it is refitted, such as 1d."),
+    ] = None,
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The rows are scored candidates, and this says which won.")
     ] = None,
@@ -91,6 +95,7 @@ def init(
             time=time,
             ordered=ordered or None,
             predict=predict,
+            window=window,
             label=label,
             items=items,
             users=users,

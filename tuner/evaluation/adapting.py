@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from factors.fingerprint import fingerprint
 from factors.kinds.common.reproducible import one_blas_thread
 from tuner.adaptive.coefficients import Coefficients, VariantInput
-from tuner.adaptive.fitting import Example, HistoryShares, fit_adaptive, shares_by_history
+from tuner.adaptive.fitting import N_PARTS, Example, HistoryShares, fit_adaptive, shares_by_history
 from tuner.adaptive.reordering import Floats, Pool
 from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.ranking.blending import Blender
@@ -35,7 +35,7 @@ class AdaptiveTuning:
     """The fitted adaptive blend, and how it did on the tuning requests."""
 
     weight_set: WeightSet
-    ranks: Ranks  # cross-validated: each request's come from a fit that didn't see its user
+    ranks: Ranks  # cross-validated: each request's come from a fit that didn't see its user or its window
     plain_ranks: Ranks  # the winner's, with the same help from item bias terms
     penalty: float
     shares_by_history: list[HistoryShares]  # short histories first
@@ -99,15 +99,23 @@ def _fit(
     shards = [s for s in measurer.store.shards("tune") if np.isin(s.in_phase, sample).any()]
     pools = chain.from_iterable(measurer.on_shards(partial(_pools, sample), [neutral], shards, "Adapting"))
     grades = answers.grades.astype(np.float64) if is_graded else np.ones(len(answers.items))
+    # Cross-validation over stretches of time sees through passing hits. Over users it can't.
+    groups, by_time = answers.users, False
+    if answers.windows is not None and len(np.unique(answers.windows[sample])) >= N_PARTS:
+        present = np.unique(answers.windows[sample])
+        groups, by_time = (
+            (present.searchsorted(answers.windows) * N_PARTS // len(present)).astype(np.int32),
+            True,
+        )
     examples = [
-        Example(pool, terms, plain.ranks[answers.span(n)], grades[answers.span(n)], answers.users[n])
+        Example(pool, terms, plain.ranks[answers.span(n)], grades[answers.span(n)], groups[n])
         for n, (pool, terms) in zip(sample, pools, strict=True)
     ]
     # The best score of a factor such as popularity says nothing about the user, and drifts as the log grows.
     factors = [measurer.factors[name].factor for name in neutral.adaptive.factors]
     are_personal = [factor is None or factor.needs_history() for factor in factors]
     with one_blas_thread():
-        threads, biases = measurer.workers.here, folds.refits_for_test
+        threads, biases = measurer.workers.here, folds.refits_for_test and not by_time
         fit = fit_adaptive(neutral.adaptive, examples, are_personal, threads, with_item_biases=biases)
     weight_set = replace(neutral, adaptive=fit.coefficients)
 

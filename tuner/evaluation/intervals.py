@@ -50,7 +50,7 @@ class Sample:
     def __sub__(self, other: "Sample") -> "Sample":
         return replace(self, values=self.values - other.values)
 
-    def __getitem__(self, kept: NDArray[np.bool_]) -> "Sample":
+    def __getitem__(self, kept: NDArray[np.bool_] | Labels) -> "Sample":
         users, windows = (None if labels is None else labels[kept] for labels in (self.users, self.windows))
         return Sample(self.values[kept], users, windows)
 

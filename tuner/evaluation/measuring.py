@@ -19,7 +19,7 @@ from tuner.ranking.blending import Blender
 from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
-from tuner.store.building import by_fold, for_workers
+from tuner.store.building import by_fit, for_workers
 from tuner.store.keyed import KeyedFactors
 from tuner.store.store import Shard, ShardScores, Store
 
@@ -63,7 +63,7 @@ class Measurer:
         ranks = {key: kept for key in keys if (kept := self.store.recall(key)) is not None}
         missing = {key: w for key, w in zip(keys, weight_sets, strict=True) if key not in ranks}
         if missing:
-            title = "Testing" if phase == "test" else "Comparing"
+            title = {"tune": "Comparing", "test": "Testing", "stale": "Testing older fits"}[phase]
             of_shards = self.on_shards(_rank_answers, list(missing.values()), self.store.shards(phase), title)
             for key, column in zip(missing, np.concatenate(of_shards).T, strict=True):
                 ranks[key] = column
@@ -93,17 +93,17 @@ class Measurer:
     ) -> list[T]:
         """Has the workers do something with the weight sets for each of some shards of one phase."""
         store, executor = self.store, self.workers.anywhere
-        phase: Phase = "tune" if shards[0].fold in store.folds.numbers("tune") else "test"
+        phase = store.folds.phase_of(shards[0].fold)
         used = for_workers(store, {name: self.factors[name] for w in weight_sets for name in w.used}, phase)
-        # With one fold, all workers map one fit. With several, a task fits a fold and ranks all of it.
-        has_one_fold = len(store.folds.of(phase)) == 1
-        tasks = [[shard] for shard in shards] if has_one_fold else by_fold(shards)
+        # If the phase has one fit, all workers map it. If it has several, a task makes one and uses it up.
+        has_one_fit = store.folds.count_fits(phase) == 1
+        tasks = [[shard] for shard in shards] if has_one_fit else by_fit(store, shards)
         with self.progress.bar(title) as show:
-            if has_one_fold and phase == "test" and executor is not self.workers.here:
+            if has_one_fit and phase != "tune" and executor is not self.workers.here:
                 fits = [executor.submit(store.share_fit, factor, shards[0].fold) for factor in used.values()]
                 gather(fits, lambda *_: None)
             futures = [
-                executor.submit(_work_on, task, work, store, used, weight_sets, keep_fits=has_one_fold)
+                executor.submit(_work_on, task, work, store, used, weight_sets, keep_fits=has_one_fit)
                 for task in tasks
             ]
             return list(chain.from_iterable(gather(futures, show)))
@@ -113,7 +113,9 @@ class Measurer:
         reduced = weight_set.reduced()
         factors = [self.factors[name] for name in reduced.used]
         return fingerprint(
-            phase, reduced.as_json(), [(f.fingerprint, f.keys, f.typical_span) for f in factors]
+            phase,
+            reduced.as_json(),
+            [(f.fingerprint, f.keys, f.live_values, f.typical_span) for f in factors],
         )
 
 

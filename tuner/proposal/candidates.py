@@ -10,8 +10,11 @@ import numpy as np
 
 from factors.candidates.reading import number_or_flag_sql
 from factors.candidates.splitting import split_candidates
+from factors.durations import seconds_in
 from factors.errors import InputError
-from factors.events.options import CandidatesOptions, SplitOptions
+from factors.events.moments import seconds_of
+from factors.events.options import MOST_WINDOWS, CandidatesOptions, SplitOptions
+from factors.events.summary import Summary
 from factors.folds import UNKNOWN_ITEM, Fold
 from factors.tables.names import plain
 from factors.tables.table import Table
@@ -40,7 +43,7 @@ class ListProposal:
     """What was found in a table of candidates, and the study for it."""
 
     options: CandidatesOptions
-    factors: list[Section]
+    sections: list[Section]
     findings: list[str]
 
     def study_text(self, study_path: Path) -> str:
@@ -51,10 +54,10 @@ class ListProposal:
             "# Written by tuner init. It runs as it is; remove scores that you won't have when you rank.\n"
             'metric = "ndcg@10"   # or map@k, recall@k, precision@k, hit@k, mrr@k'
         )
-        return "\n\n".join(map(str, [heading, table, *self.factors])) + "\n"
+        return "\n\n".join(map(str, [heading, table, *self.sections])) + "\n"
 
 
-def propose_for_lists(options: CandidatesOptions) -> ListProposal:
+def propose_for_lists(options: CandidatesOptions, window: str | None = None) -> ListProposal:
     """Reads and splits the whole table, so that the proposed study is known to run."""
     given = {r: getattr(options, r) for r in ("user", "item", "time") if r in options.model_fields_set}
     options, table = open_table(options, "candidates", [*given.values(), options.label_column])
@@ -79,6 +82,11 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
         columns = [name for name in columns if not objections[name]]
         # Which rows count as retrieved depends on the scores that remain.
         folds, summary = split_candidates(options, SplitOptions(), Path(), columns)
+    sections = []
+    if window:
+        keys = _window_keys(summary, window)
+        folds, summary = split_candidates(options, SplitOptions.model_validate(keys), Path(), columns)
+        sections.append(Section("split").update(**keys))
     objections |= dict.fromkeys(columns[MAX_FACTORS:], f"a study takes {MAX_FACTORS} factors")
     if "time" not in roles and not options.ordered:
         findings.append("Found no time column. Name one with --time, so that later lists test.")
@@ -99,7 +107,20 @@ def propose_for_lists(options: CandidatesOptions) -> ListProposal:
         )
         if _lower_is_better(folds.tune[0], column):
             factors[name].set("prefer", "low", "in the tuning lists, chosen rows have lower values")
-    return ListProposal(options, [*factors.values()], [*findings, f"The factors are {', '.join(factors)}."])
+    return ListProposal(
+        options, [*sections, *factors.values()], [*findings, f"The factors are {', '.join(factors)}."]
+    )
+
+
+def _window_keys(summary: Summary, window: str) -> dict[str, str | int]:
+    """Lists need no fit, so all windows are used: the earlier half tunes, and the later half tests."""
+    if summary.period is None:
+        raise InputError(
+            "A window needs the lists' dates. Name their column with --time, or drop the window."
+        )
+    first, last = map(seconds_of, summary.period)
+    half = min(max(int((last - first) / seconds_in(window) + 1) // 2, 1), MOST_WINDOWS)
+    return {"window": window, "tune_windows": half, "test_windows": half}
 
 
 def _find_roles(table: Table, given: dict[str, str], ordered: bool) -> dict[str, int]:

@@ -36,8 +36,8 @@ def suitable_predictions(log: Log) -> list[tuple[Predict, str]]:
 
 def why_chosen(predict: Predict) -> str:
     """Says what the study predicts, and what the other choices are for."""
-    others = " or ".join(f"--predict {name} for {use}" for name, use in USES.items() if name != predict)
-    return f'The study predicts {USES[predict]} (predict = "{predict}"). Use {others}.'
+    others = [f"--predict {name} is for {use}." for name, use in USES.items() if name != predict]
+    return " ".join([f'The study predicts {USES[predict]} (predict = "{predict}").', *others])
 
 
 def _share_of_orders(log: Log) -> float:

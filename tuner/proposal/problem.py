@@ -17,6 +17,7 @@ from factors.runs import first_of_run, run_starts
 from tuner.proposal.feedback import Feedback
 from tuner.proposal.predictions import suitable_predictions, why_chosen
 from tuner.proposal.sections import Section
+from tuner.proposal.windows import plan_windows
 
 ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
 MANY_REPEATS = 0.1  # of the events to predict
@@ -33,6 +34,7 @@ class Problem:
     feedback: Feedback
     repeats: float  # the share of the events to predict whose user had that item before
     why_not_forward: str | None
+    why_these_windows: str = ""
     why_this_prediction: str = ""
 
     @property
@@ -97,6 +99,8 @@ class Problem:
                 "An item may be recommended until the user has such an event with it. "
                 "For items that the user never touched, set exclude_seen = true in [split]."
             )
+        if self.why_these_windows:
+            lines.append(f"{self.why_these_windows} If you refit at another pace, give it with --window.")
         if self.why_not_forward:
             lines.append(f'The split is not "forward", because {self.why_not_forward}.')
         return lines
@@ -111,8 +115,10 @@ class Problem:
         )
         others = "last, random" if split.predict == "window" else "users"
         section.set("kind", split.kind, f"forward, {others}, time (with at) or given (with test)")
-        if windows := self.selected.summary.windows:
-            section.offer("window", windows["window"], "the length of the tuning and the test window")
+        if split.window:
+            section.set("window", split.window, "how long a model is used before it is refitted")
+            section.set("tune_windows", split.tune_windows, "factors are fitted afresh for each window")
+            section.set("test_windows", split.test_windows)
         elif split.predict == "window":
             section.set("n", split.n, "items held out for each evaluated user")
             section.set("min_items", split.min_items, "distinct items that a user needs to be evaluated")
@@ -128,11 +134,13 @@ class Problem:
         return section
 
 
-def find_problem(log: Log, feedback: Feedback, predict: Predict | None = None) -> Problem:
+def find_problem(
+    log: Log, feedback: Feedback, predict: Predict | None = None, window: str | None = None
+) -> Problem:
     """Chooses the problem for a log that was read with the feedback's targets and expressions."""
     tried = [(predict, why_chosen(predict))] if predict else suitable_predictions(log)
     for prediction, why in tried:
-        if problem := _choose_targets(log, feedback, prediction, strict=predict is not None):
+        if problem := _choose_targets(log, feedback, prediction, window, strict=predict is not None):
             problem = replace(problem, why_this_prediction=why)
             break
     else:
@@ -150,15 +158,19 @@ def find_problem(log: Log, feedback: Feedback, predict: Predict | None = None) -
     return problem
 
 
-def _choose_targets(log: Log, feedback: Feedback, predict: Predict, *, strict: bool) -> Problem | None:
+def _choose_targets(
+    log: Log, feedback: Feedback, predict: Predict, window: str | None, *, strict: bool
+) -> Problem | None:
     """Predicts the feedback's targets if enough users have any, and otherwise every event.
 
     If the log has no such requests at all, `strict` raises the error that says why.
     """
     try:
-        problem = _choose_split(log, feedback, predict, feedback.targets)
+        problem = _choose_split(log, feedback, predict, window, feedback.targets)
         if problem is None and feedback.targets:
-            problem = _choose_split(replace(log, targets=np.ones_like(log.targets)), feedback, predict, None)
+            problem = _choose_split(
+                replace(log, targets=np.ones_like(log.targets)), feedback, predict, window, None
+            )
     except InputError:
         if strict or predict == "window":
             raise
@@ -166,18 +178,28 @@ def _choose_targets(log: Log, feedback: Feedback, predict: Predict, *, strict: b
     return problem
 
 
-def _choose_split(log: Log, feedback: Feedback, predict: Predict, targets: str | None) -> Problem | None:
+def _choose_split(
+    log: Log, feedback: Feedback, predict: Predict, window: str | None, targets: str | None
+) -> Problem | None:
     """Chooses the first kind of split that works for these targets, or returns None if none does."""
     goal = feedback.goal if targets else None
     repeats = _share_of_repeats(log, log.values[goal] if goal else np.ones_like(log.targets))
     excluding = goal if goal and feedback.kinds else True
     exclude_seen = predict == "together" or (False if repeats >= MANY_REPEATS else excluding)
     keys = {"predict": predict, "targets": targets, "exclude_seen": exclude_seen}
-    method = choose_method(_with_split(log, keys))
-    tiers: list[list[dict[str, Any]]] = []
-    if method.windows:  # here the numbers of users are upper limits, so they can be set at once
+    method = choose_method(_with_split(log, keys | ({"window": window} if window else {})))
+    if method.windows:  # Here the numbers of requests are upper limits, so they can be set at once.
+        plan = plan_windows(_with_split(log, keys), window)
         limits = LARGE_USERS if len(log.users) >= LARGE_LOG else {}
-        tiers.append([{"kind": "forward", "window": method.windows.length, **limits}])
+        tried = _with_split(log, keys | {"kind": "forward", **plan.keys, **limits})
+        try:
+            return Problem(tried, select_events(tried), feedback, repeats, None, plan.reason)
+        except InputError:
+            if window and not targets:
+                raise
+            if window:
+                return None
+    tiers: list[list[dict[str, Any]]] = []
     if predict == "window":
         for kind in ("last", "random") if log.times else ("random",):
             tiers.append([{"kind": kind, "n": 2, "min_items": 5}, {"kind": kind, "n": 1, "min_items": 2}])

@@ -13,6 +13,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from factors.data import Side
+from factors.durations import as_duration
 from factors.errors import InputError
 from factors.events.log import Log, read_log
 from factors.events.options import CandidatesOptions, DataOptions, EventsOptions, Predict, SplitOptions
@@ -53,7 +54,13 @@ class Proposal:
 
 
 def propose(
-    events: Any, *, predict: Predict | None = None, users: Any = None, items: Any = None, **keys: Any
+    events: Any,
+    *,
+    predict: Predict | None = None,
+    window: str | None = None,
+    users: Any = None,
+    items: Any = None,
+    **keys: Any,
 ) -> Proposal | ListProposal:
     """Reads and splits the whole log, so that the proposed study is known to run.
 
@@ -62,10 +69,14 @@ def propose(
     """
     if predict not in (None, *get_args(Predict)):
         raise InputError(f'predict is {predict!r}. Give "window", "next" or "together".')
+    try:
+        window = window and as_duration(window)
+    except ValueError as error:
+        raise InputError(f"window: {error}") from None
     if keys.get("label") is not None:
         if predict:
             raise InputError("With a label, each list of candidates is a request. Drop predict.")
-        return _for_lists(_source(events) | keys | {"users": users, "items": items})
+        return _for_lists(_source(events) | keys | {"users": users, "items": items}, window)
     try:
         options = EventsOptions.model_validate(
             _source(events) | {k: v for k, v in keys.items() if v is not None}
@@ -74,7 +85,7 @@ def propose(
         raise InputError(_first_error("events", error)) from None
     options, feedback, findings = find_columns(options)
     data = DataOptions(events=options, split=SplitOptions(targets=feedback.targets))
-    problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback, predict)
+    problem = find_problem(read_log(data, Path(), feedback.expressions()), feedback, predict, window)
     given: dict[Side, Any] = {"user": users, "item": items}
     tables = {
         side: _read_attributes(side, table, problem.log) for side, table in given.items() if table is not None
@@ -99,7 +110,7 @@ def propose(
     return Proposal(options, tables, sections, findings)
 
 
-def _for_lists(keys: dict[str, Any]) -> ListProposal:
+def _for_lists(keys: dict[str, Any], window: str | None) -> ListProposal:
     """Checks the keys of [candidates], and proposes a study for those lists."""
     if any(keys[table] is not None for table in ("users", "items")):
         raise InputError("With a label, all scores are columns of one table. Drop the users and items.")
@@ -107,7 +118,7 @@ def _for_lists(keys: dict[str, Any]) -> ListProposal:
         options = CandidatesOptions.model_validate({k: v for k, v in keys.items() if v is not None})
     except ValidationError as error:
         raise InputError(_first_error("candidates", error)) from None
-    return propose_for_lists(options)
+    return propose_for_lists(options, window)
 
 
 def _source(table: Any) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class ReportBuilder:
         require_a_hit(study, chosen)
         adapted = self._adapted(chosen) if finished and study.file.search.adaptive else None
         results, production, adaptive = self.results(chosen, adapted)
-        return Report(
+        report = Report(
             study=study.file.name,
             metric=study.file.tuned_metric,
             combinations=results,
@@ -62,6 +62,9 @@ class ReportBuilder:
             adaptive=adaptive,
             adaptive_tuning=adapted,
         )
+        if not study.folds.stale:
+            return report
+        return replace(report, stale_ranks=self.measurer.ranks([report.recommended.weight_set], "stale")[0])
 
     def to_export(self, combination: Combination, top: int | None) -> Exported:
         """The weight sets of an export, and the one that it recommends. Naming a combination chooses it."""

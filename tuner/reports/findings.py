@@ -13,6 +13,7 @@ from tuner.evaluation.adapting import AdaptiveTuning
 from tuner.evaluation.intervals import NO_GAIN, Interval, Sample
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback
+from tuner.reports.refitting import StaleScore, WindowScore, stale_scores, window_scores
 from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single, leads_in_tuning
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
@@ -100,6 +101,7 @@ class Findings:
     fallback: Fallback | None = None  # for new users
     predicts_repeats: bool = False
     adaptive: Result | None = None
+    stale_ranks: Ranks | None = field(default=None, repr=False, compare=False)  # of `recommended`
     adaptive_tuning: AdaptiveTuning | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -196,6 +198,22 @@ class Findings:
             scores = self.fallback.test_ranks.sample(self.metric)
             segments["new_users"] = Segment(len(scores), scores.interval)
         return segments
+
+    @cached_property
+    def windows(self) -> list[WindowScore]:
+        """The recommendation's score in each test window. It is empty unless the split is by time."""
+        return window_scores(
+            self.folds, self._test_scores(self.recommended), self._test_scores(self.baseline)
+        )
+
+    @cached_property
+    def staleness(self) -> list[StaleScore]:
+        """The recommendation's test score with older and older fits. Only the forward split has any."""
+        if self.stale_ranks is None:
+            return []
+        return stale_scores(
+            self.folds, self._test_scores(self.recommended), self.stale_ranks.sample(self.metric)
+        )
 
     def difference(self, ranks: Ranks, other: Ranks) -> Interval:
         """The first score less the second, paired by request."""

@@ -58,6 +58,8 @@ class Report(Findings):
             "production": production,
             "new_users": self.fallback and self.fallback.weight_set.as_json() | {"tune": self.fallback.tune},
             "segments": {name: asdict(segment) for name, segment in self.segments.items()},
+            "windows": list(map(asdict, self.windows)),
+            "staleness": list(map(asdict, self.staleness)),
             "curves": {
                 name: [{curve.option: size, "tune": score} for size, score in curve.scores.items()]
                 for name, curve in self.curves.items()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tuner.reports.findings import Findings, Result
+from tuner.reports.refitting import refitting_in_words
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 
@@ -80,6 +81,8 @@ def _sentences(report: Findings) -> Iterator[str]:
         verb = "beats" if won else "loses to" if lost else "can't be told from"
         yield f"The recommended weight set {verb} the one in production: {_lead(report, ours, production)}."
     yield from _segments(report)
+    if report.staleness:
+        yield refitting_in_words(report.data["windows"]["window"], report.staleness)
     if not report.finished:
         yield "The search is not finished, so this may change. `tuner run` continues it."
 

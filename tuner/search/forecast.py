@@ -62,7 +62,7 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     # The build needs these fits too. Every fold that has other training events repeats them.
     tried = [fit for name in missing if name not in unknown_fits for fit in to_fit[name]]
     fitting = sum(workers.here.map(lambda fit: _timed(lambda: store.fitted(fit, shard.fold))[1], tried))
-    seconds, columns = fitting * (len(folds.all) - 1) * folds.refits_for_test, []
+    seconds, columns = fitting * (len(set(folds.fits)) - 1), []
     for name, factor in factors.items():
         variants, scoring = _sample_variants(store, factor, to_fit[name], shard)
         seconds += scoring * (n_test + n_tune * (name in missing))

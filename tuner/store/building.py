@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, zip_longest
+from itertools import groupby
 from pathlib import Path
 
 from factors.errors import TunerError
@@ -24,7 +24,10 @@ class Built:
 
 def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
     """Only the winners are tested, so most factors compute their test scores on demand."""
-    return store.shards("tune") + (store.shards("test") if factor.is_costly else [])
+    if not factor.is_costly:
+        return store.shards("tune")
+    shards = store.shards("tune") + store.shards("test") + store.shards("stale")
+    return sorted(shards, key=lambda shard: store.folds.fits[shard.fold])
 
 
 def needed_files(store: Store, factors: KeyedFactors) -> set[Path]:
@@ -65,8 +68,9 @@ def for_workers(store: Store, factors: KeyedFactors, phase: Phase) -> KeyedFacto
     return {name: factor.from_store() if is_stored(factor) else factor for name, factor in factors.items()}
 
 
-def by_fold(shards: Sequence[Shard]) -> list[list[Shard]]:
-    return [list(of_fold) for _, of_fold in groupby(shards, key=lambda shard: shard.fold)]
+def by_fit(store: Store, shards: Sequence[Shard]) -> list[list[Shard]]:
+    """Groups the shards that follow one another and have the same training events."""
+    return [list(group) for _, group in groupby(shards, key=lambda shard: store.folds.fits[shard.fold])]
 
 
 def build(
@@ -91,8 +95,8 @@ def build(
     missing = {name: fits for name, fits in missing.items() if name not in unstored}
     kept = {name: factor for name, factor in factors.items() if name not in unstored}
 
-    # With one tuning fold, all workers map one fit. With several, a task fits a fold and scores all of it.
-    if len(store.folds.tune) == 1:
+    # If tuning has one fit, all workers map it. If it has several, a task makes one and scores its shards.
+    if store.folds.count_fits("tune") == 1:
         shared = [factors[name] for name in unstored]
         shared += [fit.factor for fits in missing.values() for fit in fits]
         list(workers.here.map(partial(store.share_fit, fold=0), shared))
@@ -121,31 +125,34 @@ def _tasks(store: Store, fits: list[Missing]) -> list[list[Missing]]:
     """Divides one factor's work. A costly factor's is a single task, so that only one model is in memory."""
     if fits[0].factor.is_costly:
         return [fits]
-    if len(store.folds.tune) > 1:
-        return [[Missing(factor, of_fold)] for factor, shards in fits for of_fold in by_fold(shards)]
+    if store.folds.count_fits("tune") > 1:
+        return [[Missing(factor, group)] for factor, shards in fits for group in by_fit(store, shards)]
     return [[Missing(factor, [shard])] for factor, shards in fits for shard in shards]
 
 
 def _write_scores(store: Store, task: Sequence[Missing]) -> None:
     for factor, shards in task:
-        fits_here = factor.is_costly or len(store.folds.tune) > 1
-        for shard, following in zip_longest(shards, shards[1:]):
-            variants = store.compute(factor, shard.fold, store.requests(shard))
-            for file, rows in zip(store.shard_files(factor, shard), variants, strict=True):
-                if not is_sound(*file):
-                    write_arrays(*file, rows._asdict())
-            if fits_here and (following is None or factor.keys[following.fold] != factor.keys[shard.fold]):
-                store.forget_fit(factor, shard.fold)
+        fits_here = factor.is_costly or store.folds.count_fits("tune") > 1
+        for group in by_fit(store, shards):
+            for shard in group:
+                variants = store.compute(factor, shard.fold, store.requests(shard))
+                for file, rows in zip(store.shard_files(factor, shard), variants, strict=True):
+                    if not is_sound(*file):
+                        write_arrays(*file, rows._asdict())
+            if fits_here:
+                store.forget_fit(factor, group[0].fold)
 
 
 def _drop_spent_fits(store: Store, factors: KeyedFactors, missing: dict[str, list[Missing]]) -> None:
-    """Keeps a tuning fit only if the test folds or the new users will ask for it."""
+    """Keeps a tuning fit only if a later phase or the new users will ask for it."""
     for name, whole in factors.items():
         for_new_users = whole.factor is not None and not whole.factor.needs_history()
         for factor in (whole, *(fit.factor for fit in missing.get(name, ()))):
             for fold in store.folds.numbers("tune"):
                 keys = factor.keys[fold]
-                if keys != whole.keys[-1] and not (for_new_users and keys == whole.keys[fold]):
+                if keys not in whole.keys[len(store.folds.tune) :] and not (
+                    for_new_users and keys == whole.keys[fold]
+                ):
                     store.drop_fit(factor, fold)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+from factors.data import Training
 from factors.factor import Factor, OptionValue
 from factors.fingerprint import fingerprint
 from factors.fitting import variant_groups
@@ -25,6 +26,7 @@ class KeyedFactor:
     """
 
     keys: tuple[tuple[str, ...], ...]  # folds × variants
+    live_values: tuple[str, ...]  # for each fold, a digest of its SQL on events that only the requests have
     n_tuning_folds: int
     options: dict[str, tuple[OptionValue, ...]]  # all that can be searched, with floor and scale last
     factor: Factor | None  # None where the scores must come from the store
@@ -32,8 +34,9 @@ class KeyedFactor:
 
     @classmethod
     def of(cls, factor: Factor, folds: Folds) -> "KeyedFactor":
-        keys = [_keys(defined_for(factor, folds, n), fold) for n, fold in enumerate(folds.all)]
-        return cls(tuple(keys), len(folds.tune), _options(factor), factor)
+        keys = {n: _keys(defined_for(factor, folds, n), folds.all[n].train) for n in set(folds.fits)}
+        live_values = tuple(_live_values(factor, fold) for fold in folds.all)
+        return cls(tuple(keys[n] for n in folds.fits), live_values, len(folds.tune), _options(factor), factor)
 
     def by_fit(self, wanted: Iterable[int]) -> list["KeyedFactor"]:
         """A narrower factor for each fit that the variants at the `wanted` positions need."""
@@ -41,7 +44,9 @@ class KeyedFactor:
         narrowed = []
         for factor, positions in variant_groups(self.factor, wanted):
             keys = tuple(tuple(of_fold[n] for n in positions) for of_fold in self.keys)
-            narrowed.append(KeyedFactor(keys, self.n_tuning_folds, _options(factor), factor))
+            narrowed.append(
+                KeyedFactor(keys, self.live_values, self.n_tuning_folds, _options(factor), factor)
+            )
         return narrowed
 
     @property
@@ -52,6 +57,7 @@ class KeyedFactor:
     def fingerprint(self) -> str:
         """Covers all that the factor's tuning scores depend on. Stored trials are found by it."""
         tuning_keys = [key for of_fold in self.keys[: self.n_tuning_folds] for key in of_fold]
+        tuning_keys += filter(None, self.live_values[: self.n_tuning_folds])
         return fingerprint(tuning_keys, self.search_space, self.options["floor"], self.options["scale"])
 
     @cached_property
@@ -102,8 +108,8 @@ def key_factors(
     factors: Mapping[str, Factor], folds: Folds, typical_spans: Mapping[str, float] | None = None
 ) -> KeyedFactors:
     """Checks that each factor suits the data, and keys it."""
-    for n, fold in enumerate(folds.all if folds.refits_for_test else folds.tune):
-        check_factors({name: defined_for(factor, folds, n) for name, factor in factors.items()}, fold.train)
+    for n in sorted(set(folds.fits)):
+        check_factors({name: defined_for(f, folds, n) for name, f in factors.items()}, folds.all[n].train)
     spans = typical_spans or {}
     return {
         name: replace(KeyedFactor.of(factor, folds), typical_span=spans.get(name))
@@ -113,7 +119,7 @@ def key_factors(
 
 def defined_for(factor: Factor, folds: Folds, fold: int) -> Factor:
     """An outside model may have another source of scores for the test folds."""
-    return for_testing(factor) if folds.refits_for_test and fold >= len(folds.tune) else factor
+    return for_testing(factor) if folds.fits[fold] >= len(folds.tune) else factor
 
 
 def _options(factor: Factor) -> dict[str, tuple[OptionValue, ...]]:
@@ -121,17 +127,18 @@ def _options(factor: Factor) -> dict[str, tuple[OptionValue, ...]]:
     return {name: values for name in names if (values := getattr(factor, name))}
 
 
-def _keys(factor: Factor, fold: Fold) -> tuple[str, ...]:
-    train = fold.train
+def _live_values(factor: Factor, fold: Fold) -> str:
+    events = fold.requests.events
+    values = [events.values[expression.sql] for expression in factor.expressions()]
+    return fingerprint(*values) if values and events is not fold.train.histories else ""
+
+
+def _keys(factor: Factor, train: Training) -> tuple[str, ...]:
     # Defaults stay out, so that a new option changes no key. Outside scores count by content alone.
     fields = type(factor).model_fields.keys() - {"floor", "scale"}
     counted = {"version"} if isinstance(factor, OutsideScores) else fields
     events = train.histories
-    # Requests may bring events of their own, whose values count too.
-    sources = [events] if fold.requests.events is events else [events, fold.requests.events]
-    digests = {
-        e.sql: fingerprint(*(source.values[e.sql] for source in sources)) for e in factor.expressions()
-    }
+    digests = {e.sql: fingerprint(events.values[e.sql]) for e in factor.expressions()}
     keys = []
     for variant, revision in zip(factor.variants(), revisions_of(factor, train), strict=True):
         single = factor.with_options(variant)

@@ -77,7 +77,11 @@ class Reader:
             folds, summary = split_log(self.log)
         store = Store.of(self.store_folder, folds)
         # A file that changed while it was read has no digest that is true.
-        if summary.rows >= LEAST_KEPT_ROWS and self._key and self._key == self._digest():
+        if (
+            summary.rows * folds.count_fits("tune") >= LEAST_KEPT_ROWS
+            and self._key
+            and self._key == self._digest()
+        ):
             with suppress(TunerError):  # only a cache: a full or read-only disk still gets its answer
                 store.share_folds()
                 for name, thing in (*logs.items(), ("summary", {"key": store.key, "summary": summary})):

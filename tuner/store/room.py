@@ -49,7 +49,7 @@ def _cost_of_fit(store: Store, factor: KeyedFactor, shards: Sequence[Shard]) -> 
         shared = not len(rows.items) and len(np.unique(rows.starts)) < len(sample) / 2
         size += sum(array.nbytes for array in rows) * (len(shards) if shared else n_requests / len(sample))
     seconds = (thread_time() - began) * n_requests / len(sample)
-    if factor.is_costly or len(store.folds.tune) > 1:  # No fit is kept, so the scores must be.
+    if factor.is_costly or store.folds.count_fits("tune") > 1:  # No fit is kept, so the scores must be.
         return Cost(size, 0, None)
     is_new = not store.fit_file(factor, fold)[0].exists()
     fit_bytes = sum(array.nbytes for array in fitted.as_arrays().values()) * is_new

@@ -41,7 +41,7 @@ class Snapshot:
             return {"array": name}
         if isinstance(thing, dict):
             return {"dict": [[key, self._flatten(value, f"{name}.{key}")] for key, value in thing.items()]}
-        if isinstance(thing, tuple) and any(map(is_dataclass, thing)):
+        if type(thing) is tuple:
             return {"tuple": [self._flatten(value, f"{name}.{n}") for n, value in enumerate(thing)]}
         if not is_dataclass(thing):
             return {"plain": thing}

@@ -18,7 +18,7 @@ from factors.errors import TunerError
 from factors.factor import Scale
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
-from factors.folds import Answers, Fold, Folds, ItemRequests, NextRequests, Phase, Requests
+from factors.folds import Answers, Fold, Folds, ItemRequests, NextRequests, Phase, Requests, StaleFold
 from factors.histories import Histories
 from tuner.ranking.log_scores import Column
 from tuner.ranking.rows import Rows, score_block
@@ -31,6 +31,7 @@ from tuner.store.snapshot import Snapshot, read_snapshot
 _CLASSES = (
     Folds,
     Fold,
+    StaleFold,
     Requests,
     NextRequests,
     ItemRequests,
@@ -114,9 +115,8 @@ class Store:
 
     def shard_files(self, factor: KeyedFactor, shard: Shard) -> list[tuple[Path, str]]:
         """The path and key of each variant's file. The key covers the requests in it, and its layout."""
-        phase = "tune" if shard.fold in self.folds.numbers("tune") else "test"
-        requests = fingerprint(*self.requests(shard).identity(), Rows._fields)
-        name = f"{phase}-{shard.in_fold.start}-{requests}"
+        requests = fingerprint(*self.requests(shard).identity(), factor.live_values[shard.fold], Rows._fields)
+        name = f"{self.folds.phase_of(shard.fold)}-{shard.in_fold.start}-{requests}"
         return [(self.folder / key / name, f"{key}/{requests}") for key in factor.keys[shard.fold]]
 
     def fit_file(self, factor: KeyedFactor, fold: int) -> tuple[Path, str]:

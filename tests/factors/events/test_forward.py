@@ -67,7 +67,7 @@ def test_nothing_after_a_cut_changes_a_score_or_a_candidate(read, name):
     assert one.fingerprint == other.fingerprint and one.histories.fingerprint == other.histories.fingerprint
     for kind in OPTIONS.keys() - {"scores"}:
         faded = {"half_life": "5d"} if "half_life" in KINDS[kind].model_fields else {}
-        subject = factor(kind, **OPTIONS[kind], **faded)
+        subject = factor(kind, **OPTIONS[kind] | faded)
         np.testing.assert_array_equal(all_scores(subject, one), all_scores(subject, other), err_msg=kind)
 
 

@@ -2,6 +2,7 @@ import csv
 import random
 from collections import Counter, namedtuple
 from datetime import date
+from pathlib import Path
 
 import pytest
 
@@ -266,7 +267,7 @@ def test_the_written_split_is_the_split(read, ages, held_out, tmp_path):
     events = [e._replace(item=odd.get(e.item, e.item), time=f"2024-01-0{e.time + 1}") for e in simulate(0)]
     log = read(table(events))
     folds, _ = split_log(log)
-    write_split(log, tmp_path / "out")
+    write_split(log, tmp_path / "out", Path)
 
     def written(item):
         return "'=1+1" if item == "=1+1" else item  # A spreadsheet would run it.

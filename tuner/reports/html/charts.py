@@ -60,6 +60,36 @@ def size_chart(report: Report, colours: dict[str, str]) -> Chart:
     }
 
 
+def staleness_chart(report: Report) -> Chart:
+    """The score against the age of the fit. The ages grow by multiples, so they are spaced evenly."""
+    if not report.staleness:
+        return {"data": []}
+    ages = ["fresh", *(point.age for point in report.staleness)]
+    scores = [report.staleness[0].fresh, *(point.test for point in report.staleness)]
+    line = _line("The recommendation", list(range(len(ages))), scores, *BLEND_STROKES[0])
+    x_axis = _axis("Age of the fit when its window begins", tickvals=line["x"], ticktext=ages)
+    return {
+        "data": [line],
+        "layout": {"xaxis": x_axis, "yaxis": _axis(str(report.metric), rangemode="tozero")},
+    }
+
+
+def windows_chart(report: Report) -> Chart:
+    """Each test window's score, beside the best single factor's."""
+    if len(report.windows) < 2:
+        return {"data": []}
+    starts = [window.start for window in report.windows]
+    lines = [_line("The recommendation", starts, [w.test for w in report.windows], *BLEND_STROKES[0])]
+    if report.baseline is not report.recommended:
+        label = f"{report.baseline.label} alone"
+        lines.append(_line(label, starts, [w.baseline for w in report.windows], *BLEND_STROKES[2]))
+    axes = {
+        "xaxis": _axis("Start of the window", type="date"),
+        "yaxis": _axis(str(report.metric), rangemode="tozero"),
+    }
+    return {"data": lines, "layout": axes}
+
+
 def progress_chart(report: Report, standings: Standings) -> Chart:
     """The best score so far, for the leading blends."""
     searched, lines = standings.searched(), []

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from tuner.evaluation.measuring import Measurer
-from tuner.reports.html.charts import progress_chart, size_chart, sweep_chart
+from tuner.reports.html.charts import progress_chart, size_chart, staleness_chart, sweep_chart, windows_chart
 from tuner.reports.html.diagnostics import TOLERATED_LOSS, history_groups, omissions, sweeps
 from tuner.reports.html.rendering import render
 from tuner.reports.report import Report
@@ -34,6 +34,8 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
     charts = {
         "sweeps": sweep_chart(report, swept, colours),
         "sizes": size_chart(report, colours),
+        "staleness": staleness_chart(report),
+        "windows": windows_chart(report),
         "progress": progress_chart(report, standings),
     }
     return render(
