@@ -29,11 +29,13 @@ def variant_groups(factor: Factor, wanted: Iterable[int] | None = None) -> list[
 
     A group has every combination of the values that are wanted from it, so it may hold further variants.
     """
-    variants = factor.variants()
+    variants, apart = factor.variants(), factor.fitted_separately
+    if factor.shortlist and len(factor.shortlist[0]) > 1:  # One fit would also score the entries' mixes.
+        apart += tuple(factor.shortlist[0])
     by_fit: dict[tuple[OptionValue | None, ...], list[dict[str, OptionValue]]] = {}
     for position in range(len(variants)) if wanted is None else sorted(wanted):
         variant = variants[position]
-        by_fit.setdefault(tuple(map(variant.get, factor.fitted_separately)), []).append(variant)
+        by_fit.setdefault(tuple(map(variant.get, apart)), []).append(variant)
 
     groups = []
     for members in by_fit.values():

@@ -37,6 +37,7 @@ def build_store(study: Workspace, count: int | None, scheduler: str | None) -> B
     """Computes and checks the stored scores, with `count` local workers or on the scheduler's cluster."""
 
     def job(workers: Workers) -> Built:
+        study.search_ranges(workers)
         return build(study.store, study.factors, workers, study.progress, verify=True)
 
     built = _launch(job, study, count, scheduler, [build.__module__])
@@ -63,6 +64,7 @@ def search_study(study: Workspace, count: int | None, scheduler: str | None) -> 
     has_schema(study.database)  # a wrong address should fail before the heavy work
 
     def job(workers: Workers) -> Report:
+        study.search_ranges(workers)
         standings = study.standings
         if not workers.remote and standings.is_finished(standings.own_bests()):
             workers = replace(workers, anywhere=workers.here)  # only this process can do without the store

@@ -141,6 +141,8 @@ class Study:
     def build(self, *, workers: int | None = None, scheduler: str | None = None) -> Built:
         """Precomputes the scores that the store lacks, and replaces any that are damaged.
 
+        It first searches the factors' ranges, since they decide which scores are needed.
+
         Args:
             workers, scheduler: As for `run`.
 
@@ -175,13 +177,16 @@ class Study:
 
         Returns:
             What `tuner status --json` prints: `finished`, `trials`, and each of the `combinations` with its
-            `factors`, `state`, `trials` and best score, `tune`.
+            `factors`, `state`, `trials` and best score, `tune`. `ranges` has each factor with a range:
+            its `fits`, those that `failed`, and the values that are `kept`.
 
         Example:
             >>> study.status()["combinations"][0]["state"]
             'finished'
         """
-        return status_of(self._workspace.standings)
+        study = self._workspace
+        study.follow_ranges()
+        return status_of(study.standings, study.range_searches())
 
     def history(self) -> dict[str, Any]:
         """Lists the study's finished runs and checks, whatever data they had.
@@ -489,8 +494,9 @@ class Study:
         """
         study = self._workspace
         names = self._combination(combination or list(study.factors))
-        factors = {name: study.declared_factors[name] for name in names}
         with sharing(study.store.folder), local_threads() as pool:
+            study.search_ranges(pool)
+            factors = {name: study.declared_factors[name] for name in names}
             build(study.store, factors, pool, study.progress, verify=False)
         return Objective(
             study.store, {n: factor.from_store() for n, factor in factors.items()}, study.file.tuned_metric

@@ -23,11 +23,13 @@ from factors.tables.times import Times
 from tuner.evaluation.leaks import attribute_leaks
 from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.execution.progress import Progress
-from tuner.execution.workers import local_threads
+from tuner.execution.workers import Workers, local_threads
+from tuner.search.ranges.dispatch import RangeDispatcher
+from tuner.search.ranges.standings import RangeSearch, RangeStandings
 from tuner.search.standings import Standings
 from tuner.spec.blend import Blend, expressions_of, files_of, with_production_read
 from tuner.spec.export import TunedFor
-from tuner.spec.study_file import explained, parse_study, read_study_file
+from tuner.spec.study_file import StudyFile, explained, parse_study, read_study_file
 from tuner.store.keyed import KeyedFactors, key_factors
 from tuner.store.locking import require_no_links
 from tuner.store.reading import Reader
@@ -36,8 +38,11 @@ from tuner.trials.address import Address
 from tuner.trials.database import Database
 from tuner.trials.history import History
 from tuner.trials.ledger import Ledger
+from tuner.trials.records import CombinationRecord
 
 PathLike = str | os.PathLike[str]
+
+_DEPENDING_ON_RANGES = ("_with_lists", "declared_factors", "factors", "standings")  # cached properties
 
 
 class Workspace:
@@ -109,7 +114,7 @@ class Workspace:
         if split is self.file.split and not more:
             return self
         other = copy(self)
-        for name in ("_reader", "declared_factors", "leaks", "factors", "standings"):
+        for name in ("_reader", "ranges", "leaks", *_DEPENDING_ON_RANGES):
             vars(other).pop(name, None)
         other.file, other._more_expressions = self.file.model_copy(update={"split": split}), more
         return other
@@ -120,6 +125,25 @@ class Workspace:
         with local_threads() as pool:
             measurer = Measurer(self.store, factors, pool, self.progress)
             return [measurer.ranks([weight_set], phase)[0] for phase in phases]
+
+    def search_ranges(self, workers: Workers) -> None:
+        """Finishes the search of the factors' ranges. The factors then list the values that it kept."""
+        RangeDispatcher(self.store, self.ranges, self.leaks, workers, self.progress).search()
+        self.follow_ranges()
+
+    def follow_ranges(self) -> None:
+        """Takes up the values that any process has found in the factors' ranges since they were read."""
+        if self.ranges.names:
+            for name in _DEPENDING_ON_RANGES:
+                vars(self).pop(name, None)
+
+    def range_searches(self) -> list[RangeSearch]:
+        return self.ranges.searches(self.leaks)
+
+    def records_in_use(self) -> list[CombinationRecord]:
+        """The Optuna studies of the present data and options: those of ranges, and those of combinations."""
+        of_ranges = [search.record for search in self.range_searches() if search.record]
+        return [*of_ranges, *self.standings.searched().values()]
 
     def about_other_trials(self) -> list[str]:
         """Returns a line that explains why some stored trials no longer count, if there are any."""
@@ -163,15 +187,19 @@ class Workspace:
         return self._reader.store_and_summary[1]
 
     @cached_property
+    def ranges(self) -> RangeStandings:
+        return RangeStandings(self.file, self.folds, Ledger(self.database, self.run_history.owner))
+
+    @cached_property
     def declared_factors(self) -> KeyedFactors:
-        """All the factors in the study file, including those that leak."""
-        return key_factors(self.file.factors, self.folds)
+        """All the factors in the study file, including those that leak, with lists in place of ranges."""
+        return self._with_lists[1]
 
     @cached_property
     def leaks(self) -> dict[str, str]:
         """The factors whose attributes seem to know the held-out events, each with the reason."""
         trusted = self.file.users.trusted, self.file.items.trusted
-        return attribute_leaks(self.store, self.declared_factors, *trusted)
+        return attribute_leaks(self.store, self.ranges.at_start(), *trusted)
 
     @cached_property
     def factors(self) -> KeyedFactors:
@@ -183,8 +211,9 @@ class Workspace:
 
     @cached_property
     def standings(self) -> Standings:
-        ledger = Ledger(self.database, self.run_history.owner)
-        return Standings(self.file.without(self.leaks), self.folds, self.factors, ledger)
+        return Standings(
+            self._with_lists[0].without(self.leaks), self.folds, self.factors, self.ranges.ledger
+        )
 
     @cached_property
     def run_history(self) -> History:
@@ -192,6 +221,10 @@ class Workspace:
         file = self.database.address.file
         place = str(seen_from(file.parent, self.folder.resolve())) if file else ""
         return History(self.database, fingerprint(self.file.name, place))
+
+    @cached_property
+    def _with_lists(self) -> tuple[StudyFile, KeyedFactors]:
+        return self.ranges.with_lists()
 
     @cached_property
     def _reader(self) -> Reader:

@@ -74,10 +74,13 @@ class _Storage(RDBStorage):
         studies = {study._study_id: study for study in super().get_all_studies()}
         if self._ranking is None:
             return [studies[study_id] for study_id in sorted(studies)]
-        rows = [row for row in self._ranking.current().rows if row.study_id in studies]
-        for row in rows:
-            studies[row.study_id].study_name = ("★ " if row.recommended else "") + row.label
-        return [studies[row.study_id] for row in rows]
+        ranking = self._ranking.current()
+        names = {row.study_id: ("★ " if row.recommended else "") + row.label for row in ranking.rows}
+        names |= {s.record.study_id: f"ranges of {s.factor}" for s in ranking.ranges if s.record}
+        shown = [studies[study_id] for study_id in names if study_id in studies]
+        for study in shown:
+            study.study_name = names[study._study_id]
+        return shown
 
     def _build_frozen_trial_from_trial_model(self, trial: Any) -> FrozenTrial:
         """Hides a single factor's weight, which is always 1 and would still get most of the importance."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Lock
 
 from factors.errors import TunerError
 from tuner.reports.notes import stored_verdict
 from tuner.search.plan import plan
+from tuner.search.ranges.standings import RangeSearch
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
 from tuner.workspace import Workspace
@@ -47,6 +48,7 @@ class Ranking:
     n_finished: int
     verdict: list[str]  # It is empty unless a run has ended with exactly these trials.
     adaptive: bool  # This is true if the verdict recommends the adaptive blend.
+    ranges: list[RangeSearch]
 
 
 class LiveRanking:
@@ -56,7 +58,7 @@ class LiveRanking:
         self._open_study = open_study
         self._path = open_study().path
         self._read_at = self._edited_at()
-        self._standings = self._read()
+        self._study = self._read()
         self._hidden = self._other_studies()
         self._own_bests: dict[str, Standing] = {}  # The keys are the Optuna studies' names.
         self._lock = Lock()
@@ -76,9 +78,9 @@ class LiveRanking:
             if self._other_studies() - self._hidden or self._edited_at() != self._read_at:
                 self._read_at = self._edited_at()
                 with suppress(TunerError):
-                    self._standings = self._read()
+                    self._study = self._read()
                 self._hidden = self._other_studies()
-            return _ranking(self._standings, self._updated_bests())
+            return _ranking(self._standings, self._updated_bests(), self._study.range_searches())
 
     def _edited_at(self) -> int | None:
         try:
@@ -86,16 +88,21 @@ class LiveRanking:
         except OSError:  # An editor may be replacing the file.
             return None
 
-    def _read(self) -> Standings:
-        standings = self._open_study().standings
-        standings.ledger = replace(standings.ledger, database=standings.ledger.database.for_reading())
-        return standings
+    def _read(self) -> Workspace:
+        study = self._open_study()
+        study.database = study.database.for_reading()
+        study.standings.searched()  # Any mistake in the study shows now, and not on a later page.
+        return study
+
+    @property
+    def _standings(self) -> Standings:
+        return self._study.standings
 
     def _other_studies(self) -> set[str]:
         """Returns the names of the Optuna studies that belong to other data, options or study files."""
         # All are read before ours, so that a combination that begins in between is not among them.
         stored = {record.optuna_study for record in self._standings.ledger.combinations()}
-        return stored - {record.optuna_study for record in self._standings.searched().values()}
+        return stored - {record.optuna_study for record in self._study.records_in_use()}
 
     def _updated_bests(self) -> list[Standing]:
         """A page asks every few seconds, so only combinations that have changed are read."""
@@ -107,7 +114,7 @@ class LiveRanking:
         return [self._own_bests[record.optuna_study] for record in begun]
 
 
-def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
+def _ranking(standings: Standings, own_bests: list[Standing], ranges: list[RangeSearch]) -> Ranking:
     ranked, finished = standings.ranked(own_bests), standings.finished(own_bests)
     planned = plan(standings.file, finished)
     verdict = stored_verdict(standings.ledger, ranked)
@@ -132,4 +139,5 @@ def _ranking(standings: Standings, own_bests: list[Standing]) -> Ranking:
         n_finished=sum(combination in finished for combination in planned.combinations),
         verdict=verdict.sentences if verdict else [],
         adaptive=verdict is not None and verdict.adaptive,
+        ranges=ranges,
     )

@@ -163,8 +163,10 @@ def _other_choices(factor: KeyedFactor, chosen: Choices) -> list[Choices]:
     A served model scores every one of them, so a long list is cut to its ends and the chosen value.
     """
     grid: list[Choices] = [{}]
+    # Options whose ranges were searched together have no scores for other mixes of their values.
+    joint = factor.shortlist[0] if factor.shortlist and len(factor.shortlist[0]) > 1 else {}
     for option, values in factor.search_space.items():
-        if option in ("floor", "scale") or factor.is_costly:
+        if option in ("floor", "scale", *joint) or factor.is_costly:
             continue
         for kept in (values, dict.fromkeys([values[0], chosen[option], values[-1]])):
             if len(grid) * len(kept) <= MOST_VARIANTS:

@@ -17,14 +17,17 @@ from tuner.ranking.metrics import MetricTables, mean_score
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WEIGHT_STEPS, Combination, WeightSet
 from tuner.store.keyed import KeyedFactors
-from tuner.store.store import Store
+from tuner.store.store import Shard, Store
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 class Evaluator:
-    """Scores any weight set of its factors. Without a shared index, it builds its own on first use."""
+    """Scores any weight set of its factors. Without a shared index, it builds its own on first use.
+
+    That one covers all tuning requests, or only those of `shards`.
+    """
 
     def __init__(
         self,
@@ -33,9 +36,11 @@ class Evaluator:
         metric: Metric,
         threads: int = 1,
         shared: SharedIndex | None = None,
+        shards: list[Shard] | None = None,
     ) -> None:
         self.store, self.factors, self.metric, self.threads = store, factors, metric, threads
-        self._shared = shared
+        self._shared, self._shards = shared, shards or store.shards("tune")
+        self.n_requests = sum(len(shard.in_fold) for shard in self._shards)
         self._parts: list[IndexPart] | None = None
         n_columns = shared.n_columns if shared else {name: f.n_columns for name, f in factors.items()}
         self._column_offsets = dict(zip(n_columns, accumulate(n_columns.values(), initial=0), strict=False))
@@ -59,7 +64,7 @@ class Evaluator:
             parts = self._shared.parts()
         else:
             built = self._map(
-                partial(index_part, self.store, self.factors, self.metric), parts_of(self.store)
+                partial(index_part, self.store, self.factors, self.metric), parts_of(self._shards)
             )
             parts = spool(filter(None, built), worker_scratch.get() or self.store.folder)
         tables = MetricTables.of(
@@ -75,7 +80,7 @@ class Evaluator:
         shares = [parts[thread :: self.threads] for thread in range(min(self.threads, len(parts)))]
         points = self._map(lambda share: total_points(share, columns, weights), shares)
         totals = sum(points, np.zeros(len(weight_sets), np.int64))
-        return [mean_score(total, len(self.store.folds.answers("tune"))) for total in totals]
+        return [mean_score(total, self.n_requests) for total in totals]
 
     def _column(self, name: str, weight_set: WeightSet) -> int:
         return self._column_offsets[name] + self.factors[name].column_of(weight_set.options.get(name, {}))

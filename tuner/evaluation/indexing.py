@@ -34,9 +34,8 @@ def depth_of(store: Store, metric: Metric) -> int:
     return min(metric.k, max(len(fold.train.allowed) for fold in store.folds.tune))
 
 
-def parts_of(store: Store) -> list[list[Shard]]:
-    """The tuning shards, in groups that are indexed together."""
-    shards = store.shards("tune")
+def parts_of(shards: list[Shard]) -> list[list[Shard]]:
+    """The shards, in groups that are indexed together."""
     size = -(-len(shards) // MOST_PARTS)
     return [shards[start : start + size] for start in range(0, len(shards), size)]
 
@@ -60,7 +59,7 @@ def shared_index(
         with progress.bar("Indexing") as show:
             tasks = [
                 (store, factors, metric, shards, folder / f"index-{n}")
-                for n, shards in enumerate(parts_of(store))
+                for n, shards in enumerate(parts_of(store.shards("tune")))
             ]
             files = gather([workers.anywhere.submit(_write_part, *task) for task in tasks], show)
         yield SharedIndex({name: f.n_columns for name, f in factors.items()}, tuple(filter(None, files)))

@@ -27,6 +27,9 @@ class ReportBuilder:
     study: Workspace
     workers: Workers
 
+    def __post_init__(self) -> None:
+        self.study.follow_ranges()
+
     @cached_property
     def measurer(self) -> Measurer:
         return Measurer(self.study.store, self.study.factors, self.workers, self.study.progress)
@@ -39,6 +42,7 @@ class ReportBuilder:
         # The trials are read once. Otherwise a search that ends meanwhile would make old ones pass for final.
         study, own_bests = self.study, self.study.standings.own_bests()
         chosen, finished = study.standings.ranked(own_bests), study.standings.is_finished(own_bests)
+        finished = finished and all(search.is_finished for search in study.range_searches())
         require_a_hit(study, chosen)
         adapted = self._adapted(chosen) if finished and study.file.search.adaptive else None
         results, production, adaptive = self.results(chosen, adapted)
@@ -52,6 +56,7 @@ class ReportBuilder:
             warnings=[
                 *study.summary.cautions(),
                 *study.leaks.values(),
+                *filter(None, (search.warning() for search in study.range_searches())),
                 *outside_score_warnings(study.store, study.factors),
             ],
             data=study.summary.as_json(),
@@ -135,7 +140,7 @@ def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, 
         option, space = standings.file.factors[name].size_option, standings.factors[name].search_space
         if others or option not in space:
             continue
-        trials = sorted(standings.ledger.trials(standing.searched.study_id), key=lambda trial: trial.score)
+        trials = sorted(standings.trials(standing.searched), key=lambda trial: trial.score)
         best = {trial.weight_set.options[name][option]: trial.score for trial in trials}
         curves[name] = Curve(option, {size: best[size] for size in space[option] if size in best})
     return curves

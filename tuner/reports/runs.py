@@ -122,8 +122,9 @@ def keep_run(study: Workspace, report: Report) -> None:
         "recommended": without_coefficients(export["recommended"]),
         "baseline": as_json["baseline"],
     }
-    details = {"report": as_json, "export": export, "optuna_studies": optuna_studies_of(report)}
-    study.standings.ledger.adopt(study.standings.searched().values())
+    of_ranges = [search.record.optuna_study for search in study.range_searches() if search.record]
+    details = {"report": as_json, "export": export, "optuna_studies": optuna_studies_of(report) + of_ranges}
+    study.standings.ledger.adopt(study.records_in_use())
     keep(study, "run", fingerprint(export, as_json["production"]), summary, details)
 
 
@@ -175,7 +176,7 @@ def remove_trials(study: Workspace, keep_runs: int, *, dry_run: bool) -> Removed
         return {name for number in numbers for name in history.details(kind, number)["optuna_studies"]}
 
     own = ledger.owned(study.file.name)
-    present = {record.optuna_study for record in study.standings.searched().values()}
+    present = {record.optuna_study for record in study.records_in_use()}
     kept = present | used_by_last("run", keep_runs)
     # What was begun after all of these may belong to a search that is under way on another machine.
     known = kept | used_by_last("run", 1) | used_by_last("check", 1)

@@ -1,13 +1,15 @@
-"""How far each combination's search has come."""
+"""How far the searches of ranges and of combinations have come."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tuner.reports.report import REPORT_FORMAT
 from tuner.search.plan import plan
+from tuner.search.ranges.standings import RangeSearch
 from tuner.search.standings import Standings
 
 
-def status_of(standings: Standings) -> dict[str, Any]:
+def status_of(standings: Standings, ranges: Sequence[RangeSearch]) -> dict[str, Any]:
     file, own_bests = standings.file, standings.own_bests()
     ranked = {standing.combination: standing for standing in standings.ranked(own_bests)}
     finished = standings.finished(own_bests)
@@ -29,6 +31,7 @@ def status_of(standings: Standings) -> dict[str, Any]:
         "study": file.name,
         "metric": str(file.tuned_metric),
         "trials": sum(standing.searched.n_trials for standing in ranked.values()),
-        "finished": all(combination in finished for combination in planned),
+        "finished": set(planned) <= finished.keys() and all(search.is_finished for search in ranges),
+        "ranges": [search.as_json() for search in ranges],
         "combinations": entries,
     }

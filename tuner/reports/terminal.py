@@ -19,6 +19,7 @@ from tuner.reports.sentences import (
     unused_in_words,
     weight_in_words,
 )
+from tuner.search.ranges.standings import values_in_words
 from tuner.spec.weights import WeightSet
 
 BAR = 20  # characters for a share of 100%
@@ -97,6 +98,8 @@ def print_status(status: dict[str, Any]) -> None:
         for entry in status["combinations"]
     ]
     console = _console()
+    if searches := list(map(_range_row, status["ranges"])):
+        console.print(_table(["Ranges of", "State", "Best in the blend"], ["Fits", "Failed"], searches))
     console.print(_table(["Combination", "State"], ["Trials", f"Best {status['metric']}"], rows))
     state = "finished" if status["finished"] else "not finished"
     console.print(plain_text(f"{status['study']}: {status['trials']:,} trials, {state}."))
@@ -143,6 +146,11 @@ def print_finished_run(report: dict[str, Any], *, everything: bool) -> None:
     ):
         console.print(plain_text(line), soft_wrap=True)
     console.print(_table(["", "Weights", "Options"], ["Tuning", "Test"], rows))
+
+
+def _range_row(search: dict[str, Any]) -> list[str]:
+    best = values_in_words(search["kept"][0]) if search["kept"] else ""
+    return [search["factor"], search["state"], best, f"{search['fits']:,}", f"{len(search['failed']):,}"]
 
 
 def _console() -> Console:

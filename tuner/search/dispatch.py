@@ -52,6 +52,7 @@ class Dispatcher:
         self, combination: Combination, threads: int = 1, index: SharedIndex | None = None
     ) -> Assignment:
         """Builds the task that brings one combination up to its budget."""
+        self.standings.take_over_trials(combination)
         return Assignment(
             self.store,
             self.standings.ledger,
@@ -104,7 +105,8 @@ class Dispatcher:
             if found and found.has_spent(budget):
                 total += found.n_trials
             else:
-                total += budget if combination[1:] else self._n_columns(combination)
+                inherited = found.n_inherited if found else 0
+                total += inherited + budget if combination[1:] else self._n_columns(combination)
         return done, total
 
 

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.evaluation.evaluator import Evaluator
 from tuner.spec.metric import Metric
-from tuner.spec.space import Space
 from tuner.spec.weights import WeightSet
-from tuner.store.keyed import KeyedFactors
+from tuner.store.keyed import KeyedFactors, space_of
 from tuner.store.store import Store
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ class Objective:
     def __init__(self, store: Store, factors: KeyedFactors, metric: Metric) -> None:
         self._arguments = store, factors, metric
         self._evaluator = Evaluator(*self._arguments)
-        self._space = Space.of({name: factor.search_space for name, factor in factors.items()})
+        self._space = space_of(factors)
         self._lock = Lock()
 
     def __call__(self, trial: "BaseTrial") -> float:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from tuner.search.ranges.proposals import batch_size
 from tuner.spec.space import Space
 from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import Combination
@@ -54,7 +55,8 @@ def budget(file: StudyFile, space: Space) -> int:
     """Returns a combination's number of trials. By default a small subset gets fewer."""
     if file.search.trials or file.search.sampler != "cma" or len(space.factors) in (1, len(file.factors)):
         return file.search.trials or TRIALS
-    return min(TRIALS, TRIALS_A_DIMENSION * (len(space.factors) - 1 + len(space.axes)))
+    n_lists = sum(len(axis.values) > 1 for axis in space.axes)
+    return min(TRIALS, TRIALS_A_DIMENSION * (len(space.factors) - 1 + n_lists))
 
 
 def shares_index(file: StudyFile) -> bool:
@@ -64,8 +66,9 @@ def shares_index(file: StudyFile) -> bool:
 
 
 def most_at_once(file: StudyFile) -> int:
-    """Estimates how many combinations can be searched at the same time."""
-    return max(Counter(map(len, plan(file, {}).combinations)).values())
+    """Estimates how many combinations, or values from ranges, can be searched at the same time."""
+    fits = sum(batch_size(file.search.fits) for factor in file.factors.values() if factor.ranges)
+    return max(fits, *Counter(map(len, plan(file, {}).combinations)).values())
 
 
 def _greedy_steps(names: Sequence[str], finished: Mapping[Combination, float]) -> list[list[Combination]]:

@@ -21,10 +21,10 @@ from tuner.spec.metric import Metric
 from tuner.spec.space import Sampler, SamplerContext, Space
 from tuner.spec.study_file import SearchOptions
 from tuner.spec.weights import WeightSet
-from tuner.store.keyed import KeyedFactors
+from tuner.store.keyed import KeyedFactors, space_of
 from tuner.store.store import Store
 from tuner.trials.ledger import Ledger
-from tuner.trials.records import Run, Start, Trial
+from tuner.trials.records import INHERITED, Run, Start, Trial
 
 # Imported on use, because pycma and Optuna take a second each to load.
 SAMPLERS = {
@@ -59,12 +59,12 @@ class Assignment:
 def search_combination(job: Assignment, evaluator: Evaluator | None = None) -> None:
     """Runs trials until the combination's budget is spent, and writes them in batches."""
     evaluator = evaluator or Evaluator(job.store, job.factors, job.metric, job.threads, job.index)
-    space = Space.of({name: factor.search_space for name, factor in job.factors.items()})
+    space = space_of(job.factors)
     ledger, study_id = job.ledger, job.study_id
     # The samplers' small matrices gain nothing from threads, and must not depend on how many there are.
     with threadpool_limits(1):
         while run := ledger.next_run(study_id, job.budget, job.starts):
-            stored = ledger.trials(study_id) if run.first + run.stored else []
+            stored = ledger.trials(study_id)
             batch: list[Trial] = []
             written = time.monotonic()
             for generation in _new_trials(run, space, job, stored, evaluator.scores):
@@ -120,5 +120,6 @@ def _sampler(run: Run, space: Space, search: SearchOptions, before: list[Trial])
     tried = [trial.weight_set for trial in before]
     # One factor has no weights to search, only its lists.
     module = import_module(SAMPLERS["grid" if len(space.factors) == 1 else search.sampler])
-    context = SamplerContext(space, start, np.random.default_rng(seed), run.until - len(before), tried)
+    budget = run.until - sum(trial.run != INHERITED for trial in before)
+    context = SamplerContext(space, start, np.random.default_rng(seed), budget, tried)
     return without_repeats(module.sample(context), space, before)

@@ -221,7 +221,8 @@ def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[st
 def _require_no_list(name: str, factor: Factor) -> None:
     if lists := factor.search_space():
         option, values = next(iter(lists.items()))
+        offered = factor.ranges.get(option) or ", ".join(map(str, values))
         raise InputError(
-            f"{name}.{option} is searched, so choose a value (the study has {', '.join(map(str, values))}): "
+            f"{name}.{option} is searched, so choose a value (the study has {offered}): "
             f"--option {name}.{option}={values[0]}, or in Python options={ {name: {option: values[0]}} }."
         )

@@ -1,17 +1,24 @@
 """The search space of one combination, and what a sampler is."""
 
+import json
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from factors.factor import OptionValue
+from factors.factor import OptionValue, Shortlist
 from tuner.spec.weights import Choices, Combination, WeightSet, rounded
+
+JOINER = "+"
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One option of one factor, with the values to choose from."""
+    """One option of one factor, with the values to choose from.
+
+    Options whose ranges were searched together share one axis, such as "dimensions+l2". Each of its values is
+    a list in JSON, such as "[64, 0.1]".
+    """
 
     factor: str
     option: str
@@ -22,8 +29,34 @@ class Axis:
         """Its name as an Optuna parameter."""
         return f"{self.factor}.{self.option}"
 
+    @property
+    def options(self) -> list[str]:
+        return self.option.split(JOINER)
+
+    def choices(self, value: OptionValue) -> Choices:
+        """What one of its values stands for."""
+        values = json.loads(str(value)) if JOINER in self.option else [value]
+        return dict(zip(self.options, values, strict=True))
+
+    def value_in(self, choices: Choices) -> OptionValue:
+        """The reverse of `choices`."""
+        if JOINER in self.option:
+            return json.dumps([choices[option] for option in self.options])
+        return choices[self.option]
+
     def index_in(self, weight_set: WeightSet) -> int:
-        return self.values.index(weight_set.options[self.factor][self.option])
+        return self.values.index(self.value_in(weight_set.options[self.factor]))
+
+
+def axis_values(
+    lists: Mapping[str, tuple[OptionValue, ...]], shortlist: Shortlist
+) -> dict[str, tuple[OptionValue, ...]]:
+    """One factor's lists by axis."""
+    if not shortlist:
+        return dict(lists)
+    shared = Axis("", JOINER.join(shortlist[0]), ())
+    others = {option: values for option, values in lists.items() if option not in shared.options}
+    return {shared.option: tuple(map(shared.value_in, shortlist)), **others}
 
 
 @dataclass(frozen=True)
@@ -50,7 +83,7 @@ class Space:
         """
         options: dict[str, Choices] = {}
         for axis, index in zip(self.axes, indices, strict=True):
-            options.setdefault(axis.factor, {})[axis.option] = axis.values[index]
+            options.setdefault(axis.factor, {}).update(axis.choices(axis.values[index]))
         return WeightSet(rounded(dict(zip(self.factors, weights, strict=True)), int(inside)), options)
 
     def even(self) -> WeightSet:

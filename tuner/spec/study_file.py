@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -21,12 +21,14 @@ from factors.tables.decoding import TextFile
 from factors.tables.names import plain
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.metric import Divisor, Metric
-from tuner.spec.weights import WeightSet, rounded
+from tuner.spec.weights import Choices, WeightSet, rounded
 
 MAX_FACTORS = 32
 MAX_COMBINATIONS = 1023
 MAX_TRIALS = 1_000_000
 MAX_CHOICES = 256  # for one factor: the product of the lengths of its lists
+MAX_FITS = 1000
+SHORTLIST = 3  # The search of a factor's ranges keeps up to this many values.
 
 SamplerName = Literal["cma", "tpe", "grid", "random"]
 
@@ -47,6 +49,7 @@ AnyFactor = Annotated[Factor, BeforeValidator(parse_factor)]
 class SearchOptions(Options):
     sampler: SamplerName = "cma"
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS, strict=True)] | None = None
+    fits: Annotated[int, Field(ge=1, le=MAX_FITS, strict=True)] = 24  # of each factor that has a range
     combinations: Literal["auto", "all", "full"] | tuple[tuple[str, ...], ...] = "auto"
     seed: Annotated[int, Field(strict=True)] = 0
     adaptive: Annotated[bool, Field(strict=True)] = True
@@ -86,11 +89,12 @@ class StudyFile(DataOptions):
         for name, factor in factors.items():
             if not re.fullmatch(r"[\w-]{1,100}", name):
                 raise ValueError(f'"{name}" is not a factor name. Use up to 100 letters, digits, _ and -.')
-            choices = math.prod(map(len, factor.search_space().values()))
+            lists = {k: values for k, values in factor.search_space().items() if k not in factor.ranges}
+            choices = math.prod(map(len, lists.values())) * (SHORTLIST if factor.ranges else 1)
             if choices > MAX_CHOICES:
                 raise ValueError(
                     f'the lists of "{name}" make {choices:,} choices, and the limit is {MAX_CHOICES}. '
-                    f"Shorten {' or '.join(factor.search_space())}."
+                    f"Shorten {' or '.join(lists)}."
                 )
         return {
             name: factor.named(name) if isinstance(factor, ScoreColumn) else factor
@@ -152,8 +156,26 @@ class StudyFile(DataOptions):
             production = self.production.model_copy(update={"weights": weights, "options": options})
         return self.model_copy(update={"factors": factors, "search": search, "production": production})
 
+    def with_shortlists(self, kept: Mapping[str, Sequence[Choices]]) -> Self:
+        """The study with lists in place of some factors' ranges. They gain the values in production."""
+        in_use, factors = self.production_weights(), dict(self.factors)
+        production = self.production
+        if production and in_use:  # Its values are now spelled as in the lists.
+            production = production.model_copy(update={"options": production.options | in_use.options})
+        for name, entries in kept.items():
+            used = []
+            if in_use and name in in_use.used:
+                variants = in_use.adaptive.variants if in_use.adaptive else ()
+                own = in_use.options[name]
+                used = [own, *(own | variant.options for variant in variants if variant.factor == name)]
+            factors[name] = factors[name].with_shortlist([*entries, *used])
+        return self.model_copy(update={"factors": factors, "production": production})
+
     def production_weights(self) -> WeightSet | None:
-        """Returns the weight set in production, after checking that the study's lists hold its options."""
+        """Returns the weight set in production, after checking that the study's lists hold its options.
+
+        Where the study has a range, any value will do.
+        """
         if self.production is None or isinstance(self.production.weights, str):
             return None
         weights, options = self.production.weights, self.production.options
@@ -164,7 +186,8 @@ class StudyFile(DataOptions):
         blend = WeightSet(rounded(weights), adaptive=adaptive).reduced()
         for variant in variants:
             for option, used in variant.options.items():
-                if used not in self.factors[variant.factor].search_space().get(option, ()):
+                factor = self.factors[variant.factor]
+                if option not in factor.ranges and used not in factor.search_space().get(option, ()):
                     raise InputError(
                         f"the adaptive blend in production also uses {variant.factor} with {option} = "
                         f"{used!r}. Add that to the factor's list."
@@ -175,6 +198,14 @@ class StudyFile(DataOptions):
                 raise InputError(f"production.options: {name}.{option} is not a searched list. Remove it.")
             for option, values in lists.items():
                 value = (implied_options(self.factors[name]) | options.get(name, {})).get(option)
+                if option in self.factors[name].ranges:
+                    if value is None:
+                        raise InputError(
+                            f"production.options.{name}.{option} must say which value is in use."
+                        )
+                    with explained(f"production.options.{name}"):
+                        values = getattr(self.factors[name].with_options({option: value}), option)
+                    value = values[0]
                 if value not in values:
                     raise InputError(
                         f"production.options.{name}.{option} must say which of {list(values)} is in use. "

@@ -1,19 +1,18 @@
 """A factor together with the fingerprints under which the store keeps its raw scores."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 
 from factors.data import Training
-from factors.factor import Factor, OptionValue
+from factors.factor import Factor, OptionValue, Shortlist, choices_from, lists_in, lists_to_search
 from factors.fingerprint import fingerprint
 from factors.fitting import variant_groups
 from factors.folds import Fold, Folds
 from factors.kinds.scores import OutsideScores
 from factors.revisions import revisions_of
 from tuner.spec.blend import check_factors, for_testing
+from tuner.spec.space import Axis, Space, axis_values
 from tuner.spec.weights import Choices
 
 
@@ -31,12 +30,14 @@ class KeyedFactor:
     options: dict[str, tuple[OptionValue, ...]]  # all that can be searched, with floor and scale last
     factor: Factor | None  # None where the scores must come from the store
     typical_span: float | None = None  # from an exported file; by default, measured on the tuning requests
+    shortlist: Shortlist = ()  # the factor's own; only choices that agree with an entry are columns
 
     @classmethod
     def of(cls, factor: Factor, folds: Folds) -> "KeyedFactor":
         keys = {n: _keys(defined_for(factor, folds, n), folds.all[n].train) for n in set(folds.fits)}
         live_values = tuple(_live_values(factor, fold) for fold in folds.all)
-        return cls(tuple(keys[n] for n in folds.fits), live_values, len(folds.tune), _options(factor), factor)
+        by_fold, options = tuple(keys[n] for n in folds.fits), _options(factor)
+        return cls(by_fold, live_values, len(folds.tune), options, factor, shortlist=factor.shortlist)
 
     def by_fit(self, wanted: Iterable[int]) -> list["KeyedFactor"]:
         """A narrower factor for each fit that the variants at the `wanted` positions need."""
@@ -48,6 +49,24 @@ class KeyedFactor:
                 KeyedFactor(keys, self.live_values, self.n_tuning_folds, _options(factor), factor)
             )
         return narrowed
+
+    def narrowed(self, fixed: Choices, axes: Sequence[Axis] = ()) -> "KeyedFactor":
+        """The factor as it would be keyed with only some of its values: the `fixed` ones, and the axes'."""
+        options = self.options | {name: (value,) for name, value in fixed.items()}
+        shortlist: Shortlist = ()
+        for axis in axes:
+            if self.shortlist and axis.options == list(self.shortlist[0]):
+                shortlist = tuple(map(axis.choices, axis.values))
+            options |= lists_in(shortlist) if axis.options[1:] else {axis.option: axis.values}
+        if not all(set(values) <= set(self.options.get(name, ())) for name, values in options.items()):
+            raise LookupError(f"{options} are not among {self.options}.")
+        raw = {name: values for name, values in options.items() if name not in ("floor", "scale")}
+        firsts = {name: options[name][0] for name in ("floor", "scale")}
+        positions = [self.variant_of(variant | firsts) for variant in choices_from(raw, shortlist)]
+        keys = tuple(tuple(of_fold[n] for n in positions) for of_fold in self.keys)
+        changed = {name: values for name, values in options.items() if values != self.options[name]}
+        factor = self.factor and self.factor.with_options(changed)
+        return replace(self, keys=keys, options=options, factor=factor, shortlist=shortlist)
 
     @property
     def n_variants(self) -> int:
@@ -62,7 +81,7 @@ class KeyedFactor:
 
     @cached_property
     def search_space(self) -> dict[str, tuple[OptionValue, ...]]:
-        return {name: values for name, values in self.options.items() if len(values) > 1}
+        return lists_to_search(self.options, self.shortlist)
 
     @property
     def is_costly(self) -> bool:
@@ -75,20 +94,14 @@ class KeyedFactor:
 
     @property
     def n_columns(self) -> int:
-        return math.prod(map(len, self.options.values()))
+        return len(self._columns)
 
     def all_choices(self) -> list[Choices]:
         """One for each column, in order."""
-        return [
-            dict(zip(self.search_space, values, strict=True))
-            for values in product(*self.search_space.values())
-        ]
+        return choices_from(self.search_space, self.shortlist)
 
     def column_of(self, choices: Choices) -> int:
-        column = 0
-        for name, values in self.search_space.items():
-            column = column * len(values) + values.index(choices[name])
-        return column
+        return self._columns[tuple(choices[name] for name in self.search_space)]
 
     def variant_of(self, choices: Choices) -> int:
         return self.column_of(choices) // (len(self.options["floor"]) * len(self.options["scale"]))
@@ -100,8 +113,17 @@ class KeyedFactor:
         """Without its definition, so that nobody who gets it fits it again."""
         return replace(self, factor=None)
 
+    @cached_property
+    def _columns(self) -> dict[tuple[OptionValue, ...], int]:
+        return {tuple(choices.values()): column for column, choices in enumerate(self.all_choices())}
+
 
 KeyedFactors = dict[str, KeyedFactor]
+
+
+def space_of(factors: KeyedFactors) -> Space:
+    """All the weight sets of these factors."""
+    return Space.of({name: axis_values(f.search_space, f.shortlist) for name, f in factors.items()})
 
 
 def key_factors(

@@ -9,13 +9,14 @@ from sqlalchemy import Connection
 
 from factors.errors import TunerError
 from factors.fingerprint import fingerprint
-from tuner.spec.space import Space
+from factors.ranges import Range
+from tuner.spec.space import Axis, Space
 from tuner.trials import optuna_tables as tables
 from tuner.trials.database import Database
-from tuner.trials.records import CombinationRecord, Run, Start, Trial
+from tuner.trials.records import CombinationRecord, RangeTrial, Run, Start, Trial
 from tuner.trials.schema import has_schema
 
-_COMBINATION, _RUN = "tuner:combination", "tuner:run:"
+_COMBINATION, _RUN, _INHERITED = "tuner:combination", "tuner:run:", "tuner:inherited"
 _RECORD = "tuner-record:"  # Its prefix differs, since every batch reads all keys that start with "tuner:".
 _OWNER = "tuner-owner:"  # An Optuna study has such a key for each study that uses its trials.
 
@@ -63,7 +64,7 @@ class Ledger:
                 return None
             if latest and not combination.has_spent(latest.until):
                 return latest
-            run = Run(latest.number + 1 if latest else 0, combination.n_trials, budget, starts)
+            run = Run(latest.number + 1 if latest else 0, combination.n_spent, budget, starts)
             tables.set_attributes(connection, study_id, {f"{_RUN}{run.number}": run.as_json()})
             return run
 
@@ -87,6 +88,38 @@ class Ledger:
 
     def trials(self, study_id: int, *, only_best: bool = False) -> list[Trial]:
         return self.database.transact(lambda c: tables.read_trials(c, study_id, only_best=only_best))
+
+    def axes(self, study_id: int) -> list[Axis]:
+        """Returns the lists that a combination's trials chose from."""
+        return self.database.transact(lambda connection: tables.read_axes(connection, study_id))
+
+    def inherit(self, study_id: int, space: Space, batch: Sequence[Trial]) -> None:
+        """Adds an earlier combination's trials, by their indices, to one that has not begun its own."""
+
+        def write(connection: Connection) -> None:
+            combination = self._lock_and_read(connection, study_id)
+            new = [trial for trial in batch if trial.index >= combination.n_inherited]
+            if new and combination.latest is None:
+                tables.insert_trials(connection, study_id, space, new)
+                tables.set_attributes(connection, study_id, {_INHERITED: combination.n_inherited + len(new)})
+
+        self.database.transact(write, writes=True)
+
+    def append_range_trial(
+        self, study_id: int, index: int, ranges: Mapping[str, Range], trial: RangeTrial
+    ) -> None:
+        """Adds a trial to the search of a factor's ranges, if `index` is the next one there."""
+
+        def write(connection: Connection) -> None:
+            if self._lock_and_read(connection, study_id).n_trials == index:
+                tables.insert_range_trial(connection, study_id, ranges, trial)
+                run = Run(0, 0, index + 1, (), stored=index + 1)
+                tables.set_attributes(connection, study_id, {f"{_RUN}0": run.as_json()})
+
+        self.database.transact(write, writes=True)
+
+    def range_trials(self, study_id: int) -> list[RangeTrial]:
+        return self.database.transact(lambda connection: tables.read_range_trials(connection, study_id))
 
     def set_notes(self, notes: Mapping[int, str]) -> None:
         def write(connection: Connection) -> None:
@@ -181,7 +214,9 @@ def _originals(study: str, records: Iterable[CombinationRecord]) -> list[Combina
 def _read_combinations(connection: Connection, study_id: int | None = None) -> list[CombinationRecord]:
     studies = tables.attributes(connection, "tuner:", study_id).items()
     return [
-        CombinationRecord(*study, **found[_COMBINATION], latest=_latest(found))
+        CombinationRecord(
+            *study, **found[_COMBINATION], latest=_latest(found), n_inherited=found.get(_INHERITED, 0)
+        )
         for study, found in studies
         if _COMBINATION in found
     ]

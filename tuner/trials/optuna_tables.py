@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, inspect, text
 
-from tuner.spec.space import Space
+from factors.ranges import Range
+from tuner.spec.space import Axis, Space
 from tuner.spec.weights import WeightSet
-from tuner.trials.records import Trial
+from tuner.trials.records import RangeTrial, Trial
 
-TRIAL_KEY = "tuner:trial"
+TRIAL_KEY, _RANGE_TRIAL_KEY = "tuner:trial", "tuner:range-trial"
 _NOTE_PART = 2045  # The dashboard stores a note in parts of this length.
 _WEIGHT_DISTRIBUTION = json.dumps(
     {"name": "FloatDistribution", "attributes": {"step": None, "low": 0.0, "high": 1.0, "log": False}}
@@ -26,6 +27,7 @@ _COLUMNS = {
     "trial_params": "trial_id int, param_name text, param_value float8, distribution_json text",
     "trial_values": "trial_id int, objective int, value float8, value_type trialvaluetype",
     "trial_system_attributes": "trial_id int, key text, value_json text",
+    "trial_user_attributes": "trial_id int, key text, value_json text",
 }
 _TABLES_BY_TRIAL = (
     "trial_params",
@@ -162,12 +164,7 @@ def set_note(connection: Connection, study_id: int, note: str) -> None:
 
 def insert_trials(connection: Connection, study_id: int, space: Space, trials: Sequence[Trial]) -> None:
     """Adds finished trials after the study's last one. The caller must hold the study's lock."""
-    where = {"id": study_id}
-    first = connection.scalar(text("SELECT count(*) FROM trials WHERE study_id = :id"), where)
-    rows = [(first + n, study_id, "COMPLETE", _utc(t.began), _utc(t.ended)) for n, t in enumerate(trials)]
-    _insert(connection, "trials", rows)
-    query = "SELECT trial_id FROM trials WHERE study_id = :id AND number >= :first ORDER BY number"
-    by_id = list(zip(connection.scalars(text(query), where | {"first": first}), trials, strict=True))
+    by_id = list(zip(_insert_trial_rows(connection, study_id, trials), trials, strict=True))
 
     parameters: list[tuple[Any, ...]] = []
     for name, label in space.weight_labels.items():
@@ -207,6 +204,52 @@ def read_trials(connection: Connection, study_id: int, *, only_best: bool) -> li
     return [Trial(r["run"], r["index"], WeightSet(r["weights"], r["options"]), score) for score, r in records]
 
 
+def read_axes(connection: Connection, study_id: int) -> list[Axis]:
+    """Returns the lists that a combination's trials chose from."""
+    query = """
+        SELECT param_name, distribution_json FROM trial_params WHERE trial_id = (
+            SELECT trial_id FROM trials JOIN trial_system_attributes USING (trial_id)
+            WHERE study_id = :id AND key = :key ORDER BY trial_id LIMIT 1)"""
+    axes = []
+    for label, distribution in connection.execute(text(query), {"id": study_id, "key": TRIAL_KEY}):
+        if choices := json.loads(distribution)["attributes"].get("choices"):
+            factor, _, option = label.partition(".")
+            axes.append(Axis(factor, option, tuple(choices)))
+    return axes
+
+
+def insert_range_trial(
+    connection: Connection, study_id: int, ranges: Mapping[str, Range], trial: RangeTrial
+) -> None:
+    """Adds a finished or failed trial after the study's last one. The caller must hold the study's lock."""
+    (trial_id,) = _insert_trial_rows(connection, study_id, [trial])
+    parameters = []
+    for option, searched in ranges.items():
+        (low, high), is_whole = searched.bounds, searched.is_whole
+        distribution = {
+            "name": "IntDistribution" if is_whole else "FloatDistribution",
+            "attributes": {"log": searched.log, "step": 1 if is_whole else None, "low": low, "high": high},
+        }
+        label = f"{option} ({searched.unit})" if searched.unit else option
+        parameters.append((trial_id, label, searched.number(trial.values[option]), json.dumps(distribution)))
+    _insert(connection, "trial_params", parameters)
+    if trial.score is not None:
+        _insert(connection, "trial_values", [(trial_id, 0, trial.score, "FINITE")])
+    record = {key: value for key, value in vars(trial).items() if key not in ("began", "ended")}
+    _insert(connection, "trial_system_attributes", [(trial_id, _RANGE_TRIAL_KEY, json.dumps(record))])
+    shown = ["error"] if trial.error else ["alone", "weights"]  # The dashboard lists these with the trial.
+    _insert(connection, "trial_user_attributes", [(trial_id, key, json.dumps(record[key])) for key in shown])
+
+
+def read_range_trials(connection: Connection, study_id: int) -> list[RangeTrial]:
+    """Returns them in order, the failed ones included."""
+    query = """
+        SELECT value_json FROM trials JOIN trial_system_attributes USING (trial_id)
+        WHERE study_id = :id AND key = :key ORDER BY number"""
+    records = connection.scalars(text(query), {"id": study_id, "key": _RANGE_TRIAL_KEY})
+    return [RangeTrial(**json.loads(record)) for record in records]
+
+
 def sentinel_rows(connection: Connection, among: Collection[StoredRow] | None = None) -> set[StoredRow]:
     """Returns every study with its latest finished trial or, given `among`, with those trials that remain."""
     latest = """
@@ -217,6 +260,27 @@ def sentinel_rows(connection: Connection, among: Collection[StoredRow] | None = 
         SELECT study_id, 0, study_name FROM studies UNION ALL
         SELECT study_id, trial_id, CAST(datetime_complete AS text) FROM trials WHERE trial_id IN ({wanted})"""
     return {StoredRow(*row) for row in connection.execute(text(query))}
+
+
+def _insert_trial_rows(
+    connection: Connection, study_id: int, trials: Sequence[Trial | RangeTrial]
+) -> list[int]:
+    """Adds a row to the table of trials for each, and returns their IDs."""
+    where = {"id": study_id}
+    first = connection.scalar(text("SELECT count(*) FROM trials WHERE study_id = :id"), where)
+    rows = [
+        (
+            number,
+            study_id,
+            "FAIL" if trial.score is None else "COMPLETE",
+            _utc(trial.began),
+            _utc(trial.ended),
+        )
+        for number, trial in enumerate(trials, first)
+    ]
+    _insert(connection, "trials", rows)
+    query = "SELECT trial_id FROM trials WHERE study_id = :id AND number >= :first ORDER BY number"
+    return list(connection.scalars(text(query), where | {"first": first}))
 
 
 def _insert(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

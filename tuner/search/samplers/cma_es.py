@@ -52,7 +52,7 @@ def sample(context: SamplerContext) -> Sampler:
             scores = yield from best.ask([_decode(space, vector) for vector in vectors])
             strategy.tell(vectors, [-score for score in scores])
             record, stale = (max(scores), 0) if max(scores) > record * PROGRESS else (record, stale + 1)
-        if space.axes:
+        if any(len(axis.values) > 1 for axis in space.axes):
             yield from best.ask(_swaps(space, best.point, random))
         spread = RESTART_SPREAD
 

@@ -16,7 +16,7 @@ def without_repeats(sampler: Sampler, space: Space, before: Sequence[Trial]) -> 
     """Answers the sampler's repeats from memory, and ends once it proposes little else."""
 
     def identity(point: WeightSet) -> tuple[object, ...]:
-        choices = [point.options[axis.factor][axis.option] for axis in space.axes]
+        choices = [axis.value_in(point.options[axis.factor]) for axis in space.axes]
         return (*map(point.weights.get, space.factors), *choices)
 
     known = {identity(trial.weight_set): trial.score for trial in before}
