@@ -5,7 +5,12 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-BACKTESTS = ["live_history", "sessions", "product_pages"]  # These can ask a sample of their requests.
+BACKTESTS = [
+    "live_history",
+    "sessions",
+    "product_pages",
+    "rolling",
+]  # These can ask a sample of their requests.
 PARTS = [
     "future",
     *BACKTESTS,

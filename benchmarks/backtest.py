@@ -30,6 +30,11 @@ def read_events(data: Path, name: str) -> pd.DataFrame:
     if name == "movietweetings":
         columns = ["user", "item", "rating", "time"]
         events = pd.read_csv(data / name / "ratings.dat", sep="::", names=columns, dtype=ids, engine="python")
+    elif name == "online-retail":
+        rows = pd.read_csv(data / name / "online_retail.csv.gz", dtype={"CustomerID": str, "StockCode": str})
+        rows = rows[rows.CustomerID.notna() & (rows.Quantity > 0)]
+        seconds = (pd.to_datetime(rows.InvoiceDate) - pd.Timestamp(0)) // pd.Timedelta("1s")
+        events = pd.DataFrame({"user": rows.CustomerID, "item": rows.StockCode, "time": seconds})
     else:
         events = pd.read_csv(data / name / "events.csv.gz", dtype=ids)
     return events[["user", "item", "time"]].sort_values("time", kind="stable", ignore_index=True)
@@ -38,6 +43,18 @@ def read_events(data: Path, name: str) -> pd.DataFrame:
 def time_at(events: pd.DataFrame, share: float) -> int:
     """The time before which about that share of the events lie."""
     return int(events.time.iloc[int(share * len(events))])
+
+
+def window_requests(events: pd.DataFrame, start: int, end: int, *, repeats: bool) -> list[Request]:
+    """A request for each user who is known at `start`, with all that they choose until `end`."""
+    chosen = events[(start <= events.time) & (events.time < end)]
+    earlier = events[(events.time < start) & events.user.isin(chosen.user)]
+    had = earlier.groupby("user").item.agg(set).to_dict()
+    requests = []
+    for user, items in chosen[chosen.user.isin(had)].groupby("user").item:
+        if answers := frozenset(items) if repeats else frozenset(items) - had[user]:
+            requests.append(Request(str(user), [], answers))
+    return requests
 
 
 def next_requests(events: pd.DataFrame, start: int, end: int, *, repeats: bool) -> list[Request]:
