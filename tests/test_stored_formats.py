@@ -57,3 +57,10 @@ def test_a_saved_model_gives_its_answers(folder):
     for answer in answers:
         found = dict(model.recommend(**answer["request"]))
         assert (list(found), found) == (list(answer["scores"]), pytest.approx(answer["scores"], rel=1e-4))
+
+
+def test_a_study_and_an_export_that_were_saved_as_utf16_open(folder):
+    expected = Study(folder / "shop.toml").evaluate(folder / "weights.json")
+    for path in (folder / "shop.toml", folder / "weights.json"):
+        path.write_text(path.read_text(encoding="utf-8"), encoding="utf-16")
+    assert Study(folder / "shop.toml").evaluate(folder / "weights.json") == expected

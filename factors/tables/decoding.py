@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import os
 import re
 import sys
@@ -147,6 +148,12 @@ def _has_long_window(path: Path) -> bool:
 
 def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "ascii")
+
+
+def read_settings(path: Path) -> str:
+    """The text of a study file or an export. It has no key for its encoding, and PowerShell writes UTF-16."""
+    with open_bytes(path) as file:
+        return TextFile(path, json.detect_encoding(file.read(4))).read()
 
 
 def detect_encoding(paths: Sequence[Path]) -> str:

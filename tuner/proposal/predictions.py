@@ -9,6 +9,7 @@ from factors.runs import run_starts
 ONE_TIME_USERS = 0.8  # If this share of the users with several items have just one time, they are orders.
 LATE_EVENTS = 0.1  # the share of the log that stands for a window
 FEW_KNOWN = 0.1  # of a window's events
+SHORT_SESSION, SHORT_SESSIONS = 3, 0.25  # At least this share of sessions have at most so many events.
 
 USES = {
     "window": "one list for each known user, kept until the next fit, as in an email",
@@ -49,10 +50,13 @@ def _share_of_orders(log: Log) -> float:
 
 
 def _share_from_known_users(log: Log) -> float | None:
-    """Among the latest events, the share whose user has an earlier one. None if users share no clock."""
+    """Among the latest events, the share whose user has an earlier one. None if that tells nothing."""
     if log.times is None or not log.has_sequences:
         return None
     is_late = log.steps >= np.quantile(log.steps, 1 - LATE_EVENTS)
     if is_late.all():
+        return None
+    # A file that is sorted by user looks the same as one session after another, but its histories are longer.
+    if log.seconds is None and np.mean(np.bincount(log.users) <= SHORT_SESSION) < SHORT_SESSIONS:
         return None
     return float(np.mean(log.count_for_users(~is_late)[log.users[is_late]] > 0))

@@ -13,7 +13,7 @@ from factors.durations import Duration
 from factors.errors import InputError
 from factors.events.options import Predict
 from factors.factor import OptionValue
-from factors.tables.decoding import TextFile
+from factors.tables.decoding import read_settings
 from factors.tables.options import TableOptions
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.study_file import explained
@@ -62,7 +62,7 @@ class Export(TunedFor):
 
 
 def read_export(path: Path) -> Export:
-    content = _read_csv(path) if path.suffix.lower() == ".csv" else _parsed(TextFile(path).read(), str(path))
+    content = _read_csv(path) if path.suffix.lower() == ".csv" else _parsed(read_settings(path), str(path))
     version = content.get("format") if isinstance(content, dict) else None
     if not isinstance(version, int | float):
         raise InputError(f"{path}: this has no format number. Give a file that `tuner export` wrote.")

@@ -17,7 +17,7 @@ from factors.factor import Factor, OptionValue
 from factors.kinds import ALL_KINDS
 from factors.kinds.column import ScoreColumn, implied_options
 from factors.options import Options, nearest
-from factors.tables.decoding import TextFile
+from factors.tables.decoding import read_settings
 from factors.tables.names import plain
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.metric import Divisor, Metric
@@ -221,7 +221,7 @@ def require_factor(name: str, factors: Mapping[str, object], where: str) -> None
 
 
 def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile:
-    text = TextFile(path).read()
+    text = read_settings(path)
     try:
         with explained(str(path)):
             return parse_study({"name": path.stem} | tomllib.loads(text), more_factors)

@@ -130,10 +130,22 @@ def test_several_files_and_frames(log, tmp_path):
 
 
 def test_the_split_suits_the_log(log, tmp_path):
-    short = study_for(log("user,item\n", "{u},{i}", items=3), tmp_path, ordered=True)
-    assert short["split"] == {"kind": "last", "n": 1, "min_items": 2, "exclude_seen": True}
-    one_basket_each = study_for(log("user,item,time\n", "{u},{i},{u}"), tmp_path)
-    assert one_basket_each["split"] == {"kind": "random", "n": 2, "min_items": 5, "exclude_seen": True}
+    short = study_for(log("user,item\n", "{u},{i}", items=4), tmp_path, ordered=True)
+    assert short["split"] == {
+        "predict": "window",
+        "kind": "last",
+        "n": 1,
+        "min_items": 2,
+        "exclude_seen": True,
+    }
+    one_basket_each = study_for(log("user,item,time\n", "{u},{i},{u}"), tmp_path, predict="window")
+    assert one_basket_each["split"] == {
+        "predict": "window",
+        "kind": "random",
+        "n": 2,
+        "min_items": 5,
+        "exclude_seen": True,
+    }
 
 
 @pytest.mark.parametrize(

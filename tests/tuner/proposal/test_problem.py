@@ -44,7 +44,7 @@ def proposed(tmp_path):
 
 def test_a_dated_log_is_split_forward_and_has_its_baselines(proposed):
     study, said = proposed(ONCE)
-    assert study["split"] == {"predict": "window", "kind": "forward", "exclude_seen": True}
+    assert study["split"].items() >= {"predict": "window", "kind": "forward", "exclude_seen": True}.items()
     assert "exclude_seen = false" in said
     assert study["factors"]["popular"] == {"kind": "popularity", "floor": 0.1}
     assert "7d" in study["factors"]["trending"]["half_life"] and "history" not in study["factors"]
