@@ -13,6 +13,7 @@ from tuner.execution.cluster import cluster_workers
 from tuner.execution.progress import in_bytes
 from tuner.execution.workers import Workers, local_workers
 from tuner.reports.assembling import ReportBuilder
+from tuner.reports.check import Checked, check_blend, keep_check
 from tuner.reports.notes import store_findings
 from tuner.reports.report import Report
 from tuner.reports.runs import keep_run
@@ -20,6 +21,7 @@ from tuner.search.dispatch import Dispatcher
 from tuner.search.forecast import forecast
 from tuner.search.plan import most_at_once, shares_index
 from tuner.search.run import SAMPLERS, search_combination
+from tuner.spec.blend import Blend, Overrides
 from tuner.store.building import Built, build
 from tuner.store.cleaning import drop_unreserved, reserve
 from tuner.store.locking import sharing
@@ -47,14 +49,30 @@ def build_store(study: Workspace, count: int | None, scheduler: str | None) -> B
 
 def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
     """Searches, keeps the result, and drops the stored scores that the study no longer needs."""
-    report = search_study(study, count, scheduler)
+    report = _search(study, count, scheduler)
     store_findings(report, study.standings)
     keep_run(study, report)
     _drop_old_scores(study, "run")
     return report
 
 
-def search_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
+def check_study(
+    study: Workspace,
+    blend: Blend,
+    overrides: Overrides,
+    since: object,
+    count: int | None,
+    scheduler: str | None,
+) -> Checked:
+    """Checks a blend, keeps the result, and drops the stored scores of earlier checks."""
+    checked = check_blend(study, blend, overrides, since, lambda later: _search(later, count, scheduler))
+    keep_check(study, checked)
+    if checked.check.users:  # Otherwise the log could not be split, and nothing was stored.
+        _drop_old_scores(checked.study, "check")
+    return checked
+
+
+def _search(study: Workspace, count: int | None, scheduler: str | None) -> Report:
     """Builds what is missing, searches what is left, and returns the report."""
     if scheduler and study.database.address.file:
         raise InputError(

@@ -17,11 +17,11 @@ from factors.files import same_file, write_text
 from factors.tables.options import is_frame
 from factors.tables.reading import read_ids
 from tuner.execution.workers import local_threads
-from tuner.launching import build_store, run_study, search_study
+from tuner.launching import build_store, check_study, run_study
 from tuner.proposal.proposing import propose
 from tuner.ranking.metrics import mean_score
 from tuner.reports.assembling import ReportBuilder
-from tuner.reports.check import Check, check_blend, study_since
+from tuner.reports.check import Check
 from tuner.reports.exporting import export_json, write_export
 from tuner.reports.report import Report
 from tuner.reports.runs import FinishedRun, RemovedTrials, finished_run, history_of, remove_trials
@@ -400,6 +400,7 @@ class Study:
         options: Overrides | None = None,
         *,
         since: str | date | None = None,
+        output: PathLike | None = None,
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> Check:
@@ -409,19 +410,27 @@ class Study:
             weights, options: As for `evaluate`.
             since: Fit on the events before this date, and measure on the rest. By default, on those after
                 the last that an exported file saw.
+            output: Export the weights that won to this .json or .csv file, which may be that of `weights`.
+                A broken check writes nothing.
             workers, scheduler: As for `run`.
 
         Returns:
-            A `Check`, whose `advice` is "keep" or "retune".
+            A `Check`, whose `advice` is "broken", "retune", "inconclusive" or "keep".
 
         Example:
             >>> dated = tuner.Study("dated/shop.toml")
             >>> dated.check({"hot": 1}, {"hot": {"half_life": "60d"}}, since="2024-03-01", workers=1).advice
             'retune'
         """
-        blend = self._blend(weights, options)
-        later = study_since(self._workspace, blend, since)
-        return check_blend(later, blend, search_study(later, workers, scheduler))
+        study, blend = self._workspace, self._blend(weights, options)
+        path = None if output is None else Path(output)
+        # The checked file may be replaced, though it is an input where [production] names it.
+        if path and not (isinstance(weights, str | os.PathLike) and same_file(path, Path(weights))):
+            study.output(path, ".json", ".csv")
+        checked = check_study(study, blend, options or {}, since, workers, scheduler)
+        if path and checked.export:
+            write_export(path, checked.export)
+        return checked.check
 
     def write_split(self, folder: PathLike) -> int:
         """Writes the split, for training your own models on the events that the factors see.

@@ -14,7 +14,7 @@ from factors.candidates.reading import CandidateRows, read_candidate_rows
 from factors.candidates.summary import ListSummary
 from factors.data import Indices, Mask
 from factors.durations import seconds_in
-from factors.errors import InputError
+from factors.errors import InputError, NoTestRequestsError
 from factors.events.draws import random_keys
 from factors.events.holes import Holes
 from factors.events.moments import as_date, place_among
@@ -177,7 +177,8 @@ def _by_time(times: Times, eligible: Mask, split: SplitOptions, time_format: str
     for name, lists in (("before", earlier), ("from", later)):
         if not lists.any():
             when = f"in the window {name}" if span else name
-            raise InputError(
+            error = InputError if lists is earlier else NoTestRequestsError
+            raise error(
                 f"split: no list {when} {test_from} has a positive label. "
                 f"Change split.{'window' if span else 'test_from'}."
             )

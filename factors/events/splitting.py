@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from factors.data import Mask
-from factors.errors import InputError
+from factors.errors import InputError, NoTestRequestsError
 from factors.events.cuts import Cut, SplitMethod, choose_method, make_cuts
 from factors.events.log import Log
 from factors.events.moments import as_date, window_name
@@ -188,7 +188,8 @@ def _nothing_to_evaluate(method: SplitMethod, phase: Phase, left_out: dict[str, 
         "given": (f"in the {name} file", "Check"),
     }.get(method.kind, (f"among the {name} users", "Use a larger log, or check"))
     why = f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
-    return InputError(
+    error = InputError if phase == "tune" else NoTestRequestsError
+    return error(
         f"split: nobody can be evaluated {where}{why}. {advice} split.targets and split.exclude_seen."
     )
 

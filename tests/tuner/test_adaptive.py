@@ -179,7 +179,9 @@ def test_it_can_be_in_production(shop, tmp_path):
     found = Study(file).run(workers=1)
     assert found.adaptive is None and found.as_json()["adaptive"] is None
     assert found.production.test == report.adaptive.test
-    assert found.beats(found.production, found.recommended)
+    assert found.beats(found.production, found.challenger) and found.recommended is found.production
+    Study(file).report(html=tmp_path / "report.html")
+    assert "Keep the weights in production" in (tmp_path / "report.html").read_text()
     chosen = report.adaptive.weight_set.options["ucf"]["neighbors"]
     file.write_text(file.read_text().replace("[10, 100]", f"[{chosen}, 50]"))
     with pytest.raises(InputError, match="also uses ucf with neighbors"):

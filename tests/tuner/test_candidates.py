@@ -142,7 +142,7 @@ def test_check_measures_exported_weights_on_the_lists_that_came_since(tmp_path):
     with pytest.raises(InputError, match="Add newer candidates"):
         before.check(tmp_path / "weights.json")
     kept = study_of(frame, tmp_path, keys=keys).check(tmp_path / "weights.json", workers=1)
-    assert (kept.since, kept.users, kept.advice) == ("2024-04-10", 100, "keep")
+    assert (kept.since, kept.users, kept.advice) == ("2024-04-10", 100, "inconclusive")
     drifted = frame.assign(ctr=frame.ctr.where(frame.day < "2024-04-10", frame.noise))
     assert (
         study_of(drifted, tmp_path, keys=keys).check(tmp_path / "weights.json", workers=1).advice == "retune"

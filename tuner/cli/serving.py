@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from tuner.cli.common import (
     Data,
@@ -21,6 +21,8 @@ from tuner.cli.common import (
     parse_weights,
     show,
 )
+
+BROKEN_STATUS = 3
 
 
 def recommend(
@@ -92,6 +94,9 @@ def check(
         str | None,
         Option(metavar="DATE", help="Measure from here on. [default: after the export's last event]"),
     ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Export the weights that won.")
+    ] = None,
     option: OptionTexts = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
@@ -100,13 +105,16 @@ def check(
     storage: Storage = None,
     json: Json = False,
 ) -> None:
-    """Measure exported weights on newer events, and say whether to keep them or retune."""
+    """Measure exported weights on newer events: keep, retune, inconclusive, or broken (exit status 3)."""
     opened = open_study(study, data, dir, storage)
     found = opened.check(
         parse_weights(weights),
         parse_options(option, opened),
         since=since,
+        output=output,
         workers=workers,
         scheduler=scheduler,
     )
     show(json, found.as_json(), "\n".join(found.lines()))
+    if found.advice == "broken":
+        raise Exit(BROKEN_STATUS)

@@ -10,6 +10,7 @@ from tuner.dashboard.guard import plain_answer
 from tuner.dashboard.optuna_app import OptunaApp
 from tuner.dashboard.pages import ASSETS, asset, front_page
 from tuner.dashboard.ranking import LiveRanking
+from tuner.dashboard.trends import trends_of
 from tuner.trials.database import Database
 from tuner.trials.schema import has_schema
 
@@ -41,7 +42,7 @@ class App:
         if path:
             return optuna
         if self._ranking:
-            return front_page(self._ranking.current(), {})
+            return front_page(self._ranking.current(), {}, trends_of(self._ranking.timeline()))
         return front_page(None, optuna.study_names())
 
     def _fresh_optuna(self) -> OptunaApp:

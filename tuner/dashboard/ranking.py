@@ -7,6 +7,7 @@ from threading import Lock
 
 from factors.errors import TunerError
 from tuner.reports.notes import stored_verdict
+from tuner.reports.runs import TimelineEntry, history_of, timeline
 from tuner.search.plan import plan
 from tuner.search.ranges.standings import RangeSearch
 from tuner.search.standings import Standing, Standings
@@ -49,6 +50,7 @@ class Ranking:
     verdict: list[str]  # It is empty unless a run has ended with exactly these trials.
     adaptive: bool  # This is true if the verdict recommends the adaptive blend.
     ranges: list[RangeSearch]
+    keeps_production: bool  # This is true if it recommends the weights in production.
 
 
 class LiveRanking:
@@ -81,6 +83,10 @@ class LiveRanking:
                     self._study = self._read()
                 self._hidden = self._other_studies()
             return _ranking(self._standings, self._updated_bests(), self._study.range_searches())
+
+    def timeline(self) -> list[TimelineEntry]:
+        """Returns the study's finished runs and checks, whatever data they had."""
+        return timeline(history_of(self._study))
 
     def _edited_at(self) -> int | None:
         try:
@@ -140,4 +146,5 @@ def _ranking(standings: Standings, own_bests: list[Standing], ranges: list[Range
         verdict=verdict.sentences if verdict else [],
         adaptive=verdict is not None and verdict.adaptive,
         ranges=ranges,
+        keeps_production=verdict is not None and verdict.recommended is None,
     )

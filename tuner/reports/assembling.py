@@ -114,7 +114,9 @@ class ReportBuilder:
                 weight_set.used, weight_set, tune.mean(metric), test.mean(metric), 0, None, tune, test
             )
 
-        in_use = unsearched(production, tune[-1], test[len(chosen)]) if production else None
+        in_use = None
+        if production:
+            in_use = replace(unsearched(production, tune[-1], test[len(chosen)]), new_users=new_users)
         if adapted is None:
             return results, in_use, None
         adaptive = unsearched(adapted.weight_set, adapted.ranks, test[-1])

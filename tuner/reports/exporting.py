@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from factors.files import write_text
+from factors.kinds.column import implied_options
 from tuner.reports.findings import Result
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import format_for, results_csv
-from tuner.spec.export import TunedFor
+from tuner.spec.blend import Blend, Overrides
+from tuner.spec.export import ExportedWeights, TunedFor
+from tuner.spec.weights import WeightSet, rounded
 from tuner.workspace import Workspace
 
 
@@ -46,6 +49,52 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
         "adaptive": adaptive,
         "weight_sets": [exported(result) for result in results],
     }
+
+
+def export_again(
+    study: Workspace,
+    blend: Blend,
+    overrides: Overrides,
+    *,
+    last_event: str | None = None,
+    score: float | None = None,
+) -> dict[str, Any]:
+    """An export of weights that were given, whether as a file or typed.
+
+    `last_event` replaces theirs. `score` is recorded only if they came without a test score, so that later
+    checks notice a slow decline too.
+    """
+    file, source, given = study.file, blend.source, blend.source.chosen
+
+    def with_options(chosen: ExportedWeights, resolved: Blend) -> dict[str, Any]:
+        options = {}
+        for name in sorted({*chosen.options, *resolved.factors}):
+            implied = (
+                {}
+                if name in source.factors or name not in file.factors
+                else implied_options(file.factors[name])
+            )
+            options[name] = {**implied, **chosen.options.get(name, {}), **overrides.get(name, {})}
+        weights = rounded(chosen.weights)
+        return WeightSet(weights, {n: o for n, o in options.items() if o}, chosen.coefficients).as_json()
+
+    entry = {"factors": list(blend.weight_set.used), **with_options(given, blend), "trials": 0}
+    entry |= {"tune": given.tune, "test": given.test or score, "typical_spans": blend.typical_spans}
+    if given.new_users and blend.new_users:
+        entry["new_users"] = with_options(given.new_users, blend.new_users)
+    metric, ap_divisor = (source.metric, source.ap_divisor) if given.test else (None, None)
+    tuned_for = set(TunedFor.model_fields)
+    export = {
+        "study": file.name,
+        "metric": metric or str(file.tuned_metric),
+        "ap_divisor": ap_divisor or file.ap_divisor,
+        **file.split.model_dump(include=tuned_for),
+        **source.model_dump(include=tuned_for, exclude_none=True),
+        "fingerprint": source.fingerprint,
+        "last_event": last_event or source.last_event,
+        "factors": {name: factor.definition() for name, factor in file.factors.items()} | source.factors,
+    }
+    return recommending(export, entry)
 
 
 def recommending(export: Mapping[str, Any], entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,15 @@ from tuner.evaluation.intervals import NO_GAIN, Interval, Sample
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback
 from tuner.reports.refitting import StaleScore, WindowScore, stale_scores, window_scores
-from tuner.reports.verdict import Judgement, Outcome, beats, judge_blend, judge_single, leads_in_tuning
+from tuner.reports.verdict import (
+    NEGLIGIBLE,
+    Judgement,
+    Outcome,
+    beats,
+    judge_blend,
+    judge_single,
+    leads_in_tuning,
+)
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
 
@@ -116,8 +124,9 @@ class Findings:
 
     @property
     def results(self) -> list[Result]:
-        """Each combination's best, and then the adaptive blend."""
-        return [*self.combinations, *filter(None, [self.adaptive])]
+        """Each combination's best, the adaptive blend, and the weights in production if they are kept."""
+        kept = self.production if self.keeps_production else None
+        return [*self.combinations, *filter(None, [self.adaptive, kept])]
 
     @cached_property
     def prefers_adaptive(self) -> bool:
@@ -158,8 +167,26 @@ class Findings:
 
     @property
     def recommended(self) -> Result:
-        """What to ship: the best single factor if that will do, and otherwise the best on tuning."""
+        """What to ship: `challenger`, unless the weights in production are as good."""
+        return self.production if self.production and self.keeps_production else self.challenger
+
+    @property
+    def challenger(self) -> Result:
+        """The search's choice: the best single factor if that will do, and otherwise the best on tuning."""
         return self.baseline if self.outcome == "no-gain" else self.winner
+
+    @cached_property
+    def keeps_production(self) -> bool:
+        """Whether tuning can't tell `challenger` from the weights in production, nor the test prefers it.
+
+        The best of a search sits on a peak of noise, so its lead must also be more than negligible.
+        """
+        ours, theirs = self.challenger, self.production
+        if theirs is None:
+            return False
+        noise = self.difference(ours.tune_ranks, theirs.tune_ranks).margin
+        is_told_apart = ours.tune - theirs.tune > max(noise, NEGLIGIBLE * theirs.tune)
+        return not is_told_apart and not self.beats(ours, theirs)
 
     @property
     def trials(self) -> int:

@@ -21,7 +21,7 @@ class StoredVerdict:
     """Kept with the best combination. It knows combinations by the names of their Optuna studies."""
 
     sentences: list[str]
-    recommended: str | None
+    recommended: str | None  # None if the weights in production are recommended
     test: dict[str | None, float]
     trials: dict[str | None, int]
     adaptive: bool = False  # the adaptive blend is recommended, and `recommended` is what it reorders

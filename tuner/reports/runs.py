@@ -74,14 +74,20 @@ class RemovedTrials:
 class TimelineEntry:
     """A run or a check, as the terminal and the dashboard show it."""
 
-    name: str  # such as "run 3"
+    kind: Kind
+    number: int
     finished: str
     last_event: str  # empty for a log without dates
     answer: str  # a run's outcome, or a check's advice
+    reason: str  # for a check's advice
     metric: str
     score: Interval | None  # of a run's recommendation, or of the weights that were checked
     weights: dict[str, float]  # those to use from then on; empty after a broken check
     weights_in_words: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.number}"
 
     @property
     def score_in_words(self) -> str:
@@ -92,13 +98,16 @@ def timeline(history: dict[str, Any]) -> list[TimelineEntry]:
     """The runs and checks of `history_of` together, oldest first."""
     entries = []
     for entry in sorted(history["runs"] + history["checks"], key=lambda entry: entry["finished_at"]):
-        is_run, chosen = "run" in entry, entry["recommended"]
+        kind: Kind = "run" if "run" in entry else "check"
+        chosen = entry["recommended"]
         entries.append(
             TimelineEntry(
-                name=f"run {entry['run']}" if is_run else f"check {entry['check']}",
+                kind=kind,
+                number=entry[kind],
                 finished=entry["finished_at"][:16].replace("T", " "),
                 last_event=(entry["last_event"] or "")[:16],
-                answer=entry["outcome" if is_run else "advice"],
+                answer=entry["outcome" if kind == "run" else "advice"],
+                reason=entry.get("reason", ""),
                 metric=entry["metric"],
                 score=Interval(**entry["score"]) if entry["score"] else None,
                 weights=chosen["weights"] if chosen else {},
@@ -122,8 +131,7 @@ def keep_run(study: Workspace, report: Report) -> None:
         "recommended": without_coefficients(export["recommended"]),
         "baseline": as_json["baseline"],
     }
-    of_ranges = [search.record.optuna_study for search in study.range_searches() if search.record]
-    details = {"report": as_json, "export": export, "optuna_studies": optuna_studies_of(report) + of_ranges}
+    details = {"report": as_json, "export": export, "optuna_studies": optuna_studies_of(study)}
     study.standings.ledger.adopt(study.records_in_use())
     keep(study, "run", fingerprint(export, as_json["production"]), summary, details)
 
@@ -138,8 +146,9 @@ def keep(
         study.progress.say(f"This {kind} could not be added to the study's history. {error}")
 
 
-def optuna_studies_of(report: Report) -> list[str | None]:
-    return [result.optuna_study for result in report.combinations]
+def optuna_studies_of(study: Workspace) -> list[str]:
+    """The names of those that hold the trials of the present data and options."""
+    return [record.optuna_study for record in study.records_in_use()]
 
 
 def without_coefficients(exported: dict[str, Any]) -> dict[str, Any]:
@@ -176,8 +185,7 @@ def remove_trials(study: Workspace, keep_runs: int, *, dry_run: bool) -> Removed
         return {name for number in numbers for name in history.details(kind, number)["optuna_studies"]}
 
     own = ledger.owned(study.file.name)
-    present = {record.optuna_study for record in study.records_in_use()}
-    kept = present | used_by_last("run", keep_runs)
+    kept = set(optuna_studies_of(study)) | used_by_last("run", keep_runs)
     # What was begun after all of these may belong to a search that is under way on another machine.
     known = kept | used_by_last("run", 1) | used_by_last("check", 1)
     newest = max((record.study_id for record in own if record.optuna_study in known), default=None)

@@ -36,6 +36,8 @@ def advice(report: Findings) -> str:
     if report.warnings:
         return f"Check the warning before you ship {what}"
     if production := report.production:
+        if report.keeps_production:
+            return f"Keep the weights in production: {what}"
         if report.beats(production, chosen):
             return f"Keep the weights in production: they beat {what}"
         if not report.beats(chosen, production):
@@ -76,10 +78,13 @@ def _sentences(report: Findings) -> Iterator[str]:
     yield from {"gain": _gain, "no-gain": _no_gain, "inconclusive": _inconclusive}[report.outcome](report)
     yield from _adaptive(report)
     if production := report.production:
-        ours = report.recommended
+        ours = report.challenger
         won, lost = report.beats(ours, production), report.beats(production, ours)
         verb = "beats" if won else "loses to" if lost else "can't be told from"
-        yield f"The recommended weight set {verb} the one in production: {_lead(report, ours, production)}."
+        subject = "The search's best weight set" if report.keeps_production else "The recommended weight set"
+        yield f"{subject} {verb} the one in production: {_lead(report, ours, production)}."
+        if report.keeps_production:
+            yield "It has no clear lead in tuning either, so the weights in production are recommended."
     yield from _segments(report)
     if report.staleness:
         yield refitting_in_words(report.data["windows"]["window"], report.staleness)

@@ -29,7 +29,7 @@ def judge_blend(winner: Sample, baseline: Sample, other_singles: Sequence[Sample
     singles = [baseline, *other_singles]
     if all(beats(winner, single) for single in singles):
         return Judgement("gain")
-    if _has_enough_hits(baseline) and (winner - baseline).interval.high < NEGLIGIBLE * baseline.mean:
+    if has_enough_hits(baseline) and (winner - baseline).interval.high < NEGLIGIBLE * baseline.mean:
         return Judgement("no-gain")
     needed = _users_to_dismiss(winner, baseline)
     if winner.mean >= baseline.mean:
@@ -39,7 +39,7 @@ def judge_blend(winner: Sample, baseline: Sample, other_singles: Sequence[Sample
 
 def judge_single(tune: Sample, test: Sample) -> Judgement:
     """When a single factor was the best on tuning. The samples are of its scores."""
-    if _has_enough_hits(tune) and _has_enough_hits(test):
+    if has_enough_hits(tune) and has_enough_hits(test):
         return Judgement("no-gain")
     return _inconclusive(max(_users_for_enough_hits(tune), _users_for_enough_hits(test)), len(test))
 
@@ -47,7 +47,7 @@ def judge_single(tune: Sample, test: Sample) -> Judgement:
 def beats(scores: Sample, other: Sample) -> bool:
     """Whether the paired interval is above zero, and rests on enough users."""
     lead = scores - other
-    trusted = bool(lead.values.sum() >= CLEAR_LEAD) or _has_enough_hits(other)
+    trusted = bool(lead.values.sum() >= CLEAR_LEAD) or has_enough_hits(other)
     return trusted and lead.interval.low > 0 and _survives_its_skew(lead)
 
 
@@ -72,7 +72,7 @@ def _hits(scores: Sample) -> float:
     return float(totals.sum() ** 2 / (totals**2).sum()) if totals.any() else 0.0
 
 
-def _has_enough_hits(scores: Sample) -> bool:
+def has_enough_hits(scores: Sample) -> bool:
     return _hits(scores) >= ENOUGH_HITS
 
 

@@ -43,7 +43,11 @@ class Blend:
     new_users: "Blend | None"
     tuned_on: str | None  # the split's fingerprint
     last_event: str | None
-    tuned_for: TunedFor
+    source: Export  # Weights that were typed have one too, which says nothing else.
+
+    @property
+    def tuned_for(self) -> TunedFor:
+        return self.source
 
     def with_fallback(self) -> list["Blend"]:
         """Lists this blend, and then the one for new users if there is one."""

@@ -16,6 +16,7 @@ from factors.factor import OptionValue
 from factors.tables.decoding import read_settings
 from factors.tables.options import TableOptions
 from tuner.adaptive.coefficients import Coefficients
+from tuner.spec.metric import Divisor
 from tuner.spec.study_file import explained
 
 # These are formats of CSV and JSON alike, and a report's CSV can be read back like an export. A file has the
@@ -33,6 +34,8 @@ class ExportedWeights(BaseModel):
     typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
     new_users: "ExportedWeights | None" = None  # the blend for users with no history
     coefficients: Coefficients | None = None
+    tune: float | None = None
+    test: float | None = None
 
 
 class TunedFor(BaseModel):
@@ -47,6 +50,8 @@ class TunedFor(BaseModel):
 class Export(TunedFor):
     """The parts of an export that are read back. A CSV has no definitions, so the study's own apply."""
 
+    metric: str | None = None
+    ap_divisor: Divisor | None = None
     fingerprint: str | None = None
     last_event: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text) and text)] | None = (
         None
@@ -134,7 +139,12 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
         weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
     if cell := chosen.get(COEFFICIENTS):
         weight_set[COEFFICIENTS] = _parsed(cell, f"{path}, column {COEFFICIENTS}")
-    tuned_for = {key: chosen[key].removeprefix("'") for key in TunedFor.model_fields if chosen.get(key)}
+    for key in ("tune", "test"):
+        score = typed_value((chosen.get(key) or "").replace(",", "."))
+        weight_set[key] = None if isinstance(score, str) else score
+    tuned_for = {
+        key: chosen[key].removeprefix("'") for key in (*TunedFor.model_fields, "metric") if chosen.get(key)
+    }
     return {"format": values("format").get(""), **tuned_for, "weight_sets": [weight_set]}
 
 

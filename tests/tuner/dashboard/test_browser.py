@@ -55,7 +55,7 @@ def tab(watched):
 
 
 def open_combination(tab, label):
-    tab.locator("table").get_by_role("link", name=label, exact=True).click()
+    tab.locator("#ranking").get_by_role("link", name=label, exact=True).click()
     return points_of_history(tab)
 
 
@@ -69,7 +69,7 @@ def test_a_page_opened_before_the_run_ends_on_the_reports_ranking(watched):
     early, report = watched.early, watched.report
     ended = early.locator("main:has(tr.recommended)").filter(has_text="31 of 31 combinations are finished")
     assert report.verdict()[0] in ended.inner_text()
-    rows = [row.split("\t")[1:4] for row in early.locator("tbody tr").all_inner_texts()]
+    rows = [row.split("\t")[1:4] for row in early.locator("#ranking tbody tr").all_inner_texts()]
     assert rows == [[r.label, f"{r.tune:.5f}", f"{r.test:.5f}"] for r in report.combinations]
     assert early.locator("tr.recommended a").all_inner_texts() == [report.recommended.label]
 
@@ -172,4 +172,6 @@ def test_nothing_of_a_deleted_database_or_study_is_shown(request, tab, tmp_path,
         assert importances(port) != old_importances
         tab.clock.resume()
         tab.clock.fast_forward(30_000)
-        assert f"{max(scores):.5f}" in tab.locator("tr").filter(has_text="pop + ucf").first.inner_text()
+        assert (
+            f"{max(scores):.5f}" in tab.locator("#ranking tr").filter(has_text="pop + ucf").first.inner_text()
+        )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests import weeks
 from tests.studies import stored_trials, tastes, write_study
 from tuner import InputError, OutsideScores, Study
 
@@ -31,6 +32,7 @@ def test_the_weights_in_production_seed_the_search_and_join_the_verdict(tmp_path
     assert (production["tune"], production["test"]) == (tune, test)
     assert production["gain"]["mean"] == pytest.approx(report.best.test - test)
     assert production["gain"]["low"] > 0 and "beats the one in production" in report.as_json()["verdict"]
+    assert report.recommended is report.best
 
 
 def test_the_best_weights_once_in_production_are_not_beaten(tmp_path):
@@ -68,3 +70,20 @@ def test_the_verdict_points_out_the_fewest_factors_that_will_do(tmp_path):
     report = Study(path, factors=factors).run(workers=1)
     assert report.simplest.factors == ("pop", "taste") != report.best.factors
     assert f"can't tell it from {report.simplest.label}, which has fewer" in " ".join(report.verdict())
+
+
+def test_near_duplicate_factors_keep_the_weights_in_production(tmp_path):
+    twins = f'{weeks.FACTORS}\n[factors.twin]\nkind = "user-knn"\nneighbors = 31'
+    in_use, found = {"twin": 0.5, "ucf": 0.5}, []
+    for n_weeks in (4, 5, 6):
+        log = [weeks.week_of_events(n) for n in range(n_weeks)]
+        more = "[production]\nweights = { twin = 1, ucf = 1 }"
+        study = Study(weeks.write_weeks(tmp_path, log, factors=twins, more=more))
+        report = study.run(workers=1)
+        found.append(report.challenger.weight_set.weights)
+        assert study.export(tmp_path / "new.json")["recommended"]["weights"] == in_use
+    assert all(weights != in_use for weights in found)
+    assert report.to_frame().recommended.sum() == 1
+    study.report(html=tmp_path / "report.html", csv=tmp_path / "report.csv")
+    assert "Keep the weights in production" in (tmp_path / "report.html").read_text()
+    assert study.evaluate(tmp_path / "report.csv") == study.evaluate(in_use)

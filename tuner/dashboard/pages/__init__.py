@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tuner.dashboard.guard import plain_answer
 from tuner.dashboard.ranking import Ranking
+from tuner.dashboard.trends import Trends
 
 ASSETS = {"/additions.css": "text/css", "/additions.js": "text/javascript"}
 ADDITIONS = b"""
@@ -18,9 +19,11 @@ ADDITIONS = b"""
 _TEMPLATES = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
 
 
-def front_page(ranking: Ranking | None, studies: Mapping[int, str]) -> WSGIApplication:
-    """Shows the ranking or, without one, the names of Optuna studies by their IDs."""
-    page = _TEMPLATES.get_template("front.html.jinja").render(ranking=ranking, studies=studies)
+def front_page(
+    ranking: Ranking | None, studies: Mapping[int, str], trends: Trends | None = None
+) -> WSGIApplication:
+    """Shows the ranking and the history or, without a ranking, the names of Optuna studies by their IDs."""
+    page = _TEMPLATES.get_template("front.html.jinja").render(ranking=ranking, studies=studies, trends=trends)
     return plain_answer(HTTPStatus.OK, page, kind="text/html")
 
 

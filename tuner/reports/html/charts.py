@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.reports.html.diagnostics import TOLERATED_LOSS, Sweep, plain_choice
+from tuner.reports.html.diagnostics import TOLERATED_LOSS, Sweep
 from tuner.reports.report import Report
 from tuner.reports.rows import distinct_blends
 from tuner.search.standings import Standings
@@ -18,7 +18,7 @@ BLEND_STROKES = [("#1c2430", "none"), ("#1c2430", "7px,4px"), ("#8b95a5", "none"
 
 def sweep_chart(report: Report, sweeps: Sequence[Sweep], colours: dict[str, str]) -> Chart:
     """Changes from the best score. The axis ends soon below it, or the cliffs at 0 and 1 flatten the rest."""
-    best = plain_choice(report).tune or 1
+    best = max((sweep.scores[sweep.weight] for sweep in sweeps), default=0) or 1  # All have the same.
     lines: list[dict[str, Any]] = []
     for sweep in sweeps:
         changes = [score / best - 1 for score in sweep.scores.values()]

@@ -1,7 +1,7 @@
 """What the HTML report measures beyond the verdict. None of it changes what is recommended."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -49,14 +49,19 @@ class HistoryGroup:
     gain: Interval
 
 
-def plain_choice(report: Findings) -> Result:
+def plain_choice(report: Findings, measurer: Measurer) -> Result:
     """The recommended weight set, or the one whose items it reorders."""
-    return report.best if report.recommended is report.adaptive else report.recommended
+    chosen = report.best if report.recommended is report.adaptive else report.recommended
+    if not chosen.weight_set.adaptive:
+        return chosen
+    plain = chosen.weight_set.plain  # of an adaptive blend that is in production
+    (tune,), (test,) = measurer.ranks([plain], "tune"), measurer.ranks([plain], "test")
+    return replace(chosen, weight_set=plain, tune=tune.mean(report.metric), tune_ranks=tune, test_ranks=test)
 
 
 def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
     """One for every factor of the study, the one whose loss costs most first."""
-    ours, searched = plain_choice(report), {r.factors: r.weight_set for r in report.combinations}
+    ours, searched = plain_choice(report, measurer), {r.factors: r.weight_set for r in report.combinations}
     used = ours.weight_set.support
     adapting = report.recommended.weight_set.used
     others = [single.label for single in report.singles if single.label not in used]
@@ -77,7 +82,7 @@ def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
 
 def sweeps(report: Findings, measurer: Measurer, needed: Container[str]) -> list[Sweep]:
     """A weight of 0 is never about as good for the `needed` factors."""
-    ours = plain_choice(report)
+    ours = plain_choice(report, measurer)
     best = ours.weight_set
     if len(best.support) < 2:
         return []
