@@ -15,7 +15,7 @@ def run_script(capsys, script):
     """Runs its commands in this process, and stops at a failure as `set -e` does."""
     for line in script.splitlines():
         if line.startswith("tuner "):
-            if status := call_command(capsys, *shlex.split(line)[1:]).returncode:
+            if status := call_command(capsys, *shlex.split(line, comments=True)[1:]).returncode:
                 return status
         else:
             assert line.startswith(("#!", "set -e"))
@@ -59,3 +59,5 @@ def test_eight_weeks_with_a_change_of_tastes_and_a_broken_week(tmp_path, monkeyp
     assert max(optuna_studies) <= 2 * 3  # the combinations of the one run, and of the present data
     assert run_script(capsys, LOOKING_BACK) == 0
     assert json.loads(Path("earlier.json").read_text()) == first
+    assert Path("latest.json").read_text() == Path("weights.json").read_text()
+    assert "it was broken" in call_command(capsys, "export", path, "--check", 6, "-o", "none.json").stderr

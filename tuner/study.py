@@ -24,7 +24,14 @@ from tuner.reports.assembling import ReportBuilder
 from tuner.reports.check import Check
 from tuner.reports.exporting import export_json, write_export
 from tuner.reports.report import Report
-from tuner.reports.runs import FinishedRun, RemovedTrials, finished_run, history_of, remove_trials
+from tuner.reports.runs import (
+    FinishedRun,
+    RemovedTrials,
+    export_of_check,
+    finished_run,
+    history_of,
+    remove_trials,
+)
 from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.objective import Objective
@@ -298,6 +305,7 @@ class Study:
         top: int | None = None,
         combination: Sequence[str] = (),
         run: int | None = None,
+        check: int | None = None,
     ) -> dict[str, Any]:
         """Writes the recommended weight set and each combination's best, with the factors' definitions.
 
@@ -306,6 +314,7 @@ class Study:
             top: How many weight sets. By default all.
             combination: Factors' names. Only this combination's best weight sets are written.
             run: The number of a run in `history`, to write its result in place of the present one.
+            check: The number of a check in `history`, to write the weights that won it.
 
         Returns:
             What the JSON file holds.
@@ -318,7 +327,11 @@ class Study:
         path = study.output(path, ".json", ".csv")
         if top is not None:
             require_count("top", top)
-        if run is None:
+        if check is not None:
+            if run is not None or combination:
+                raise InputError("A check has one weight set. Give no run or combination with it.")
+            export = export_of_check(study, check)
+        elif run is None:
             with local_threads() as pool:
                 chosen = ReportBuilder(study, pool).to_export(self._combination(combination), top)
             export = export_json(study, chosen)

@@ -110,6 +110,7 @@ def export(
     ] = None,
     combination: Annotated[str | None, Option(metavar="a+b", help="Only this combination's best.")] = None,
     run: RunNumber = None,
+    check: Annotated[int | None, Option(metavar="N", help="The weights that won an earlier check.")] = None,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
@@ -117,7 +118,9 @@ def export(
 ) -> None:
     """Write the best weight sets to a file."""
     names = [name.strip() for name in combination.split("+")] if combination else []
-    written = open_study(study, data, dir, storage).export(output, top=top, combination=names, run=run)
+    written = open_study(study, data, dir, storage).export(
+        output, top=top, combination=names, run=run, check=check
+    )
     wrote = f"Wrote {count_of(len(written['weight_sets']), 'weight set')} to {output}."
     chosen = written["recommended"]
     what = " + ".join(chosen["factors"])

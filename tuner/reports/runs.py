@@ -176,6 +176,17 @@ def finished_run(study: Workspace, number: int) -> FinishedRun:
     )
 
 
+def export_of_check(study: Workspace, number: int) -> dict[str, Any]:
+    """The export of the weights that won an earlier check."""
+    for check in study.run_history.summaries("check"):
+        if check["check"] == number and check["recommended"]:
+            return dict(study.run_history.details("check", check["check"])["export"])
+    raise InputError(
+        f'"{study.file.name}" has no check {number!r}, or it was broken and so has no weights. '
+        "`tuner history` lists the checks."
+    )
+
+
 def remove_trials(study: Workspace, keep_runs: int, *, dry_run: bool) -> RemovedTrials:
     """Removes the study's trials, except those of its last runs, of its present data, and any newer ones."""
     history, ledger = study.run_history, study.standings.ledger
