@@ -2,6 +2,9 @@
 
 A request is one question to a model: a history, and the items that may be listed. Its answers are the items
 that were then chosen. A fold is some requests, with the events that the factors are fitted on for them.
+
+A factor gives each request a row of scores. An *entry* is a place in that row. It is the item's number when
+the whole catalogue is ranked, and the candidate's place in its list when given lists are reordered.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -35,14 +38,14 @@ class Requests:
     scored, so many requests can share the events.
     """
 
-    events: Histories
-    rows: Indices  # each request's row in `events`, or -1 for an empty history
-    allowed: Mask  # the items that may be recommended
+    events: Histories  # the source that the requests' histories are copied from
+    rows: Indices  # (requests,): each one's row in `events`, or -1 for an empty history
+    allowed: Mask  # (items,): those that may be recommended
 
     # What reports call one request, and the requests' histories.
     noun: ClassVar[str] = "user"
     histories_noun: ClassVar[str] = "histories"
-    is_live: ClassVar[bool] = False  # whether histories go on after the fit
+    is_live: ClassVar[bool] = False  # whether the histories include events that came after the fit
 
     @classmethod
     def of(cls, histories: Histories, allowed: Mask) -> Self:
@@ -63,7 +66,7 @@ class Requests:
         return self.events.of(self.rows)
 
     def candidates(self, n: int) -> Mask:
-        """Which entries in the n-th request's row of scores may be listed."""
+        """Marks the entries that may be listed for the n-th request, with shape (entries,)."""
         candidates = self.allowed.copy()
         candidates[self.histories.ruled_out(n)] = False
         return candidates
@@ -90,12 +93,13 @@ class Requests:
 class NextRequests(Requests):
     """Requests at the moments at which users act. Each has all of its user's strictly earlier events.
 
-    `events` also holds those after the cut, for which `elapsed` is negative.
+    A step is a time's rank among the log's times. `events` also holds the events after the cut, for which
+    `elapsed` is negative.
     """
 
-    arrivals: Indices  # for each event, the step at which it becomes known; -1 for a training event
-    moments: Indices  # each request's step
-    events_fingerprint: str  # of all in `events` and `arrivals` that every factor's scores depend on
+    arrivals: Indices  # (events,): the step at which each becomes known; -1 for a training event
+    moments: Indices  # (requests,): the step at which each is made
+    events_fingerprint: str  # covers `events` and `arrivals`, but not the values of the factors' own SQL
 
     noun = "request"
     is_live = True
@@ -105,10 +109,13 @@ class NextRequests(Requests):
 
     @cached_property
     def histories(self) -> Histories:
-        """As a served model sees them: time counts back from the fit, or from a later event of the user."""
+        """A row for each request, with the events that are known by its moment.
+
+        As in a served model, time counts back from the fit, or from the history's last event if it is later.
+        """
         source, numbers = self.events, np.arange(len(self))
         starts, events = source.events_of(self.rows)
-        requests = numbers.repeat(np.diff(starts))
+        requests = numbers.repeat(np.diff(starts))  # the request that each of `events` is copied for
         is_earlier = self.arrivals[events] < self.moments[requests]
         requests, events = requests[is_earlier], events[is_earlier]
         histories = source.keeping(
@@ -119,7 +126,8 @@ class NextRequests(Requests):
         )
         if histories.steps is None or source.elapsed is None:
             return histories
-        # Each request has its own present, so its events get steps of their own.
+        # `elapsed` is looked up by step, and each request counts back from its own present. So each distinct
+        # pair of a request and a step becomes a new step.
         elapsed, present = source.elapsed[histories.steps], np.zeros(len(self))
         np.minimum.at(present, requests, elapsed)
         _, firsts, steps = np.unique(
@@ -144,14 +152,15 @@ class ItemRequests(Requests):
 class Answers:
     """What was chosen after some requests. The n-th request's items are `items[starts[n]:starts[n + 1]]`."""
 
-    starts: Indices
-    items: Indices  # entries in the request's row of scores, or UNKNOWN_ITEM
-    users: Indices  # for each request, a number that it shares with the same user's other requests
-    gains: NDArray[np.float32] | None = None  # each item's graded relevance, unless all are 1
-    windows: Indices | None = None  # for each request, the number of its fold, if there are several
+    starts: Indices  # (requests + 1,)
+    items: Indices  # (answers,): entries in the request's row of scores, or UNKNOWN_ITEM
+    users: Indices  # (requests,): a number that all of one user's requests share
+    gains: NDArray[np.float32] | None = None  # (answers,): graded relevance; None if all are 1
+    windows: Indices | None = None  # (requests,): the place of each one's fold, if several were joined
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        """Puts several folds' answers one after the other."""
         counts = np.concatenate([np.diff(part.starts) for part in parts])
         windows = np.arange(len(parts), dtype=np.int32).repeat(list(map(len, parts)))
         gains = None
@@ -170,19 +179,22 @@ class Answers:
         return len(self.users)
 
     def span(self, n: int) -> slice:
-        """Where the n-th request's entries are in `items`, and in arrays of that length."""
+        """Where the n-th request's answers are in `items`, and in arrays of that length."""
         return slice(self.starts[n], self.starts[n + 1])
 
     def of(self, n: int) -> Indices:
-        return self.items[self.span(n)].copy()  # A mapped array is read-only, which Numba compiles apart.
+        """The n-th request's items."""
+        # A slice of a mapped array is read-only, and Numba would compile a second version for that type.
+        return self.items[self.span(n)].copy()
 
     @property
     def grades(self) -> NDArray[np.float32]:
+        """The `gains`, or ones if there are none."""
         return np.ones(len(self.items), np.float32) if self.gains is None else self.gains
 
     @property
     def requests(self) -> NDArray[np.intp]:
-        """For each entry of `items`, the number of its request."""
+        """The number of each answer's request, with shape (answers,)."""
         return np.arange(len(self)).repeat(np.diff(self.starts))
 
     def only(self, kept: Mask) -> "Answers":
@@ -214,11 +226,11 @@ class Fold:
         return np.concatenate([np.diff(histories.pair_starts) for _, histories in self._histories()])
 
     def repeats(self) -> Mask:
-        """Which of the answers' items are in their request's history."""
+        """Marks the answers whose item is in their request's history, with shape (answers,)."""
         return self._answers_among(Histories.items_of)
 
     def reclicks(self) -> Mask:
-        """Which of the answers' items are at the latest moment of their request's history."""
+        """Marks the answers whose item is at the latest time in their request's history."""
         return self._answers_among(Histories.current_items)
 
     def _answers_among(self, items_of: Callable[[Histories, int], Indices]) -> Mask:
@@ -244,7 +256,7 @@ class StaleFold(Fold):
 
     lag: int  # The fit is at least this many windows older than the test's. Each lag has the same requests.
     age: float  # how many seconds older it is
-    test_requests: Indices  # each request's number among all the test requests
+    test_requests: Indices  # (requests,): each one's number among all the test requests
 
 
 @dataclass(frozen=True)
@@ -260,30 +272,34 @@ class Folds:
 
     @cached_property
     def all(self) -> tuple[Fold, ...]:
-        """A fold's number is its place among these."""
+        """The tuning, test and stale folds, in that order. A fold's number is its place here."""
         return self.tune + self.test + self.stale
 
     def of(self, phase: Phase) -> tuple[Fold, ...]:
         return {"tune": self.tune, "test": self.test, "stale": self.stale}[phase]
 
     def numbers(self, phase: Phase) -> range:
+        """The numbers of the phase's folds."""
         first = {"tune": 0, "test": len(self.tune), "stale": len(self.tune) + len(self.test)}[phase]
         return range(first, first + len(self.of(phase)))
 
     def phase_of(self, fold: int) -> Phase:
-        return "tune" if fold < len(self.tune) else "test" if fold in self.numbers("test") else "stale"
+        if fold in self.numbers("tune"):
+            return "tune"
+        return "test" if fold in self.numbers("test") else "stale"
 
     def answers(self, phase: Phase) -> Answers:
-        """Those of all the phase's folds, one after the other."""
+        """The answers of all the phase's folds, one after the other."""
         return self._answers[phase]
 
     @cached_property
     def fits(self) -> list[int]:
-        """For each fold, the number of the first fold that has the same training events."""
+        """Names each fold's fit, by the number of the first fold that has the same training events."""
         first: dict[int, int] = {}
         return [first.setdefault(id(fold.train), number) for number, fold in enumerate(self.all)]
 
     def count_fits(self, phase: Phase) -> int:
+        """How many times each factor must be fitted for the phase."""
         return len({self.fits[number] for number in self.numbers(phase)})
 
     @property
@@ -296,7 +312,10 @@ class Folds:
         return self.test[0].train is not self.tune[-1].train
 
     def tuning_identity(self) -> tuple[str, list[Any]]:
-        """The first fold's training events, and all else that a tuning score depends on."""
+        """Returns the fingerprint of the first fold's training events, and the rest of the tuning data.
+
+        Stored trials are found by a fingerprint of these, so their form and order must not change.
+        """
         first, *others = self.tune
         rest = [part for fold in others for part in (fold.train.fingerprint, *fold.identity())]
         return first.train.fingerprint, [*first.identity(), *rest]

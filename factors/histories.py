@@ -34,7 +34,8 @@ class Histories:
     """Some users' events. The n-th user's are the entries `starts[n]:starts[n + 1]`, by item and then time.
 
     `users` has shape (users,), and `starts` (users + 1,). `items`, `steps` and each of the `values` have
-    shape (events,). A pair is one user and one item, however many events they have.
+    shape (events,). A pair is one user and one item, however many events they have. A stranger is a user whom
+    the factors were not fitted on.
     """
 
     users: NDArray[np.int32]  # each one's index among the training users, or -1 for a stranger
@@ -42,12 +43,13 @@ class Histories:
     items: NDArray[np.int32]
     n_items: int
     steps: NDArray[np.int32] | None = None  # the rank of each event's time; None with no time order
-    elapsed: NDArray[np.float64] | None = None  # for each step, seconds until the cut; None with no calendar
-    values: dict[str, NDArray[Any]] = field(default_factory=dict)  # of each event, by an expression's SQL
+    # How many seconds before the cut each step was, so `elapsed[steps]` has each event's. None with no dates.
+    elapsed: NDArray[np.float64] | None = None
+    values: dict[str, NDArray[Any]] = field(default_factory=dict)  # each `Expression`'s results, by its SQL
     exclude_seen: bool | str = True  # which events rule their item out: all, none, or by a condition
     exclude_current: bool = False  # whether the items of a history's latest moment are ruled out too
-    extended: bool | NDArray[np.bool_] = False  # whether each has events that came after the fit
-    unfiltered: "Histories | None" = None  # before `where`
+    extended: bool | NDArray[np.bool_] = False  # whether a user has events since the fit: all, or (users,)
+    unfiltered: "Histories | None" = None  # the histories that `where` made these from
 
     def of(self, rows: NDArray[np.integer]) -> "Histories":
         """Some of the histories. Row -1 stands for a stranger, whose history is empty."""
@@ -55,9 +57,12 @@ class Histories:
         return self.keeping(events, users=np.where(rows < 0, np.int32(-1), self.users[rows]), starts=starts)
 
     def events_of(self, rows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-        """The numbers of some histories' events, end to end, after where each history starts among them."""
+        """Returns `starts` and `events`: the n-th row's events are `events[starts[n]:starts[n + 1]]`.
+
+        `events` are positions in `items` and `steps`. Row -1 has none.
+        """
         firsts = self.starts[rows]
-        lengths = np.maximum(self.starts[rows + 1] - firsts, 0)
+        lengths = np.maximum(self.starts[rows + 1] - firsts, 0)  # Row -1 ends before it starts.
         starts = np.append(np.int32(0), lengths.cumsum(dtype=np.int32))
         return starts, np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
 
@@ -103,7 +108,7 @@ class Histories:
         return self.items[events][np.flatnonzero(steps == steps.max(initial=0))]
 
     def idle_seconds(self, n: int) -> float:
-        """The time since the n-th history's last event. It is NaN with no calendar or no event."""
+        """The seconds from the n-th history's last event to the cut. It is NaN with no dates or no event."""
         if self.steps is None or self.elapsed is None or self.starts[n] == self.starts[n + 1]:
             return np.nan
         return float(self.elapsed[self.steps[self.starts[n] : self.starts[n + 1]].max()])
@@ -124,6 +129,7 @@ class Histories:
 
     @cached_property
     def pair_starts(self) -> NDArray[np.int32]:
+        """Where each user's pairs start, with shape (users + 1,)."""
         return np.append(np.int32(0), self._first_of_pair.cumsum(dtype=np.int32))[self.starts]
 
     def summed_by_pair(self, of_events: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -133,8 +139,8 @@ class Histories:
     @cached_property
     def age(self) -> NDArray[np.int32] | None:
         """Has shape (pairs,): 0 for the user's newest pairs, 1 for those of the time before, and so on."""
-        latest = np.roll(self._first_of_pair, -1)
-        return None if self.steps is None else _ages(self.pair_starts, self.steps[latest])
+        last_of_pair = np.roll(self._first_of_pair, -1)  # A pair ends just before the next one starts.
+        return None if self.steps is None else _ages(self.pair_starts, self.steps[last_of_pair])
 
     @cached_property
     def event_age(self) -> NDArray[np.int32] | None:
@@ -153,7 +159,7 @@ class Histories:
         return firsts[:-1]
 
     def keeping(self, events: NDArray[np.intp], **changes: Any) -> "Histories":
-        """With only these events. The `changes` must give the new `starts`."""
+        """Returns a copy with only these events. `changes` replaces fields, and must include `starts`."""
         steps = None if self.steps is None else self.steps[events]
         values = {sql: column[events] for sql, column in self.values.items()}
         return replace(self, items=self.items[events], steps=steps, values=values, **changes)

@@ -1,4 +1,7 @@
-"""The ways of splitting a log. Each gives cuts, which say what is hidden from training and what is asked."""
+"""The ways of splitting a log. Each gives cuts, which hide some events from training and hold some out.
+
+A mask has shape (events,) unless it is said to mark users. A step is a time's rank among the log's times.
+"""
 
 from dataclasses import dataclass
 
@@ -21,12 +24,13 @@ HELD_OUT_USERS = 0.1  # Under the kind "users", this share tunes, and as many te
 
 @dataclass(frozen=True)
 class Cut:
-    """Divides the log for every user, as if all were drawn. A mask has an entry for each event."""
+    """Divides every user's events. Which users or requests are evaluated is decided later, by a draw."""
 
-    hidden: Mask  # from training
+    hidden: Mask  # the events that are kept out of training
     held_out: Mask  # the hidden events that are to be predicted
-    at: float | None = None  # in seconds since 1970, if half-lives count back from the cut
-    start: float | None = None  # of the window that follows it, under the forward split
+    # These two are in seconds since 1970.
+    at: float | None = None  # the time that half-lives count back from; None for the last training event
+    start: float | None = None  # when the cut's window begins; None unless the split is forward
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class SplitMethod:
 
 
 def choose_method(log: Log) -> SplitMethod:
+    """Returns the kind of split that the study names, or else the default for this log."""
     split = log.options.split
     kind = split.kind or ("forward" if split.window or split.test_from is not None else None)
     if split.predict != "window":
@@ -60,18 +65,22 @@ def choose_method(log: Log) -> SplitMethod:
         )
     if kind:
         return SplitMethod(kind, choose_windows(log) if kind == "forward" else None)
-    otherwise: SplitKind = "last" if split.predict == "window" else "users"
+    return _default_method(log)
+
+
+def _default_method(log: Log) -> SplitMethod:
+    """Returns the forward split where the log allows it, and otherwise the next best kind."""
+    split = log.options.split
     if log.times is None:
-        return SplitMethod("random" if otherwise == "last" else otherwise)
+        return SplitMethod("random" if split.predict == "window" else "users")
+    fallback: SplitKind = "last" if split.predict == "window" else "users"
     if log.seconds is None:
-        return SplitMethod(otherwise, reason="the times are not dates or epoch values")
-    if otherwise == "last" and (keys := sorted({"n", "min_items"} & split.model_fields_set)):
+        return SplitMethod(fallback, reason="the times are not dates or epoch values")
+    if fallback == "last" and (keys := sorted({"n", "min_items"} & split.model_fields_set)):
         return SplitMethod("last", reason=f"split.{keys[0]} is set")
     if (windows := choose_windows(log)).requests < LEAST_FORWARD_REQUESTS:
         noun = "known users" if split.predict == "window" else "requests"
-        return SplitMethod(
-            otherwise, reason=f"a window would hold fewer than {LEAST_FORWARD_REQUESTS} {noun}"
-        )
+        return SplitMethod(fallback, reason=f"a window would hold fewer than {LEAST_FORWARD_REQUESTS} {noun}")
     return SplitMethod("forward", windows)
 
 
@@ -99,7 +108,7 @@ def _require_requests(log: Log) -> None:
 
 
 def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut], list[Cut]]:
-    """The cuts for tuning, and those for testing. If there are none for testing, one cut serves both.
+    """Returns the cuts for tuning and those for testing. If there are none for testing, one serves both.
 
     `excluding` marks the events that rule their item out for the user from then on.
     """
@@ -107,7 +116,7 @@ def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut]
     prediction = PREDICTIONS[split.predict]
 
     def cut(hidden: Mask, in_window: Mask, start: float | None = None) -> Cut:
-        # A served model counts a live history's time back from its last training event, so these do too.
+        # Requests that bring their own history count time back from the last training event, as in serving.
         at = start if split.predict == "window" else None
         return Cut(hidden, prediction.held_out(log, hidden, hidden & in_window, excluding), at, start)
 
@@ -117,22 +126,25 @@ def make_cuts(log: Log, method: SplitMethod, excluding: Mask) -> tuple[list[Cut]
             for of_phase in (windows.tune, windows.test)
         )
         return tune, test
-    if split.tune:
+    if split.tune:  # The study gives a file of tuning events, besides the test file.
         in_tune_file, in_test_file = log.parts == TUNE_FILE, log.parts == TEST_FILE
         return [cut(in_tune_file | in_test_file, in_tune_file)], [cut(in_test_file, in_test_file)]
     if method.kind == "users":
         tuning, testing = (users[log.users] for users in _last_users(log))
         return [cut(tuning | testing, tuning)], [cut(testing, testing)]
-    one = {"last": _last, "random": _random, "time": _time, "given": _given}[method.kind](log, excluding)
+    shared = {"last": _last, "random": _random, "time": _time, "given": _given}[method.kind](log, excluding)
     if split.predict == "window":
-        return [one], []
+        return [shared], []
     # Half of the users tune, and all of a user's requests are on the same side.
     tuning = (random_keys(log.user_ids, split.seed, "half") % 2 == 0)[log.users]
-    return [cut(one.hidden, tuning)], [cut(one.hidden, ~tuning)]
+    return [cut(shared.hidden, tuning)], [cut(shared.hidden, ~tuning)]
 
 
 def _last_users(log: Log) -> tuple[Mask, Mask]:
-    """Marks the users who tune and those who test: those who begin last, and among equals a random choice."""
+    """Marks the users who tune and those who test, each with shape (users,).
+
+    The users whose first event is latest test, and those just before them tune. Ties are broken at random.
+    """
     first_steps = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
     order = np.lexsort((random_keys(log.user_ids, log.options.split.seed, "last"), first_steps))
     from_the_end = np.argsort(order[::-1])
@@ -141,14 +153,15 @@ def _last_users(log: Log) -> tuple[Mask, Mask]:
 
 
 def _last(log: Log, excluding: Mask) -> Cut:
-    """Holds out each user's last `split.n` items."""
+    """Holds out each user's last `split.n` items, and hides the user's events from the first of them on."""
     holdable = _holdable(log, log.steps, excluding)
     rows = log.latest_rows(holdable)
     newest_first = log.users[rows].astype(np.int64) * len(log.steps) - log.steps[rows]
     chosen = _first_n(log, rows[np.argsort(newest_first)])
-    start = np.full(len(log.user_ids), len(log.steps), dtype=np.int32)
-    np.minimum.at(start, log.users[chosen], log.steps[chosen])
-    hidden = log.steps >= start[log.users] + _precedes_choice(log)
+    cut_of_user = np.full(len(log.user_ids), len(log.steps), dtype=np.int32)  # later than every step
+    np.minimum.at(cut_of_user, log.users[chosen], log.steps[chosen])
+    cut_steps = cut_of_user[log.users]
+    hidden = np.where(_precedes_choice(log), log.steps > cut_steps, log.steps >= cut_steps)
     return Cut(hidden, hidden & holdable)
 
 
@@ -162,8 +175,8 @@ def _random(log: Log, excluding: Mask) -> Cut:
     )
     held_out = np.zeros(len(log.users), dtype=bool)
     held_out[_first_n(log, rows[np.lexsort((keys, users))])] = True
-    stays = _precedes_choice(log) & (log.steps <= log.earliest_in_pair(log.steps, holdable))
-    return Cut(log.in_pair_with(held_out) & ~stays, held_out)
+    stays_in_training = _precedes_choice(log) & (log.steps <= log.earliest_in_pair(log.steps, holdable))
+    return Cut(log.in_pair_with(held_out) & ~stays_in_training, held_out)
 
 
 def _time(log: Log, excluding: Mask) -> Cut:
@@ -176,21 +189,27 @@ def _time(log: Log, excluding: Mask) -> Cut:
 def _given(log: Log, excluding: Mask) -> Cut:
     """Holds out the test file, which counts as later than the events file whatever their times say."""
     in_test_file = log.parts == TEST_FILE
-    moments = np.where(in_test_file, log.steps, np.int32(-1))
-    return Cut(in_test_file, in_test_file & _holdable(log, moments, excluding))
+    steps = np.where(in_test_file, log.steps, np.int32(-1))
+    return Cut(in_test_file, in_test_file & _holdable(log, steps, excluding))
 
 
-def _holdable(log: Log, moments: Indices, excluding: Mask) -> Mask:
-    """Marks the events that may be held out: those up to the moment at which their item is ruled out."""
-    return log.may_be_held_out & (moments <= log.earliest_in_pair(moments, excluding))
+def _holdable(log: Log, steps: Indices, excluding: Mask) -> Mask:
+    """Marks the events that may be held out: those up to the step at which their item is ruled out."""
+    return log.may_be_held_out & (steps <= log.earliest_in_pair(steps, excluding))
 
 
 def _precedes_choice(log: Log) -> Mask:
-    """Marks events such as the view before a purchase. They stay in training unless known to be later."""
-    return ~log.excluding & ~log.targets & isinstance(log.options.split.exclude_seen, str)
+    """Marks events such as the view before a purchase, which are no targets and rule no item out.
+
+    If one has the same time as a held-out event, it is taken to have come first, and stays in training.
+    There are none unless `exclude_seen` is a condition.
+    """
+    if not isinstance(log.options.split.exclude_seen, str):
+        return np.zeros(len(log.users), dtype=bool)
+    return ~log.excluding & ~log.targets
 
 
 def _first_n(log: Log, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Each user's first `split.n` of rows that are sorted by user."""
+    """Returns the first `split.n` of each user's rows. `rows` are events' numbers, sorted by user."""
     place = np.arange(len(rows))
     return np.asarray(rows[place - first_of_run(place, run_starts(log.users[rows])) < log.options.split.n])

@@ -1,7 +1,8 @@
 """The three things that a study can predict, each with the requests that it asks of a log.
 
 In `PREDICTIONS`, each one says which hidden events are answers, which requests they make, and how those
-become a fold.
+become a fold. Until then, a request is represented by the number of one of its events in the log. Every mask
+that is passed in has shape (events,).
 """
 
 from dataclasses import replace
@@ -26,30 +27,41 @@ class Possible(NamedTuple):
     """All the requests that could be evaluated. Each array has an entry for each of them."""
 
     events: Events  # one event, which stands for the request
-    steps: Indices  # when it counts as being made
-    has_history: Mask  # false for a user's first request, which goes to the line for new users
+    steps: Indices  # the step at which it is made, which decides the window that counts it
+    has_history: Mask  # false if its user has no earlier event; such newcomers are reported apart
 
 
 class Prediction:
-    """By default, the `window` prediction: all that a known user chooses after the cut."""
+    """Predicts all that a known user chooses in the window after the cut, so a request is a user.
+
+    This is `predict = "window"`. The other predictions are subclasses, which override what differs.
+    """
 
     def held_out(self, log: Log, hidden: Mask, in_window: Mask, excluding: Mask) -> Mask:
-        """Marks the events that are answers. Those that are `excluding` rule their item out from then on."""
+        """Marks the events that are answers.
+
+        `in_window` marks the hidden events that this fold may ask about, and `excluding` the events that
+        rule their item out for the user from then on.
+        """
         return in_window & log.may_be_held_out & ~log.in_pair_with(~hidden & excluding)
 
     def possible(self, log: Log, hidden: Mask, held_out: Mask) -> Possible:
+        """Returns every request that has an answer among the held-out events, sorted by user."""
         events = np.flatnonzero(held_out)
         events = events[run_starts(log.users[events])]
         return Possible(events, log.steps[events], log.count_for_users(~hidden)[log.users[events]] > 0)
 
     def draw_keys(self, log: Log, requests: Events) -> NDArray[np.uint64]:
-        """The requests with the lowest keys are drawn. A key depends on nothing that comes later."""
+        """Returns a random key for each of the requests, which must be sorted as `possible` gives them.
+
+        The requests with the lowest keys are drawn. A key depends on no later event.
+        """
         users, user_of_request = np.unique(log.users[requests], return_inverse=True)
         ids = [log.user_ids[user] for user in users.tolist()]
         return random_keys(ids, log.options.split.seed, "draw")[user_of_request]
 
     def in_order(self, log: Log, requests: Events) -> Events:
-        """As a fold lists them: by user, and then by time or by item."""
+        """Sorts the requests as a fold lists them: by user, and then by time or by item."""
         return np.sort(requests)
 
     def answering(self, log: Log, held_out: Mask, requests: Events) -> Mask:
@@ -57,7 +69,7 @@ class Prediction:
         return held_out & _of_users(log, requests)
 
     def fold(self, training: TrainingSet, hidden: Mask, requests: Events, held_out: Mask) -> Fold:
-        """`held_out` marks only the events that answer these requests."""
+        """Makes a fold of requests that are `in_order`. `held_out` marks only the events that answer them."""
         log, train, events = training.log, training.train, np.flatnonzero(held_out)
         answers = _answers(training, log.users[events], events)
         return Fold(
@@ -66,7 +78,7 @@ class Prediction:
 
 
 class NextPrediction(Prediction):
-    """What a user chooses at a moment, given all their earlier events."""
+    """Predicts what a user chooses at one time from all their earlier events, so a request is a time."""
 
     def held_out(self, log: Log, hidden: Mask, in_window: Mask, excluding: Mask) -> Mask:
         arrivals = _arrivals(log, hidden)
@@ -75,7 +87,7 @@ class NextPrediction(Prediction):
 
     def possible(self, log: Log, hidden: Mask, held_out: Mask) -> Possible:
         events = np.flatnonzero(held_out)
-        events = events[np.unique(_moments(log, events), return_index=True)[1]]
+        events = events[np.unique(_user_steps(log, events), return_index=True)[1]]
         first_arrivals = np.minimum.reduceat(_arrivals(log, hidden), np.flatnonzero(run_starts(log.users)))
         return Possible(events, log.steps[events], log.steps[events] > first_arrivals[log.users[events]])
 
@@ -85,22 +97,32 @@ class NextPrediction(Prediction):
         return scrambled(super().draw_keys(log, requests) + nth_of_user)
 
     def in_order(self, log: Log, requests: Events) -> Events:
-        return requests[np.argsort(_moments(log, requests))]
+        return requests[np.argsort(_user_steps(log, requests))]
 
     def answering(self, log: Log, held_out: Mask, requests: Events) -> Mask:
         events, answering = np.flatnonzero(held_out), np.zeros_like(held_out)
-        answering[events] = np.isin(_moments(log, events), _moments(log, requests))
+        answering[events] = np.isin(_user_steps(log, events), _user_steps(log, requests))
         return answering
 
     def fold(self, training: TrainingSet, hidden: Mask, requests: Events, held_out: Mask) -> Fold:
-        log, train, answering = training.log, training.train, np.flatnonzero(held_out)
-        answers = _answers(training, _moments(log, answering), answering)
-        users, rows = np.unique(answers.users, return_inverse=True)
+        answering = np.flatnonzero(held_out)
+        answers = _answers(training, _user_steps(training.log, answering), answering)
+        fold = Fold(training.train, self._with_histories(training, hidden, requests), answers)
+        if not training.train.histories.exclude_current:
+            return fold
+        # A history leaves out unknown items, so after one of those the item before it counts as the current
+        # one. An answer that is ruled out in this way can't be a hit.
+        items = np.where(fold.reclicks(), np.int32(UNKNOWN_ITEM), answers.items)
+        return replace(fold, answers=replace(answers, items=items))
+
+    def _with_histories(self, training: TrainingSet, hidden: Mask, requests: Events) -> NextRequests:
+        """Gives the requests their users' events up to the last request, including those after the cut."""
+        log, train = training.log, training.train
+        users, rows = np.unique(log.users[requests], return_inverse=True)
         # As in serving, an event with an item that the factors don't know is not part of a history.
-        is_known = (training.item_index[log.items] != UNKNOWN_ITEM) & (
-            _arrivals(log, hidden) < log.steps[requests].max()
-        )
-        events = np.flatnonzero(_of_users(log, requests) & is_known)
+        has_known_item = training.item_index[log.items] != UNKNOWN_ITEM
+        arrives_in_time = _arrivals(log, hidden) < log.steps[requests].max()
+        events = np.flatnonzero(_of_users(log, requests) & has_known_item & arrives_in_time)
         elapsed = None
         if log.seconds is not None and train.histories.elapsed is not None:
             cut = len(train.histories.elapsed) - 1  # the step of the last training event
@@ -117,17 +139,14 @@ class NextPrediction(Prediction):
         arrivals, moments = _arrivals(log, hidden)[events], log.steps[requests]
         seen = histories.values[histories.exclude_seen] if isinstance(histories.exclude_seen, str) else None
         key = fingerprint(histories.fingerprint, histories.users, arrivals, seen, histories.exclude_current)
-        asked = NextRequests(histories, rows.astype(np.int32), train.allowed, arrivals, moments, key)
-        fold = Fold(train, asked, answers)
-        if not histories.exclude_current:
-            return fold
-        # If the current item is unknown, the model takes the one before for it, and so can't list that one.
-        items = np.where(fold.reclicks(), np.int32(UNKNOWN_ITEM), answers.items)
-        return replace(fold, answers=replace(answers, items=items))
+        return NextRequests(histories, rows.astype(np.int32), train.allowed, arrivals, moments, key)
 
 
 class TogetherPrediction(Prediction):
-    """The other items of an order or a visit, given one of them."""
+    """Predicts the other items of an order or a visit from one of them, so a request is an item in an order.
+
+    The log's users are the orders or visits.
+    """
 
     def held_out(self, log: Log, hidden: Mask, in_window: Mask, excluding: Mask) -> Mask:
         begins_in_window = (log.count_for_users(~hidden) == 0) & (log.count_for_users(in_window) > 0)
@@ -136,7 +155,8 @@ class TogetherPrediction(Prediction):
     def possible(self, log: Log, hidden: Mask, held_out: Mask) -> Possible:
         is_answer = log.in_pair_with(held_out)
         n_answers = log.count_for_users(is_answer & run_starts(log.pairs))[log.users]
-        events = np.flatnonzero(run_starts(log.pairs) & (n_answers > is_answer))
+        n_other_answers = n_answers - is_answer  # An item doesn't answer its own request.
+        events = np.flatnonzero(run_starts(log.pairs) & (n_other_answers > 0))
         first_steps = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
         return Possible(events, first_steps[log.users[events]], np.ones(len(events), bool))
 
@@ -146,6 +166,7 @@ class TogetherPrediction(Prediction):
 
     def fold(self, training: TrainingSet, hidden: Mask, requests: Events, held_out: Mask) -> Fold:
         log, train, events = training.log, training.train, np.flatnonzero(held_out)
+        # Each request gets an entry for every held-out event of its order, less those with its own item.
         firsts, ends = (
             log.users[events].searchsorted(log.users[requests], side) for side in ("left", "right")
         )
@@ -183,8 +204,8 @@ def _of_users(log: Log, events: Events) -> Mask:
     return (np.bincount(log.users[events], minlength=len(log.user_ids)) > 0)[log.users]
 
 
-def _moments(log: Log, events: Events | slice) -> NDArray[np.int64]:
-    """Labels each event by its user and its time. The labels sort by user, and then by time."""
+def _user_steps(log: Log, events: Events | slice) -> NDArray[np.int64]:
+    """Packs each event's user and step into one label. The labels sort by user, and then by time."""
     return (log.users[events].astype(np.int64) << 32) + log.steps[events]
 
 
@@ -195,9 +216,10 @@ def _arrivals(log: Log, hidden: Mask) -> Indices:
 
 def _reclicks(log: Log, hidden: Mask) -> Mask:
     """Marks the events whose item the user also had at their moment just before."""
-    labels = _moments(log, slice(None))
+    labels = _user_steps(log, slice(None))
     if log.options.split.test:  # A given file comes after the events, whatever its times are.
-        labels = labels + (hidden.astype(np.int64) << 31)
-    moments = np.unique(labels, return_inverse=True)[1]
-    pair_moments = (log.pairs.astype(np.int64) << 32) + moments
-    return np.isin(pair_moments - 1, pair_moments)
+        labels = labels + (hidden.astype(np.int64) << 31)  # Every step is below 2³¹.
+    # A user's moments get consecutive ranks, so the same pair at the moment before has a key that is 1 less.
+    ranks = np.unique(labels, return_inverse=True)[1]
+    keys = (log.pairs.astype(np.int64) << 32) + ranks
+    return np.isin(keys - 1, keys)
