@@ -12,6 +12,7 @@ from factors.errors import InputError
 from factors.events.log import Log
 from factors.events.options import SplitOptions
 from factors.events.summary import Summary
+from factors.events.training import whole_log
 from factors.factor import Factor
 from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
@@ -198,8 +199,12 @@ class Workspace:
     @cached_property
     def leaks(self) -> dict[str, str]:
         """The factors whose attributes seem to know the held-out events, each with the reason."""
-        trusted = self.file.users.trusted, self.file.items.trusted
-        return attribute_leaks(self.store, self.ranges.at_start(), *trusted)
+        return attribute_leaks(
+            self.store,
+            self.ranges.at_start(),
+            lambda: whole_log(self.log),
+            {"user": self.file.users.trusted, "item": self.file.items.trusted},
+        )
 
     @cached_property
     def factors(self) -> KeyedFactors:

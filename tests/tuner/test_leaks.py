@@ -147,3 +147,45 @@ def test_a_favourite_category_fails_only_if_it_comes_from_all_events(tmp_path, s
     keys["items"] = {"derive": {"category": "'v' || item[2:]::INTEGER % 10"}}
     found = Workspace(keys, dir=tmp_path).leaks
     assert ["had not yet chosen" in reason for reason in found.values()] == [True] * (source == "all events")
+
+
+def drifting_choices():
+    """Each user mostly keeps to one of ten categories, and now and then moves on to another."""
+    rng, choices = np.random.default_rng(3), []
+    for _ in range(N_USERS):
+        tastes = rng.integers(10, size=6)[np.cumsum(rng.random(6) < 0.25) % 6]
+        choices.append(tastes + 10 * rng.integers(10, size=6))
+    return choices
+
+
+ROLLING = {"window": "1d", "tune_windows": 20, "test_windows": 20}
+
+
+@pytest.mark.parametrize("predict", ["window", "next"])
+@pytest.mark.parametrize("favourite", ["most frequent item", "most frequent category", "first category"])
+def test_the_most_frequent_of_all_events_is_noticed_in_short_windows(tmp_path, predict, favourite):
+    choices = drifting_choices()
+    traits = {
+        "most frequent item": [np.bincount(items).argmax() for items in choices],
+        "most frequent category": [np.bincount(items % 10).argmax() for items in choices],
+        "first category": [items[0] % 10 for items in choices],
+    }
+    keys = {"split": ROLLING | {"predict": predict}}
+    if favourite == "most frequent item":  # No table gives the categories.
+        keys["items"] = {"derive": {"name": "'v' || item[2:]"}}
+    found = leaks(tmp_path, choices, "user", traits[favourite], BY_USER, **keys)
+    assert bool(found) == (favourite != "first category")
+
+
+def test_short_windows_are_pooled(tmp_path):
+    choices = random_choices()
+    buyers = [
+        "|v".join(str(u) for u, items in enumerate(choices) if item in items) for item in range(N_ITEMS)
+    ]
+    assert leaks(tmp_path, choices, "item", buyers, BY_ITEM, split=ROLLING | {"window": "2h"})
+
+
+@pytest.mark.parametrize("predict", ["next", "together"])
+def test_a_history_is_not_swapped_for_the_same_users(tmp_path, predict):
+    split = {"predict": predict, "kind": "users"}
+    assert not leaks(tmp_path, random_choices(6, 30), "item", np.arange(N_ITEMS) % 30, BY_ITEM, split=split)

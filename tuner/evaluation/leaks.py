@@ -6,7 +6,9 @@ attribute may beat it. So each check compares a factor with something that an ho
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +18,12 @@ from factors.data import Attribute, Indices, Mask, Side, Training
 from factors.factor import MISSING, Factor
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
-from factors.folds import UNKNOWN_ITEM, Fold, Phase
+from factors.folds import UNKNOWN_ITEM, Phase
 from factors.kinds.baselines import TRENDING, simple_factors
 from factors.kinds.popularity import Popularity
 from factors.kinds.scores import OutsideScores
-from factors.tables.coding import look_up, positions
 from factors.tables.names import places_of
+from tuner.evaluation.favourites import favourite_evidence
 from tuner.evaluation.intervals import Sample
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.sums import Floats
@@ -29,20 +31,25 @@ from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Shard, Store
 
 SAMPLED_REQUESTS = 1000
+MOST_SAMPLED_FOLDS = 12  # Each costs a fit of every method of comparison.
 MOST_TIMES_BETTER = 2  # than every method of comparison
 # A lift is how much higher than popularity a factor ranks some items, in mean log rank.
 LEAST_LIFT = 0.5  # a smaller one shows nothing
 MOST_LIFT_RATIO = 0.75  # held-out over own. Honest ALS models measured up to 0.43, and leaky ones from 0.96
 ESTABLISHED_USERS = 5  # an item with this many training users is one that user-kNN can learn about
-LEAST_USERS_TO_JUDGE = 20
 
 
 class Places(NamedTuple):
-    """Where one variant ranks items, among those that are new to the user. Each has the shape (users,)."""
+    """Where one variant ranks items, among those that are new to the user. Each has the shape (requests,)."""
 
-    held_reciprocal: Floats  # the mean reciprocal rank of the user's held-out items
+    held_reciprocal: Floats  # the mean reciprocal rank of the request's held-out items
     held_log: Floats  # their mean log rank
-    own_log: Floats  # the mean log rank that the user's training items would have
+    own_log: Floats  # the mean log rank that the items in its history would have
+    users: Floats  # a number that it shares with the same user's other requests
+
+    def surely_positive(self, values: Floats) -> bool:
+        """Whether the 95% interval of the mean of a value for each request lies above 0."""
+        return len(values) > 1 and Sample(values, self.users.astype(np.int64)).interval.low > 0
 
 
 def outside_score_warnings(store: Store, factors: KeyedFactors) -> list[str]:
@@ -65,23 +72,35 @@ def outside_score_warnings(store: Store, factors: KeyedFactors) -> list[str]:
 
 
 def attribute_leaks(
-    store: Store, factors: KeyedFactors, trusted_of_users: Sequence[str], trusted_of_items: Sequence[str]
+    store: Store,
+    factors: KeyedFactors,
+    all_events: Callable[[], Training],
+    trusted: dict[Side, Sequence[str]],
 ) -> dict[str, str]:
     """The factors whose attributes seem to have been set after the held-out events, each with the reason.
 
-    Trusted attributes are not checked.
+    Trusted attributes are not checked. `all_events` is called only if a factor reads an attribute of users.
     """
     leaks: dict[str, str] = {}
-    trusted: dict[Side, Sequence[str]] = {"user": trusted_of_users, "item": trusted_of_items}
-    checks = {"user": _user_attribute_evidence, "item": _item_attribute_evidence}
+    all_events = cache(all_events)
+
+    def find_evidence(side: Side, factor: KeyedFactor, attributes: list[str], probe: _Probe) -> Iterator[str]:
+        if side == "item":
+            yield from _item_attribute_evidence(factor, probe)
+            return
+        if probe.phase == "tune":
+            for attribute in attributes:
+                yield from favourite_evidence(attribute, store.folds.tune[0].train, all_events())
+        yield from _user_attribute_evidence(factor, attributes, probe)
+
     for probe in _probes(store):
         for name, keyed in factors.items():
             for side in trusted:
-                used = _attributes_used(keyed, probe.fold.train, side)
+                used = _attributes_used(keyed, probe.train, side)
                 doubted = [attribute for attribute in used if not places_of(attribute, list(trusted[side]))]
                 if name in leaks or not doubted:
                     continue
-                if evidence := next(checks[side](keyed, doubted, probe), None):
+                if evidence := next(find_evidence(side, keyed, doubted, probe), None):
                     listed = ", ".join(f'"{attribute}"' for attribute in doubted)
                     leaks[name] = (
                         f'"{name}" is left out, because {listed} in [{side}s] seems to know the held-out '
@@ -93,19 +112,16 @@ def attribute_leaks(
 
 @dataclass(frozen=True)
 class _Probe:
-    """The first requests of a phase's last fold. Their `Places` are kept in the store once computed."""
+    """Some requests from a phase's last folds. Their `Places` are kept in the store once computed."""
 
     store: Store
     phase: Phase
     least_users: int = 0  # items with fewer training users are not judged
 
     @property
-    def number(self) -> int:
-        return self.store.folds.numbers(self.phase)[-1]
-
-    @property
-    def fold(self) -> Fold:
-        return self.store.folds.all[self.number]
+    def train(self) -> Training:
+        """The last fold's."""
+        return self.store.folds.of(self.phase)[-1].train
 
     def places(self, factor: KeyedFactor, *, swapped: bool = False) -> list[Places]:
         """One for each variant. If `swapped`, each user gets the scores of another."""
@@ -114,23 +130,27 @@ class _Probe:
             variants = self.store.rows(factor, shard)
             if not swapped:
                 return variants
-            return [rows.only(np.roll(np.arange(len(rows.starts)), 1)) for rows in variants]
+            users = self._users(shard)  # ascending, so a user's requests follow one another
+            return [rows.only(users.searchsorted(users, "right") % len(users)) for rows in variants]
 
         return self._kept(factor, ["swapped", swapped], score)
 
     def places_if_guessed(self, factor: KeyedFactor, attributes: Sequence[str]) -> list[Places]:
         """Those of a factor that is fitted with the sampled users' attributes guessed from their history."""
-        train, fitted = self.fold.train, list[FittedFactor]()
+
+        @lru_cache(maxsize=1)
+        def fitted(fold: int) -> FittedFactor:
+            assert factor.factor is not None
+            train, shards = self.store.folds.all[fold].train, [s for s in self._shards if s.fold == fold]
+            users = np.concatenate([self.store.requests(shard).histories.users for shard in shards])
+            users = np.unique(users[users >= 0])
+            guesses = {name: _guessed(train.user_attributes[name], train, users) for name in attributes}
+            return FittedFactor.fit(
+                factor.factor, replace(train, user_attributes=train.user_attributes | guesses)
+            )
 
         def score(shard: Shard) -> list[Rows]:
-            assert factor.factor is not None
-            if not fitted:
-                users = np.concatenate([self.store.requests(s).histories.users for s in self._shards])
-                users = np.unique(users[users >= 0])
-                guesses = {name: _guessed(train.user_attributes[name], train, users) for name in attributes}
-                changed = replace(train, user_attributes=train.user_attributes | guesses)
-                fitted.append(FittedFactor.fit(factor.factor, changed))
-            return score_block(fitted[0], self.store.requests(shard).histories)
+            return score_block(fitted(shard.fold), self.store.requests(shard).histories)
 
         return self._kept(factor, ["guessed", *attributes], score)
 
@@ -139,12 +159,12 @@ class _Probe:
 
     def simple_methods(self) -> Iterator[Places]:
         """Those of any log, with popularity first. Each is fitted only when it is asked for."""
-        for method in simple_factors(self.fold.train.histories):
+        for method in simple_factors(self.train.histories):
             yield from self.places_of_method(method)
 
     def trending(self) -> Iterator[Places]:
         """Trending items, which are hard to beat where the future is held out."""
-        if self.store.folds.refits_for_test and self.fold.train.histories.elapsed is not None:
+        if self.store.folds.refits_for_test and self.train.histories.elapsed is not None:
             yield from self.places_of_method(TRENDING)
 
     def all_methods(self) -> Iterator[Places]:
@@ -155,43 +175,51 @@ class _Probe:
         yield from self.places_of_method(Popularity())
         yield from self.trending()
 
-    @property
-    def _shards(self) -> list[Shard]:
-        shards = self.store.shards(self.phase)
-        return [s for s in shards if s.fold == self.number and s.in_fold.start < SAMPLED_REQUESTS]
-
     @cached_property
-    def _judged(self) -> Mask:
-        train = self.fold.train
-        n_users = np.bincount(train.matrix.indices, minlength=len(train.allowed))
-        return train.allowed & (n_users >= self.least_users)
+    def _shards(self) -> list[Shard]:
+        """The latest, as many as hold enough requests. One user alone has nobody to swap scores with."""
+        folds, shards, n_requests = self.store.folds.numbers(self.phase)[-MOST_SAMPLED_FOLDS:], [], 0
+        for shard in sorted(self.store.shards(self.phase), key=attrgetter("fold"), reverse=True):
+            if shard.fold in folds and n_requests < SAMPLED_REQUESTS and np.ptp(self._users(shard)) > 0:
+                shards.append(shard)
+                n_requests += len(shard.in_fold)
+        return shards
+
+    def _users(self, shard: Shard) -> Indices:
+        return self.store.folds.all[shard.fold].answers.users[shard.in_fold.start : shard.in_fold.stop]
 
     def _kept(
         self, factor: KeyedFactor, how: list[object], score: Callable[[Shard], list[Rows]]
     ) -> list[Places]:
-        key = "places-" + fingerprint(
-            factor.keys[self.number], self.phase, SAMPLED_REQUESTS, self.least_users, how
-        )
+        sample = [(factor.keys[shard.fold], shard.fold, shard.in_fold.start) for shard in self._shards]
+        key = "places-" + fingerprint(sample, self.least_users, how)
         places = self.store.recall(key)
         if places is None:
-            by_user = [user for shard in self._shards for user in self._of_shard(shard, score(shard))]
-            places = np.reshape(by_user, (-1, factor.n_variants, len(Places._fields))).transpose(1, 2, 0)
+            found = []
+            for fold, shards in groupby(self._shards, attrgetter("fold")):
+                found += [request for shard in shards for request in self._of_shard(shard, score(shard))]
+                if not factor.is_costly:
+                    self.store.forget_fit(factor, fold)
+            places = np.reshape(found, (-1, factor.n_variants, len(Places._fields))).transpose(1, 2, 0)
             self.store.remember(key, places)
-            if not factor.is_costly:
-                self.store.forget_fit(factor, self.number)
         return [Places(*variant) for variant in places]
 
     def _of_shard(self, shard: Shard, variants: list[Rows]) -> Iterator[list[list[float]]]:
-        """For each user with a training item and a new held-out item to judge: (variants, 3) values."""
-        histories, train = self.store.requests(shard).histories, self.fold.train
+        """For each request with a history and a new held-out item to judge: (variants, 4) values."""
+        histories, fold = self.store.requests(shard).histories, self.store.folds.all[shard.fold]
+        allowed = fold.train.allowed
+        judged = allowed & (
+            np.bincount(fold.train.matrix.indices, minlength=len(allowed)) >= self.least_users
+        )
         for row, request in enumerate(shard.in_fold):
             own = histories.items_of(row)
-            is_new = train.allowed.copy()
+            is_new = allowed.copy()
             is_new[own] = False
-            held = np.setdiff1d(self.fold.answers.of(request), [UNKNOWN_ITEM, *own])
-            own, held = own[self._judged[own]], held[self._judged[held]]
+            held = np.setdiff1d(fold.answers.of(request), [UNKNOWN_ITEM, *own])
+            own, held = own[judged[own]], held[judged[held]]
             if len(own) and len(held):
-                yield [_user_places(rows, row, is_new, own, held) for rows in variants]
+                user = float(fold.answers.users[request])
+                yield [[*_mean_places(rows, row, is_new, own, held), user] for rows in variants]
 
 
 def _probes(store: Store) -> list[_Probe]:
@@ -208,7 +236,7 @@ def _saw_the_answers(model: Places, probe: _Probe) -> str | None:
     simple = list(probe.simple_methods())
     own_lift, held_lift = _lifts(model, simple[0])
     if (
-        _surely_positive(held_lift - MOST_LIFT_RATIO * own_lift)
+        model.surely_positive(held_lift - MOST_LIFT_RATIO * own_lift)
         and own_lift.mean() > LEAST_LIFT
         and all(method.held_log.mean() > model.held_log.mean() for method in simple)
     ):
@@ -230,52 +258,19 @@ def _user_attribute_evidence(factor: KeyedFactor, attributes: list[str], probe: 
             yield evidence
     (popularity,) = probe.places_of_method(Popularity())
     for attribute in attributes:
-        yield from _names_held_out_items(attribute, probe)
         (by_group,) = probe.places_of_method(Popularity(by=attribute))
         own_lift, held_lift = _lifts(by_group, popularity)
-        if _surely_positive(held_lift - MOST_TIMES_BETTER * own_lift) and held_lift.mean() > LEAST_LIFT:
+        if (
+            by_group.surely_positive(held_lift - MOST_TIMES_BETTER * own_lift)
+            and held_lift.mean() > LEAST_LIFT
+        ):
             yield (
                 f"it moves them {np.exp(held_lift.mean()):.1f} times as near the top of the list, and the "
                 f"users' earlier items only {np.exp(own_lift.mean()):.1f} times"
             )
 
 
-def _names_held_out_items(attribute: str, probe: _Probe) -> Iterator[str]:
-    """A favourite item or category that was worked out from all events is one that the user has chosen.
-
-    So if it is not in the training events, it is held out. With an honest one, that is left to chance.
-    """
-    fold, train = probe.fold, probe.fold.train
-    of_users, histories = train.user_attributes[attribute], fold.requests[:SAMPLED_REQUESTS].histories
-    item_ids = Attribute(np.arange(len(train.item_ids), dtype=np.int32), train.item_ids)
-    for of_items in (item_ids, *train.item_attributes.values()):
-        named = look_up(positions(of_users.values, of_items.values), of_users.codes)  # (users,)
-        if named.max() < 0:
-            continue
-        n_training = n_matching = 0
-        outcomes = []  # for users with no match in training: how many items are held out, and if all miss
-        for row, user in enumerate(histories.users):
-            own, held = histories.items_of(row), fold.answers.of(row)
-            if user < 0 or named[user] < 0 or not len(own) or UNKNOWN_ITEM in held:
-                continue
-            matches = int(np.count_nonzero(of_items.codes[own] == named[user]))
-            n_training, n_matching = n_training + len(own), n_matching + matches
-            if not matches:
-                outcomes.append((len(held), named[user] not in of_items.codes[held]))
-        if len(outcomes) < LEAST_USERS_TO_JUDGE:
-            continue
-        n_held, missed = np.array(outcomes).T
-        missed_by_chance = (1 - n_matching / n_training) ** n_held
-        if missed_by_chance.sum() >= LEAST_USERS_TO_JUDGE / 2 and _surely_positive(
-            missed_by_chance / MOST_TIMES_BETTER - missed
-        ):
-            yield (
-                f"of {len(outcomes):,} users who had not yet chosen what it names, {1 - missed.mean():.0%} "
-                f"do so in those events, and chance would give {1 - missed_by_chance.mean():.0%}"
-            )
-
-
-def _item_attribute_evidence(factor: KeyedFactor, _: list[str], probe: _Probe) -> Iterator[str]:
+def _item_attribute_evidence(factor: KeyedFactor, probe: _Probe) -> Iterator[str]:
     """An honest attribute may lead by far on rare items, by matching them to the user. It does no more."""
     established = replace(probe, least_users=ESTABLISHED_USERS)
     for places in established.places(factor):
@@ -316,7 +311,7 @@ def _guessed(attribute: Attribute, train: Training, users: Indices) -> Attribute
 def _far_too_good(factor: Places, methods: Iterator[Places], what_they_are: str) -> str | None:
     best = 0.0
     for method in methods:
-        if not _surely_positive(factor.held_reciprocal - MOST_TIMES_BETTER * method.held_reciprocal):
+        if not factor.surely_positive(factor.held_reciprocal - MOST_TIMES_BETTER * method.held_reciprocal):
             return None
         best = max(best, method.held_reciprocal.mean())
     reached = factor.held_reciprocal.mean()
@@ -324,17 +319,12 @@ def _far_too_good(factor: Places, methods: Iterator[Places], what_they_are: str)
 
 
 def _lifts(factor: Places, popularity: Places) -> tuple[Floats, Floats]:
-    """Each user's lift of their training items, and of their held-out items."""
+    """Each request's lift of the items in its history, and of its held-out items."""
     return popularity.own_log - factor.own_log, popularity.held_log - factor.held_log
 
 
-def _surely_positive(values: Floats) -> bool:
-    """Whether the 95% interval of their mean lies above 0."""
-    return len(values) > 1 and Sample(values).interval.low > 0
-
-
-def _user_places(rows: Rows, row: int, is_new: Mask, own: Indices, held: Indices) -> list[float]:
-    """One user's values of `Places`."""
+def _mean_places(rows: Rows, row: int, is_new: Mask, own: Indices, held: Indices) -> list[float]:
+    """One request's first three values of `Places`."""
     scores, stretch = np.full(len(is_new), MISSING), slice(rows.starts[row], rows.stops[row])
     values = rows.values[stretch]
     scores[rows.items[stretch] if len(rows.items) else slice(len(values))] = values
