@@ -126,7 +126,9 @@ def _fit(
         return Ranks(answers, ranks)
 
     # A request that the fit had no room for has no bias terms, so it can't be measured on equal terms.
-    others = measurer.ranks([weight_set], "tune")[0] if len(sample) < len(useful) and not biases else plain
+    # Where users make many requests the sample is too small a part to decide, so the others count without.
+    measures_others = len(sample) < len(useful) and not (biases and folds.noun == "user")
+    others = measurer.ranks([weight_set], "tune")[0] if measures_others else plain
     return AdaptiveTuning(
         weight_set,
         with_sample(others, fit.ranks),
