@@ -23,6 +23,7 @@ ENOUGH_USERS = 200  # with fewer, a split that asks less of each user is tried
 MANY_REPEATS = 0.1  # of the events to predict
 LARGE_LOG = 2_000_000  # events
 LARGE_USERS = {"tune_users": 3_000, "test_users": 10_000}
+REPLAYED_REQUESTS = 15_000  # One answer a request says little, and with one fit more requests cost little.
 
 
 @dataclass(frozen=True)
@@ -152,8 +153,11 @@ def find_problem(
         )
     summary = problem.selected.summary
     fewer = {key: most for key, most in LARGE_USERS.items() if getattr(summary, key) > most}
-    if problem.is_large and fewer:
-        log = _with_split(problem.log, problem.split.model_dump(exclude_unset=True) | fewer)
+    counts = fewer if problem.is_large else {}
+    if problem.split.kind == "users" and summary.test_users > REPLAYED_REQUESTS and not problem.is_large:
+        counts = {"tune_users": REPLAYED_REQUESTS}
+    if counts:
+        log = _with_split(problem.log, problem.split.model_dump(exclude_unset=True) | counts)
         return replace(problem, log=log, selected=select_events(log))
     return problem
 

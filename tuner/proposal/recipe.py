@@ -10,17 +10,20 @@ from tuner.proposal.attributes import WORDS, AttributeTable
 from tuner.proposal.problem import Problem
 from tuner.proposal.sections import Section
 
-FLOOR, DECAY = 0.1, 0.6
+FLOOR, DECAY, DAMPING = 0.1, 0.6, 0.5
+HOUR, QUARTER_HOUR = SECONDS["h"], SECONDS["h"] / 4
 SCALES = ["max", "reciprocal-rank"]
 MOST_KINDS, MOST_GROUPINGS = 3, 2  # that get a factor each
 
 
 def propose_factors(problem: Problem, tables: Mapping[Side, AttributeTable]) -> list[Section]:
     """Returns a table of the study for each factor. Each family of factors has a function below."""
-    sections = [*_popularity_factors(problem), *_history_factors(problem), *_neighbour_factors(problem)]
+    collaborative = {"window": _neighbour_factors, "next": _next_factors, "together": _together_factors}
+    sections = [*_popularity_factors(problem), *_history_factors(problem)]
+    sections += collaborative[problem.split.predict](problem)
     if "item" in tables:
         sections += _attribute_factors(problem, tables["item"])
-    if "user" in tables:
+    if "user" in tables and problem.split.predict != "together":  # A product page's request has no user.
         for name in islice(tables["user"].usable, MOST_GROUPINGS):
             section = _factor(f"popular-by-{name}", "popularity", "What users of the same group choose.")
             sections.append(section.update(by=name, half_life=_half_lives(problem.pace)))
@@ -39,9 +42,14 @@ def _popularity_factors(problem: Problem) -> Iterator[Section]:
     # One tuning window is one moment, which would flatter a half-life that is far shorter than it.
     if window := problem.window:
         half_lives = _half_lives(window / 7, window / 3, window, problem.pace, SECONDS["w"])
+        if problem.split.predict == "next":  # A live page shows what is hot now, which for news is minutes.
+            half_lives = _half_lives(window / 48, window / 7, window, problem.pace, least=QUARTER_HOUR)
         section = _factor("trending", "popularity", "A baseline: what is popular lately.")
         yield section.set("half_life", half_lives, "a list is searched; one value is fixed")
-    elif problem.split.exclude_seen is False:
+    elif problem.split.predict != "window" and problem.log.times is not None:
+        section = _factor("trending", "popularity", "A baseline: what is popular lately.")
+        yield section.set("half_life", ["1%", "5%", "20%"], "shares of the log, since it has no dates")
+    elif problem.split.exclude_seen is False and problem.split.predict == "window":
         yield _factor("latest", "popularity", "What users chose last.").update(decay=[0, DECAY])
     if (targets := problem.split.targets) and problem.can_train_on(targets):
         section = _factor("popular-hits", "popularity", "Popularity among the events that are hits.")
@@ -55,12 +63,15 @@ def _history_factors(problem: Problem) -> Iterator[Section]:
         return
     pace = problem.pace
     fading = {"half_life": _half_lives(2 * pace, 12 * pace)} if pace else {"decay": [0.8, 0.95]}
+    scales = ["max", "global"]
+    if problem.split.predict == "next":
+        fading, scales = {"decay": [0.3, 0.8]}, []
     if exclude_seen is False:
         section = _factor("history", "history", "A baseline: what this user chooses most.")
         goal = feedback.goal if feedback.goal and problem.can_train_on(feedback.goal) else None
         yield section.update(where=goal)
         section = _factor("recent-history", "history", "What this user chose lately.")
-        yield section.update(**fading, event_weight=_weights(problem), scale=["max", "global"])
+        yield section.update(**fading, event_weight=_weights(problem), scale=scales or None)
     usable = {kind: sql for kind, sql in feedback.kinds.items() if problem.can_train_on(sql)}
     for kind, sql in islice(usable.items(), MOST_KINDS):
         section = _factor(f"history-{kind}", "history", "The user's own events of one kind.")
@@ -80,6 +91,28 @@ def _neighbour_factors(problem: Problem) -> Iterator[Section]:
         yield _factor("next-item", "transitions", "What follows the user's items.").update(scale=SCALES)
     else:
         yield items
+
+
+def _next_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the collaborative factors for a live history, in which the last few items count most."""
+    users = _factor("similar-users", "user-knn", "What users have who share the latest and the rarer items.")
+    users.update(neighbors=200, damping=DAMPING).set("decay", [0.6, 0.9], "a user's older items count less")
+    yield users.update(half_life=_half_lives(problem.pace / 3, problem.span / 2))
+    items = _factor("similar-items", "item-knn", "What goes with the user's latest items.")
+    yield items.update(neighbors=200, damping=DAMPING, decay=[0.3, 0.8], event_weight=_weights(problem))
+    yield _factor("next-item", "transitions", "What follows them.").update(decay=[0.2, 0.7])
+    nearby = _factor("nearby-items", "co-visitation", "What comes just before or after them.")
+    yield nearby.update(window=3, decay=[0.2, 0.7])
+    two_hops = _factor("two-hops", "co-visitation", "What is near those nearby items in turn.")
+    yield two_hops.update(window=3, neighbors=40, hops=2)
+
+
+def _together_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the collaborative factors for a request that is one item."""
+    orders = _factor("same-orders", "user-knn", "What the orders with the item have; small ones count more.")
+    yield orders.update(half_life=_half_lives(problem.pace, problem.span / 2))
+    items = _factor("similar-items", "item-knn", "What goes with the item.")
+    yield items.update(neighbors=200).set("damping", [0, 1], "with 1, a large order counts less")
 
 
 def _attribute_factors(problem: Problem, items: AttributeTable) -> Iterator[Section]:
@@ -106,8 +139,12 @@ def _weights(problem: Problem) -> list[str] | None:
     return ["1", problem.feedback.weight] if problem.feedback.weight else None
 
 
-def _half_lives(*lengths: float) -> list[str] | str | None:
-    """Writes seconds as whole days or hours. Without dates all lengths are 0, and it returns None."""
-    hours = [max(round(seconds / SECONDS["h"]), 1) for seconds in sorted(lengths) if seconds]
-    found = list(dict.fromkeys(f"{n}h" if n < 24 else f"{min(round(n / 24), 99_999)}d" for n in hours))
+def _half_lives(*lengths: float, least: float = HOUR) -> list[str] | str | None:
+    """Writes seconds as whole days or hours, or under an hour as multiples of `least`.
+
+    Without dates all lengths are 0, and it returns None.
+    """
+    units = {seconds: least if seconds < HOUR else HOUR for seconds in sorted(lengths) if seconds}
+    hours = [max(round(seconds / unit), 1) * unit / HOUR for seconds, unit in units.items()]
+    found = list(dict.fromkeys(f"{n:g}h" if n < 24 else f"{min(round(n / 24), 99_999)}d" for n in hours))
     return found if len(found) > 1 else next(iter(found), None)

@@ -28,6 +28,10 @@ def test_a_list_of_attributes_is_not_searched():
     ("kind", "options", "message"),
     [
         ("user-knn", {"neighbors": 0}, "0 is not a neighbourhood size"),
+        ("user-knn", {"similarity": "loglikelihood", "decay": 0.5}, "decay applies to"),
+        ("item-knn", {"similarity": "loglikelihood", "damping": 1}, "damping applies to"),
+        ("popularity", {"half_life": "0%"}, "not a share of the events"),
+        ("item-knn", {"half_life": "5%"}, "not a length of time"),
         ("user-knn", {"neighbors": [5, "every"]}, "'every' is not a neighbourhood size"),
         ("user-knn", {"neighbors": True}, "True is not a neighbourhood size"),
         ("user-knn", {"neighbours": 5}, 'Did you mean "neighbors"'),

@@ -53,8 +53,31 @@ def test_a_dated_log_is_split_forward_and_has_its_baselines(proposed):
 def test_half_lives_follow_the_pace_of_the_log(proposed):
     start = ONCE.time.min()
     slow, fast = (proposed(ONCE.assign(time=start + (ONCE.time - start) * 20 // n))[0] for n in (1, 400))
-    assert slow["factors"]["trending"]["half_life"] == ["7d", "18d", "42d", "126d"]
+    assert slow["factors"]["trending"]["half_life"] == ["4d", "7d", "9d", "28d", "47d"]
     assert [half_life[-1] for half_life in fast["factors"]["trending"]["half_life"]] == ["h", "h", "h", "d"]
+
+
+def test_for_the_next_event_the_last_items_count_most(proposed):
+    factors = proposed(REPEATED, predict="next")[0]["factors"]
+    for name in ("recent-history", "similar-items", "next-item", "nearby-items"):
+        assert min(factors[name]["decay"]) < 0.5
+    assert factors["two-hops"]["hops"] == 2 and max(factors["similar-users"]["decay"]) < 1
+
+
+def test_a_live_page_of_news_gets_a_half_life_of_minutes(proposed):
+    start = ONCE.time.min()
+    study, _ = proposed(ONCE.assign(time=start + (ONCE.time - start) // 20), predict="next")
+    assert study["factors"]["trending"]["half_life"][0] == "0.25h"
+
+
+def test_without_dates_the_next_event_has_trends_by_row_order(proposed):
+    study, _ = proposed(ONCE.assign(time=ONCE.time.rank()), predict="next")
+    assert study["factors"]["trending"]["half_life"] == ["1%", "5%", "20%"]
+
+
+def test_a_product_page_gets_no_factor_that_needs_a_sequence(proposed):
+    study, _ = proposed(ONCE[["user", "item"]], predict="together")
+    assert list(study["factors"]) == ["popular", "same-orders", "similar-items"]
 
 
 @pytest.mark.parametrize("dated", [True, False])
