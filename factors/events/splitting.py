@@ -1,8 +1,11 @@
-"""Splits a log into folds: draws the requests to evaluate, and says which events train for them."""
+"""Splits a log into folds: draws the requests to evaluate, and says which events train for them.
+
+`select_events` marks the events of each fold, and `split_log` builds the folds from those marks. A mask has
+shape (events,) unless it is said to mark users.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -29,42 +32,56 @@ STALE_REQUESTS = 1_500  # for each lag
 class Drawn(NamedTuple):
     """Some requests that were drawn to be evaluated."""
 
-    requests: Events  # one event of each
+    requests: Events  # (requests,): the event that represents each, in the fold's order
     held_out: Mask  # the events that answer them
+
+
+class _Undrawn(NamedTuple):
+    """The requests that one cut offers to the draw."""
+
+    cut: Cut
+    outliers: Mask  # (users,)
+    eligible: Events
+    newcomers: Events
+    left_out: dict[str, int]
 
 
 @dataclass(frozen=True)
 class FoldEvents:
     """The part that each of the log's events plays in one fold."""
 
-    train: Mask
-    known: Mask  # the events whose users and items the factors are told of
+    train: Mask  # the events that the factors are fitted on
+    known: Mask  # the events whose users and items are in the catalogue; these may include held-out ones
     cut: Cut
-    asked: Drawn
-    newcomers: Drawn  # the requests that have no history
-    outliers: Mask  # for each user
+    asked: Drawn  # the requests that are evaluated
+    newcomers: Drawn  # the requests that have no history, which are reported apart
+    outliers: Mask  # (users,)
     left_out: dict[str, int]  # how many users or requests are not evaluated, by reason
 
 
 class SelectedEvents(NamedTuple):
+    """The events of each tuning fold and each test fold, and the split's summary for reports."""
+
     tune: list[FoldEvents]
     test: list[FoldEvents]
     summary: Summary
 
 
 def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Folds, Summary]:
-    """Extra users who are not in the log get empty histories. They never change the draw."""
+    """Builds a log's folds. Extra users who are not in the log get empty histories, and are never drawn."""
     tune, test, summary = select_events(log)
-    shares_training = tune[0].train is test[0].train
-    listed = extra_users if shares_training else [*log.user_attributes.listed, *extra_users]
-    trainings: list[TrainingSet] = []
+    if tune[0].train is test[0].train:  # One cut serves both phases, so one fit does too.
+        trainings = [_training(log, tune[0], extra_users)] * (len(tune) + len(test))
+    else:
+        # These splits evaluate newcomers, of whom a factor may know only what the table of users says.
+        more_users = [*log.user_attributes.listed, *extra_users]
+        trainings = [_training(log, events, more_users) for events in (*tune, *test)]
     folds = []
-    for events in (*tune, *test):
-        trainings.append(trainings[0] if trainings and shares_training else _training(log, events, listed))
+    for events, training in zip((*tune, *test), trainings, strict=True):
         hidden = events.cut.hidden
-        fold = PREDICTIONS[log.options.split.predict].fold(trainings[-1], hidden, *events.asked)
+        fold = PREDICTIONS[log.options.split.predict].fold(training, hidden, *events.asked)
         if len(events.newcomers.requests):
-            fold = replace(fold, newcomers=Prediction().fold(trainings[-1], hidden, *events.newcomers))
+            fold = replace(fold, newcomers=Prediction().fold(training, hidden, *events.newcomers))
         folds.append(replace(fold, start=events.cut.start))
     stale = _stale_folds(tune, test, trainings) if summary.windows else []
     return Folds(tuple(folds[: len(tune)]), tuple(folds[len(tune) :]), tuple(stale)), summary
@@ -80,32 +97,39 @@ def _training(log: Log, events: FoldEvents, extra_users: Sequence[str]) -> Train
 def _stale_folds(
     tune: list[FoldEvents], test: list[FoldEvents], trainings: list[TrainingSet]
 ) -> list[StaleFold]:
-    """Some of the test requests again, each answered from the fit for an earlier window.
+    """Asks a sample of the test requests again, once for each of the STALE_LAGS, of an older window's fit.
 
-    For each of the STALE_LAGS, the fit is at least that many windows older. Only some windows' fits are used,
-    since each has to be made again.
+    `trainings` has one for each tuning and test window. Folds that use the same fit come together.
     """
-    log, windows, by_fit = trainings[0].log, tune + test, []
-    prediction, sizes = (
-        PREDICTIONS[log.options.split.predict],
-        [len(events.asked.requests) for events in test],
-    )
-    for number, events, first, quota in zip(
-        count(len(tune)), test, accumulate(sizes, initial=0), _shared_out(STALE_REQUESTS, sizes)
-    ):
+    log, windows = trainings[0].log, tune + test
+    prediction = PREDICTIONS[log.options.split.predict]
+    lags = [lag for lag in STALE_LAGS if lag <= len(tune)]
+    quotas = _shared_out(STALE_REQUESTS, [len(events.asked.requests) for events in test])
+    by_fit, n_earlier_requests = [], 0
+    for window, (events, quota) in enumerate(zip(test, quotas, strict=True), start=len(tune)):
         sample = _drawn(log, events.cut, _in_draw_order(log, events.asked.requests)[:quota])
-        among_tests = (first + np.flatnonzero(np.isin(events.asked.requests, sample.requests))).astype(
-            np.int32
-        )
-        for lag in [lag for lag in STALE_LAGS if lag <= len(tune)]:
-            earlier = max(number - lag - (number - lag - len(tune) + 1) % max(lag, STALE_LAGS[1]), 0)
-            fold = prediction.fold(trainings[earlier], windows[earlier].cut.hidden, *sample)
-            age = (events.cut.start or 0) - (windows[earlier].cut.start or 0)
+        in_window = np.flatnonzero(np.isin(events.asked.requests, sample.requests))
+        among_tests = (n_earlier_requests + in_window).astype(np.int32)
+        n_earlier_requests += len(events.asked.requests)
+        for lag in lags:
+            older = _older_window(window, lag, last_tuning_window=len(tune) - 1)
+            fold = prediction.fold(trainings[older], windows[older].cut.hidden, *sample)
+            age = (events.cut.start or 0) - (windows[older].cut.start or 0)
             stale = StaleFold(
                 fold.train, fold.requests, fold.answers, lag=lag, age=age, test_requests=among_tests
             )
-            by_fit.append((earlier, stale))
+            by_fit.append((older, stale))
     return [fold for _, fold in sorted(by_fit, key=itemgetter(0))]
+
+
+def _older_window(window: int, lag: int, last_tuning_window: int) -> int:
+    """Returns the number of a window that is at least `lag` before this one.
+
+    Each fit that is used has to be made again. So only every third window is used, or every `lag`-th if that
+    is fewer, counting both ways from the last tuning window. The first window is used if none is old enough.
+    """
+    stride, latest = max(lag, STALE_LAGS[1]), window - lag
+    return max(latest - (latest - last_tuning_window) % stride, 0)
 
 
 def select_events(log: Log) -> SelectedEvents:
@@ -113,10 +137,8 @@ def select_events(log: Log) -> SelectedEvents:
     method = choose_method(log)
     tune_cuts, test_cuts = make_cuts(log, method, log.excluding)
     if test_cuts:
-        tune, test = (
-            _one_fold_a_cut(log, method, tune_cuts, "tune"),
-            _one_fold_a_cut(log, method, test_cuts, "test"),
-        )
+        tune = _fold_for_each_cut(log, method, tune_cuts, "tune")
+        test = _fold_for_each_cut(log, method, test_cuts, "test")
     else:
         tune, test = ([events] for events in _two_folds_of_one_cut(log, method, tune_cuts[0]))
     return SelectedEvents(tune, test, _summary(log, method, tune, test))
@@ -144,41 +166,43 @@ def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldE
     return [FoldEvents(train, known, cut, asked, nobody, outliers, left_out) for asked in (tune, test)]
 
 
-def _one_fold_a_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase: Phase) -> list[FoldEvents]:
+def _fold_for_each_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase: Phase) -> list[FoldEvents]:
     """Each cut has its own training events, and nothing after the cut changes them.
 
     If there are more requests than the study asks for, the same share of each cut's is drawn.
     """
     options = log.options.split
-    found = []
-    for cut in cuts:
-        outliers = outliers_among(log, ~cut.hidden)
-        events, _, has_history = PREDICTIONS[options.predict].possible(log, cut.hidden, cut.held_out)
-        passes = {"outlier": ~outliers[log.users[events]], "no_history": has_history}
-        is_eligible, left_out = sift(passes)
-        if options.predict == "window":  # Here a request is a user, so those who have none are counted too.
-            left_out = sift(_conditions(log, cut, outliers))[1]
-            if len(cuts) > 1:  # Nearly everybody misses some windows.
-                del left_out["no_held_out_item"]
-        if is_eligible.any():
-            found.append((cut, outliers, events[is_eligible], events[~has_history], left_out))
-    if not found:
-        raise _nothing_to_evaluate(method, phase, left_out)
+    of_every_cut = [_undrawn(log, cut, is_only_cut=len(cuts) == 1) for cut in cuts]
+    usable = [undrawn for undrawn in of_every_cut if len(undrawn.eligible)]
+    if not usable:
+        raise _nothing_to_evaluate(method, phase, of_every_cut[-1].left_out)
 
     asked_for = options.tune_users if phase == "tune" else options.test_users
     most = asked_for or (MOST_TUNE_REQUESTS if phase == "tune" else MOST_TEST_REQUESTS)
-    quotas = _shared_out(most, [len(eligible) for _, _, eligible, _, _ in found])
-    new_quotas = _shared_out(most, [len(new) for _, _, _, new, _ in found])
+    quotas = _shared_out(most, [len(undrawn.eligible) for undrawn in usable])
+    newcomer_quotas = _shared_out(most, [len(undrawn.newcomers) for undrawn in usable])
     folds = []
-    for (cut, outliers, eligible, new, left_out), quota, new_quota in zip(
-        found, quotas, new_quotas, strict=True
-    ):
-        asked = _drawn(log, cut, _in_draw_order(log, eligible)[:quota])
-        newcomers = _drawn(log, cut, _in_draw_order(log, new)[:new_quota])
-        left_out["not_drawn"] = len(eligible) - len(asked.requests)
+    for undrawn, quota, newcomer_quota in zip(usable, quotas, newcomer_quotas, strict=True):
+        cut, outliers = undrawn.cut, undrawn.outliers
+        asked = _drawn(log, cut, _in_draw_order(log, undrawn.eligible)[:quota])
+        newcomers = _drawn(log, cut, _in_draw_order(log, undrawn.newcomers)[:newcomer_quota])
+        left_out = undrawn.left_out | {"not_drawn": len(undrawn.eligible) - len(asked.requests)}
         train = ~cut.hidden & ~outliers[log.users]
         folds.append(FoldEvents(train, train, cut, asked, newcomers, outliers, left_out))
     return folds
+
+
+def _undrawn(log: Log, cut: Cut, *, is_only_cut: bool) -> _Undrawn:
+    """Finds the requests that can be evaluated after a cut, and counts why the others can't."""
+    predict = log.options.split.predict
+    outliers = outliers_among(log, ~cut.hidden)
+    requests, _, has_history = PREDICTIONS[predict].possible(log, cut.hidden, cut.held_out)
+    is_eligible, left_out = sift({"outlier": ~outliers[log.users[requests]], "no_history": has_history})
+    if predict == "window":  # Here a request is a user, so the users who have no request are counted too.
+        left_out = sift(_conditions(log, cut, outliers))[1]
+        if not is_only_cut:  # Nearly everybody misses some windows, so that count would say nothing.
+            del left_out["no_held_out_item"]
+    return _Undrawn(cut, outliers, requests[is_eligible], requests[~has_history], left_out)
 
 
 def _nothing_to_evaluate(method: SplitMethod, phase: Phase, left_out: dict[str, int]) -> InputError:
@@ -187,15 +211,19 @@ def _nothing_to_evaluate(method: SplitMethod, phase: Phase, left_out: dict[str, 
         "forward": (f"in the {name} window", "Lengthen split.window, or check"),
         "given": (f"in the {name} file", "Check"),
     }.get(method.kind, (f"among the {name} users", "Use a larger log, or check"))
-    why = f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
+    why = _left_out_note(left_out)
     error = InputError if phase == "tune" else NoTestRequestsError
     return error(
         f"split: nobody can be evaluated {where}{why}. {advice} split.targets and split.exclude_seen."
     )
 
 
+def _left_out_note(left_out: dict[str, int]) -> str:
+    return f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
+
+
 def _shared_out(total: int, available: list[int]) -> list[int]:
-    """Divides a total in proportion to what is available, but gives at least one to each."""
+    """Divides a total in proportion to what is available. Each share is at least 1, even of nothing."""
     ends = np.cumsum([0, *available]) * total // max(sum(available), total)
     return [max(int(share), 1) for share in np.diff(ends)]
 
@@ -209,10 +237,9 @@ def _conditions(log: Log, cut: Cut, outliers: Mask) -> dict[str, Mask]:
 
 
 def _in_draw_order(log: Log, requests: Events) -> Events:
-    """A draw takes the first of these, so a larger one includes every smaller one."""
-    return requests[
-        np.argsort(PREDICTIONS[log.options.split.predict].draw_keys(log, requests), kind="stable")
-    ]
+    """Shuffles the requests. A draw takes the first few, so a larger draw includes every smaller one."""
+    keys = PREDICTIONS[log.options.split.predict].draw_keys(log, requests)
+    return requests[np.argsort(keys, kind="stable")]
 
 
 def _drawn(log: Log, cut: Cut, requests: Events) -> Drawn:
@@ -221,8 +248,8 @@ def _drawn(log: Log, cut: Cut, requests: Events) -> Drawn:
 
 
 def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) -> tuple[int, int]:
-    """How many tune and how many test, when both are drawn from the same `eligible` ones."""
-    why = f" (left out: {in_words(left_out)})" if any(left_out.values()) else ""
+    """Returns how many of the `eligible` users tune and how many test. `left_out` is for error messages."""
+    why = _left_out_note(left_out)
     if eligible < 2:
         advice = {
             "min_items": "Lower split.min_items",
@@ -293,15 +320,18 @@ def _summary(log: Log, method: SplitMethod, tune: list[FoldEvents], test: list[F
 
 
 def _count_seen_targets(log: Log, method: SplitMethod, of_outliers: Mask) -> tuple[int, int]:
-    """How many events the test would hold out if none ruled an item out, and how many of them it loses."""
-    if method.windows:
+    """Returns how many events the test would hold out without `exclude_seen`, and how many that loses."""
+    if method.windows:  # Only the test windows count.
         method = replace(method, windows=replace(method.windows, tune=[]))
-    (tune, test), (free_tune, free_test) = (
-        make_cuts(log, method, excluding) for excluding in (log.excluding, np.zeros(len(log.users), bool))
-    )
+
+    def test_cuts(excluding: Mask) -> list[Cut]:
+        tune, test = make_cuts(log, method, excluding)
+        return test or tune
+
+    no_event = np.zeros(len(log.users), bool)
     n_possible = n_seen = 0
-    for cut, free in zip(test or tune, free_test or free_tune, strict=True):
-        possible, kept = free.held_out & ~of_outliers, cut.held_out
+    for cut, without_exclusion in zip(test_cuts(log.excluding), test_cuts(no_event), strict=True):
+        possible, kept = without_exclusion.held_out & ~of_outliers, cut.held_out
         if log.options.split.predict == "window":
             possible &= (log.count_for_users(~cut.hidden) > 0)[log.users]
             kept = log.in_pair_with(kept)

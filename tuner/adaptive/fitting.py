@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.adaptive.coefficients import VIEWS, Coefficients
-from tuner.adaptive.logit import Choices, LogitFit, cross_validated
+from tuner.adaptive.logit import ChoiceData, LogitFit, cross_validated
 from tuner.adaptive.reordering import Floats, Pool, Reorderer, best_first, reordered, standardised
 
 N_PARTS = 5  # for cross-validation
@@ -140,7 +140,7 @@ class _Features:
         sizes = [1, len(neutral.linear), self.n_paired * len(self.centres), len(self.pairs[0])]
         self.ends = np.cumsum(sizes)  # of each group of features before the indicators
 
-    def choices(self, examples: Sequence[Example]) -> Choices:
+    def choices(self, examples: Sequence[Example]) -> ChoiceData:
         """An answer in the pool is a choice. Its alternatives are the pool's items of a lower grade."""
         width = max(1, *(len(example.pool.items) for example in examples))
         features = np.zeros((len(examples), width, self.ends[-1] + len(self.biased_items)), np.float32)
@@ -160,7 +160,7 @@ class _Features:
         chosen = np.concatenate(places).astype(np.intp)
         is_worse = item_grades[requests] < item_grades[requests, chosen, None]
         offered = is_worse | (np.arange(width) == chosen[:, None])
-        return Choices(features, requests, chosen, offered, np.concatenate(weights))
+        return ChoiceData(features, requests, chosen, offered, np.concatenate(weights))
 
     def ridge(self, penalty: float, bias_penalty: float) -> Floats:
         """Each feature's penalty. The plain score is spared, so a strong penalty leaves the plain order."""

@@ -22,14 +22,19 @@ REFINEMENTS = 2
 
 
 class Derivatives(NamedTuple):
-    losses: Floats  # one for each choice
-    gradient: Floats
-    hessian: Floats
+    """The weighted loss of one part of the data at some coefficients, without the penalty."""
+
+    losses: Floats  # (choices,)
+    gradient: Floats  # (features,), of the sum of the losses
+    hessian: Floats  # (features, features), or empty if it wasn't asked for
 
 
 @dataclass(frozen=True)
-class Choices:
-    """One part of the data for cross-validation. A request may have several choices."""
+class ChoiceData:
+    """One part of the data for cross-validation.
+
+    A choice is one item that was chosen over some alternatives. A request may have several choices.
+    """
 
     features: NDArray[np.float32]  # requests × items × features
     requests: NDArray[np.intp]  # for each choice, its request
@@ -46,30 +51,40 @@ class Choices:
         chances = np.exp(np.maximum(scores, -30)) * self.offered  # Subnormal numbers are slow.
         totals = chances.sum(axis=1)
         chances /= totals[:, None]
+        # `softmax` is choices × rows of `flat`. It puts each choice's chances at its request's items.
         columns = (self.requests[:, None] * n_items + np.arange(n_items)).ravel()
         shape, weights = (len(choices), n_requests * n_items), self.weights.astype(np.float32)
         softmax = csr_array((chances.ravel(), columns, np.arange(len(choices) + 1) * n_items), shape=shape)
-        mass = softmax.T @ weights
-        gradient = mass @ flat - weights @ self.features[self.requests, self.chosen]
+        expected_counts = softmax.T @ weights  # how often the model would choose each row of `flat`
+        gradient = expected_counts @ flat - weights @ self.features[self.requests, self.chosen]
         hessian = np.empty((0, 0))
         if with_hessian:
-            spread, means = flat * np.sqrt(mass)[:, None], (softmax @ flat) * np.sqrt(weights)[:, None]
-            hessian = (spread.T @ spread).astype(np.float64) - means.T @ means
+            # This is the features' covariance under each choice's chances, E[xxᵀ] − E[x]E[x]ᵀ, summed.
+            scaled = flat * np.sqrt(expected_counts)[:, None]
+            means = (softmax @ flat) * np.sqrt(weights)[:, None]
+            hessian = (scaled.T @ scaled).astype(np.float64) - means.T @ means
         losses = self.weights * (np.log(totals) - scores[choices, self.chosen])
         return Derivatives(losses, gradient.astype(np.float64), hessian)
 
 
 class LogitFit(NamedTuple):
+    """The fit at one penalty."""
+
     penalty: float
-    coefficients: Floats
+    coefficients: Floats  # (features,), fitted on all the parts
     left_out: list[Floats]  # for each part, the coefficients that the other parts give
     derivatives: list[Derivatives]  # for each part, at `coefficients`
 
 
-def cross_validated(parts: Sequence[Choices], ridges: Mapping[float, Floats], threads: Executor) -> LogitFit:
-    """`ridges` maps each penalty, the strongest first, to the penalty of each feature."""
+def cross_validated(
+    parts: Sequence[ChoiceData], ridges: Mapping[float, Floats], threads: Executor
+) -> LogitFit:
+    """Tries weaker and weaker penalties until the loss on left-out parts rises, and returns the chosen fit.
 
-    def losses_of(part: Choices, coefficients: Floats) -> Floats:
+    `ridges` maps each penalty, the strongest first, to its L2 weight for each coefficient: (features,).
+    """
+
+    def losses_of(part: ChoiceData, coefficients: Floats) -> Floats:
         return part.derivatives(coefficients, with_hessian=False).losses
 
     fits, losses = [], []
@@ -86,20 +101,23 @@ def cross_validated(parts: Sequence[Choices], ridges: Mapping[float, Floats], th
 
 
 def _regularisation_path(
-    parts: Sequence[Choices], ridges: Mapping[float, Floats], threads: Executor
+    parts: Sequence[ChoiceData], ridges: Mapping[float, Floats], threads: Executor
 ) -> Iterator[LogitFit]:
-    """Each penalty starts from the solution for the one before. One Newton step leaves a part out."""
+    """Fits all the parts at each penalty, starting from the solution for the penalty before.
+
+    The fit without a part is approximated by one Newton step from that solution, on the other parts alone.
+    """
     coefficients = np.zeros(parts[0].features.shape[2])
-    current = list(threads.map(Choices.derivatives, parts, repeat(coefficients)))
+    current = list(threads.map(ChoiceData.derivatives, parts, repeat(coefficients)))
     for penalty, ridge in ridges.items():
         for _ in range(MOST_STEPS):
             step, decrement = _newton_step(current, current, coefficients, ridge)
             if decrement < TOLERANCE:
                 break
             before = _penalised_loss(current, coefficients, ridge)
-            for length in 0.5 ** np.arange(10):
+            for length in 0.5 ** np.arange(10):  # The step is halved until the loss falls.
                 tried = coefficients - length * step
-                current = list(threads.map(Choices.derivatives, parts, repeat(tried)))
+                current = list(threads.map(ChoiceData.derivatives, parts, repeat(tried)))
                 if _penalised_loss(current, tried, ridge) < before:
                     break
             coefficients = tried
@@ -108,7 +126,7 @@ def _regularisation_path(
         yield LogitFit(penalty, coefficients, left_out, current)
 
 
-def _refined(fit: LogitFit, parts: Sequence[Choices], ridge: Floats, threads: Executor) -> LogitFit:
+def _refined(fit: LogitFit, parts: Sequence[ChoiceData], ridge: Floats, threads: Executor) -> LogitFit:
     """Takes further steps on the other parts alone, so that no trace of a part is in what scores it."""
 
     def leave_out(n: int) -> Floats:
@@ -125,7 +143,10 @@ def _refined(fit: LogitFit, parts: Sequence[Choices], ridge: Floats, threads: Ex
 def _newton_step(
     gradients: Sequence[Derivatives], hessians: Sequence[Derivatives], coefficients: Floats, ridge: Floats
 ) -> tuple[Floats, float]:
-    """The step to subtract, and its Newton decrement."""
+    """Returns the step to subtract, and its Newton decrement.
+
+    Hessians are slow to compute, so they may be those of earlier coefficients than the gradients are.
+    """
     gradient = sum(part.gradient for part in gradients) + ridge * coefficients
     step = np.linalg.solve(sum(part.hessian for part in hessians) + np.diag(ridge), gradient)
     return step.astype(np.float64), float(gradient @ step)

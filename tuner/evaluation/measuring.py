@@ -34,10 +34,11 @@ class Ranks:
     ranks: Indices  # one for each of `answers.items`
 
     def points(self, metric: Metric) -> Points:
+        """Each request's score as a whole number of 1 / POINTS, so that sums are exact."""
         return request_points(metric, self.ranks, self.answers)
 
     def sample(self, metric: Metric) -> Sample:
-        """Each request's score."""
+        """Each request's score, with the user and window that its interval is worked out from."""
         return Sample(self.points(metric) / POINTS, self.answers.users, self.answers.windows)
 
     def mean(self, metric: Metric) -> float:
@@ -58,7 +59,7 @@ class Measurer:
     progress: Progress
 
     def ranks(self, weight_sets: Sequence[WeightSet], phase: Phase) -> list[Ranks]:
-        """One for each weight set. They are kept in the store, so none is measured twice."""
+        """Ranks the phase's answers under each weight set. The store keeps them, so none is ranked twice."""
         keys = [f"ranks-{self.fingerprint(weight_set, phase)}" for weight_set in weight_sets]
         ranks = {key: kept for key in keys if (kept := self.store.recall(key)) is not None}
         missing = {key: w for key, w in zip(keys, weight_sets, strict=True) if key not in ranks}
@@ -76,12 +77,13 @@ class Measurer:
         With several test folds, it is the mean of their shares.
         """
         shards, folds = self.store.shards("test"), self.store.folds
-        listed = {n: np.zeros((len(weight_sets), len(folds.all[n].train.allowed)), bool) for n, *_ in shards}
+        allowed = {n: folds.all[n].train.allowed for n in folds.numbers("test")}
+        listed = {n: np.zeros((len(weight_sets), len(allowed[n])), bool) for n in allowed}
         of_shards = self.on_shards(partial(_listed_items, k=k), weight_sets, shards, "Listing")
         for shard, of_weight_sets in zip(shards, of_shards, strict=True):
             for is_listed, items in zip(listed[shard.fold], of_weight_sets, strict=True):
                 is_listed[items] = True
-        shares = [listed[n].sum(axis=1) / folds.all[n].train.allowed.sum() for n in listed]
+        shares = [listed[n].sum(axis=1) / allowed[n].sum() for n in listed]
         return list(map(float, np.mean(shares, axis=0)))
 
     def on_shards(
@@ -91,14 +93,19 @@ class Measurer:
         shards: Sequence[Shard],
         title: str,
     ) -> list[T]:
-        """Has the workers do something with the weight sets for each of some shards of one phase."""
+        """Has the workers call `work` for each shard, and returns the results in the shards' order.
+
+        The shards must be of one phase. `title` labels the progress bar.
+        """
         store, executor = self.store, self.workers.anywhere
         phase = store.folds.phase_of(shards[0].fold)
         used = for_workers(store, {name: self.factors[name] for w in weight_sets for name in w.used}, phase)
-        # If the phase has one fit, all workers map it. If it has several, a task makes one and uses it up.
+        # If the phase has one fit, all workers map it. If it has several, each task makes one fit, scores
+        # all the shards that need it, and frees it.
         has_one_fit = store.folds.count_fits(phase) == 1
         tasks = [[shard] for shard in shards] if has_one_fit else by_fit(store, shards)
         with self.progress.bar(title) as show:
+            # The build has already stored the tuning scores, or shared the fits that give them.
             if has_one_fit and phase != "tune" and executor is not self.workers.here:
                 fits = [executor.submit(store.share_fit, factor, shards[0].fold) for factor in used.values()]
                 gather(fits, lambda *_: None)

@@ -1,4 +1,11 @@
-"""The raw scores of one study's folds: mapped from disk where they are stored, and otherwise computed."""
+"""The raw scores of one study's folds: mapped from disk where they are stored, and otherwise computed.
+
+A *variant* is a factor with one choice from each list that changes its raw scores. The store's folder has:
+
+    split-<key>/      the folds, and small measurements such as ranks
+    <variant's key>/  a file of raw scores for each shard
+    fit-<key>/        a fit's arrays, while workers share them
+"""
 
 import math
 import socket
@@ -28,6 +35,7 @@ from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, writ
 from tuner.store.keyed import KeyedFactor, KeyedFactors, defined_for
 from tuner.store.snapshot import Snapshot, read_snapshot
 
+# The only classes that a stored snapshot of the folds may name.
 _CLASSES = (
     Folds,
     Fold,
@@ -49,23 +57,28 @@ class Shard(NamedTuple):
 
     fold: int  # its number in `Folds.all`
     in_fold: range  # the requests' numbers in that fold
-    in_phase: range  # their numbers among all tuning requests, or all test requests
+    in_phase: range  # their numbers among all the requests of the fold's phase
 
 
 class Store:
-    """In a task it travels as a path and a fingerprint, and each worker opens it once."""
+    """Gives the folds, fits and raw scores of one split, and keeps fits in memory until they are forgotten.
+
+    `key` is the folds' fingerprint, and `data` the folder that the study's paths are relative to. A store is
+    pickled as its folder and key alone, and each worker opens it once.
+    """
 
     def __init__(self, folder: Path, key: str, data: Path = Path()) -> None:
         self.folder, self.key, self._data = folder, key, data
         self.split_folder = folder / f"split-{key}"
-        # These three go by the keys of a fit's variants.
+        # These three are indexed by the keys of the variants that were fitted together.
         self._fitted: dict[tuple[str, ...], FittedFactor] = {}
         self._fit_paths: dict[tuple[str, ...], Path] = {}
         self._locks: dict[tuple[str, ...], RLock] = {}
-        self._spans: dict[str, list[float]] = {}
+        self._spans: dict[str, list[float]] = {}  # each variant's typical span, by the factor's fingerprint
 
     @classmethod
     def of(cls, folder: Path, folds: Folds) -> "Store":
+        """Makes a store for folds that are in memory. Nothing is written until `share_folds`."""
         store = cls(folder.absolute(), _snapshot(folds).fingerprint)
         store.folds = folds
         return store
@@ -82,6 +95,7 @@ class Store:
             raise self._not_here(path) from None
 
     def has_folds(self) -> bool:
+        """Whether the folds are on the disk, and undamaged."""
         return is_sound(self.split_folder / "folds", self.key)
 
     def folds_bytes(self) -> int:
@@ -103,7 +117,7 @@ class Store:
             write_arrays(self.split_folder / name, name, {"array": array})
 
     def shards(self, phase: Phase) -> list[Shard]:
-        """In the order of the phase's requests."""
+        """Divides the phase's requests into shards, in order."""
         shards, first = [], 0
         for number, fold in zip(self.folds.numbers(phase), self.folds.of(phase), strict=True):
             shards += [Shard(number, b, range(first + b.start, first + b.stop)) for b in fold.blocks()]
@@ -120,6 +134,7 @@ class Store:
         return [(self.folder / key / name, f"{key}/{requests}") for key in factor.keys[shard.fold]]
 
     def fit_file(self, factor: KeyedFactor, fold: int) -> tuple[Path, str]:
+        """The path and key of the file in which the factor's fit for this fold is shared."""
         key = fingerprint(factor.keys[fold])
         return self.folder / f"fit-{key}" / "arrays", key
 
@@ -129,13 +144,13 @@ class Store:
         try:
             return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, shard)]
         except FileNotFoundError as error:
-            if factor.factor is None:
+            if factor.factor is None:  # It came without its definition, so it can't be computed here.
                 raise self._not_here(Path(error.filename)) from None
         return self.compute(factor, shard.fold, self.requests(shard))
 
     def compute(self, factor: KeyedFactor, fold: int, requests: Requests) -> list[Rows]:
         """Each variant's raw scores for any requests, from the fit for this fold."""
-        # Users' code may not be safe in threads.
+        # Costly factors include users' own code, which may not be safe in threads.
         with self._lock(factor.keys[fold]) if factor.is_costly else nullcontext():
             return score_block(self.fitted(factor, fold), requests.histories)
 
@@ -154,7 +169,7 @@ class Store:
             return self._fitted[keys]
 
     def share_fit(self, factor: KeyedFactor, fold: int) -> None:
-        """Writes a fit for all workers to map. A costly factor has its scores stored instead."""
+        """Writes a fit for all workers to map, unless the factor is slow to fit and has its scores stored."""
         if not factor.is_costly and not is_sound(*(file := self.fit_file(factor, fold))):
             write_arrays(*file, self.fitted(factor, fold).as_arrays())
             self.forget_fit(factor, fold)
@@ -173,7 +188,7 @@ class Store:
         return scaling_of(factor, choices, self.typical_span(factor, choices))
 
     def typical_span(self, factor: KeyedFactor, choices: Choices) -> float | None:
-        """What the global scale divides by: the tuning requests' mean hi − lo. None under other scales."""
+        """What the global scale divides by: the mean span of a tuning request's scores. Otherwise None."""
         if factor.value_of("scale", choices) != "global":
             return None
         if factor.typical_span is not None:
@@ -197,7 +212,7 @@ class Store:
             self._fit_paths.pop(keys, None)
 
     def _release_dropped_fits(self) -> None:
-        """A deleted file keeps its room on the disk while any process maps it."""
+        """Forgets the fits whose files were deleted, since a file keeps its room while a process maps it."""
         for keys, path in self._fit_paths.copy().items():
             if not path.exists():
                 self._forget(keys)
