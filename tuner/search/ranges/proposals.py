@@ -13,9 +13,8 @@ from tuner.trials.records import RangeTrial
 
 Ranges = Mapping[str, Range]
 
-LEAST_BATCH, BATCHES = 4, 6  # A larger budget makes larger batches, which keep more workers busy.
-# TPE hardly narrows its search in so few trials, so it is kept this close to the best place so far.
-FIRST_REACH, LAST_REACH = 0.35, 0.12
+LEAST_BATCH, BATCHES = 3, 8  # A larger budget makes larger batches, which keep more workers busy.
+MARGIN = 0.12  # The first batch keeps this far from the ends of a range, where the best values seldom are.
 
 
 def batch_size(fits: int) -> int:
@@ -51,8 +50,7 @@ def next_values(
     end = min(first + size if first else 2 * size, fits)
     random = np.random.default_rng(int(fingerprint(*seed, first), 16))
     if first:
-        reach = FIRST_REACH * (LAST_REACH / FIRST_REACH) ** ((first - 2 * size) / max(fits - 3 * size, size))
-        places = _near_the_best(ranges, trials[:first], reach, size, random)
+        places = _most_promising(ranges, trials[:first], size, random)
     else:
         places = _latin_hypercube(len(ranges), end, random)
     proposed = chain([start], (values_at(ranges, place) for place in places), _at_random(ranges, random))
@@ -66,33 +64,29 @@ def next_values(
 def _latin_hypercube(n_ranges: int, count: int, random: np.random.Generator) -> Iterator[list[float]]:
     """The centre, and then places that take each of the other even steps of each range once."""
     yield [0.5] * n_ranges
-    steps = np.delete(np.linspace(0, 1, count), count // 2)
+    steps = np.delete(np.linspace(MARGIN, 1 - MARGIN, count), count // 2)
     yield from np.transpose([random.permutation(steps) for _ in range(n_ranges)]).tolist()
 
 
-def _near_the_best(
-    ranges: Ranges, trials: Sequence[RangeTrial], reach: float, size: int, random: np.random.Generator
+def _most_promising(
+    ranges: Ranges, trials: Sequence[RangeTrial], size: int, random: np.random.Generator
 ) -> Iterator[list[float]]:
-    """Optuna's TPE proposes places, with some to spare for repeats. A failed fit counts as the worst."""
-    from optuna.distributions import BaseDistribution, FloatDistribution
+    """Asks Optuna for places, with some to spare for repeats. A failed fit counts as the worst score."""
+    # Optuna takes a second to load, and most commands need only the functions above.
     from optuna.trial import create_trial
 
+    from tuner.search.ranges.gaussian_process import GaussianProcessSampler
     from tuner.search.samplers.tpe import new_study
 
+    sampler = GaussianProcessSampler(list(ranges), random)
+    study = new_study(sampler)
     worst = min((trial.score for trial in trials if trial.score is not None), default=0.0)
-    scores = [worst - 1 if trial.score is None else trial.score for trial in trials]
-    places = np.array([places_of(ranges, trial.values) for trial in trials])  # trials × ranges
-    best = places[np.argmax(scores)]
-    lows, highs = np.maximum(best - reach, 0), np.minimum(best + reach, 1)
-    box: dict[str, BaseDistribution] = dict(zip(ranges, map(FloatDistribution, lows, highs), strict=True))
-
-    study = new_study(int(random.integers(1 << 31)), n_startup_trials=1)
-    for place, score in zip(places, scores, strict=True):
-        if np.all((lows <= place) & (place <= highs)):
-            parameters = dict(zip(ranges, place.tolist(), strict=True))
-            study.add_trial(create_trial(params=parameters, distributions=box, value=score))
+    for trial in trials:
+        places = dict(zip(ranges, places_of(ranges, trial.values), strict=True))
+        score = worst if trial.score is None else trial.score
+        study.add_trial(create_trial(params=places, distributions=sampler.space, value=score))
     for _ in range(4 * size):
-        asked = study.ask(box).params
+        asked = study.ask(sampler.space).params
         yield [asked[name] for name in ranges]
 
 

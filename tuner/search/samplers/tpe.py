@@ -15,7 +15,8 @@ def sample(context: SamplerContext) -> Sampler:
     distributions: dict[str, BaseDistribution] = dict.fromkeys(weights, FloatDistribution(1e-6, 1))
     distributions |= {name: CategoricalDistribution(range(len(axis.values))) for name, axis in axes.items()}
 
-    study = new_study(int(context.random.integers(1 << 31)))
+    seed = int(context.random.integers(1 << 31))
+    study = new_study(optuna.samplers.TPESampler(seed=seed, constant_liar=True))
     start = {name: max(weight, 0.02) for name, weight in weights.items()}
     study.enqueue_trial(start | {name: axis.index_in(context.start) for name, axis in axes.items()})
     while True:
@@ -26,12 +27,11 @@ def sample(context: SamplerContext) -> Sampler:
             study.tell(trial, score)
 
 
-def new_study(seed: int, n_startup_trials: int = 10) -> optuna.Study:
+def new_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
     """Quietly: Optuna would announce it in the middle of the progress bar."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=n_startup_trials, constant_liar=True)
         return optuna.create_study(direction="maximize", sampler=sampler)
     finally:
         optuna.logging.set_verbosity(verbosity)
