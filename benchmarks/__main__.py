@@ -26,6 +26,7 @@ PARTS = [
     "serving",
     "published",
     "samplers",
+    "ranges",
     "scales",
     "quality",
     "adaptive",

@@ -77,6 +77,18 @@ def test_the_example_of_a_kind_is_scored_and_served(folder):
     assert tuner.load("model", kinds=[names["BoughtTogether"]]).recommend("u1") == model.recommend("u1")
 
 
+def test_the_example_of_ranges_tunes_a_model_from_implicit(folder, monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 1)
+    write_events(folder / "events.csv", made_up_events(users=100, items=60))
+    Path("shop.toml").write_text(blocks("docs/ranges.md", "toml")[0].replace("fits = 24", "fits = 7"))
+    exec(blocks("docs/ranges.md", "python")[0], names := {})
+    study = tuner.Study("shop.toml", factors={"bpr": names["bpr"]})
+    assert [(search["fits"], search["failed"]) for search in study.status()["ranges"]] == [(7, [])] * 2
+    alone = next(result for result in names["report"].singles if result.factors == ("bpr",))
+    assert alone.weight_set.options["bpr"] in study.status()["ranges"][0]["kept"]
+    assert len(study.fit(alone).recommend("u1", k=5)) == 5
+
+
 def test_the_notebook_goes_from_a_frame_to_a_recommendation(folder):
     cells, names = json.loads((ROOT / "examples/from-a-frame.ipynb").read_text())["cells"], {}
     for cell in cells:

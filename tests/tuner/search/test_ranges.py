@@ -1,6 +1,7 @@
 """Ranges are searched before the weights, and every command works with the values that are kept."""
 
 import json
+from collections import Counter
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from factors.errors import InputError
 from factors.factor import Factor, SharedRows
 from factors.options import OneOrMore
 from factors.ranges import Range
+from tests.servers import Cluster
 from tests.studies import Study, call_command, stored_trials, tastes, write_dated_study, write_study
 from tuner.dashboard.pages import front_page
 from tuner.dashboard.ranking import LiveRanking
@@ -35,7 +37,7 @@ POPULAR = '[factors.pop]\nkind = "popularity"\n'
 
 
 class Tastes(Factor):
-    """Knows each user's tastes. With `popularity`, it also repeats what the factor of that kind knows."""
+    """Knows half the users' tastes, unless `popularity` is high. It then repeats the factor of that kind."""
 
     kind: Literal["tastes"] = "tastes"
     popularity: OneOrMore[float] = (0.0,)
@@ -48,7 +50,8 @@ class Tastes(Factor):
         if low <= share <= high:
             raise ArithmeticError("it diverged")
         liked, counts = tastes(train.user_ids, train.item_ids), train.matrix.sum(axis=0)
-        return {"scores": ((1 - share) * liked + share * counts / counts.max()).astype(np.float32)}
+        liked[1::2] = False
+        return {"scores": (liked if share < 0.5 else np.ones(liked.shape) * counts).astype(np.float32)}
 
     def score_users(self, fitted, histories):
         return [SharedRows(fitted["scores"], histories.users)]
@@ -141,13 +144,13 @@ def test_the_result_is_the_same_with_two_workers_and_after_interruptions(finishe
 
     def stop_at_times(*arguments):
         calls.append(arguments)
-        if len(calls) in (4, 19):  # in the first batch, and in a later one
+        if len(calls) in (4, 15):  # in the first batch, and in a later one
             raise KeyboardInterrupt
         append(*arguments)
 
     monkeypatch.setattr(Ledger, "append_range_trial", stop_at_times)
     watcher = Study(path)
-    for expected in ([3, 0], [9, 8]):
+    for expected in ([3, 0], [7, 6]):
         with pytest.raises(KeyboardInterrupt):
             Study(path).run(workers=1)
         assert [search["fits"] for search in watcher.status()["ranges"]] == expected
@@ -156,15 +159,20 @@ def test_the_result_is_the_same_with_two_workers_and_after_interruptions(finishe
     assert watcher.status() == finished[0].status()
 
 
+def test_a_dask_cluster_tries_the_same_values(finished, tmp_path, postgres):
+    study = Study(write_ranged(tmp_path), storage=postgres.url(postgres.new_database()))
+    with Cluster(tmp_path / "dask", {}) as cluster:
+        cluster.add_workers(1)
+        study.build(scheduler=cluster.address)
+    assert [s.trials for s in study.range_searches()] == [s.trials for s in finished[0].range_searches()]
+
+
 def test_a_value_is_judged_by_what_it_adds_to_the_blend(tmp_path):
     study = own_kind(tmp_path)
     study.run(workers=1)
     (search,) = study.range_searches()
-    only_tastes, only_popularity = (
-        next(t for t in search.trials if t.values["popularity"] == v) for v in (0, 1)
-    )
-    assert only_tastes.score > 1.3 * only_tastes.alone
-    assert only_popularity.score == pytest.approx(only_popularity.alone)
+    assert search.kept()[0].values["popularity"] < 0.5 <= search.kept()[1].values["popularity"]
+    assert search.kept()[0].alone < search.kept()[1].alone < search.kept()[0].score
     best_alone = max(search.trials, key=lambda trial: trial.alone)
     assert study.evaluate({"own": 1}, {"own": best_alone.values}).metrics["map@20"] == pytest.approx(
         best_alone.alone
@@ -207,6 +215,20 @@ def test_more_fits_and_longer_lists_keep_the_trials_of_ranges(tmp_path):
     assert fits_of_each_search(2, "0.01") == [2, 2]
     assert fits_of_each_search(3, "[0.1, 0.01]") == [3, 3]
     assert fits_of_each_search(1, "0.2") == [1, 1, 3, 3]  # The blend that they were judged in is gone.
+
+
+def test_among_many_windows_a_value_is_fitted_for_a_few(tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.search.ranges.judging.LEAST_REQUESTS", 1)
+    fitted, fit = Counter(), Tastes.fit
+    monkeypatch.setattr(Tastes, "fit", lambda self, train: fitted.update(self.popularity) or fit(self, train))
+    split = '[split]\nkind = "forward"\nwindow = "3d"\ntune_windows = 9\ntest_windows = 2'
+    path = write_dated_study(tmp_path, factors=POPULAR, search="fits = 6", more=split)
+    study = Study(path, factors={"own": RevisedTastes(popularity={"low": 0, "high": 1})})
+    report = study.run(workers=1)
+    (search,) = study.range_searches()
+    dropped = [trial for trial in search.trials[1:] if trial not in search.kept()]
+    assert {fitted[trial.values["popularity"]] for trial in dropped} == {5}
+    assert study.evaluate(report.best).metrics["ndcg@10"] == report.best.tune
 
 
 def searched(ranges, score, fits, seed=0):

@@ -1,5 +1,6 @@
 """The workers' tasks: tuning the pilot blend, and finding what one value from a range adds to it."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
@@ -24,14 +25,17 @@ from tuner.store.store import Shard, Store
 from tuner.trials.records import RangeTrial
 
 # These bound what one value costs. The search of weights then sees the kept values on all tuning requests.
-MOST_FOLDS, MOST_REQUESTS, MOST_PARTNERS = 5, 10_000, 4
+USUAL_FOLDS, MOST_FOLDS = 5, 12  # More than the usual are taken only to reach the least number of requests.
+LEAST_REQUESTS, MOST_REQUESTS = 2000, 10_000
+MOST_PARTNERS = 4
 PILOT_TRIALS, TRIALS_A_VALUE = 512, 128
 
 
 def judged_shards(store: Store) -> list[list[Shard]]:
     """The shards that values are judged on, by fit. The folds are evenly spaced, and include the latest."""
     n_folds = len(store.folds.tune)
-    folds = np.linspace(n_folds - 1, 0, min(n_folds, MOST_FOLDS)).round().tolist()
+    needed = math.ceil(n_folds * LEAST_REQUESTS / len(store.folds.answers("tune")))
+    folds = np.linspace(n_folds - 1, 0, min(max(needed, USUAL_FOLDS), MOST_FOLDS, n_folds)).round().tolist()
     most = MOST_REQUESTS / len(folds)  # Requests are in tie order, which is as good as random.
     return by_fit(store, [s for s in store.shards("tune") if s.fold in folds and s.in_fold.start < most])
 
