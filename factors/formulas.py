@@ -20,7 +20,10 @@ def guarded(text: str) -> str:
 
 
 def guarded_setting(text: str) -> str:
-    """For text that only we read back, by taking one apostrophe off. Even harmless -a gets one."""
+    """Puts an apostrophe before text that starts with one, or like a formula, even a harmless -a.
+
+    It is for text that only we read back, which we do by taking one apostrophe off.
+    """
     return f"'{text}" if text.startswith("'") or _FORMULA_START.match(text) else text
 
 

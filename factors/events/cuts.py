@@ -145,8 +145,7 @@ def _last_users(log: Log) -> tuple[Mask, Mask]:
 
     The users whose first event is latest test, and those just before them tune. Ties are broken at random.
     """
-    first_steps = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
-    order = np.lexsort((random_keys(log.user_ids, log.options.split.seed, "last"), first_steps))
+    order = np.lexsort((random_keys(log.user_ids, log.options.split.seed, "last"), log.first_steps))
     from_the_end = np.argsort(order[::-1])
     count = max(1, round(HELD_OUT_USERS * len(order)))
     return (count <= from_the_end) & (from_the_end < 2 * count), from_the_end < count

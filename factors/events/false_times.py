@@ -115,7 +115,7 @@ def _busy_count(counts: Counts) -> int:
 
 
 def _without_strays(seconds: Floats, visits: Counts) -> tuple[int, int]:
-    """Of distinct, ascending times, the first that is no stray, and the one after the last such."""
+    """Returns the start and stop of the slice of `seconds` that has no strays. They are distinct and rise."""
     most_at_once = _busy_count(visits)
     # A placeholder is one time, however many rows have it.
     starts = seconds.repeat(np.minimum(visits, most_at_once))
@@ -141,7 +141,7 @@ def _lead_over_thin_pace(starts: Floats) -> Floats:
 
 
 def _count_before_late_strays(starts: Floats, most_at_once: int) -> int:
-    """`starts` has the time of each visit, ascending."""
+    """Counts the visits up to the log's true end. `starts` has the time of each visit, ascending."""
     recent = len(starts)
     while recent >= LEAST_VISITS:
         lead = _lead_over_thin_pace(starts[-recent:])
@@ -256,7 +256,7 @@ class _BurstFinder:
         return self._rows_a_day(days, inside) >= 5 * self._rows_a_day(days, ~inside)
 
     def _rows_a_day(self, days: Counts, among: Mask) -> float:
-        """Of a user, on average, on the days on which they have any."""
+        """The mean number of rows that a user has on a day on which they have any."""
         user_days = np.sort(days[among] << 32 | self.users[among])
         return len(user_days) / max(int(run_starts(user_days).sum()), 1)
 

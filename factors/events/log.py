@@ -89,6 +89,11 @@ class Log:
         """Each event's user-item pair, numbered in order."""
         return np.cumsum(run_starts(self.users, self.items), dtype=np.int32) - np.int32(1)
 
+    @cached_property
+    def first_steps(self) -> Indices:
+        """The step of each user's first event, with shape (users,)."""
+        return np.minimum.reduceat(self.steps, np.flatnonzero(run_starts(self.users)))
+
     @property
     def excluding(self) -> Mask:
         """The events that rule their item out for the user."""

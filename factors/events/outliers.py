@@ -15,7 +15,10 @@ WIDE, NEARLY_ALL = 0.05, 0.75  # shares of the catalogue
 
 
 def find_outliers(lengths: NDArray[np.intp], n_items: int) -> Mask:
-    """From each user's number of distinct items. A long tail of real users has no such gap as these leave."""
+    """Marks the few users, such as crawlers, who have far more items than anyone else.
+
+    `lengths` has each user's number of distinct items. Real heavy users form a long tail with no such gap.
+    """
     longest = np.sort(lengths[lengths > 0])[::-1].astype(np.float64)
     n = min(max(1, int(MOST_USERS * len(longest))), len(longest) - 1)
     if n < 1:

@@ -157,8 +157,7 @@ class TogetherPrediction(Prediction):
         n_answers = log.count_for_users(is_answer & run_starts(log.pairs))[log.users]
         n_other_answers = n_answers - is_answer  # An item doesn't answer its own request.
         events = np.flatnonzero(run_starts(log.pairs) & (n_other_answers > 0))
-        first_steps = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
-        return Possible(events, first_steps[log.users[events]], np.ones(len(events), bool))
+        return Possible(events, log.first_steps[log.users[events]], np.ones(len(events), bool))
 
     def draw_keys(self, log: Log, requests: Events) -> NDArray[np.uint64]:
         of_items = random_keys(log.item_ids, log.options.split.seed, "item")

@@ -13,7 +13,6 @@ from factors.events.log import Log
 from factors.events.moments import as_date
 from factors.events.options import SplitOptions
 from factors.events.requests import PREDICTIONS
-from factors.runs import run_starts
 
 HOURS = ("1h", "2h", "3h", "6h", "12h")  # miss a part of the day, so they serve only where a day is too long
 DAYS = tuple(
@@ -45,7 +44,10 @@ class Windows:
 
     @property
     def requests(self) -> int:
-        """In the phase that has fewer. A test that runs to the end can't be longer, so it doesn't count."""
+        """The number of requests in the phase that has fewer.
+
+        A test that runs to the log's end doesn't count, since a longer window would not add to it.
+        """
         tuning, testing = (sum(window.requests for window in phase) for phase in (self.tune, self.test))
         return tuning if self.to_end else min(tuning, testing)
 
@@ -118,8 +120,7 @@ class Timeline:
 
 def _count_users(log: Log) -> Callable[[int, int], int]:
     """Counts the users who have an event before a range of steps, and an item to hold out in it."""
-    # These are the step of each user's first event, and of the first that rules out each pair's item.
-    first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
+    # For each event, this is the step of the first event that rules its item out for its user.
     ruled_out_from = log.earliest_in_pair(log.steps, log.excluding)
     targets = np.flatnonzero(log.may_be_held_out)
     targets = targets[np.argsort(log.steps[targets])]
@@ -128,7 +129,7 @@ def _count_users(log: Log) -> Callable[[int, int], int]:
     def count(first: int, stop: int) -> int:
         inside = targets[slice(*steps.searchsorted(np.array([first, stop], np.int32)))]
         users = log.users[inside[ruled_out_from[inside] >= first]]
-        return len(np.unique(users[first_seen[users] < first]))
+        return len(np.unique(users[log.first_steps[users] < first]))
 
     return count
 
@@ -144,7 +145,10 @@ def _count_moments(log: Log) -> Callable[[int, int], int]:
 
 
 def choose_windows(log: Log) -> Windows:
-    """As the study says, or else the shortest that have enough requests without taking much of the log."""
+    """Places windows of the length that the study gives.
+
+    The default is the shortest length that has enough requests, unless that would take too much of the log.
+    """
     split, timeline = log.options.split, Timeline(log)
     test_from = None if split.test_from is None else log.place_moment(split.test_from, "split.test_from")[1]
 
@@ -178,7 +182,7 @@ def choose_windows(log: Log) -> Windows:
 
 
 def window_lengths(log: Log) -> list[str]:
-    """Ascending. Where times are whole days or weeks, a shorter window would only be a false name for one."""
+    """Lists the lengths to try, shortest first. None is shorter than the least gap between two times."""
     assert log.seconds is not None
     finest = np.diff(log.seconds[log.first_dated_step :]).min(initial=seconds_in(DAYS[-1]))
     return [length for length in (*HOURS, *DAYS) if seconds_in(length) >= finest]

@@ -18,7 +18,7 @@ LOWEST_PLAIN = -10  # Without a floor, the logarithm of the plain blend has no l
 MOST_SPREADS = 2  # Evidence is clipped at this many standard deviations from its mean.
 
 
-class History(NamedTuple):
+class HistorySummary(NamedTuple):
     """What the adaptive blend knows of a request's history."""
 
     length: int  # its number of distinct items
@@ -36,7 +36,7 @@ class Pool(NamedTuple):
 
     @classmethod
     def of(
-        cls, items: NDArray[np.intp], plain: Floats, inputs: Floats, n_factors: int, history: History
+        cls, items: NDArray[np.intp], plain: Floats, inputs: Floats, n_factors: int, history: HistorySummary
     ) -> "Pool":
         """`plain` is the logarithm of each item's plain score, and `inputs` those of the raw scores.
 
@@ -44,10 +44,12 @@ class Pool(NamedTuple):
         """
         best = inputs.max(axis=1, initial=-np.inf, keepdims=True)
         has_opinion = best > inputs.min(axis=1, initial=np.inf, keepdims=True)
+        # Each input has two views of an item: its share of the best score, and its reciprocal rank.
         shares = np.exp(inputs - best) * has_opinion
         negated = zip(np.sort(-inputs), -inputs, strict=True)
         ranks = 1 + np.array([in_order.searchsorted(row) for in_order, row in negated])
         both = np.stack([shares, (shares > 1e-100) / ranks], axis=1).reshape(VIEWS * len(inputs), len(items))
+        # Both are raised to VIEW_FLOOR, and their logarithms are mapped to the range from 0 to 1.
         views = np.log1p(both * (1 / VIEW_FLOOR - 1)) / -np.log(VIEW_FLOOR)
         best_scores = np.where(has_opinion, best, -np.inf)[:n_factors, 0]
         idle_hours = np.inf if np.isnan(history.idle_seconds) else history.idle_seconds / 3600

@@ -139,7 +139,7 @@ def _fit(
 
 
 def _sample(measurer: Measurer, requests: NDArray[np.intp]) -> NDArray[np.intp]:
-    """As many of the requests as the fit has room for: the same share of each fold's first ones."""
+    """Keeps as many requests as the fit has room for, taking the same share from the start of each fold."""
     folds = measurer.store.folds.tune
     room = MOST_ROWS // min(TOP, folds[-1].requests.row_length)
     depth = np.concatenate([np.arange(len(fold.requests)) / len(fold.requests) for fold in folds])

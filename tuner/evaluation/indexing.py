@@ -53,7 +53,7 @@ def index_part(store: Store, factors: KeyedFactors, metric: Metric, shards: list
 def shared_index(
     store: Store, factors: KeyedFactors, metric: Metric, workers: Workers, progress: Progress
 ) -> Iterator[SharedIndex]:
-    """All workers build it, and its files go when the block ends."""
+    """Has all workers build one index in temporary files, which are deleted when the block ends."""
     factors = for_workers(store, factors, "tune")
     with temporary_folder(store.folder) as folder:
         with progress.bar("Indexing") as show:

@@ -70,7 +70,7 @@ class _OneFactorsScores:
 
 
 def _newcomers(store: Store, phase: Phase) -> dict[int, Fold]:
-    """By the number of the fold whose fit serves them."""
+    """Returns the phase's folds of newcomers, by the number of the fold whose fit serves them."""
     return {n: new for n in store.folds.numbers(phase) if (new := store.folds.all[n].newcomers)}
 
 

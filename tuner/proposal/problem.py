@@ -236,8 +236,7 @@ def _share_of_repeats(log: Log, of_same_kind: Mask) -> float:
 
     `of_same_kind`, of shape (events,), marks the events that count as having had an item.
     """
-    first_seen = np.minimum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
-    counted = log.targets & (log.steps > first_seen[log.users])
+    counted = log.targets & (log.steps > log.first_steps[log.users])
     if log.seconds is not None:  # repeats grow with the histories, and it is the end that is predicted
         counted &= log.steps >= np.median(log.steps)
     steps = log.steps[of_same_kind]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from factors.data import Indices, Mask
 from factors.folds import Requests
-from tuner.adaptive.reordering import History, Pool, Reorderer, best_first, reordered
+from tuner.adaptive.reordering import HistorySummary, Pool, Reorderer, best_first, reordered
 from tuner.ranking.log_scores import Column, Scaler
 from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import LAST, UNITS_PER_NAT, Scaling
@@ -131,7 +131,9 @@ class Ranking:
         items = items[sums[items] > LAST]
         inputs = self._adaptive[blend].log_scores(self._request, self._candidates)[0][:, items]
         histories = self._requests.histories
-        history = History(len(histories.items_of(self._request)), histories.idle_seconds(self._request))
+        history = HistorySummary(
+            len(histories.items_of(self._request)), histories.idle_seconds(self._request)
+        )
         plain = sums[items] / SUM_UNITS_PER_NAT
         return Pool.of(
             items,

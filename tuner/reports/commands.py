@@ -8,7 +8,10 @@ from tuner.workspace import Workspace
 
 
 def next_commands(study: Workspace) -> dict[str, str]:
-    """By their purpose. They repeat the options that the study was opened with, but never a password."""
+    """Returns the commands to run next, by what each is for.
+
+    They repeat the options that the study was opened with, but never a password.
+    """
     if study.path is None:
         return {}
     folder, address = study.path.parent, study.database.address
@@ -28,7 +31,7 @@ def next_commands(study: Workspace) -> dict[str, str]:
 
 
 def _typed(path: Path) -> str:
-    """From the current folder where it lies within it, and never like an option."""
+    """Writes a path as a user would type it: relative if it is in this folder, and never starting with -."""
     text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return f"./{text}" if text.startswith("-") else text
 

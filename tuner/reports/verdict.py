@@ -52,7 +52,10 @@ def beats(scores: Sample, other: Sample) -> bool:
 
 
 def leads_in_tuning(scores: Sample, winner: Sample) -> bool:
-    """By more than a standard error. That is strict: `scores` are cross-validated, and the winner's not."""
+    """Whether the scores beat the winner's by more than a standard error.
+
+    That is a strict test, because `scores` are cross-validated and the winner's are not.
+    """
     lead = scores - winner
     return lead.mean > lead.standard_error
 
@@ -95,7 +98,10 @@ def _users_to_dismiss(winner: Sample, baseline: Sample) -> float:
 
 
 def _users_to_show(gap: float, lead: Sample, single: Sample) -> float:
-    """If the mean and the spread of the lead stay as they are. A dead heat counts as a small gap."""
+    """Estimates how many users would show the gap, if the lead's mean and spread stay as they are.
+
+    A dead heat counts as a small gap.
+    """
     gap = max(gap, NEGLIGIBLE / 2 * single.mean)
     if not gap or lead.standard_error == math.inf:
         return 0.0

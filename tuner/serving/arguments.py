@@ -40,7 +40,7 @@ def as_id(value: Any) -> str:
 
 
 def listed(values: Any) -> list[Any]:
-    """None is an empty list, one ID is a list of one, and a string is not its letters."""
+    """Makes a list of an argument. None gives an empty list, and a single ID or string a list of one."""
     if is_frame(values):
         raise InputError('A whole frame was given as a list of IDs. Give its column, as in frame["item"].')
     if values is None:

@@ -72,7 +72,7 @@ class FittedBlend:
         return Blender([WeightSet(self.weights, options, self.adaptive)])
 
     def _rows(self, name: str, histories: Histories, request: Request) -> list[Rows]:
-        """Each variant's. Scores that come with the request stand for them all."""
+        """Returns each variant's raw scores. If the request brings scores, those serve for every variant."""
         if request.scores and name in request.scores:
             return [request.scores[name]]
         if (fitted := self.terms[name].fitted) is None:

@@ -23,7 +23,10 @@ class Built:
 
 
 def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
-    """Only the winners are tested, so most factors compute their test scores on demand."""
+    """Lists the shards whose scores are stored for a factor.
+
+    Only the winners are tested, so test scores are computed on demand unless the factor is costly.
+    """
     if not factor.is_costly:
         return store.shards("tune")
     shards = store.shards("tune") + store.shards("test") + store.shards("stale")
@@ -58,7 +61,7 @@ def missing_scores(store: Store, factor: KeyedFactor, *, verify: bool = False) -
 
 
 def for_workers(store: Store, factors: KeyedFactors, phase: Phase) -> KeyedFactors:
-    """Without the definitions of those whose scores are stored, so that no worker fits them again."""
+    """Removes the definition of each factor whose scores are stored, so that no worker fits it again."""
 
     def is_stored(factor: KeyedFactor) -> bool:
         if factor.factor is None:
@@ -83,8 +86,9 @@ def build(
     spare: float = 0,
     sparing: bool = False,
 ) -> Built:
-    """With `verify`, reads every stored file and replaces the damaged ones. `spare` bytes must stay free.
+    """Computes and stores the raw scores that the store lacks.
 
+    With `verify`, it reads every stored file and replaces the damaged ones. `spare` bytes must stay free.
     With `sparing`, a store that would be huge leaves some scores to be computed whenever they are needed.
     """
     missing = {name: missing_scores(store, factor, verify=verify) for name, factor in factors.items()}

@@ -97,7 +97,7 @@ class KeyedFactor:
         return len(self._columns)
 
     def all_choices(self) -> list[Choices]:
-        """One for each column, in order."""
+        """The choices that make each column, in the columns' order."""
         return choices_from(self.search_space, self.shortlist)
 
     def column_of(self, choices: Choices) -> int:
@@ -110,7 +110,7 @@ class KeyedFactor:
         return choices.get(name, self.options[name][0])
 
     def from_store(self) -> "KeyedFactor":
-        """Without its definition, so that nobody who gets it fits it again."""
+        """Returns a copy without the factor's definition, whose scores can only be read from the store."""
         return replace(self, factor=None)
 
     @cached_property
