@@ -54,7 +54,7 @@ def test_half_lives_follow_the_pace_of_the_log(proposed):
     start = ONCE.time.min()
     slow, fast = (proposed(ONCE.assign(time=start + (ONCE.time - start) * 20 // n))[0] for n in (1, 400))
     assert slow["factors"]["trending"]["half_life"] == ["4d", "7d", "9d", "28d", "47d"]
-    assert [half_life[-1] for half_life in fast["factors"]["trending"]["half_life"]] == ["h", "h", "h", "d"]
+    assert [half_life[-1] for half_life in fast["factors"]["trending"]["half_life"]] == ["h", "h", "d"]
 
 
 def test_for_the_next_event_the_last_items_count_most(proposed):
