@@ -22,6 +22,7 @@ class Expression(NamedTuple):
     sql: str
     is_condition: bool  # or else a weight
     needed_where: str | None = None  # a condition; a weight may be anything for the other events
+    missing: tuple[float, ...] = ()  # for a column of candidates, the numbers that mean "no score"
 
 
 def exclusion_expressions(exclude_seen: bool | str) -> list[Expression]:

@@ -1,6 +1,6 @@
 """Reads a table of candidates, checks its rows and sorts them. Scores are read a column at a time."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -15,15 +15,29 @@ from factors.errors import InputError
 from factors.events.false_times import RedatedTimes, redate_false_times
 from factors.events.options import CandidatesOptions
 from factors.events.summary import in_words, sift
-from factors.kinds.outside.finite import rankable, refuse_unrankable
+from factors.histories import Expression
+from factors.kinds.outside.finite import as_float32, rankable, refuse_unrankable
+from factors.kinds.outside.masks import is_mask
 from factors.tables.coding import take
 from factors.tables.expressions import condition
 from factors.tables.formats import DecimalMark
+from factors.tables.later_rows import refuse_values_from_later_rows
 from factors.tables.numbers import decimal_mark, number_sql
 from factors.tables.options import is_frame
 from factors.tables.reading import read_table
 from factors.tables.table import Table
 from factors.tables.times import Times, read_times
+
+ScoreColumns = Mapping[str, Sequence[float]]  # by name, each with the numbers that mean "no score" in it
+
+
+def score_columns(expressions: Iterable[Expression]) -> ScoreColumns:
+    """The columns that some factors read. A number is no score only if none of them takes it for one."""
+    columns: dict[str, list[float]] = {}
+    for expression in expressions:
+        so_far = columns.get(expression.sql, expression.missing)
+        columns[expression.sql] = [number for number in so_far if number in expression.missing]
+    return columns
 
 
 @dataclass(frozen=True)
@@ -64,19 +78,26 @@ class CandidateRows:
             items=Attribute(self.items.codes[kept], self.items.values),
         )
 
-    def retrieved(self, columns: Collection[str]) -> Mask:
+    def retrieved(self, columns: ScoreColumns) -> Mask:
         """Which rows have a score in any of these columns. The others are only there for their labels."""
         if not columns:
             return np.ones(len(self.rows), bool)
         has_score = np.zeros(len(self.rows), bool)
-        for column in map(self._score_column, columns):
-            number = number_or_flag_sql(self.table, column)
-            # A cell that is no number counts here, so that it is refused when the scores are read.
-            is_filled = f"coalesce({number} NOT IN ('NaN'::DOUBLE, '-inf'::DOUBLE), c{column} IS NOT NULL)"
-            has_score |= self.table.array(is_filled)[self.rows]
+        for name, missing in columns.items():
+            scores, unreadable = _numbers(self.table, self._score_column(name))
+            is_filled = ~np.isnan(scores) & ~is_mask(as_float32(scores), missing)
+            if unreadable:  # Such a cell counts here, so that it is refused when the scores are read.
+                is_filled |= self.table.array(unreadable)
+            has_score |= is_filled[self.rows]
             if has_score.all():
                 break
         return has_score
+
+    def refuse_scores_from_later_rows(self, columns: Iterable[str]) -> None:
+        table, options = self.table, self.options
+        user, item = table.column(options.user, "user"), table.column(options.item, "item")
+        time = table.column(options.time, "time") if options.time else None
+        refuse_values_from_later_rows(table, user, item, time, dict.fromkeys(columns, "its factor"))
 
     def labels(self) -> NDArray[np.float32]:
         """Each row's label. One that is empty or not a number is an error."""
@@ -165,7 +186,7 @@ def decimal_marks(options: CandidatesOptions, folder: Path, names: Iterable[str]
 
 
 def read_lists(
-    options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], of_study: Sequence[str]
+    options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], of_study: ScoreColumns
 ) -> tuple[CandidateLists, NDArray[np.object_]]:
     """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own.
 
@@ -185,7 +206,9 @@ def read_lists(
                 f"{candidates.table.place(row)}: {options.user} or {options.item} is empty. Fill it."
             )
         if new is None:
-            candidates = candidates.only_rows(candidates.retrieved([*of_study, *columns]))
+            candidates = candidates.only_rows(
+                candidates.retrieved({**dict.fromkeys(columns, ()), **of_study})
+            )
         items = candidates.items
         return candidates.with_scores(columns), np.array(items.values, object)[items.codes]
 

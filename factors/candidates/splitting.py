@@ -1,6 +1,5 @@
 """Divides the lists that have a positive label into tuning and test lists."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from factors.candidates.lists import CandidateLists
 from factors.candidates.outcomes import gives_label_away
-from factors.candidates.reading import CandidateRows, read_candidate_rows
+from factors.candidates.reading import CandidateRows, ScoreColumns, read_candidate_rows
 from factors.candidates.summary import ListSummary
 from factors.data import Indices, Mask
 from factors.durations import seconds_in
@@ -42,10 +41,11 @@ class _Missed(NamedTuple):
 
 
 def split_candidates(
-    options: CandidatesOptions, split: SplitOptions, folder: Path, columns: Collection[str]
+    options: CandidatesOptions, split: SplitOptions, folder: Path, columns: ScoreColumns
 ) -> tuple[Folds, ListSummary]:
     """Makes one tuning fold and one test fold, which hold the given score columns for their lists only."""
     with read_candidate_rows(options, folder) as labelled:
+        labelled.refuse_scores_from_later_rows(columns)
         labels, retrieved = labelled.labels(), labelled.retrieved(columns)
         if not retrieved.any():
             raise InputError(

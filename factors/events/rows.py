@@ -17,8 +17,9 @@ from factors.histories import Expression, exclusion_expressions
 from factors.tables.coding import respelled, stacked, take
 from factors.tables.expressions import condition
 from factors.tables.formats import ColumnFormat
+from factors.tables.later_rows import refuse_values_from_later_rows
 from factors.tables.names import columns_in, fold, plain
-from factors.tables.overlap import count_matches, refuse_damaged
+from factors.tables.overlap import count_matches, loosely, refuse_damaged
 from factors.tables.reading import read_table
 from factors.tables.table import Table
 from factors.tables.times import Times, read_times
@@ -70,7 +71,7 @@ def read_rows(
             later = replace(later, times=Times(later.times.values + rows.times.values.max(), are_dates=False))
         if later.times:
             parts_with_times.append(part)
-        _require_overlap(table.source, rows, later, options.items.fold_case)
+        _require_overlap(table.source, rows, later, options)
         rows = _joined(rows, later, table.source)
     _require_matches(rows, expressions)
     return rows if events.trust_times else _with_redated_times(rows, np.isin(rows.parts, parts_with_times))
@@ -90,15 +91,24 @@ def _with_redated_times(rows: EventRows, has_time: Mask) -> EventRows:
     return replace(rows, times=replace(rows.times, values=values), undated=undated, time_notes=redated.notes)
 
 
-def _require_overlap(source: str, earlier: EventRows, later: EventRows, fold_case: bool) -> None:
+def _require_overlap(source: str, earlier: EventRows, later: EventRows, options: DataOptions) -> None:
     """Refuses a held-out file whose IDs don't match those of the events."""
-    items = [respelled(rows.items, fold) if fold_case else rows.items for rows in (later, earlier)]
+    items = [
+        respelled(rows.items, fold) if options.items.fold_case else rows.items for rows in (later, earlier)
+    ]
     sides: dict[Side, list[Attribute]] = {"user": [later.users, earlier.users], "item": items}
     for side, (theirs, ours) in sides.items():
-        if len(theirs.values) >= 5:  # fewer may all be new by chance
+        # Later sessions and orders are all new, and a few IDs may all be new by chance.
+        may_be_new = side == "user" and options.split.predict != "window" and not _respells(theirs, ours)
+        if len(theirs.values) >= 5 and not may_be_new:
             count_matches(source, side, theirs.values, ours.values)
         else:
             refuse_damaged(source, side, {*theirs.values, *ours.values})
+
+
+def _respells(theirs: Attribute, ours: Attribute) -> bool:
+    """Whether any of their IDs is ours only in another spelling."""
+    return not set(map(loosely, ours.values)).isdisjoint(map(loosely, set(theirs.values) - set(ours.values)))
 
 
 def _require_matches(rows: EventRows, expressions: Sequence[Expression]) -> None:
@@ -135,6 +145,8 @@ def _rows(
     times = None if time is None else read_times(table, time, kept)
     if events.ordered:
         times = Times(np.flatnonzero(kept) + 1, are_dates=False)
+    fed = {name: e.key for e in expressions for name in columns_in(e.sql, table.names)}
+    refuse_values_from_later_rows(table, user, item, time, fed)
     values, targets = event_values(table, expressions, kept, ids, time), np.ones(int(kept.sum()), bool)
     gains = np.ones(len(targets) if split.gain else 0, np.float32)
     if part != EVENTS_FILE or split.test is None:  # under a given split, only its files' rows are held out

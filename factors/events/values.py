@@ -21,7 +21,7 @@ def event_values(
     """Each expression's value for the kept rows. A weight must be finite and not negative."""
     conditions = {e.sql: e.key for e in expressions if e.is_condition}
     values = {sql: condition(table, sql, key, ids, time) for sql, key in conditions.items()}
-    for key, sql, is_condition, where in expressions:
+    for key, sql, is_condition, where, _ in expressions:
         if is_condition:
             continue
         if sql in conditions:

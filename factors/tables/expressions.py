@@ -42,8 +42,8 @@ def evaluate(
     typed = [f"{cells[column]} AS {identifier(name)}" for name, column in named.items()]
     query = f"SELECT {', '.join([f'rowid AS {ROW}', *typed])} FROM cells"
     try:
-        value = duckdb.SQLExpression(quote_paths(sql, table.names))
-        if key not in MAY_SEE_OTHER_ROWS and (used := beyond_own_row(table.connection, value, query)):
+        value = duckdb.SQLExpression(quoted := quote_paths(sql, table.names))
+        if key not in MAY_SEE_OTHER_ROWS and (used := beyond_own_row(table.connection, quoted, query)):
             raise InputError(
                 f'{key}: "{sql}" uses {used}, but may depend only on the cells of its own row. Other rows '
                 "can give away held-out events, and a served model sees one event at a time. Put the value "

@@ -4,6 +4,7 @@ In that plan macros are expanded and every name is resolved, so no spelling can 
 """
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -12,6 +13,8 @@ import duckdb
 
 from factors.tables.sql import connect
 
+# DuckDB plans `x = ANY(list)` as a subquery. A function of the same list stands in for it.
+_OVER_A_LIST = re.compile(r"(?<=[=<>])\s*(ANY|SOME|ALL)\s*\((?!\s*(SELECT|FROM|WITH|VALUES)\b)", re.I)
 _ROW_BY_ROW = {"LOGICAL_PROJECTION", "LOGICAL_GET"}
 _OPERATORS_IN_WORDS = {
     "LOGICAL_WINDOW": "a window function",
@@ -20,13 +23,14 @@ _OPERATORS_IN_WORDS = {
 }
 
 
-def beyond_own_row(connection: duckdb.DuckDBPyConnection, value: duckdb.Expression, rows: str) -> str | None:
+def beyond_own_row(connection: duckdb.DuckDBPyConnection, sql: str, rows: str) -> str | None:
     """What the expression uses besides its row's cells, in words, or None.
 
     `rows` is a SELECT from one table, whose first column is the row's position.
     """
     # DuckDB can't write out a plan that scans a frame, so an empty table stands in for the rows.
     connection.execute(f"CREATE OR REPLACE TEMP TABLE no_rows AS FROM ({rows}) LIMIT 0")
+    value = duckdb.SQLExpression(_OVER_A_LIST.sub("list_any_value(", sql))
     query = f"SELECT {value} FROM (SELECT * FROM no_rows)"
     ((serialised,),) = connection.execute(
         "SELECT json_serialize_plan(?, optimize := false)", [query]

@@ -147,11 +147,11 @@ def _told_by_path(path: Path) -> dict[str, str]:
 
 
 def store(connection: duckdb.DuckDBPyConnection, part: TablePart) -> None:
-    """Makes the rows the table `cells`, and drops the tables that they came from."""
+    """Makes the rows the table `cells`, and drops the other tables, but for a query's `rows`."""
     if part.rows == "FROM part0":
         connection.execute("ALTER TABLE part0 RENAME TO cells")
         return
-    tables = connection.sql("SELECT table_name FROM duckdb_tables()").fetchall()
+    tables = connection.sql("SELECT table_name FROM duckdb_tables() WHERE table_name <> 'rows'").fetchall()
     connection.execute(f"CREATE TABLE cells AS {part.rows}")
     for (name,) in tables:
         connection.execute(f"DROP TABLE {name}")

@@ -42,15 +42,16 @@ def reshaped(table: Table, query: str) -> TablePart:
     except duckdb.Error as error:
         raise_as_builtin(error)
         raise InputError(f"{key} on {table.source}: {reason(error)}. {_advice(table, error)}.") from None
-    connection.execute("DROP TABLE rows")
     if not len(connection.table("reshaped")):
         raise InputError(f"{key} gives no rows from {table.source}. Check its conditions.")
     notes = list(table.notes)
-    if any(map(COMBINES_ROWS.search, steps)):
+    if any(map(COMBINES_ROWS.search, steps)):  # `rows` then stays, for later_rows.py
         notes.append(
             f"{key} combines rows, and sees those that are held out too. A column that it works out from "
             "later rows makes every score too high."
         )
+    else:
+        connection.execute("DROP TABLE rows")
     part = part_of(connection, "reshaped", names, f"{table.source} after {key}")
     return replace(part, delimiter=table.delimiter, notes=notes, with_floats=table.with_floats)
 

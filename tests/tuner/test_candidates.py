@@ -149,3 +149,20 @@ def test_check_measures_exported_weights_on_the_lists_that_came_since(tmp_path):
     )
     with pytest.raises(InputError, match=r"Set candidates\.time"):
         study_of(frame, tmp_path).check(tmp_path / "weights.json")
+
+
+@pytest.mark.parametrize(("mask", "options"), [(-1e9, {}), (-3e38, {}), (-1, {"missing": -1})])
+def test_rows_with_only_masks_were_not_retrieved(tmp_path, mask, options):
+    frame = shown(60)
+    lost = frame.index % 3 == 0
+    frame.loc[lost, "ctr"] = mask
+    study = study_of(frame, tmp_path, ["ctr"], options=options, ap_divisor="relevant")
+    found = study.evaluate({"ctr": 1}, users="all", metrics=[*TREC])
+    assert found.metrics == pytest.approx(trec_means(frame, frame.ctr[~lost]), abs=1e-9)
+    assert len(study.recommend({"ctr": 1}, k=100)) == np.sum(~lost)
+
+
+def test_a_query_may_not_work_out_a_score_from_later_labels(tmp_path):
+    keys = {"time": "day", "query": "SELECT *, avg(clicked) OVER (PARTITION BY item) AS rate FROM rows"}
+    with pytest.raises(InputError, match='works out "rate" from later rows'):
+        study_of(shown(), tmp_path, ["rate"], keys=keys).evaluate({"rate": 1})

@@ -299,3 +299,15 @@ def test_propose_takes_the_prediction_and_says_when_the_log_cannot_give_it():
         Study.propose(orders(), predict="next")
     with pytest.raises(InputError, match='Give "window", "next" or "together"'):
         Study.propose(orders(), predict="soon")
+
+
+@pytest.mark.parametrize(("predict", "make"), [("next", sessions), ("together", orders)])
+def test_a_given_file_may_hold_only_new_users(tmp_path, predict, make):
+    events, factors = make(300), {"knn": {"kind": "item-knn"}}
+    is_later = events.user.str[1:].astype(int) >= 200
+    split = {"predict": predict, "kind": "given", "test": tmp_path / "test.csv"}
+    events[is_later].to_csv(split["test"], index=False)
+    assert study_of(events[~is_later], tmp_path, factors, **split).evaluate({"knn": 1}).metrics["ndcg@10"] > 0
+    events.assign(user=events.user.str.upper()).to_csv(split["test"], index=False)
+    with pytest.raises(InputError, match="write them alike"):
+        study_of(events[~is_later], tmp_path, factors, **split).evaluate({"knn": 1})

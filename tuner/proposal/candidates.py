@@ -76,16 +76,18 @@ def propose_for_lists(options: CandidatesOptions, window: str | None = None) -> 
         objections = {table.names[n]: _objection(table, n, roles["user"]) for n in others}
     options = options.model_copy(update={r: table.names[n] for r, n in roles.items() if r != "label"})
     columns = [name for name, objection in objections.items() if not objection]
-    folds, summary = split_candidates(options, SplitOptions(), Path(), columns)
+    folds, summary = split_candidates(options, SplitOptions(), Path(), dict.fromkeys(columns, ()))
     if summary.outcomes:
         objections |= dict.fromkeys(summary.outcomes, GIVES_LABEL_AWAY)
         columns = [name for name in columns if not objections[name]]
         # Which rows count as retrieved depends on the scores that remain.
-        folds, summary = split_candidates(options, SplitOptions(), Path(), columns)
+        folds, summary = split_candidates(options, SplitOptions(), Path(), dict.fromkeys(columns, ()))
     sections = []
     if window:
         keys = _window_keys(summary, window)
-        folds, summary = split_candidates(options, SplitOptions.model_validate(keys), Path(), columns)
+        folds, summary = split_candidates(
+            options, SplitOptions.model_validate(keys), Path(), dict.fromkeys(columns, ())
+        )
         sections.append(Section("split").update(**keys))
     objections |= dict.fromkeys(columns[MAX_FACTORS:], f"a study takes {MAX_FACTORS} factors")
     if "time" not in roles and not options.ordered:

@@ -118,8 +118,7 @@ def _applies_to_requests(where: str, log: Log) -> bool:
         cells.append(f"NULL::{types.get(written.type, 'VARCHAR[]')} AS {identifier(name)}")
     with connect() as connection, suppress(duckdb.BinderException):  # a nested type may not be as guessed
         seal(connection)
-        value = duckdb.SQLExpression(quote_paths(where, log.columns))
-        return not beyond_own_row(connection, value, f"SELECT {', '.join(cells)}")
+        return not beyond_own_row(connection, quote_paths(where, log.columns), f"SELECT {', '.join(cells)}")
     return True
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.candidates.reading import read_lists
+from factors.candidates.reading import read_lists, score_columns
 from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
@@ -22,7 +22,7 @@ from tuner.serving.arguments import require_count
 from tuner.serving.fitting import fit_recommender, fit_reranker, outlier_ids, require_retrained, with_outliers
 from tuner.serving.list_files import OutputBlock, lists_frame, write_submission, write_table
 from tuner.serving.lists import Request
-from tuner.spec.blend import Blend
+from tuner.spec.blend import Blend, expressions_of
 from tuner.workspace import Workspace
 
 USUAL_K = 10
@@ -186,7 +186,7 @@ def _reordered(
 ) -> tuple[Recommended, Iterator[OutputBlock]]:
     assert study.file.candidates
     reranker = fit_reranker(study, chosen)
-    of_study = [column.sql for factor in study.file.factors.values() for column in factor.expressions()]
+    of_study = score_columns(expressions_of(study.file.factors))
     lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns, of_study)
     wanted = lists.user_ids if list_ids is None else list(dict.fromkeys(list_ids))
     places = positions(wanted, lists.user_ids)

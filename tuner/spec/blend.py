@@ -79,7 +79,11 @@ def source_options(factor: Factor) -> set[str]:
 
 
 def expressions_of(factors: Mapping[str, Factor]) -> list[Expression]:
-    return [e._replace(key=f"factors.{name}.{e.key}") for name, f in factors.items() for e in f.expressions()]
+    return [
+        expression._replace(key=f"factors.{name}.{expression.key}", missing=getattr(factor, "missing", ()))
+        for name, factor in factors.items()
+        for expression in factor.expressions()
+    ]
 
 
 def check_factors(factors: Mapping[str, Factor], train: Training) -> None:

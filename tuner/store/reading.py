@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import factors
-from factors.candidates.reading import list_times
+from factors.candidates.reading import list_times, score_columns
 from factors.candidates.splitting import split_candidates
 from factors.candidates.summary import ListSummary
 from factors.data import Attribute
@@ -70,7 +70,7 @@ class Reader:
             return store, kept["summary"]
         summary: Summary
         if candidates := self.options.candidates:
-            columns, logs = dict.fromkeys(expression.sql for expression in self.expressions), {}
+            columns, logs = score_columns(self.expressions), {}
             folds, summary = split_candidates(candidates, self.options.split, self.data, columns)
         else:
             logs = {"log": self.log}

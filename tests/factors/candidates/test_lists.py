@@ -16,7 +16,7 @@ def divided(source, columns=("ctr",), split=None, **keys):
     where = {"data": source} if hasattr(source, "columns") else {"path": str(source)}
     candidates = where | {"user": "request", "label": "clicked"} | keys
     options = DataOptions.model_validate({"candidates": candidates, "split": split or {}})
-    return split_candidates(options.candidates, options.split, Path(), columns)
+    return split_candidates(options.candidates, options.split, Path(), dict.fromkeys(columns, ()))
 
 
 def numbers(folds):

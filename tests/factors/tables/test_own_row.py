@@ -17,6 +17,9 @@ BEYOND_THE_ROW = {
     "(item IN (FROM cells SELECT c1 LIMIT 3))::INTEGER": "a subquery",
     "(EXISTS (FROM query_table('cells')))::INTEGER": "a subquery",
     "length(format_type(n, 1))": "a subquery",  # a macro
+    "(n = ANY(SELECT c2::INTEGER FROM cells))::INTEGER": "a subquery",
+    "(n > ALL((SELECT list(c2::INTEGER) FROM cells)))::INTEGER": "a subquery",
+    "(n = ANY([max(n) OVER ()]))::INTEGER": "a window function",
     "unnest([n])": "unnest()",
     "length(stats(n)::TEXT)": "stats()",
     "list_transform([n], lambda x: random())[1]": "random()",
@@ -33,6 +36,7 @@ WITHIN_THE_ROW = [
     "list_sum(list_transform([n, 2], lambda x: x * n))",
     "list_reduce([n, 2], lambda a, b: a + b) + len([x FOR x IN [1, 2] IF x > n])",
     "(item IN ('i1', 'i2', 'i3', 'i4', 'i5', 'i6', 'i7') OR n BETWEEN 1 AND 2)::INTEGER",
+    "(n = ANY([1, 2]) OR item <> all (['i1']) OR item = SOME(split(user, 'u')) OR n IN [3])::INTEGER",
     "CASE WHEN n < 0 THEN error('negative') ELSE coalesce(nullif(n, 3), 1) END",
     "hour(day) + length(strftime(day, '%A')) + date_diff('day', DATE '2020-01-01', day + INTERVAL 1 DAY)",
     "month(day::TIMESTAMPTZ AT TIME ZONE 'Europe/Paris') + year(date_trunc('month', day))",
@@ -88,3 +92,27 @@ def test_sql_that_defines_the_log_or_the_targets_may_see_other_rows(evaluate):
     last = "n = max(n) OVER (PARTITION BY user)"
     split = {"targets": last, "gain": "count(*) OVER (PARTITION BY item)", "n": 1}
     assert evaluate(events={"where": "count(*) OVER (PARTITION BY user) >= 5"}, split=split).users == 15
+
+
+@pytest.mark.parametrize(
+    ("query", "leaks"),
+    [
+        ("SELECT *, count(*) OVER (PARTITION BY item) AS w FROM rows", True),
+        (
+            "SELECT user, item, day AS time, sum(n) OVER (PARTITION BY user) AS w FROM rows",
+            True,
+        ),
+        ("SELECT user, item[:2] AS item, min(day) AS day, sum(n) AS w FROM rows GROUP BY ALL", True),
+        ("SELECT user, item[:2] AS item, max(day) AS day, sum(n) AS w FROM rows GROUP BY ALL", False),
+        ("SELECT *, sum(n / 7) OVER (PARTITION BY item ORDER BY day) AS w FROM rows", False),
+        ("SELECT *, count(*) OVER (PARTITION BY user, day) AS w, max(n) OVER () AS unused FROM rows", False),
+    ],
+)
+def test_a_query_may_not_feed_a_factor_from_later_rows(evaluate, query, leaks):
+    events = {"query": query, "time": "time" if "AS time" in query else "day"}
+    arguments = {"factor": {"event_weight": "ln(1 + w)"}, "events": events, "split": {"n": 1, "min_items": 2}}
+    if leaks:
+        with pytest.raises(InputError, match=r'works out "w" from later rows.*factors\.a\.event_weight'):
+            evaluate(**arguments)
+    else:
+        assert evaluate(**arguments).users
