@@ -137,12 +137,20 @@ def overfitted(study):
     """The study's report, had the test users found the winner no better than the best single factor."""
     report = study.report()
     best = replace(report.best, test=report.baseline.test, test_ranks=report.baseline.test_ranks)
-    return replace(report, combinations=[best, *report.combinations[1:]])
+    return replace(report, combinations=[best, *report.combinations[1:]], production=report.singles[-1])
 
 
 def test_the_winner_is_recommended_when_it_gains(study):
-    found = study.report().as_json()
+    found = replace(study.report(), production=None).as_json()
     assert (found["outcome"], found["users_needed"], found["recommended"]) == ("gain", None, found["best"])
+
+
+def test_production_is_recommended_only_while_neither_tuning_nor_the_test_prefers_the_winner(study):
+    report = study.report()
+    assert report.recommended is report.production and report.outcome == "gain"
+    weak = report.baseline
+    for worse in ({"tune": weak.tune, "tune_ranks": weak.tune_ranks}, {"test_ranks": weak.test_ranks}):
+        assert replace(report, production=replace(report.production, **worse)).recommended is report.best
 
 
 def test_when_a_single_factor_will_do_it_is_what_production_is_compared_with(overfitted):
@@ -175,12 +183,13 @@ def test_commands_use_what_an_export_recommends(study, overfitted, tmp_path, mon
     )
 
 
-def test_the_advice_follows_the_outcome_and_production(overfitted):
+def test_the_advice_follows_the_outcome_and_production(study, overfitted):
     alone, single = replace(overfitted, production=None), overfitted.baseline.label
     assert advice(alone) == f"Ship {single} alone"
     assert advice(replace(alone, finished=False)) == f"Best guess: {single} alone"
     assert advice(replace(alone, warnings=["A leak."])).startswith("Check the warning")
-    assert advice(overfitted).startswith("Keep the weights in production")
+    in_use = replace(overfitted, production=study.report().production)
+    assert advice(in_use).startswith("Keep the weights in production")
 
 
 def test_the_page_gives_the_single_factors_settings_when_it_will_do(
