@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.processes import DEADLINE, wait_until
 from tests.servers import Cluster
 from tests.studies import Study, write_dated_study
@@ -26,9 +28,12 @@ def test_three_workers_agree_with_one_and_outlive_a_killed_run(tmp_path, postgre
         assert [rig.finish(run) for run in again] == [undisturbed] * 2
 
 
-def test_a_forward_study_gives_the_same_report(tmp_path, postgres, cluster):
+@pytest.mark.parametrize("split", ["", 'predict = "next"\nwindow = "2d"\ntune_windows = 5\ntest_windows = 3'])
+def test_a_forward_study_gives_the_same_report(tmp_path, postgres, cluster, split):
     cluster.add_workers(1)
-    here, there = (write_dated_study(tmp_path / name, trials=10) for name in ("here", "there"))
+    here, there = (
+        write_dated_study(tmp_path / name, trials=10, more=f"[split]\n{split}") for name in ("here", "there")
+    )
     expected = Study(here).run(workers=1).as_json()
     assert expected["data"]["kind"] == "forward" and expected["new_users"]
     study = Study(there, storage=postgres.url(postgres.new_database()))
