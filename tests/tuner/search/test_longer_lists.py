@@ -1,8 +1,10 @@
 """A list that gains a value keeps its trials, and the new value is tried."""
 
+import shutil
+
 import pytest
 
-from tests.studies import Study, stored_trials, write_study
+from tests.studies import ROOT, Study, stored_trials, write_study
 from tuner.trials.ledger import Ledger
 
 
@@ -47,6 +49,18 @@ def test_the_trials_stay_and_the_new_value_wins(tmp_path, before, after, n_choic
 def test_any_other_change_starts_afresh(tmp_path, after):
     study_with(tmp_path, "neighbors = [1, 2]").run(workers=1)
     assert trials_by_combination(study_with(tmp_path, after)) == {"pop": 1, "ucf": 0, "pop+ucf": 0}
+
+
+def test_trials_that_the_first_version_stored_stay_too(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", tmp_path / "study")
+    path = folder / "shop.toml"
+    before = trials_by_combination(Study(path, dir=folder))
+    path.write_text(path.read_text().replace("[3, 10,", "[3, 10, 20,").replace("= 0.6", "= [0.3, 0.6]"))
+    study = Study(path, dir=folder)
+    assert trials_by_combination(study) == before
+    study.run(workers=1)
+    added = {name: count - before[name] for name, count in trials_by_combination(study).items()}
+    assert added == {"genre": 1, "mine": 0, "pop": 0, "ucf": 1, "pop+ucf": 8, "genre+mine+pop+ucf": 8}
 
 
 def test_an_interrupted_copy_is_finished(tmp_path, monkeypatch):
