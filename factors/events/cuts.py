@@ -53,6 +53,12 @@ def choose_method(log: Log) -> SplitMethod:
     kind = split.kind or ("forward" if split.window or split.test_from is not None else None)
     if split.predict != "window":
         _require_requests(log)
+    if (split.window or split.test_from is not None) and log.seconds is None:
+        key = "window" if split.window else "test_from"
+        raise InputError(
+            f"split.{key} needs dates or epoch values, and {log.options.events.label} has none. "
+            f"Name their column with events.time, or do without split.{key}."
+        )
     if kind in ("forward", "last", "time") and log.times is None:
         raise InputError(
             f'split.kind = "{kind}" needs a time order, and {log.options.events.label} has no column "time". '

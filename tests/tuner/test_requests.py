@@ -258,6 +258,7 @@ def test_idle_time_tells_the_adaptive_blend_when_a_sequel_is_likely(tmp_path):
 @pytest.mark.parametrize(
     ("events", "keys", "message"),
     [
+        (orders(50).drop(columns="time"), {"window": "1d"}, "split.window needs dates or epoch values"),
         (orders(50).drop(columns="time"), {"predict": "next"}, 'needs a time order, and .* no column "time"'),
         (orders(50), {"predict": "next"}, 'all its events at one time. .* predict = "together"'),
         (orders(50).drop_duplicates("user"), {"predict": "together"}, 'every "user" in .* has only one'),
