@@ -276,3 +276,13 @@ def test_a_hit_of_the_tuning_window_is_not_taken_for_a_rule(tmp_path, monkeypatc
     # The terms that know the hit lift both sides of the comparison, and no reported score.
     assert wary.adaptive_tuning.plain_ranks.mean(wary.metric) > 1.1 * wary.best.tune
     assert wary.adaptive.tune == pytest.approx(wary.best.tune, rel=0.03)
+
+
+def test_a_factor_that_adds_nothing_is_not_served(tmp_path):
+    """Long lists go by ctr and short ones by margin, while price is noise."""
+    lists = lists_with(lambda f: 3 * np.log(f.ctr.where(f.length > 6, f.margin)), n_lists=2000)
+    study = study_of(lists, tmp_path, ("ctr", "margin", "price"))
+    report = study.run(workers=1)
+    assert report.recommended is report.adaptive
+    assert report.recommended.weight_set.used == ("ctr", "margin")
+    assert study.report().adaptive.weight_set == report.adaptive.weight_set

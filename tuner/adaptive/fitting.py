@@ -3,7 +3,7 @@
 The logarithm of the adaptive score is linear in the coefficients, so the fit is a conditional logit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.adaptive.coefficients import VIEWS, Coefficients
-from tuner.adaptive.logit import ChoiceData, LogitFit, cross_validated
+from tuner.adaptive.logit import ChoiceData, LogitFit, cross_validated, informative_groups
 from tuner.adaptive.reordering import Floats, Pool, Reorderer, best_first, reordered, standardised
 
 N_PARTS = 5  # for cross-validation
@@ -23,6 +23,7 @@ LEAST_SPREAD = 0.5  # Otherwise the drift of a score that is alike for all users
 EVIDENCE_SCALE = 0.3  # Smaller features are penalised more.
 SHOWN_ITEMS = 10
 HISTORY_GROUPS = 3
+SCREENING_PENALTY = 1
 
 # All requests of one window share its passing hits, and cross-validation over users can't reveal that. So
 # the window's leading items get bias terms, which absorb those hits in the fit and are then thrown away.
@@ -65,6 +66,22 @@ class AdaptiveFit:
     plain_ranks: list[NDArray[np.int32]]  # the plain blend's, with the same help from bias terms
 
 
+def useful_inputs(
+    neutral: Coefficients, examples: Sequence[Example], needed: Collection[str], threads: Executor
+) -> list[bool]:
+    """Says which of `neutral`'s inputs add to the others, in a quick fit without evidence or products.
+
+    The factors that are `needed` count as useful.
+    """
+    pools, no_items = [example.pool for example in examples], np.empty(0, np.intp)
+    features = _Features(neutral, pools, [False] * len(neutral.factors), no_items, is_linear=True)
+    doubted = [n for n, (name, options) in enumerate(neutral.inputs) if options or name not in needed]
+    groups = [slice(1 + VIEWS * n, 1 + VIEWS * (n + 1)) for n in doubted]
+    parts, ridge = features.parts(examples), features.ridge(SCREENING_PENALTY, 0)
+    verdicts = dict(zip(doubted, informative_groups(parts, ridge, groups, threads), strict=True))
+    return [verdicts.get(n, True) for n in range(len(neutral.inputs))]
+
+
 def fit_adaptive(
     neutral: Coefficients,
     examples: Sequence[Example],
@@ -76,12 +93,7 @@ def fit_adaptive(
     """`neutral` names the inputs. Only a personal factor's best score counts as evidence."""
     biased = _leading_items(examples, neutral.top)[: BIASED_ITEMS if with_item_biases else 0]
     features = _Features(neutral, [example.pool for example in examples], are_personal, biased)
-    part_of = np.unique([example.group for example in examples], return_inverse=True)[1] % N_PARTS
-    parts = [
-        features.choices([examples[n] for n in np.flatnonzero(part_of == p).tolist()]) for p in range(N_PARTS)
-    ]
-    mean_weight = np.concatenate([part.weights for part in parts]).mean()
-    parts = [replace(part, weights=part.weights / mean_weight) for part in parts]
+    parts, part_of = features.parts(examples), _part_numbers(examples)
     bias_penalty = BIAS_PENALTY * sum(len(part.weights) for part in parts) / len(examples)
 
     def fitted(penalties: Sequence[float]) -> LogitFit:
@@ -129,16 +141,28 @@ class _Features:
         pools: Sequence[Pool],
         are_personal: Sequence[bool],
         biased_items: NDArray[np.intp],
+        *,
+        is_linear: bool = False,
     ) -> None:
         self.neutral, self.biased_items = neutral, biased_items
         self.evidence_scales = EVIDENCE_SCALE * np.array([True, *are_personal, True][: len(neutral.centres)])
-        self.n_paired = VIEWS * len(neutral.factors)
+        self.n_paired = 0 if is_linear else VIEWS * len(neutral.factors)
         evidence = np.ma.masked_invalid([pool.evidence[: len(neutral.centres)] for pool in pools])
         self.centres = _rounded(evidence.mean(axis=0).filled(0))
         self.spreads = _rounded(np.maximum(evidence.std(axis=0).filled(0), LEAST_SPREAD))
         self.pairs = np.triu_indices(self.n_paired)
         sizes = [1, len(neutral.linear), self.n_paired * len(self.centres), len(self.pairs[0])]
         self.ends = np.cumsum(sizes)  # of each group of features before the indicators
+
+    def parts(self, examples: Sequence[Example]) -> list[ChoiceData]:
+        """The examples in parts for cross-validation, with weights whose mean is 1."""
+        part_of = _part_numbers(examples)
+        parts = [
+            self.choices([examples[n] for n in np.flatnonzero(part_of == part).tolist()])
+            for part in range(N_PARTS)
+        ]
+        mean_weight = np.concatenate([part.weights for part in parts]).mean()
+        return [replace(part, weights=part.weights / mean_weight) for part in parts]
 
     def choices(self, examples: Sequence[Example]) -> ChoiceData:
         """An answer in the pool is a choice. Its alternatives are the pool's items of a lower grade."""
@@ -197,6 +221,10 @@ class _Features:
         features = np.concatenate(rows, dtype=np.float32)
         features -= features.mean(axis=1, keepdims=True)
         return features.T
+
+
+def _part_numbers(examples: Sequence[Example]) -> NDArray[np.intp]:
+    return np.unique([example.group for example in examples], return_inverse=True)[1] % N_PARTS
 
 
 def _leading_items(examples: Sequence[Example], top: int) -> NDArray[np.intp]:

@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 TOLERANCE = 0.5  # Newton's method stops when its decrement, twice the loss that a step saves, is below this.
 MOST_STEPS = 20
 REFINEMENTS = 2
+LEAST_WALD_STATISTIC = 6  # Two features of pure noise reach it one time in twenty.
 
 
 class Derivatives(NamedTuple):
@@ -98,6 +99,31 @@ def cross_validated(
     as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(excess.shape[1])
     chosen = fits[as_good.argmax()]
     return _refined(chosen, parts, ridges[chosen.penalty], threads)
+
+
+def informative_groups(
+    parts: Sequence[ChoiceData], ridge: Floats, groups: Sequence[slice], threads: Executor
+) -> list[bool]:
+    """Says which groups of features survive backward elimination by Wald's test. Other features all stay.
+
+    One fit is enough, since its Hessian tells how the other coefficients move when a group is dropped.
+    """
+    fit = next(_regularisation_path(parts, {1: ridge}, threads))
+    covariance = np.linalg.inv(sum(part.hessian for part in fit.derivatives) + np.diag(ridge))
+    coefficients, remaining = fit.coefficients, dict(enumerate(groups))
+    while remaining:
+        statistics = {
+            n: coefficients[group] @ np.linalg.solve(covariance[group, group], coefficients[group])
+            for n, group in remaining.items()
+        }
+        weakest = min(statistics, key=statistics.__getitem__)
+        if statistics[weakest] >= LEAST_WALD_STATISTIC:
+            break
+        group = remaining.pop(weakest)
+        regression = np.linalg.solve(covariance[group, group], covariance[group]).T
+        coefficients = coefficients - regression @ coefficients[group]
+        covariance = covariance - regression @ covariance[group]
+    return [n in remaining for n in range(len(groups))]
 
 
 def _regularisation_path(

@@ -56,6 +56,14 @@ class Pool(NamedTuple):
         evidence = np.array([np.log1p(history.length), *best_scores, np.log1p(idle_hours)])
         return cls(items, np.maximum(plain - plain[:1], LOWEST_PLAIN), views, evidence)
 
+    def with_inputs(self, inputs: NDArray[np.intp]) -> "Pool":
+        """The pool as a blend sees it that has only the inputs with these ascending numbers."""
+        n_factors, length_and_idle = len(self.evidence) - 2, self.evidence[[0, -1]]
+        evidence = np.insert(length_and_idle, 1, self.evidence[1 + inputs[inputs < n_factors]])
+        return self._replace(
+            views=self.views[np.ravel(VIEWS * inputs[:, None] + range(VIEWS))], evidence=evidence
+        )
+
     @property
     def history_length(self) -> int:
         return round(float(np.expm1(self.evidence[0])))

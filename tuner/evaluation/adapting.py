@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from factors.fingerprint import fingerprint
 from factors.kinds.common.reproducible import one_blas_thread
 from tuner.adaptive.coefficients import Coefficients, VariantInput
-from tuner.adaptive.fitting import N_PARTS, Example, HistoryShares, fit_adaptive, shares_by_history
+from tuner.adaptive.fitting import (
+    N_PARTS,
+    Example,
+    HistoryShares,
+    fit_adaptive,
+    shares_by_history,
+    useful_inputs,
+)
 from tuner.adaptive.reordering import Floats, Pool
 from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.ranking.blending import Blender
@@ -21,9 +28,10 @@ from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor
 from tuner.store.store import ShardScores
 
-REVISION = 5  # Raise it when the fit changes, so that stored fits are not used again.
+REVISION = 6  # Raise it when the fit changes, so that stored fits are not used again.
 TOP = 100
 MOST_FACTORS = 8  # The number of coefficients grows with the square of this.
+MOST_SCREENED = 16  # factors, of which the useful ones are kept
 MOST_VARIANTS = 8  # of one factor
 LEAST_REQUESTS = 300  # with an answer in their pool; fewer can't show a gain of a few percent
 LEAST_USERS = 30  # who make those requests, since cross-validation divides them by user
@@ -48,11 +56,10 @@ def tune_adaptive(
 
     Returns None if there are too few factors or requests. The result is kept in the store.
     """
-    store, names = measurer.store, sorted(names[:MOST_FACTORS])
+    store, names = measurer.store, names[:MOST_SCREENED]
     (plain,) = measurer.ranks([winner], "tune")
-    useful = np.unique(
-        plain.answers.requests[plain.ranks < TOP]
-    )  # Reordering changes nothing for the others.
+    # Reordering changes nothing for a request with no answer among its first items.
+    useful = np.unique(plain.answers.requests[plain.ranks < TOP])
     if (
         len(names) < 2
         or len(useful) < LEAST_REQUESTS
@@ -61,19 +68,19 @@ def tune_adaptive(
         return None
     variants = [
         VariantInput(factor=name, options=options)
-        for name in names
+        for name in sorted(names)
         for options in _other_choices(measurer.factors[name], winner.options.get(name, {}))
     ]
     requests = store.folds.tune[0].requests
     with_idle_time = requests.is_live and requests.events.elapsed is not None
-    coefficients = Coefficients.neutral(TOP, names, variants, with_idle_time=with_idle_time)
+    coefficients = Coefficients.neutral(TOP, sorted(names), variants, with_idle_time=with_idle_time)
     neutral = replace(winner, adaptive=coefficients).reduced()
     is_graded = metric.kind == "ndcg" and plain.answers.gains is not None
 
     key = f"adaptive-{fingerprint(REVISION, measurer.fingerprint(neutral, 'tune'), is_graded)}"
     text, ranks = store.recall(key), store.recall(f"{key}-ranks")
     if text is None or ranks is None:
-        fitted = _fit(measurer, neutral, plain, useful, is_graded)
+        fitted = _fit(measurer, neutral, names, plain, useful, is_graded)
         assert fitted.weight_set.adaptive
         shares = list(map(asdict, fitted.shares_by_history))
         about = json.dumps([fitted.weight_set.adaptive.model_dump(), fitted.penalty, shares])
@@ -82,7 +89,7 @@ def tune_adaptive(
         return fitted
     stored, penalty, shares = json.loads(text.tobytes())
     return AdaptiveTuning(
-        replace(neutral, adaptive=Coefficients.model_validate(stored)),
+        replace(neutral, adaptive=Coefficients.model_validate(stored)).reduced(),
         Ranks(plain.answers, ranks[0]),
         Ranks(plain.answers, ranks[1]),
         penalty,
@@ -91,7 +98,12 @@ def tune_adaptive(
 
 
 def _fit(
-    measurer: Measurer, neutral: WeightSet, plain: Ranks, useful: NDArray[np.intp], is_graded: bool
+    measurer: Measurer,
+    neutral: WeightSet,
+    names: Sequence[str],
+    plain: Ranks,
+    useful: NDArray[np.intp],
+    is_graded: bool,
 ) -> AdaptiveTuning:
     assert neutral.adaptive
     folds, answers = measurer.store.folds, plain.answers
@@ -103,21 +115,22 @@ def _fit(
     groups, by_time = answers.users, False
     if answers.windows is not None and len(np.unique(answers.windows[sample])) >= N_PARTS:
         present = np.unique(answers.windows[sample])
-        groups, by_time = (
-            (present.searchsorted(answers.windows) * N_PARTS // len(present)).astype(np.int32),
-            True,
-        )
+        groups = (present.searchsorted(answers.windows) * N_PARTS // len(present)).astype(np.int32)
+        by_time = True
     examples = [
         Example(pool, terms, plain.ranks[answers.span(n)], grades[answers.span(n)], groups[n])
         for n, (pool, terms) in zip(sample, pools, strict=True)
     ]
-    # The best score of a factor such as popularity says nothing about the user, and drifts as the log grows.
-    factors = [measurer.factors[name].factor for name in neutral.adaptive.factors]
-    are_personal = [factor is None or factor.needs_history() for factor in factors]
+    threads, biases = measurer.workers.here, folds.refits_for_test and not by_time
     with one_blas_thread():
-        threads, biases = measurer.workers.here, folds.refits_for_test and not by_time
-        fit = fit_adaptive(neutral.adaptive, examples, are_personal, threads, with_item_biases=biases)
-    weight_set = replace(neutral, adaptive=fit.coefficients)
+        is_useful = useful_inputs(neutral.adaptive, examples, neutral.support, threads)
+        inputs, kept = _narrowed(neutral.adaptive, is_useful, names)
+        examples = [example._replace(pool=example.pool.with_inputs(kept)) for example in examples]
+        # The best score of a factor such as popularity says nothing about the user, and drifts with the log.
+        factors = [measurer.factors[name].factor for name in inputs.factors]
+        are_personal = [factor is None or factor.needs_history() for factor in factors]
+        fit = fit_adaptive(inputs, examples, are_personal, threads, with_item_biases=biases)
+    weight_set = replace(neutral, adaptive=fit.coefficients).reduced()
 
     def with_sample(others: Ranks, of_sample: Sequence[NDArray[np.int32]]) -> Ranks:
         ranks = others.ranks.copy()
@@ -136,6 +149,26 @@ def _fit(
         fit.penalty,
         shares_by_history(fit.coefficients, examples, weight_set.used),
     )
+
+
+def _narrowed(
+    neutral: Coefficients, is_useful: Sequence[bool], names: Sequence[str]
+) -> tuple[Coefficients, NDArray[np.intp]]:
+    """Neutral coefficients for the useful inputs, and those inputs' numbers in `neutral`.
+
+    A useful variant keeps its factor too. If there are too many factors, the first in `names` are kept.
+    """
+    useful = {name for (name, _), is_kept in zip(neutral.inputs, is_useful, strict=True) if is_kept}
+    factors = sorted([name for name in names if name in useful][:MOST_FACTORS])
+    variants = {
+        n: variant
+        for n, variant in enumerate(neutral.variants, len(neutral.factors))
+        if is_useful[n] and variant.factor in factors
+    }
+    narrowed = Coefficients.neutral(
+        neutral.top, factors, list(variants.values()), with_idle_time=neutral.reads_idle_time
+    )
+    return narrowed, np.array([*map(neutral.factors.index, factors), *variants])
 
 
 def _sample(measurer: Measurer, requests: NDArray[np.intp]) -> NDArray[np.intp]:

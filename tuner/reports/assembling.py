@@ -14,6 +14,7 @@ from tuner.reports.commands import next_commands
 from tuner.reports.exporting import Exported
 from tuner.reports.findings import Curve, Result
 from tuner.reports.report import Report
+from tuner.reports.verdict import leanest
 from tuner.reports.zeros import require_a_hit
 from tuner.search.standings import Standing, Standings
 from tuner.spec.weights import Combination, WeightSet
@@ -121,18 +122,22 @@ class ReportBuilder:
             return results, in_use, None
         adaptive = unsearched(adapted.weight_set, adapted.ranks, test[-1])
         # The bias terms help both blends, so what they add to the plain one is taken off.
-        from_biases = adapted.plain_ranks.mean(metric) - tune[0].mean(metric)
+        from_biases = adapted.plain_ranks.mean(metric) - tune[_plain_winner(chosen)].mean(metric)
         return results, in_use, replace(adaptive, tune=adaptive.tune - from_biases, new_users=new_users)
 
     def _adapted(self, chosen: Sequence[Standing]) -> AdaptiveTuning | None:
         """Fits the adaptive blend. It takes the winner's factors by weight, then the others by score."""
-        study, winner = self.study, chosen[0].weight_set.reduced()
+        study, winner = self.study, chosen[_plain_winner(chosen)].weight_set.reduced()
         alone = [standing.combination[0] for standing in chosen if len(standing.combination) == 1]
         names = sorted(alone, key=lambda name: -winner.weights.get(name, 0))
         widened = study.standings.widened(winner, tuple(study.factors), chosen)
         # One pass measures the winner, and all that the report will ask for.
         self.measurer.ranks([standing.weight_set for standing in chosen], "tune")
         return tune_adaptive(self.measurer, widened, names, study.file.tuned_metric)
+
+
+def _plain_winner(chosen: Sequence[Standing]) -> int:
+    return leanest([standing.weight_set for standing in chosen], [standing.score for standing in chosen])
 
 
 def _size_curves(standings: Standings, chosen: Sequence[Standing]) -> dict[str, Curve]:

@@ -22,6 +22,7 @@ from tuner.reports.verdict import (
     judge_blend,
     judge_single,
     leads_in_tuning,
+    leanest,
 )
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
@@ -122,6 +123,14 @@ class Findings:
         """The winner on the tuning users."""
         return self.combinations[0]
 
+    @cached_property
+    def plain_winner(self) -> Result:
+        """`best`, or a blend of fewer factors that tunes almost as well. The adaptive blend reorders it."""
+        results = self.combinations
+        return results[
+            leanest([result.weight_set for result in results], [result.tune for result in results])
+        ]
+
     @property
     def results(self) -> list[Result]:
         """Each combination's best, the adaptive blend, and the weights in production if they are kept."""
@@ -130,7 +139,7 @@ class Findings:
 
     @cached_property
     def prefers_adaptive(self) -> bool:
-        """Whether cross-validation on the tuning users puts it above `best`, by more than noise."""
+        """Whether cross-validation on the tuning users puts it above `plain_winner`, by more than noise."""
         if self.adaptive_tuning is None:
             return False
         both = self.adaptive_tuning.ranks, self.adaptive_tuning.plain_ranks
@@ -139,9 +148,9 @@ class Findings:
     @cached_property
     def winner(self) -> Result:
         """What the verdict is about. The test users can reject the adaptive blend, but never choose it."""
-        if self.adaptive and self.prefers_adaptive and not self.beats(self.best, self.adaptive):
+        if self.adaptive and self.prefers_adaptive and not self.beats(self.plain_winner, self.adaptive):
             return self.adaptive
-        return self.best
+        return self.plain_winner
 
     @property
     def baseline(self) -> Result:

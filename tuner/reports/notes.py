@@ -33,7 +33,7 @@ def store_findings(report: Report, standings: Standings) -> None:
     adaptive = report.recommended is report.adaptive
     verdict = StoredVerdict(
         sentences=report.verdict(),
-        recommended=(report.best if adaptive else report.recommended).optuna_study,
+        recommended=(report.plain_winner if adaptive else report.recommended).optuna_study,
         adaptive=adaptive,
         test={result.optuna_study: result.test for result in report.combinations},
         trials={result.optuna_study: result.trials for result in report.combinations},
@@ -65,7 +65,7 @@ def _about(result: Result, report: Report) -> list[str]:
     )
     if result is report.recommended:
         own = f"This is the recommended one. {own}"
-    elif result is report.best and report.recommended is report.adaptive:
+    elif result is report.plain_winner and report.recommended is report.adaptive:
         own = f"The recommended adaptive blend reorders this one's best items. {own}"
     return [own, f"Weights: {weights}." + (f" Choices: {choices}." if choices else "")]
 

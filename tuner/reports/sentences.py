@@ -112,7 +112,7 @@ def shares_in_words(report: Findings) -> str:
 
 
 def _adaptive(report: Findings) -> Iterator[str]:
-    adaptive, best = report.adaptive, report.best
+    adaptive, best = report.adaptive, report.plain_winner
     if not (adaptive and adaptive.weight_set.adaptive):
         return
     if adaptive is report.winner:
@@ -152,7 +152,7 @@ def _gain(report: Findings) -> Iterator[str]:
     if closest is not baseline:
         lead = _lead(report, best, closest)
         yield f"It also beats {closest.label}, the best alone on the test {report.noun}s: {lead}."
-    if best is report.best and report.simplest is not best:
+    if best is report.plain_winner and len(report.simplest.factors) < len(best.factors):
         simplest = report.simplest.label
         yield f"The tuning {report.noun}s can't tell it from {simplest}, which has fewer factors."
 

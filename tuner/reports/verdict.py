@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuner.evaluation.intervals import Sample
+from tuner.spec.weights import WeightSet
 
 Outcome = Literal["gain", "no-gain", "inconclusive"]
 
 NEGLIGIBLE = 0.02  # of the best single factor's score
+NEEDLESS = 0.005  # Factors that add less than this share of the tuning score are not worth serving.
 # Most users score about 0, so a sample can miss the few who differ, and its interval is then too narrow.
 # Among this many hits, a gain of 5% is five more, and all five are missed less than 1% of the time.
 ENOUGH_HITS = 100
@@ -22,6 +24,16 @@ SETTLING_ERRORS = 2.8  # a gap of so many standard errors clears a 95% interval 
 class Judgement:
     outcome: Outcome
     users_needed: int | None = None  # about how many test users would settle an inconclusive one
+
+
+def leanest(weight_sets: Sequence[WeightSet], scores: Sequence[float]) -> int:
+    """The place of the blend with the fewest factors that scores about as much as the first and best.
+
+    Whether a single factor will do is left to the verdict.
+    """
+    sizes = [len(weight_set.support) for weight_set in weight_sets]
+    close = [n for n, score in enumerate(scores) if score >= (1 - NEEDLESS) * scores[0] and sizes[n] > 1]
+    return min([0, *close], key=sizes.__getitem__)
 
 
 def judge_blend(winner: Sample, baseline: Sample, other_singles: Sequence[Sample] = ()) -> Judgement:

@@ -10,11 +10,11 @@ import pytest
 from scipy.stats import ttest_1samp
 
 from tests.studies import Study, made_up_events, tastes, write_events, write_study
-from tuner import OutsideScores
+from tuner import OutsideScores, WeightSet
 from tuner.evaluation.intervals import Sample
 from tuner.reports.assembling import ReportBuilder
 from tuner.reports.sentences import advice
-from tuner.reports.verdict import judge_blend, judge_single
+from tuner.reports.verdict import judge_blend, judge_single, leanest
 from tuner.spec.blend import resolve_blend
 
 
@@ -219,3 +219,17 @@ def test_a_split_that_removed_most_held_out_events_is_named_beside_the_verdict(t
     path = write_study(tmp_path, trials=3, more='[split]\nkind = "given"\ntest = "test.csv"')
     report = Study(path).run(workers=1)
     assert "exclude_seen" in report.verdict()[-1] and advice(report).startswith("Check the warning")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "scores", "place"),
+    [
+        ([4, 3, 2, 2], [1, 0.999, 0.996, 0.9955], 2),
+        ([3, 2], [1, 0.99], 0),
+        ([2, 1], [1, 0.999], 0),
+        ([1, 2], [1, 1], 0),
+    ],
+)
+def test_the_winner_has_no_factor_that_adds_next_to_nothing(sizes, scores, place):
+    weight_sets = [WeightSet(dict.fromkeys("abcd"[:size], 1 / size)) for size in sizes]
+    assert leanest(weight_sets, scores) == place
