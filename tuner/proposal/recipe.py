@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+import numpy as np
+
 from factors.data import Side
 from factors.durations import SECONDS
 from tuner.proposal.attributes import WORDS, AttributeTable
@@ -11,9 +13,14 @@ from tuner.proposal.problem import Problem
 from tuner.proposal.sections import Section
 
 FLOOR, DECAY, DAMPING = 0.1, 0.6, 0.5
-HOUR, QUARTER_HOUR = SECONDS["h"], SECONDS["h"] / 4
+HOUR, QUARTER_HOUR, EIGHTH_HOUR = SECONDS["h"], SECONDS["h"] / 4, SECONDS["h"] / 8
 SCALES = ["max", "reciprocal-rank"]
 MOST_KINDS, MOST_GROUPINGS = 3, 2  # that get a factor each
+MANY_WINDOWS = 5  # With fewer tuning windows, a factor of item trends would learn their passing hits.
+MOST_DENSE_ITEMS = 50_000  # A factor that scores every item takes 4 bytes for each item and request.
+ITEMS_A_DIMENSION = 100  # of the spectral factor
+EASE_ITEMS = 4000  # Fitting takes time in proportion to the cube of this.
+CHEAP_ITEMS, CHEAP_EVENTS = 2000, 300_000  # Up to these sizes a fit is so quick that a range is searched.
 
 
 def propose_factors(problem: Problem, tables: Mapping[Side, AttributeTable]) -> list[Section]:
@@ -21,6 +28,10 @@ def propose_factors(problem: Problem, tables: Mapping[Side, AttributeTable]) -> 
     collaborative = {"window": _neighbour_factors, "next": _next_factors, "together": _together_factors}
     sections = [*_popularity_factors(problem), *_history_factors(problem)]
     sections += collaborative[problem.split.predict](problem)
+    if problem.split.predict != "together":
+        sections += _life_cycle_factors(problem)
+    if problem.split.predict == "window" and not problem.window:
+        sections += _model_factors(problem)
     if "item" in tables:
         sections += _attribute_factors(problem, tables["item"])
     if "user" in tables and problem.split.predict != "together":  # A product page's request has no user.
@@ -39,9 +50,9 @@ def propose_factors(problem: Problem, tables: Mapping[Side, AttributeTable]) -> 
 def _popularity_factors(problem: Problem) -> Iterator[Section]:
     """Yields the factors that give every user the same scores."""
     yield _factor("popular", "popularity", "A baseline: what most users have.")
-    # One tuning window is one moment, which would flatter a half-life that is far shorter than it.
     if window := problem.window:
-        half_lives = _half_lives(window / 7, window / 3, window, problem.pace, SECONDS["w"])
+        lengths = window / 7, window / 3, window, problem.pace, SECONDS["w"]
+        half_lives = _half_lives(*lengths, least=EIGHTH_HOUR)
         if problem.split.predict == "next":  # A live page shows what is hot now, which for news is minutes.
             half_lives = _half_lives(window / 48, window / 7, window, problem.pace, least=QUARTER_HOUR)
         section = _factor("trending", "popularity", "A baseline: what is popular lately.")
@@ -83,14 +94,51 @@ def _neighbour_factors(problem: Problem) -> Iterator[Section]:
     half_lives = _half_lives(problem.pace / 3, problem.span / 2)  # the longer all but turns fading off
     users = _factor("similar-users", "user-knn", "What the users with the most similar histories have.")
     sizes = [200, 1000] if problem.is_large else [50, 200, 1000]
-    yield users.update(similarity="jaccard", neighbors=sizes, half_life=half_lives)
+    if problem.window:
+        yield users.update(similarity="jaccard", neighbors=sizes, half_life=half_lives)
+    else:
+        yield users.update(neighbors=sizes).set("damping", DAMPING, "an item that many have counts less")
     items = _factor("similar-items", "item-knn", "What goes with the user's items.")
-    items.update(similarity="cosine", neighbors=200, event_weight=_weights(problem), scale=SCALES)
+    size = 200 if problem.window or problem.is_large else [200, "all"]
+    items.update(similarity="cosine", neighbors=size, event_weight=_weights(problem), scale=SCALES)
+    if not problem.window:
+        items.set("damping", 1, "a user with many items counts less")
     if problem.has_sequences:
         yield items.set("decay", DECAY, "a user's older items count less")
         yield _factor("next-item", "transitions", "What follows the user's items.").update(scale=SCALES)
     else:
         yield items
+
+
+def _life_cycle_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the factors that tell where an item is in its life, given enough windows to judge them."""
+    window, pace = problem.window, problem.pace
+    if len(problem.selected.tune) < MANY_WINDOWS:
+        return
+    rising = _factor("rising", "trend", "What is more popular lately than it used to be.")
+    lately = _half_lives(window / 3, least=EIGHTH_HOUR)
+    yield rising.update(half_life=lately, baseline=_half_lives(max(3 * window, pace)))
+    fresh = _factor("fresh", "item-age", "What is new, or was chosen a moment ago.")
+    yield fresh.update(since=["first", "last"], midpoint=_half_lives(8 * window))
+    if window >= SECONDS["w"]:
+        established = _factor("established", "popularity", "What is popular, but for users' first events.")
+        yield established.update(skip_first=_half_lives(pace / 10), half_life=_half_lives(window, 3 * pace))
+
+
+def _model_factors(problem: Problem) -> Iterator[Section]:
+    """Yields the models that are slow to fit. They pay on logs without dates, which show only tastes."""
+    counts = np.sort(np.bincount(problem.log.items))[::-1]
+    n_items, n_events = int(np.count_nonzero(counts)), counts.sum()
+    if problem.is_large or n_items > MOST_DENSE_ITEMS:
+        return
+    is_cheap = n_items <= CHEAP_ITEMS and n_events <= CHEAP_EVENTS
+    spectral = _factor("spectral", "spectral", "The user's items, smoothed over the graph of all users.")
+    dimensions = _range(4, 256) if is_cheap else min(max(n_items // ITEMS_A_DIMENSION, 32), 448)
+    yield spectral.update(dimensions=dimensions, decay=DECAY if problem.has_sequences else None)
+    if 2 * counts[:EASE_ITEMS].sum() > n_events:
+        ease = _factor("ease", "ease", "A regression of each item on the others.")
+        ease.set("l2", _range(10, 5000) if is_cheap else [100, 1000])
+        yield ease.update(max_items=EASE_ITEMS if n_items > EASE_ITEMS else None)
 
 
 def _next_factors(problem: Problem) -> Iterator[Section]:
@@ -132,6 +180,10 @@ def _factor(name: str, kind: str, about: str) -> Section:
     """Starts a factor's table. The name may hold users' text, so it is reduced to a bare key of TOML."""
     name = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-")
     return Section(f"factors.{name}", about).set("kind", kind)
+
+
+def _range(low: int, high: int) -> dict[str, int]:
+    return {"low": low, "high": high, "log": True}
 
 
 def _weights(problem: Problem) -> list[str] | None:

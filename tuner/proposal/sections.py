@@ -54,4 +54,6 @@ def _assignment(key: str, value: Any) -> str:
         and value.replace("\n", "").isprintable()
     ):
         return f"{key} = '''\n{value}'''"  # a query keeps its lines
+    if isinstance(value, dict):
+        return f"{key} = {{ {', '.join(_assignment(*entry) for entry in value.items())} }}"
     return f"{key} = " + json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from factors.durations import seconds_in
 from factors.events.options import EventsOptions
 from factors.events.values import event_values
 from factors.tables.reading import read_table
@@ -50,11 +51,20 @@ def test_a_dated_log_is_split_forward_and_has_its_baselines(proposed):
     assert "7d" in study["factors"]["trending"]["half_life"] and "history" not in study["factors"]
 
 
+def test_trends_need_many_windows_and_models_of_taste_a_log_without_dates(proposed):
+    rolling, undated = proposed(ONCE)[0], proposed(ONCE.drop(columns="time"))[0]
+    assert rolling["split"]["tune_windows"] >= 5
+    assert {"rising", "fresh"} <= rolling["factors"].keys() - undated["factors"].keys()
+    assert {"spectral", "ease"} <= undated["factors"].keys() - rolling["factors"].keys()
+    assert undated["factors"]["ease"]["l2"] == {"low": 10, "high": 5000, "log": True}
+
+
 def test_half_lives_follow_the_pace_of_the_log(proposed):
     start = ONCE.time.min()
     slow, fast = (proposed(ONCE.assign(time=start + (ONCE.time - start) * 20 // n))[0] for n in (1, 400))
     assert slow["factors"]["trending"]["half_life"] == ["4d", "7d", "9d", "28d", "47d"]
-    assert [half_life[-1] for half_life in fast["factors"]["trending"]["half_life"]] == ["h", "h", "d"]
+    lengths = list(map(seconds_in, fast["factors"]["trending"]["half_life"]))
+    assert lengths[0] < lengths[1] < 3600 <= seconds_in(fast["split"]["window"]) < lengths[-1]
 
 
 def test_for_the_next_event_the_last_items_count_most(proposed):
@@ -220,7 +230,8 @@ def test_a_large_log_gets_a_cheaper_study_whose_baselines_are_searched(proposed,
     assert set(sizes[0]) < set(sizes[1])
     study["search"]["trials"] = 10
     report = Study(study, data=tmp_path, dir=tmp_path / "state").run(workers=1)
-    assert sorted(len(result.factors) for result in report.combinations) == [1] * 7 + [7]
+    n_factors = len(study["factors"])
+    assert sorted(len(result.factors) for result in report.combinations) == [1] * n_factors + [n_factors]
     assert {"repeat_items", "new_items"} <= set(report.segments)
 
 
