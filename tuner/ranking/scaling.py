@@ -1,5 +1,8 @@
 """Scales raw scores to the values d that a blend multiplies, as docs/scores.md defines them.
 
+The scaled score d usually runs from the factor's floor to 1. Among one request's candidates, hi is the
+highest raw score, and lo the lower of 0 and the lowest one. Their difference is the *span*.
+
 The result is a *log score*: log(d / floor), or log d if the floor is 0, as a whole number of tiny units.
 Weights are whole numbers too, so a blend is a sum of integers below 2⁵³. Float64 adds those without
 rounding, in any order, which is why every code path and every machine ranks alike.
@@ -37,7 +40,10 @@ class Scaling(NamedTuple):
 
 
 def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, log_scores: LogScores) -> float:
-    """Writes one user's log score for each item, and returns the log score at which d = 1."""
+    """Writes one request's log score for each item, and returns the log score at which d = 1.
+
+    `candidates` and `log_scores` have shape (items,).
+    """
     raw, items = _row(rows, row)
     return (_scale_in_order if rows.keeps_order[0] else _scale)(raw, items, candidates, scaling, log_scores)
 
@@ -131,6 +137,7 @@ def _by_rank(values: LogScores, low: float, scaling: Scaling) -> tuple[NDArray[n
     best = np.sort(contenders := values[ranked])[-RANKS:]
     ranked = ranked[contenders >= best[0]]
     better = len(best) - np.searchsorted(best, values[ranked], side="right")
+    # The rank scale ends at a d of 0.1 or the floor, whichever is higher. `fall` is that drop as a height.
     fall = (1 - max(0.1, scaling.floor)) / (1 - scaling.floor)
     scaled = 1 - fall * (better / (RANKS - 1)) if scaling.scale == "rank" else 1 / (1 + better)
     return ranked, scaled.astype(np.float32)
@@ -150,7 +157,7 @@ def _keep_candidates(
             values[n] = value if candidates[n] else MISSING
     lowest, highest = extremes(values, MISSING)
     low = float(np.float64(lowest)) if lowest < 0 else 0.0
-    if lowest == highest > 0:
+    if lowest == highest > 0:  # Equal scores are a tie only if no candidate is missing a score.
         unscored = 0
         for n in range(len(candidates)):
             unscored += int(candidates[n])
@@ -173,7 +180,7 @@ def _write_log_scores(
         for n in range(len(log_scores)):
             log_scores[n] = 0
         return 0.0
-    gain = min((1 - floor) / floor, 1e200)
+    gain = min((1 - floor) / floor, 1e200)  # d / floor = 1 + gain × (x − lo) / span
     if floor > 0:
         for n in range(len(values)):
             values[n] = _log_score(1 + max(values[n] - low, 0.0) * (gain / span))
