@@ -5,14 +5,11 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-BACKTESTS = [
-    "live_history",
-    "sessions",
-    "product_pages",
-    "rolling",
-]  # These can ask a sample of their requests.
+# These can ask a sample of their requests.
+BACKTESTS = ["live_history", "sessions", "product_pages", "rolling"]
 PARTS = [
     "future",
+    "one_list",
     *BACKTESTS,
     "dirty_logs",
     "sizing",

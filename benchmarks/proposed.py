@@ -40,7 +40,7 @@ def tune_proposal(events: pd.DataFrame, folder: Path, metric: str, *init_argumen
     log, study, weights = folder / "events.csv", folder / "study.toml", folder / "weights.json"
     events.to_csv(log, index=False)
     run_tuner("init", log, *init_arguments, "-o", study)
-    text = re.sub(r"(?m)^metric = .*", f'metric = "{metric}"', study.read_text(encoding="utf-8"))
+    text = with_metric(study.read_text(encoding="utf-8"), metric)
     study.write_text(text, encoding="utf-8")
     before = _cpu_seconds_of_children()
     report = run_tuner("run", study, "--workers", 1)
@@ -48,6 +48,10 @@ def tune_proposal(events: pd.DataFrame, folder: Path, metric: str, *init_argumen
     run_tuner("export", study, "-o", weights)
     run_tuner("fit", study, "--weights", weights, "-o", folder / "model")
     return Proposed(tomllib.loads(text), report, tuner.load(folder / "model"), cpu_seconds)
+
+
+def with_metric(study_text: str, metric: str) -> str:
+    return re.sub(r"(?m)^metric = .*", f'metric = "{metric}"', study_text)
 
 
 def items_in(recommended: list[tuple[str, float]]) -> list[str]:

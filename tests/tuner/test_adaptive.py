@@ -286,3 +286,22 @@ def test_a_factor_that_adds_nothing_is_not_served(tmp_path):
     assert report.recommended is report.adaptive
     assert report.recommended.weight_set.used == ("ctr", "margin")
     assert study.report().adaptive.weight_set == report.adaptive.weight_set
+
+
+@pytest.mark.parametrize(
+    ("penalty", "n_windows", "lost", "is_preferred"),
+    [(3, 6, 0, True), (3, 6, 1, True), (3, 6, 300, False), (300, 6, 0, False), (3, 4, 0, False)],
+)
+def test_a_fit_that_holds_across_windows_need_not_beat_the_flattered_winner(
+    shop, penalty, n_windows, lost, is_preferred
+):
+    report = shop[1]
+    plain = report.adaptive_tuning.plain_ranks
+    windows = np.arange(len(plain.answers.users), dtype=np.int32) % n_windows
+    plain = replace(plain, answers=replace(plain.answers, windows=windows))
+    worse = plain.ranks.copy()
+    worse[np.flatnonzero(worse < 10)[:lost]] = 50
+    tuning = replace(
+        report.adaptive_tuning, ranks=replace(plain, ranks=worse), plain_ranks=plain, penalty=penalty
+    )
+    assert replace(report, adaptive_tuning=tuning).prefers_adaptive == is_preferred

@@ -35,6 +35,7 @@ MOST_SCREENED = 16  # factors, of which the useful ones are kept
 MOST_VARIANTS = 8  # of one factor
 LEAST_REQUESTS = 300  # with an answer in their pool; fewer can't show a gain of a few percent
 LEAST_USERS = 30  # who make those requests, since cross-validation divides them by user
+WEAK_PENALTY = 10
 MOST_ROWS = 200_000  # requests × items in their pools
 
 
@@ -47,6 +48,12 @@ class AdaptiveTuning:
     plain_ranks: Ranks  # the winner's, with the same help from item bias terms
     penalty: float
     shares_by_history: list[HistoryShares]  # short histories first
+
+    @property
+    def holds_across_windows(self) -> bool:
+        """Whether windows that the fit didn't see chose a weak penalty, which noise would not do."""
+        windows = self.ranks.answers.windows
+        return windows is not None and len(np.unique(windows)) >= N_PARTS and self.penalty <= WEAK_PENALTY
 
 
 def tune_adaptive(

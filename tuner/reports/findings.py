@@ -139,11 +139,18 @@ class Findings:
 
     @cached_property
     def prefers_adaptive(self) -> bool:
-        """Whether cross-validation on the tuning users puts it above `plain_winner`, by more than noise."""
-        if self.adaptive_tuning is None:
+        """Whether cross-validation on the tuning requests prefers it to `plain_winner`.
+
+        The plain winner's score is flattered by the search. So where a fit has held up on windows that it
+        didn't see, it is enough that its score is not significantly lower.
+        """
+        tuning = self.adaptive_tuning
+        if tuning is None:
             return False
-        both = self.adaptive_tuning.ranks, self.adaptive_tuning.plain_ranks
-        return leads_in_tuning(*(ranks.sample(self.metric) for ranks in both))
+        adaptive, plain = (ranks.sample(self.metric) for ranks in (tuning.ranks, tuning.plain_ranks))
+        if tuning.holds_across_windows and (adaptive - plain).interval.high >= 0:
+            return True
+        return leads_in_tuning(adaptive, plain)
 
     @cached_property
     def winner(self) -> Result:

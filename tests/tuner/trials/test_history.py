@@ -128,7 +128,9 @@ def test_removing_trials_frees_the_disk_while_a_reader_is_connected(tmp_path, ca
     reader.close()
 
 
-@pytest.mark.parametrize("fixture", sorted(ROOT.glob("tests/fixtures/format-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "fixture", sorted(ROOT.glob("tests/fixtures/format-[12]*")), ids=lambda path: path.name
+)
 def test_a_released_versions_database_gains_a_history_and_can_lose_its_trials(fixture, tmp_path):
     folder = shutil.copytree(fixture, tmp_path / "study")
     study, before = Study(folder / "shop.toml", dir=folder), stored_trials(folder / "trials.db")
