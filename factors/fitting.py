@@ -125,6 +125,8 @@ def is_plain_array(value: object) -> bool:
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Mapped arrays are read-only, and Numba would compile again for writable ones."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
     view.flags.writeable = False
     return view

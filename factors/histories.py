@@ -140,7 +140,8 @@ class Histories:
     @cached_property
     def age(self) -> NDArray[np.int32] | None:
         """Has shape (pairs,): 0 for the user's newest pairs, 1 for those of the time before, and so on."""
-        last_of_pair = np.roll(self._first_of_pair, -1)  # A pair ends just before the next one starts.
+        # A pair ends just before the next one starts.
+        last_of_pair = np.concatenate((self._first_of_pair[1:], self._first_of_pair[:1]))
         return None if self.steps is None else _ages(self.pair_starts, self.steps[last_of_pair])
 
     @cached_property

@@ -65,6 +65,4 @@ def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
 
 def _rows(*arrays: ArrayLike) -> Rows:
     dtypes = (np.float32, np.int32, np.int64, np.int64, np.bool_)
-    return Rows._make(
-        read_only(np.ascontiguousarray(a, dtype)) for a, dtype in zip(arrays, dtypes, strict=True)
-    )
+    return Rows(*map(read_only, map(np.ascontiguousarray, arrays, dtypes)))
