@@ -32,6 +32,15 @@ class Holes:
         is_apart = since[1:] >= until[:-1]  # lulls that overlap are one hole
         return cls(since[np.append(True, is_apart)], until[np.append(is_apart, True)])
 
+    def seconds_after(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
+        """How many seconds of holes come after each of the times."""
+        if not len(self.starts):
+            return np.zeros(len(times))
+        lengths = self.ends - self.starts
+        later = lengths.sum() - lengths.cumsum()
+        edges, remaining = np.ravel([self.starts, self.ends], "F"), np.ravel([later + lengths, later], "F")
+        return np.asarray(np.interp(times, edges, remaining))
+
     def spoiling(self, start: float, length: float, before: float) -> float | None:
         """The start of the last hole that spoils a window, among the holes that start before `before`.
 

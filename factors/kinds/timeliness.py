@@ -1,18 +1,21 @@
 """The `trend` and `item-age` factors, which tell where each item is in its life. All users get the same."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Literal
 
 import numpy as np
 
-from factors.data import Training
+from factors.data import Mask, Training
+from factors.events.holes import Holes
 from factors.factor import Factor, Fitted, SharedRows
 from factors.histories import Histories
 from factors.kinds.common.weighting import HalfLivesOrShares, ages_in, require_clock
 from factors.options import OneOrMore
 
 PRIOR_EVENTS = 5  # Each item gets this many events with the whole log's trend, so that a few make no trend.
+MOMENT = 0.01  # Events that take less than this share of the hole after them are as good as one moment.
 
 
 class SameForEveryone(Factor):
@@ -44,7 +47,7 @@ class Trend(SameForEveryone):
         require_clock(train, "baseline", self.baseline)
 
     def fit(self, train: Training) -> Fitted:
-        events = train.histories
+        events, _ = _without_holes(train.histories)
         counts = {}
         for half_life in {*self.half_life, *self.baseline}:
             ages = ages_in(half_life, events)
@@ -78,12 +81,32 @@ class ItemAge(SameForEveryone):
         require_clock(train, "midpoint", self.midpoint)
 
     def fit(self, train: Training) -> Fitted:
-        events = train.histories
+        events, is_dated = _without_holes(train.histories)
         has_events = np.bincount(events.items, minlength=events.n_items) > 0
+        # One false time must not make a new item look old.
+        counted = (
+            is_dated | (np.bincount(events.items[is_dated], minlength=events.n_items) == 0)[events.items]
+        )
+        items = events.items[counted]
         scores = []
         for since, prefer, midpoint in product(self.since, self.prefer, self.midpoint):
-            of_events, ages = ages_in(midpoint, events), np.zeros(events.n_items)
-            ages[events.items] = of_events  # Any of an item's events will do as a start.
-            (np.maximum if since == "first" else np.minimum).at(ages, events.items, of_events)
+            of_events, ages = ages_in(midpoint, events)[counted], np.zeros(events.n_items)
+            ages[items] = of_events  # Any of an item's events will do as a start.
+            (np.maximum if since == "first" else np.minimum).at(ages, items, of_events)
             scores.append(has_events * (1 if prefer == "new" else ages) / (1 + ages))
         return {"scores": np.array(scores)}
+
+
+def _without_holes(events: Histories) -> tuple[Histories, Mask]:
+    """The events on a clock that stands still in the log's holes, and which of them have a true time.
+
+    Those with false times have been moved to one moment, with a hole between it and all the others.
+    """
+    is_dated = np.ones(len(events.items), bool)
+    if events.elapsed is None:
+        return events, is_dated
+    times = -events.elapsed[events.steps]
+    holes = Holes.among(np.sort(times))
+    if len(holes.starts) and holes.starts[0] - times.min() < MOMENT * (holes.ends[0] - holes.starts[0]):
+        is_dated = times > (holes.starts[0] + holes.ends[0]) / 2
+    return replace(events, elapsed=events.elapsed - holes.seconds_after(-events.elapsed)), is_dated

@@ -113,3 +113,17 @@ def test_a_stray_time_in_a_request_fades_no_other_event(tmp_path, stray):
     assert listed(stray) == listed(END + 121)
     assert [item for item, _ in listed(stray)] == [first, second]
     assert listed(0)[0][0] == first and listed(END + 10 * DAY)[0][0] == second
+
+
+@pytest.mark.parametrize("fault", ["1970", "hole"])
+@pytest.mark.parametrize(
+    "factor",
+    [{"kind": "item-age", "midpoint": "7d"}, {"kind": "trend", "half_life": "3d", "baseline": "14d"}],
+)
+def test_false_times_and_holes_change_no_items_age_or_trend(fault, factor, tmp_path):
+    def scores(events):
+        model = study_of(events, tmp_path, factors={"it": factor}).fit({"it": 1})
+        return pd.Series(dict(model.recommend(history=[], k=200)))
+
+    clean, dirty = scores(PAST), scores(FAULTS[fault])
+    assert len(clean) > 150 and (dirty / clean - 1).abs().quantile(0.9) < 0.05
