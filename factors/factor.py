@@ -191,6 +191,11 @@ def choices_from(
     return [c for c in choices if any(entry.items() <= c.items() for entry in shortlist or ({},))]
 
 
+def ranged_together(shortlist: Shortlist) -> tuple[str, ...]:
+    """The options whose values were searched as one, and so may not be mixed. One range alone gives none."""
+    return tuple(shortlist[0]) if shortlist and len(shortlist[0]) > 1 else ()
+
+
 def lists_in(shortlist: Shortlist) -> dict[str, tuple[OptionValue, ...]]:
     """Each option's values among the entries, ascending."""
     return {name: tuple(sorted({entry[name] for entry in shortlist}, key=in_order)) for name in shortlist[0]}

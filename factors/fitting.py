@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from factors.data import Training
 from factors.errors import InputError
-from factors.factor import Factor, Fitted, OptionValue, Scores
+from factors.factor import Factor, Fitted, OptionValue, Scores, ranged_together
 from factors.histories import Histories
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
@@ -29,9 +29,8 @@ def variant_groups(factor: Factor, wanted: Iterable[int] | None = None) -> list[
 
     A group has every combination of the values that are wanted from it, so it may hold further variants.
     """
-    variants, apart = factor.variants(), factor.fitted_separately
-    if factor.shortlist and len(factor.shortlist[0]) > 1:  # One fit would also score the entries' mixes.
-        apart += tuple(factor.shortlist[0])
+    # Options that were ranged together are fitted apart, since one fit would also score their mixes.
+    variants, apart = factor.variants(), (*factor.fitted_separately, *ranged_together(factor.shortlist))
     by_fit: dict[tuple[OptionValue | None, ...], list[dict[str, OptionValue]]] = {}
     for position in range(len(variants)) if wanted is None else sorted(wanted):
         variant = variants[position]

@@ -121,7 +121,8 @@ class NextPrediction(Prediction):
         users, rows = np.unique(log.users[requests], return_inverse=True)
         # As in serving, an event with an item that the factors don't know is not part of a history.
         has_known_item = training.item_index[log.items] != UNKNOWN_ITEM
-        arrives_in_time = _arrivals(log, hidden) < log.steps[requests].max()
+        all_arrivals = _arrivals(log, hidden)
+        arrives_in_time = all_arrivals < log.steps[requests].max()
         events = np.flatnonzero(_of_users(log, requests) & has_known_item & arrives_in_time)
         elapsed = None
         if log.seconds is not None and train.histories.elapsed is not None:
@@ -136,7 +137,7 @@ class NextPrediction(Prediction):
             elapsed=elapsed,
             values={sql: column[events] for sql, column in log.values.items()},
         )
-        arrivals, moments = _arrivals(log, hidden)[events], log.steps[requests]
+        arrivals, moments = all_arrivals[events], log.steps[requests]
         seen = histories.values[histories.exclude_seen] if isinstance(histories.exclude_seen, str) else None
         key = fingerprint(histories.fingerprint, histories.users, arrivals, seen, histories.exclude_current)
         return NextRequests(histories, rows.astype(np.int32), train.allowed, arrivals, moments, key)

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.factor import ranged_together
 from factors.fingerprint import fingerprint
 from factors.kinds.common.reproducible import one_blas_thread
 from tuner.adaptive.coefficients import Coefficients, VariantInput
@@ -120,8 +121,7 @@ def _fit(
     grades = answers.grades.astype(np.float64) if is_graded else np.ones(len(answers.items))
     # Cross-validation over stretches of time sees through passing hits. Over users it can't.
     groups, by_time = answers.users, False
-    if answers.windows is not None and len(np.unique(answers.windows[sample])) >= N_PARTS:
-        present = np.unique(answers.windows[sample])
+    if answers.windows is not None and len(present := np.unique(answers.windows[sample])) >= N_PARTS:
         groups = (present.searchsorted(answers.windows) * N_PARTS // len(present)).astype(np.int32)
         by_time = True
     examples = [
@@ -206,7 +206,7 @@ def _other_choices(factor: KeyedFactor, chosen: Choices) -> list[Choices]:
     """
     grid: list[Choices] = [{}]
     # Options whose ranges were searched together have no scores for other mixes of their values.
-    joint = factor.shortlist[0] if factor.shortlist and len(factor.shortlist[0]) > 1 else {}
+    joint = ranged_together(factor.shortlist)
     for option, values in factor.search_space.items():
         if option in ("floor", "scale", *joint) or factor.is_costly:
             continue

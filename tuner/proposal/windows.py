@@ -49,7 +49,8 @@ def plan_windows(log: Log, given: str | None) -> WindowPlan:
 
 def _length(log: Log, timeline: Timeline, affordable: int) -> tuple[str, str]:
     """The longest window through which the leading items hold, if the log has room for enough of them."""
-    lengths = [length for length in LENGTHS if length in window_lengths(log)] or window_lengths(log)[:1]
+    possible = window_lengths(log)
+    lengths = [length for length in LENGTHS if length in possible] or possible[:1]
     leaders, usable = _Leaders(log), lengths[:1]
     for length in lengths[1:]:
         if leaders.kept_after(seconds_in(length)) < LEAST_KEPT:
