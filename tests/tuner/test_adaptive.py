@@ -202,8 +202,8 @@ def test_the_reports_explain_it(shop, tmp_path, capsys):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     for text in (printed, page):
         assert "counts more for short histories" in text and "Ship the adaptive blend" in text
-    assert "the adaptive blend (cross-validated)" in printed and "11 items" in printed
-    assert '<dl class="shares-by-history">' in page
+    assert "tuning score is cross-validated" in printed and "11 items" in printed
+    assert '<section id="adaptive">' in page
 
 
 def test_the_test_users_can_reject_it_but_not_choose_it(shop):

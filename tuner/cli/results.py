@@ -117,13 +117,14 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the best weight sets to a file."""
+    from tuner.reports.findings import blend_name
+
     names = [name.strip() for name in combination.split("+")] if combination else []
     written = open_study(study, data, dir, storage).export(
         output, top=top, combination=names, run=run, check=check
     )
     wrote = f"Wrote {count_of(len(written['weight_sets']), 'weight set')} to {output}."
     chosen = written["recommended"]
-    what = " + ".join(chosen["factors"])
-    if "coefficients" in chosen:
-        what = f"the adaptive blend of {what}"
-    show(json, written, f"{wrote} It recommends {what}.")
+    is_adaptive = "coefficients" in chosen
+    used = [name for name in chosen["factors"] if is_adaptive or chosen["weights"][name]]
+    show(json, written, f"{wrote} It recommends {blend_name(used, is_adaptive=is_adaptive)}.")

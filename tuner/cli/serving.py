@@ -77,14 +77,16 @@ def fit(
     json: Json = False,
 ) -> None:
     """Fit on all events, and save a model that tuner.load serves."""
+    from tuner.reports.findings import blend_name
     from tuner.serving.saving import require_room_for_model
 
     require_room_for_model(output)
     opened = open_study(study, data, dir, storage)
     model = opened.fit(parse_weights(weights), parse_options(option, opened))
     model.save(output)
-    saved = f"Saved a model of {' + '.join(model.weights)} to {output}. Serve it with tuner.load."
-    show(json, {"folder": str(output), "weights": model.weights}, saved)
+    name = blend_name(model.factors, is_adaptive=model.is_adaptive)
+    saved = f"Saved a model of {name} to {output}. Serve it with tuner.load."
+    show(json, {"folder": str(output), "factors": model.factors, "weights": model.weights}, saved)
 
 
 def check(

@@ -47,6 +47,7 @@ class ReportBuilder:
         require_a_hit(study, chosen)
         adapted = self._adapted(chosen) if finished and study.file.search.adaptive else None
         results, production, adaptive = self.results(chosen, adapted)
+        leak_warnings = outside_score_warnings(study.store, study.factors)
         report = Report(
             study=study.file.name,
             metric=study.file.tuned_metric,
@@ -58,12 +59,13 @@ class ReportBuilder:
                 *study.summary.cautions(),
                 *study.leaks.values(),
                 *filter(None, (search.warning() for search in study.range_searches())),
-                *outside_score_warnings(study.store, study.factors),
+                *leak_warnings,
             ],
             data=study.summary.as_json(),
             commands=next_commands(study),
             fallback=self.fallback,
             predicts_repeats=study.file.split.exclude_seen is not True,
+            suspects_leak=bool(leak_warnings),
             folds=study.folds,
             adaptive=adaptive,
             adaptive_tuning=adapted,

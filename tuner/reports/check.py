@@ -16,6 +16,7 @@ from tuner.evaluation.intervals import Interval, Sample
 from tuner.reports.exporting import Exported, export_again, export_json
 from tuner.reports.findings import Result
 from tuner.reports.matching import mismatch
+from tuner.reports.precision import decimals_for, decimals_of_lead, decimals_without_interval
 from tuner.reports.report import REPORT_FORMAT, Report
 from tuner.reports.runs import keep, optuna_studies_of, without_coefficients
 from tuner.reports.verdict import beats, has_enough_hits
@@ -80,16 +81,19 @@ class Check:
     def lines(self) -> list[str]:
         """As `tuner check` prints it. The last word is the advice."""
         lines = []
+        decimals = decimals_for(filter(None, [self.score]))
         if score := self.score:
+            mean, low, high = (f"{figure:.{decimals}f}" for figure in (score.mean, score.low, score.high))
             lines.append(
-                f"From {self.since} on, the weights score {score.mean:.5f} {self.metric} on {self.users:,} "
-                f"{self.noun}s, 95% interval {score.low:.5f} to {score.high:.5f}."
+                f"From {self.since} on, the weights score {mean} {self.metric} on {self.users:,} "
+                f"{self.noun}s, 95% interval {low} to {high}."
             )
         others = {"weights tuned afresh": self.retuned} if self.retuned else {}
         others |= {f"{single.label} alone": single for single in self.singles}
         for name, other in others.items():
-            lead = f"{other.lead.mean:+.5f} ± {other.lead.margin:.5f}"
-            lines.append(f"Against {name}, at {other.score:.5f}: {lead}.")
+            of_lead = decimals_of_lead(other.lead)
+            lead = f"{other.lead.mean:+.{of_lead}f} ± {other.lead.margin:.{of_lead}f}"
+            lines.append(f"Against {name}, at {other.score:.{decimals}f}: {lead}.")
         return [*lines, *self.warnings, f"{self.reason}: {self.advice}"]
 
     def as_json(self) -> dict[str, Any]:
@@ -232,9 +236,11 @@ def _collapse(study: Workspace, blend: Blend, scores_by: Callable[[Metric], Samp
     ours = scores_by(metric)
     if not beats(replace(ours, values=np.full(len(ours), BROKEN_SHARE * claimed)), ours):
         return None
+    decimals = decimals_without_interval([claimed])
     return (
-        f"The weights score {ours.mean:.5f} {metric}, which is less than a third of the {claimed:.5f} in "
-        "their test. Look for a fault in the new events, and if there is none, run and export again"
+        f"The weights score {ours.mean:.{decimals}f} {metric}, which is less than a third of the "
+        f"{claimed:.{decimals}f} in their test. Look for a fault in the new events, and if there is none, "
+        "run and export again"
     )
 
 

@@ -1,5 +1,6 @@
 """What a study found, as data: the results, and what follows from them. Every form of the report reads it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from tuner.evaluation.adapting import AdaptiveTuning
 from tuner.evaluation.intervals import NO_GAIN, Interval, Sample
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback
+from tuner.reports.precision import decimals_for
 from tuner.reports.refitting import StaleScore, WindowScore, stale_scores, window_scores
 from tuner.reports.verdict import (
     NEGLIGIBLE,
@@ -28,6 +30,12 @@ from tuner.spec.metric import Metric
 from tuner.spec.weights import Combination, WeightSet
 
 ADAPTIVE_LABEL = "the adaptive blend"
+
+
+def blend_name(factors: Iterable[str], *, is_adaptive: bool) -> str:
+    """What every command and page calls a blend, given all the factors whose scores it needs."""
+    names = " + ".join(sorted(factors))
+    return f"{ADAPTIVE_LABEL} of {names}" if is_adaptive else names
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,11 @@ class Result:
     @property
     def label(self) -> str:
         return ADAPTIVE_LABEL if self.weight_set.adaptive else " + ".join(self.factors)
+
+    @property
+    def name(self) -> str:
+        """Unlike `label`, it lists an adaptive blend's factors, and leaves out any that are not used."""
+        return blend_name(self.weight_set.used, is_adaptive=bool(self.weight_set.adaptive))
 
     @property
     def repeats_a_subset(self) -> bool:
@@ -109,6 +122,7 @@ class Findings:
     folds: Folds = field(repr=False, compare=False)
     fallback: Fallback | None = None  # for new users
     predicts_repeats: bool = False
+    suspects_leak: bool = False  # whether a factor in the search seems to have seen the held-out items
     adaptive: Result | None = None
     stale_ranks: Ranks | None = field(default=None, repr=False, compare=False)  # of `recommended`
     adaptive_tuning: AdaptiveTuning | None = field(default=None, repr=False, compare=False)
@@ -212,6 +226,31 @@ class Findings:
     def gain(self) -> Interval:
         """`best` minus `baseline` on the test users: its `mean`, and the 95% interval `low` to `high`."""
         return self.test_difference(self.best, self.baseline)
+
+    @property
+    def winner_gain(self) -> Interval:
+        """`winner` minus `baseline` on the test users. This is the gain that `outcome` is about."""
+        return self.test_difference(self.winner, self.baseline)
+
+    @property
+    def can_advise_on_factors(self) -> bool:
+        """A factor may only seem useless if its blends are yet to be searched, or beside one that leaks."""
+        return self.finished and not self.suspects_leak
+
+    @property
+    def unused_factors(self) -> list[str]:
+        """Those that the recommendation needs neither for known users nor for new ones."""
+        needed = {*self.recommended.weight_set.used, *self.factors_for_new_users}
+        return sorted({single.label for single in self.singles} - needed)
+
+    @property
+    def factors_for_new_users(self) -> Combination:
+        return self.fallback.weight_set.used if self.fallback else ()
+
+    @cached_property
+    def decimals(self) -> int:
+        """How many decimals of a score the recommendation's interval supports."""
+        return decimals_for([self._test_scores(self.recommended).interval])
 
     @property
     def simplest(self) -> Result:

@@ -61,7 +61,8 @@ def _about(result: Result, report: Report) -> list[str]:
     choices = choices_in_words(result.weight_set)
     own = (
         f"Place {report.combinations.index(result) + 1} of {len(report.combinations)}, with {report.metric} "
-        f"{result.tune:.5f} on the tuning {report.noun}s and {result.test:.5f} on the test {report.noun}s."
+        f"{result.tune:.{report.decimals}f} on the tuning {report.noun}s and "
+        f"{result.test:.{report.decimals}f} on the test {report.noun}s."
     )
     if result is report.recommended:
         own = f"This is the recommended one. {own}"

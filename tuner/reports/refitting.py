@@ -11,6 +11,7 @@ from factors.folds import Folds
 from tuner.evaluation.intervals import Interval, Sample
 
 HARMLESS_LOSS = 0.03  # of the score
+ALIKE_AGES = 3  # In a log without holes, the ages of one lag's fits differ by this factor at most.
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,26 @@ def window_scores(folds: Folds, recommended: Sample, baseline: Sample) -> list[W
 
 
 def stale_scores(folds: Folds, test: Sample, stale: Sample) -> list[StaleScore]:
-    """One for each lag, the shortest first. The samples are of all the test and all the stale requests."""
+    """One for each lag, the youngest first. The samples are of all the test and all the stale requests.
+
+    A lag counts windows, so a fit from before a hole in the log is far older than the others of its lag. Such
+    requests are left out, since a mean of unlike ages would describe none of them.
+    """
     sizes = [len(fold.requests) for fold in folds.stale]
     lags, ages = (np.repeat([getattr(fold, name) for fold in folds.stale], sizes) for name in ("lag", "age"))
     fresh = test[np.concatenate([fold.test_requests for fold in folds.stale])]
     scores = []
     for lag in np.unique(lags):
-        own, age = lags == lag, float(ages[lags == lag].mean())
+        usual_age = np.quantile(ages[lags == lag], 0.5, method="lower")
+        own = (lags == lag) & (usual_age <= ALIKE_AGES * ages) & (ages <= ALIKE_AGES * usual_age)
+        age = float(ages[own].mean())
         change = replace(fresh[own], values=stale.values[own]) - fresh[own]
         scores.append(
             StaleScore(
                 rounded_duration(age), age, len(change), stale[own].mean, fresh[own].mean, change.interval
             )
         )
-    return scores
+    return sorted(scores, key=lambda score: score.seconds)
 
 
 def refitting_in_words(window: str, scores: list[StaleScore]) -> str:

@@ -17,8 +17,8 @@ class Report(Findings):
 
     Attributes:
         combinations: Each combination's best `Result`, best first by the tuning users.
-        adaptive: The `Result` of the adaptive blend, which reorders the best items of `best`. None if it is
-            turned off, the search is not finished, or the tuning users are too few.
+        adaptive: The `Result` of the adaptive blend, which reorders a plain blend's best items. None if it
+            is turned off, the search is not finished, or the tuning users are too few.
         production: The `Result` of the study's [production] weights, if it has any.
         finished: Whether the search has spent its budget.
         warnings: What makes the scores doubtful, such as a model that saw the held-out items.
@@ -49,6 +49,7 @@ class Report(Findings):
             "outcome": self.outcome,
             "users_needed": self.judgement.users_needed,
             "recommended": self.recommended.as_json(),
+            "winner": self.winner.as_json() | {"gain": asdict(self.winner_gain)},
             "adaptive": self.adaptive_as_json(),
             "combinations": [result.as_json() for result in self.combinations],
             "best": self.best.as_json(),

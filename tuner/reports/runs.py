@@ -7,8 +7,9 @@ from factors.errors import InputError, TunerError
 from factors.fingerprint import fingerprint
 from tuner.evaluation.intervals import Interval
 from tuner.reports.exporting import Exported, export_csv, export_json, recommending
+from tuner.reports.precision import with_margin
 from tuner.reports.report import REPORT_FORMAT, Report
-from tuner.reports.sentences import weight_in_words
+from tuner.reports.sentences import weights_in_words
 from tuner.trials.history import Kind
 from tuner.workspace import Workspace
 
@@ -91,7 +92,7 @@ class TimelineEntry:
 
     @property
     def score_in_words(self) -> str:
-        return f"{self.score.mean:.5f} ± {self.score.margin:.5f} {self.metric}" if self.score else ""
+        return f"{with_margin(self.score)} {self.metric}" if self.score else ""
 
 
 def timeline(history: dict[str, Any]) -> list[TimelineEntry]:
@@ -111,7 +112,7 @@ def timeline(history: dict[str, Any]) -> list[TimelineEntry]:
                 metric=entry["metric"],
                 score=Interval(**entry["score"]) if entry["score"] else None,
                 weights=chosen["weights"] if chosen else {},
-                weights_in_words=weights_in_words(chosen) if chosen else "",
+                weights_in_words=entry_in_words(chosen) if chosen else "",
             )
         )
     return entries
@@ -205,8 +206,7 @@ def remove_trials(study: Workspace, keep_runs: int, *, dry_run: bool) -> Removed
     return RemovedTrials(sum(r.n_trials for r in removed), [r.optuna_study for r in removed])
 
 
-def weights_in_words(entry: dict[str, Any]) -> str:
-    """Such as "ucf 0.70, popular 0.30", for a weight set in JSON."""
-    heaviest_first = sorted(entry["weights"].items(), key=lambda pair: -pair[1])
-    weights = ", ".join(f"{name} {weight_in_words(weight)}" for name, weight in heaviest_first if weight)
-    return f"adaptive, over {weights}" if entry.get("adaptive") or entry.get("coefficients") else weights
+def entry_in_words(entry: dict[str, Any]) -> str:
+    """The factors and weights of a weight set in JSON."""
+    is_adaptive = bool(entry.get("adaptive") or entry.get("coefficients"))
+    return weights_in_words(dict.fromkeys(entry["factors"], 0.0) | entry["weights"], is_adaptive=is_adaptive)

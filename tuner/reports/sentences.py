@@ -1,9 +1,10 @@
 """The verdict, the metric and the settings in words."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from tuner.reports.findings import Findings, Result
+from tuner.reports.findings import ADAPTIVE_LABEL, Findings, Result
+from tuner.reports.precision import decimals_for, decimals_of_lead, with_margin
 from tuner.reports.refitting import refitting_in_words
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
@@ -46,8 +47,9 @@ def advice(report: Findings) -> str:
 
 
 def unused_in_words(report: Findings) -> str:
-    unused = sorted({single.label for single in report.singles} - set(report.recommended.weight_set.used))
-    return f"You can drop {_listed(unused)}, which the recommendation doesn't use." if unused else ""
+    if not (report.can_advise_on_factors and report.unused_factors):
+        return ""
+    return f"You can drop {_listed(report.unused_factors)}, which the recommendation doesn't use."
 
 
 def metric_in_words(metric: Metric, noun: str = "user") -> str:
@@ -59,6 +61,20 @@ def weight_in_words(weight: float) -> str:
     if weight in (0, 1):
         return f"{weight:.0f}"
     return f"{weight:.{max(2, math.ceil(-math.log10(2 * min(weight, 1 - weight)) + 1e-9))}f}"
+
+
+def weights_in_words(weights: Mapping[str, float], *, is_adaptive: bool) -> str:
+    """Such as "ucf 0.70 + popular 0.30". It names every factor that the blend needs, the heaviest first."""
+    heaviest_first = sorted(weights, key=lambda name: (-weights[name], name))
+    weighted = [name for name in heaviest_first if weights[name]]
+    plain = " + ".join(f"{name} {weight_in_words(weights[name])}" for name in weighted)
+    plain = plain if len(weighted) > 1 else weighted[0]
+    if not is_adaptive:
+        return plain
+    only_reordering = " + ".join(name for name in heaviest_first if not weights[name])
+    return f"{ADAPTIVE_LABEL} of {plain}" + (
+        f", reordering also by {only_reordering}" if only_reordering else ""
+    )
 
 
 def choices_in_words(weight_set: WeightSet) -> str:
@@ -129,9 +145,9 @@ def _adaptive(report: Findings) -> Iterator[str]:
 
 def _segments(report: Findings) -> Iterator[str]:
     for name, segment in report.segments.items():
-        score = f"{segment.test.mean:.5f} ± {segment.test.margin:.5f} {report.metric}"
+        score = f"{with_margin(segment.test)} {report.metric}"
         if segment.baseline is not None:
-            against = f"{report.baseline.label} alone has {segment.baseline:.5f}"
+            against = f"{report.baseline.label} alone has {segment.baseline:.{decimals_for([segment.test])}f}"
             yield f"On {SEGMENTS[name]}: {score} for {segment.users:,} test {report.noun}s; {against}."
             if name == "without_reclicks":
                 yield "To leave re-clicks out altogether, set exclude_current = true in [split]."
@@ -196,7 +212,8 @@ def _listed(names: Sequence[str]) -> str:
 def _lead(report: Findings, result: Result, other: Result) -> str:
     lead = report.test_difference(result, other)
     share = f" ({lead.mean / other.test:+.1%})" if other.test else ""
+    mean, low, high = (f"{figure:+.{decimals_of_lead(lead)}f}" for figure in (lead.mean, lead.low, lead.high))
     return (
-        f"{lead.mean:+.5f} {report.metric}{share} on {len(other.test_ranks.answers):,} "
-        f"test {report.noun}s, 95% interval {lead.low:+.5f} to {lead.high:+.5f}"
+        f"{mean} {report.metric}{share} on {len(other.test_ranks.answers):,} "
+        f"test {report.noun}s, 95% interval {low} to {high}"
     )

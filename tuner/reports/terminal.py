@@ -9,21 +9,22 @@ from rich.table import Column, Table
 
 from tuner.adaptive.fitting import HistoryShares
 from tuner.execution.progress import plain_text
+from tuner.reports.precision import decimals_without_interval
 from tuner.reports.report import Report
 from tuner.reports.rows import LEADING_BLENDS, Row, table_rows
-from tuner.reports.runs import timeline, weights_in_words
+from tuner.reports.runs import entry_in_words, timeline
 from tuner.reports.sentences import (
     advice,
     choices_in_words,
     shares_in_words,
     unused_in_words,
-    weight_in_words,
+    weights_in_words,
 )
 from tuner.search.ranges.standings import values_in_words
 from tuner.spec.weights import WeightSet
 
 BAR = 20  # characters for a share of 100%
-SIDE_BY_SIDE = 120  # the least width at which a row's names, weights and options get a column each
+PIPED_WIDTH = 100  # of a table in a file or a pipe
 
 
 def print_report(report: Report, *, everything: bool = False) -> None:
@@ -40,69 +41,81 @@ def print_report(report: Report, *, everything: bool = False) -> None:
     rows = table_rows(report)
     shown = [row for row in rows if everything or row.leading]
     say(f"{report.study}: the best {report.metric} of each combination (* recommended)", "bold")
-    wide = console.width >= SIDE_BY_SIDE
-    words = ["Combination", "Weights", "Options"] if wide else ["Factors, weights and options"]
-    console.print(_table(["", *words], ["Tuning", "Test", "Gain"], [_cells(r, report, wide) for r in shown]))
+    cells = [_cells(row, report, everything=everything) for row in shown]
+    _print_table(console, ["", *_figures("Tuning", "Test", "Gain"), "Factors and weights"], cells)
+    if report.adaptive:
+        say("The adaptive blend's tuning score is cross-validated.")
     curves = report.curves if everything else {}
     for name, curve in curves.items():
         say(f"{name} alone, on the tuning {report.noun}s", "bold")
-        scores = [(str(report.metric), *(f"{score:.5f}" for score in curve.scores.values()))]
-        console.print(_table([curve.option], list(map(str, curve.scores)), scores))
+        scores = [(f"{score:.{report.decimals}f}", str(size)) for size, score in curve.scores.items()]
+        _print_table(console, [*_figures(str(report.metric)), curve.option], scores)
     if report.adaptive_tuning and (everything or report.recommended is report.adaptive):
         say(shares_in_words(report), "bold")
-        console.print(_shares_table(report.adaptive_tuning.shares_by_history))
+        _print_shares(console, report.adaptive_tuning.shares_by_history)
     if hidden := len(rows) - len(shown):
-        say(f"--all prints {hidden:,} more {'combination' if hidden == 1 else 'combinations'}.")
+        noun = "combination" if hidden == 1 else "combinations"
+        say(f"--all prints {hidden:,} more {noun}, and every blend's options.")
     if report.commands:
         say(f"Next: {next(iter(report.commands.values()))}")
 
 
-def _cells(row: Row, report: Report, wide: bool) -> list[str]:
+def _cells(row: Row, report: Report, *, everything: bool) -> list[str]:
+    """Only the recommendation and single factors show their options unasked, since a blend's fill lines."""
     result, baseline = row.result, report.baseline
-    weights = {name: weight_in_words(result.weight_set.weights[name]) for name in result.factors}
-    options = choices_in_words(result.weight_set)
-    role = "in production: " if result is report.production else ""
-    if result.weight_set.adaptive:
-        label = role + result.label if role else f"{result.label} (cross-validated)"
-        words = [label, "", ""] if wide else [label]
-    elif wide:
-        words = [role + result.label, " ".join(weights.values()), options]
-    else:
-        blend = " + ".join(map(" ".join, weights.items())) if len(weights) > 1 else result.label
-        words = [f"{role}{blend}\n  {options}".strip()]
+    weight_set = result.weight_set
+    words = weights_in_words(weight_set.reduced().weights, is_adaptive=bool(weight_set.adaptive))
+    if result is report.production:
+        words = f"in production: {words}"
+    if result.repeats_a_subset:
+        words += f" (no use for {', '.join(sorted({*result.factors} - {*weight_set.used}))})"
+    if everything or result is report.recommended or len(result.factors) == 1:
+        words = _with_options(words, weight_set)
     return [
         "*" if result is report.recommended else "",
-        *words,
-        f"{result.tune:.5f}",
-        f"{result.test:.5f}",
+        f"{result.tune:.{report.decimals}f}",
+        f"{result.test:.{report.decimals}f}",
         f"{row.gain.mean / baseline.test:+.1%}" if baseline.test and result is not baseline else "",
+        words,
     ]
 
 
-def _shares_table(groups: Sequence[HistoryShares]) -> Table:
+def _with_options(words: str, weight_set: WeightSet) -> str:
+    options = choices_in_words(weight_set)
+    if not options:
+        return words
+    if len(weight_set.used) == 1:
+        return f"{words} ({options.removeprefix(weight_set.used[0]).strip()})"
+    return f"{words}\n({options})"
+
+
+def _print_shares(console: Console, groups: Sequence[HistoryShares]) -> None:
     rows = [
         [name, *(f"{group.shares[name]:4.0%} {'#' * round(BAR * group.shares[name])}" for group in groups)]
         for name in groups[0].shares
     ]
-    return _table(["Share of the score", *(f"{group.lengths} items" for group in groups)], [], rows)
+    _print_table(console, ["Share of the score", *(f"{group.lengths} items" for group in groups)], rows)
 
 
 def print_status(status: dict[str, Any]) -> None:
+    decimals = decimals_without_interval(entry["tune"] or 0 for entry in status["combinations"])
     rows = [
         (
-            " + ".join(entry["factors"]),
-            entry["state"],
+            "" if entry["tune"] is None else f"{entry['tune']:.{decimals}f}",
             f"{entry['trials']:,}",
-            "" if entry["tune"] is None else f"{entry['tune']:.5f}",
+            entry["state"],
+            " + ".join(entry["factors"]),
         )
         for entry in status["combinations"]
     ]
     console = _console()
     if searches := list(map(_range_row, status["ranges"])):
-        console.print(_table(["Ranges of", "State", "Best in the blend"], ["Fits", "Failed"], searches))
-    console.print(_table(["Combination", "State"], ["Trials", f"Best {status['metric']}"], rows))
+        _print_table(
+            console, ["Ranges of", "State", *_figures("Fits", "Failed"), "Best in the blend"], searches
+        )
+    _print_table(console, [*_figures(f"Best {status['metric']}", "Trials", "State"), "Combination"], rows)
     state = "finished" if status["finished"] else "not finished"
-    console.print(plain_text(f"{status['study']}: {status['trials']:,} trials, {state}."))
+    console.print(plain_text(f"{status['study']}: {status['trials']:,} trials, {state}."), soft_wrap=True)
 
 
 def print_history(history: dict[str, Any]) -> None:
@@ -113,13 +126,13 @@ def print_history(history: dict[str, Any]) -> None:
             entry.finished,
             entry.last_event,
             entry.answer,
-            entry.weights_in_words,
             entry.score_in_words,
+            entry.weights_in_words,
         )
         for entry in timeline(history)
     ]
     if rows:
-        console.print(_table(["", "Finished (UTC)", "Events up to", "Answer", "Weights"], ["Score"], rows))
+        _print_table(console, ["", "Finished (UTC)", "Events up to", "Answer", "Score", "Weights"], rows)
     if history["runs"]:
         console.print("`tuner report --run N` and `tuner export --run N` give a run's result.")
     else:
@@ -131,39 +144,44 @@ def print_finished_run(report: dict[str, Any], *, everything: bool) -> None:
     console, recommended = _console(), report["recommended"]
     blends = [entry for entry in report["combinations"] if len(entry["factors"]) > 1]
     hidden = [] if everything else blends[LEADING_BLENDS:]
-    rows = []
+    decimals, rows = decimals_without_interval([recommended["test"]]), []
     for entry in filter(None, [report["adaptive"], *report["combinations"], report["production"]]):
         is_recommended = recommended.items() <= entry.items()
         if is_recommended or entry not in hidden:
             role = "in production: " if entry is report["production"] else ""
-            options = choices_in_words(WeightSet(entry["weights"], entry["options"]))
-            words = ["*" if is_recommended else "", role + weights_in_words(entry), options]
-            rows.append([*words, f"{entry['tune']:.5f}", f"{entry['test']:.5f}"])
+            words = _with_options(role + entry_in_words(entry), WeightSet(entry["weights"], entry["options"]))
+            scores = [f"{entry[phase]:.{decimals}f}" for phase in ("tune", "test")]
+            rows.append(["*" if is_recommended else "", *scores, words])
     for line in (
         f"Run {report['run']} of {report['study']}, which finished on {report['finished_at'][:10]}.",
         f"Verdict: {report['verdict']}\n",
         f"The best {report['metric']} of each combination (* recommended)",
     ):
         console.print(plain_text(line), soft_wrap=True)
-    console.print(_table(["", "Weights", "Options"], ["Tuning", "Test"], rows))
+    _print_table(console, ["", *_figures("Tuning", "Test"), "Factors and weights"], rows)
 
 
 def _range_row(search: dict[str, Any]) -> list[str]:
     best = values_in_words(search["kept"][0]) if search["kept"] else ""
-    return [search["factor"], search["state"], best, f"{search['fits']:,}", f"{len(search['failed']):,}"]
+    return [search["factor"], search["state"], f"{search['fits']:,}", f"{len(search['failed']):,}", best]
 
 
 def _console() -> Console:
     console = Console(highlight=False)
     if not console.is_terminal:
-        console.width = 400  # a file or a pipe gets one line a row
+        console.width = PIPED_WIDTH
     return console
 
 
-def _table(words: Sequence[str], numbers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    columns = [Column(header, overflow="fold") for header in words]
-    columns += [Column(header, justify="right", no_wrap=True) for header in numbers]
+def _figures(*headers: str) -> list[Column]:
+    """Columns that are aligned to the right and never wrap."""
+    return [Column(header, justify="right", no_wrap=True) for header in headers]
+
+
+def _print_table(console: Console, headers: Sequence[str | Column], rows: Sequence[Sequence[str]]) -> None:
+    """A header that is only text heads a column of words, which wrap to fit the width."""
+    columns = [Column(header, overflow="fold") if isinstance(header, str) else header for header in headers]
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(plain_text, row))
-    return table
+    console.print(table)

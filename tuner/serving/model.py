@@ -52,6 +52,16 @@ class Model:
         return dict(self._recommender.blend.weights)
 
     @property
+    def factors(self) -> tuple[str, ...]:
+        """The names of the factors that it blends, with those that an adaptive model only reorders by."""
+        return tuple(sorted(self._recommender.blend.terms))
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether it is an adaptive blend."""
+        return self._recommender.blend.adaptive is not None
+
+    @property
     def predict(self) -> str:
         """The requests that its weights were tuned for: "window", "next" or "together"."""
         return self._recommender.predict
@@ -177,6 +187,16 @@ class CandidatesModel:
         """Each factor's weight."""
         return dict(self._reranker.blend.weights)
 
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The names of the factors that it blends, with those that an adaptive model only reorders by."""
+        return tuple(sorted(self._reranker.blend.terms))
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether it is an adaptive blend."""
+        return self._reranker.blend.adaptive is not None
+
     def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
         """Reorders lists of candidates.
 
@@ -222,7 +242,7 @@ class CandidatesModel:
 
 
 def _summary(blend: FittedBlend) -> str:
-    parts = [f"{name} {weight:.3g}" for name, weight in blend.weights.items()]
+    parts = [f"{name} {term.weight:.3g}" for name, term in blend.terms.items()]
     return ", ".join([*parts, "adaptive"] if blend.adaptive else parts)
 
 

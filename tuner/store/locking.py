@@ -43,6 +43,14 @@ def alone_in(store_folder: Path) -> Iterator[None]:
         yield
 
 
+def is_in_use(store_folder: Path) -> bool:
+    """Says whether a live process is building or running. It is false if the locks may not be opened."""
+    try:
+        return any(_is_held(path) for path in (store_folder / "locks").glob("run-*"))
+    except OSError:
+        return False
+
+
 @contextmanager
 def temporary_folder(store_folder: Path) -> Iterator[Path]:
     """Makes a folder for files that a run's workers share. If the run is killed, the next one removes it."""

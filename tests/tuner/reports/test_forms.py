@@ -14,7 +14,9 @@ import pytest
 from tests.processes import wait_until
 from tests.studies import Study, call_command, write_study
 from tuner import TunerError
+from tuner.evaluation.intervals import Interval
 from tuner.reports.commands import next_commands
+from tuner.reports.precision import decimals_of_lead, with_margin
 from tuner.reports.sentences import advice, metric_in_words, weight_in_words
 from tuner.reports.terminal import print_report
 from tuner.spec.metric import METRICS, Metric
@@ -133,14 +135,17 @@ def test_the_terminal_leads_with_the_verdict_and_prints_the_rest_on_request(shop
     def rows(*flags):
         shown = call_command(capsys, "report", shop.study.path, "--dir", shop.study.dir, *flags).stdout
         assert shown.startswith(f"Verdict: {shop.report.verdict()[0]}")
-        return [
-            r for r in shop.report.combinations if re.search(rf"^[ *]+{re.escape(r.label)} +\d", shown, re.M)
-        ]
+        table = shown.partition("(* recommended)")[2].partition(" alone, on the tuning")[0]
+        assert max(map(len, table.partition("Next:")[0].splitlines())) <= 100
+        return re.findall(r"^ ([ *]) +(\d\.\d+) +(\d\.\d+) ", table, re.M), table
 
-    few = rows()
-    assert rows("--all") == shop.report.combinations
-    assert all(result in few for result in (shop.report.recommended, *shop.report.singles))
-    assert len(few) <= 10 and not any(result.repeats_a_subset for result in few)
+    def cells(result):
+        return "*" if result is shop.report.recommended else " ", f"{result.tune:.3f}", f"{result.test:.3f}"
+
+    few, table = rows()
+    assert rows("--all")[0] == list(map(cells, shop.report.combinations))
+    assert all(cells(result) in few for result in (shop.report.recommended, *shop.report.singles))
+    assert len(few) <= 10 and "no use for" not in table
 
 
 def test_a_narrow_terminal_keeps_each_combination_on_one_line(shop, capsys, monkeypatch):
@@ -149,7 +154,7 @@ def test_a_narrow_terminal_keeps_each_combination_on_one_line(shop, capsys, monk
     print_report(shop.report)
     lines = capsys.readouterr().out.splitlines()
     for single in shop.report.singles:
-        assert any(f" {single.label} " in line and f"{single.test:.5f}" in line for line in lines)
+        assert any(f" {single.label} " in line and f" {single.test:.3f} " in line for line in lines)
 
 
 def test_the_frame_has_a_row_for_each_combination(shop):
@@ -193,6 +198,19 @@ def test_commands_spare_the_file_that_is_in_production(tmp_path, monkeypatch):
 )
 def test_a_weight_never_reads_as_0_or_1_unless_it_is(weight, text):
     assert weight_in_words(weight) == text
+
+
+@pytest.mark.parametrize(
+    ("margin", "text"),
+    [(0.2, "0.123 ± 0.200"), (0.011, "0.123 ± 0.011"), (0.004, "0.123 ± 0.004"), (0.0012, "0.1235 ± 0.0012")],
+)
+def test_a_score_has_the_decimals_that_its_interval_supports(margin, text):
+    assert with_margin(Interval(0.12346, 0.12346 - margin, 0.12346 + margin)) == text
+
+
+def test_the_end_of_a_leads_interval_never_reads_as_0():
+    assert decimals_of_lead(Interval(0.02, 0.01, 0.03)) == 3
+    assert decimals_of_lead(Interval(0.01, 0.0002, 0.0198)) == 4
 
 
 @pytest.mark.parametrize("kind", METRICS)

@@ -65,12 +65,12 @@ def test_the_commands_show_earlier_runs(tmp_path, capsys):
     report = week(tmp_path, 1).run(workers=1)
     path = week(tmp_path, 2).path
     assert "tuner history" in call_command(capsys, "report", path).stderr
-    assert f"{report.recommended.test:.5f}" in call_command(capsys, "history", path).stdout
+    assert f"{report.recommended.test:.{report.decimals}f} ± " in call_command(capsys, "history", path).stdout
     assert len(json.loads(call_command(capsys, "history", path, "--json").stdout)["runs"]) == 1
     shown = call_command(capsys, "report", path, "--run", 1, "--csv", tmp_path / "table.csv").stdout
     assert report.verdict()[0] in shown
     (marked,) = [line for line in shown.splitlines() if line.strip().startswith("*")]
-    assert f"{report.recommended.test:.5f}" in marked
+    assert float(marked.split()[2]) == pytest.approx(report.recommended.test, abs=5e-4)
     assert len((tmp_path / "table.csv").read_text().splitlines()) == 1 + len(report.results)
     assert call_command(capsys, "export", path, "--run", 1, "-o", tmp_path / "w.json").returncode == 0
     assert call_command(capsys, "report", path, "--run", 1, "--html", tmp_path / "r.html").returncode == 2
