@@ -45,11 +45,18 @@ class Training:
     folder: Path = Path()
     fold_item_case: bool = False
     window: str | None = None  # Under the forward split, this names the window that follows, as files do.
+    # The study's `decimal` and `time_format` for the item attributes, which SQL needs to read their text.
+    item_form: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def matrix(self) -> csr_array:
         """Users × items, with a float32 1 for each pair and sorted indices."""
         return self.histories.matrix
+
+    @cached_property
+    def item_numbers(self) -> dict[str, NDArray[np.float64]]:
+        """Each item's value under the SQL expressions that have been worked out so far."""
+        return {}
 
     def where(self, condition: str | None) -> "Training":
         return replace(self, histories=self.histories.where(condition)) if condition else self

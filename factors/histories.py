@@ -23,6 +23,7 @@ class Expression(NamedTuple):
     is_condition: bool  # or else a weight
     needed_where: str | None = None  # a condition; a weight may be anything for the other events
     missing: tuple[float, ...] = ()  # for a column of candidates, the numbers that mean "no score"
+    retrieves: bool = True  # for a column of candidates, whether a row with a score in it was retrieved
 
 
 def exclusion_expressions(exclude_seen: bool | str) -> list[Expression]:

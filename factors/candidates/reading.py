@@ -18,6 +18,7 @@ from factors.events.summary import in_words, sift
 from factors.histories import Expression
 from factors.kinds.outside.finite import as_float32, rankable, refuse_unrankable
 from factors.kinds.outside.masks import is_mask
+from factors.options import nearest
 from factors.tables.coding import take
 from factors.tables.expressions import condition
 from factors.tables.formats import DecimalMark
@@ -31,10 +32,10 @@ from factors.tables.times import Times, read_times
 ScoreColumns = Mapping[str, Sequence[float]]  # by name, each with the numbers that mean "no score" in it
 
 
-def score_columns(expressions: Iterable[Expression]) -> ScoreColumns:
-    """The columns that some factors read. A number is no score only if none of them takes it for one."""
+def score_columns(expressions: Iterable[Expression]) -> dict[str, list[float]]:
+    """The columns that retrieve rows. A number is no score only if no factor takes it for one."""
     columns: dict[str, list[float]] = {}
-    for expression in expressions:
+    for expression in (expression for expression in expressions if expression.retrieves):
         so_far = columns.get(expression.sql, expression.missing)
         columns[expression.sql] = [number for number in so_far if number in expression.missing]
     return columns
@@ -92,6 +93,19 @@ class CandidateRows:
             if has_score.all():
                 break
         return has_score
+
+    def require_numbers(self, expression: Expression) -> None:
+        """Refuses a column that a factor's SQL names if it is absent or holds text."""
+        table, (key, name) = self.table, expression[:2]
+        if (column := table.find(name)) is None:
+            raise InputError(f'{key}: {table.source} has no column "{name}". {nearest(name, table.names)}')
+        if unreadable := _numbers(table, column)[1]:
+            bad = self.rows[table.array(unreadable)[self.rows]]
+            if len(bad):
+                raise InputError(
+                    f"{key}: {table.cell(int(bad.min()), column)} is not a number, and this SQL reads only "
+                    "numbers. Correct the cell, or give the table a column of numbers to use."
+                )
 
     def refuse_scores_from_later_rows(self, columns: Iterable[str]) -> None:
         table, options = self.table, self.options
@@ -186,12 +200,12 @@ def decimal_marks(options: CandidatesOptions, folder: Path, names: Iterable[str]
 
 
 def read_lists(
-    options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], of_study: ScoreColumns
+    options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], retrieving: ScoreColumns
 ) -> tuple[CandidateLists, NDArray[np.object_]]:
     """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own.
 
-    `columns` are the scores to read. `of_study` are the columns of all the study's factors: its own rows
-    that have none of these scores were not retrieved, and are left out as they are in testing.
+    `columns` are the scores to read. The study's own rows that have no score in the `retrieving` columns
+    were not retrieved, and are left out as they are in testing.
     """
     if new is not None:
         path = (fspath(new),) if isinstance(new, str | PathLike) else ()
@@ -206,9 +220,7 @@ def read_lists(
                 f"{candidates.table.place(row)}: {options.user} or {options.item} is empty. Fill it."
             )
         if new is None:
-            candidates = candidates.only_rows(
-                candidates.retrieved({**dict.fromkeys(columns, ()), **of_study})
-            )
+            candidates = candidates.only_rows(candidates.retrieved(retrieving))
         items = candidates.items
         return candidates.with_scores(columns), np.array(items.values, object)[items.codes]
 

@@ -1,5 +1,6 @@
 """Divides the lists that have a positive label into tuning and test lists."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from factors.events.moments import as_date, place_among
 from factors.events.options import CandidatesOptions, SplitOptions
 from factors.events.splitting import MOST_TEST_REQUESTS, MOST_TUNE_REQUESTS, group_sizes
 from factors.folds import UNKNOWN_ITEM, Answers, Fold, Folds
+from factors.histories import Expression
 from factors.tables.coding import positions
 from factors.tables.times import Times
 
@@ -41,15 +43,25 @@ class _Missed(NamedTuple):
 
 
 def split_candidates(
-    options: CandidatesOptions, split: SplitOptions, folder: Path, columns: ScoreColumns
+    options: CandidatesOptions,
+    split: SplitOptions,
+    folder: Path,
+    retrieving: ScoreColumns,
+    others: Sequence[Expression] = (),
 ) -> tuple[Folds, ListSummary]:
-    """Makes one tuning fold and one test fold, which hold the given score columns for their lists only."""
+    """Makes one tuning fold and one test fold, which hold the given score columns for their lists only.
+
+    A row was retrieved if it has a score in a `retrieving` column. `others` name further columns to read.
+    """
+    columns = list(dict.fromkeys([*retrieving, *(expression.sql for expression in others)]))
     with read_candidate_rows(options, folder) as labelled:
+        for expression in others:
+            labelled.require_numbers(expression)
         labelled.refuse_scores_from_later_rows(columns)
-        labels, retrieved = labelled.labels(), labelled.retrieved(columns)
+        labels, retrieved = labelled.labels(), labelled.retrieved(retrieving)
         if not retrieved.any():
             raise InputError(
-                f"{labelled.table.source}: no row has a score in {', '.join(columns)}. Fill them."
+                f"{labelled.table.source}: no row has a score in {', '.join(retrieving)}. Fill them."
             )
         has_positive = np.maximum.reduceat(labels, labelled.firsts) > 0
         has_score = np.logical_or.reduceat(retrieved, labelled.firsts)

@@ -54,6 +54,7 @@ class TrainingSet:
             item_attributes=log.item_attributes.of(item_ids, np.where(events, item_index[log.items], -1)),
             folder=log.folder,
             fold_item_case=log.options.items.fold_case,
+            item_form=log.item_attributes.form.model_dump(include={"decimal", "time_format"}),
         )
         return cls(log, train, user_index, item_index)
 

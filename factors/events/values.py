@@ -21,12 +21,12 @@ def event_values(
     """Each expression's value for the kept rows. A weight must be finite and not negative."""
     conditions = {e.sql: e.key for e in expressions if e.is_condition}
     values = {sql: condition(table, sql, key, ids, time) for sql, key in conditions.items()}
-    for key, sql, is_condition, where, _ in expressions:
+    for key, sql, is_condition, where, *_ in expressions:
         if is_condition:
             continue
         if sql in conditions:
             raise InputError(f'{key}: "{sql}" is a condition. Write it as a number: "({sql})::INTEGER".')
-        weights = _numbers(table, sql, key, ids, time)
+        weights = row_numbers(table, sql, key, ids, time)
         usable = (weights >= 0) & (weights < np.inf)
         if (wrong := ~usable & kept & values.get(where or "", True)).any():
             row = int(wrong.argmax())
@@ -44,7 +44,9 @@ def plain_values(expressions: Sequence[Expression], count: int) -> Values:
     return {e.sql: np.ones(count, bool if e.is_condition else np.float32) for e in expressions}
 
 
-def _numbers(table: Table, sql: str, key: str, ids: Collection[int], time: int | None) -> NDArray[np.float32]:
+def row_numbers(
+    table: Table, sql: str, key: str, ids: Collection[int], time: int | None
+) -> NDArray[np.float32]:
     """A numeric expression's value in each row of the table, with NaN where it has none."""
     try:
         found = evaluate(table, sql, key, ids, time)

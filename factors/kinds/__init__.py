@@ -7,6 +7,7 @@ from factors.kinds.column import ScoreColumn
 from factors.kinds.covisitation import CoVisitation
 from factors.kinds.ease import Ease
 from factors.kinds.history import History
+from factors.kinds.item_value import ItemValue, Rarity
 from factors.kinds.knn.item_knn import ItemKnn
 from factors.kinds.knn.user_knn import UserKnn
 from factors.kinds.popularity import Popularity
@@ -33,5 +34,7 @@ KINDS: dict[str, type[Factor]] = {
     "spectral": Spectral,
     "trend": Trend,
     "item-age": ItemAge,
+    "item-value": ItemValue,
+    "rarity": Rarity,
 }
 ALL_KINDS = KINDS | {"column": ScoreColumn}  # KINDS are for studies of events, and "column" for candidates

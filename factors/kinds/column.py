@@ -14,6 +14,7 @@ from factors.histories import Expression, Histories
 from factors.kinds.outside.masks import count_possible_placeholders, is_mask, without_masks
 from factors.options import OneOrMore
 from factors.tables.options import Text
+from factors.tables.row_formulas import formula_columns, formula_values
 
 
 class ScoreColumn(GivenScores):
@@ -21,6 +22,8 @@ class ScoreColumn(GivenScores):
 
     Args:
         column: The column's name, by default the factor's own.
+        value: In place of `column`, SQL on columns of numbers, such as "price - cost". It describes an item,
+            so a row with such a value and no other score still counts as not retrieved.
         prefer: "low" suits a price or a distance.
         invert: How a low value x becomes a high score: "negative" is −x, and "reciprocal" is 1/x, which
             keeps the differences among cheap items when a few are very expensive.
@@ -28,6 +31,7 @@ class ScoreColumn(GivenScores):
 
     kind: Literal["column"] = "column"
     column: Text | None = None
+    value: Text | None = None
     prefer: OneOrMore[Literal["high", "low"]] = ("high",)
     invert: OneOrMore[Literal["negative", "reciprocal"]] = ("negative",)
 
@@ -40,18 +44,28 @@ class ScoreColumn(GivenScores):
             raise ValueError("a column has no events for `where` to choose. Set candidates.where.")
         return self
 
+    @model_validator(mode="after")
+    def _refuse_two_sources(self) -> Self:
+        if self.column and self.value:
+            raise ValueError("give either `column` or `value`.")
+        return self
+
     def named(self, name: str) -> Self:
         """With a study's defaults: the column is the factor's name, and both ways to invert are searched."""
-        defaults: dict[str, object] = {} if self.column else {"column": name}
+        defaults: dict[str, object] = {} if self.column or self.value else {"column": name}
         if "low" in self.prefer and "invert" not in self.model_fields_set:
             defaults["invert"] = ("negative", "reciprocal")
         return self.with_options(defaults)
 
     def expressions(self) -> list[Expression]:
+        if self.value:
+            return [Expression("value", name, False, retrieves=False) for name in formula_columns(self.value)]
         return [Expression("column", self.column, is_condition=False)] if self.column else []
 
     def inputs(self, train: Training) -> Sequence[object]:
-        scores = without_masks(train.histories.values[str(self.column)], self.missing)
+        if self.value:
+            return []
+        scores = self.raw_values(train.histories)
         found = count_possible_placeholders(scores) > 0
         if "low" in self.prefer:
             negated = -scores[scores > MISSING]
@@ -62,7 +76,7 @@ class ScoreColumn(GivenScores):
         return {}
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[ListScores]:
-        values = without_masks(histories.values[str(self.column)], self.missing)
+        values = self.raw_values(histories)
         blocks = []
         for prefer, invert in product(self.prefer, self.invert):
             if prefer == "high":
@@ -73,6 +87,11 @@ class ScoreColumn(GivenScores):
                 scores = _reciprocals(values, histories.starts)
             blocks.append(ListScores(scores, histories.starts))
         return blocks
+
+    def raw_values(self, histories: Histories) -> NDArray[np.float32]:
+        """Each row's number, or MISSING, with shape (rows,)."""
+        columns = {e.sql: without_masks(histories.values[e.sql], self.missing) for e in self.expressions()}
+        return formula_values(self.value, columns) if self.value else columns[str(self.column)]
 
 
 def implied_options(factor: Factor) -> dict[str, OptionValue]:

@@ -186,8 +186,9 @@ def _reordered(
 ) -> tuple[Recommended, Iterator[OutputBlock]]:
     assert study.file.candidates
     reranker = fit_reranker(study, chosen)
-    of_study = score_columns(expressions_of(study.file.factors))
-    lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns, of_study)
+    retrieving = score_columns(expressions_of(chosen.factors))
+    retrieving |= score_columns(expressions_of(study.file.factors))
+    lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns, retrieving)
     wanted = lists.user_ids if list_ids is None else list(dict.fromkeys(list_ids))
     places = positions(wanted, lists.user_ids)
     unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]

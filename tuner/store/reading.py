@@ -71,7 +71,8 @@ class Reader:
         summary: Summary
         if candidates := self.options.candidates:
             columns, logs = score_columns(self.expressions), {}
-            folds, summary = split_candidates(candidates, self.options.split, self.data, columns)
+            others = [expression for expression in self.expressions if not expression.retrieves]
+            folds, summary = split_candidates(candidates, self.options.split, self.data, columns, others)
         else:
             logs = {"log": self.log}
             folds, summary = split_log(self.log)

@@ -27,6 +27,8 @@ OPTIONS = {
     "spectral": {"dimensions": [2, 5]},
     "trend": {"half_life": ["1d", "10%"], "baseline": ["3d", "50%"]},
     "item-age": {"since": ["first", "last"], "prefer": ["new", "old"], "midpoint": ["1d", "10%"]},
+    "item-value": {"value": "hash(item) % 7"},
+    "rarity": {},
 }
 # Options that the first release didn't have, and that make a kind take other paths.
 LATER_OPTIONS = {

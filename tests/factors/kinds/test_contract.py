@@ -26,7 +26,9 @@ from tests.factors.kinds.logs import (
 )
 
 OF_OTHER_ITEMS = [kind for kind in KINDS if kind != "history"]
-SAME_FOR_EVERYONE = ["trend", "item-age"]
+BY_THE_CLOCK = ["trend", "item-age"]
+SAME_FOR_EVERYONE = [*BY_THE_CLOCK, "item-value", "rarity"]
+FROM_EVENTS = [kind for kind in KINDS if kind != "item-value"]
 PERSONAL = [kind for kind in OF_OTHER_ITEMS if kind not in SAME_FOR_EVERYONE]
 FITTED = [kind for kind in KINDS if kind != "scores"]
 WEIGHTED = [name for name, kind in KINDS.items() if "event_weight" in kind.model_fields]
@@ -118,7 +120,7 @@ def test_a_user_without_events_gets_the_overall_list_or_nothing(subject, train):
             assert not scores.any()
 
 
-@for_kinds(OF_OTHER_ITEMS)
+@for_kinds([kind for kind in OF_OTHER_ITEMS if kind in FROM_EVENTS])
 def test_alike_items_tie(subject, train):
     scores = all_scores(subject, train)[:, train.matrix.toarray()[:, -1] == 0]
     assert scores[..., -1].any()
@@ -128,6 +130,7 @@ def test_alike_items_tie(subject, train):
         np.testing.assert_array_equal(scores[..., -2], scores[..., -1])
 
 
+@for_kinds(FROM_EVENTS)
 def test_users_and_items_without_events_change_no_score(subject, train):
     times, attributes = random_log(0, height=70)
     for table in attributes.values():
@@ -155,7 +158,7 @@ def test_its_inputs_change_when_attributes_change_its_scores(subject, train):
 def test_without_a_time_order_it_works_as_before_or_says_so_at_once(subject, train):
     timeless = replace(train, histories=replace(train.histories, steps=None, elapsed=None))
     decays = min(getattr(subject, "decay", None) or [1]) < 1
-    if decays or subject.kind in SAME_FOR_EVERYONE or getattr(subject, "skip_first", None):
+    if decays or subject.kind in BY_THE_CLOCK or getattr(subject, "skip_first", None):
         with pytest.raises(InputError, match=r"needs (a time order|dates).*events\.time"):
             subject.check(timeless)
     else:
