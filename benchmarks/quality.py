@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import STUDIES, lambdamart
 from benchmarks.log_scores import each_request
-from benchmarks.recipes import DATA_SETS, open_study
+from benchmarks.quality_studies import DATA_SETS, open_study
 from benchmarks.tables import markdown
 from tests.studies import Study
 from tuner.evaluation.intervals import Sample

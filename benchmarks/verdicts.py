@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax
 
-from benchmarks.recipes import open_study
+from benchmarks.quality_studies import open_study
 from benchmarks.tables import markdown
 from tests.studies import Study
 from tuner.evaluation.intervals import Sample

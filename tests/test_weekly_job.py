@@ -8,7 +8,7 @@ import tuner
 from tests.studies import blocks, call_command, stored_trials
 from tests.weeks import week_of_events, write_weeks
 
-SETUP, JOB, LOOKING_BACK = blocks("docs/weekly.md", "sh")
+SETUP, JOB, LOOKING_BACK = blocks("docs/guides/weekly-job.md", "sh")
 
 
 def run_script(capsys, script):
@@ -35,7 +35,7 @@ def test_eight_weeks_with_a_change_of_tastes_and_a_broken_week(tmp_path, monkeyp
     path = write_weeks(tmp_path, weeks)
     assert run_script(capsys, SETUP) == 0
     first = json.loads(Path("weights.json").read_text())
-    write_weeks(tmp_path, weeks, more=blocks("docs/weekly.md", "toml")[0])
+    write_weeks(tmp_path, weeks, more=blocks("docs/guides/weekly-job.md", "toml")[0])
     text, splits, optuna_studies = path.read_text(), [], []
 
     for week in range(1, 9):

@@ -11,7 +11,7 @@ from tests.studies import blocks
 
 @pytest.fixture
 def documented():
-    exec(blocks("docs/factors.md", "python")[-1], names := {})
+    exec(blocks("docs/guides/custom-factor.md", "python")[-1], names := {})
     return names["LightUsers"]
 
 

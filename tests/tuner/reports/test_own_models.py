@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 from tests.studies import blocks, call_command, made_up_events, tastes, write_events, write_study
 from tuner import InputError, OutsideScores, Study
 
-BLOCKS = {language: blocks("docs/own-models.md", language)[0] for language in ("python", "sh", "toml")}
+GUIDE = "docs/guides/own-models.md"
+BLOCKS = {language: blocks(GUIDE, language)[0] for language in ("python", "sh", "toml")}
 
 
 def read_pairs(path):
