@@ -1,4 +1,4 @@
-# PostgreSQL, a Dask cluster, one study and its dashboard. See docs/clusters.md.
+# PostgreSQL, a Dask cluster, one study and its dashboard. See docs/guides/cluster.md.
 #   export POSTGRES_PASSWORD=... TUNER_DASHBOARD_PASSWORD=...
 #   docker compose up --build --scale worker=4
 # It runs the simulated demo unless told otherwise: DATA=./my-folder STUDY=/data/shop.toml

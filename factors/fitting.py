@@ -112,7 +112,7 @@ def _fit(factor: Factor, train: Training) -> Fitted:
     if not isinstance(fitted, dict):
         raise InputError(
             f"{type(factor).__name__}.fit must return a dict of arrays, which its method "
-            "score_users(fitted, histories) then uses. See docs/factors.md."
+            "score_users(fitted, histories) then uses. See docs/guides/custom-factor.md."
         )
     return {name: read_only(a) if isinstance(a, np.ndarray) else a for name, a in fitted.items()}
 

@@ -18,6 +18,7 @@ from tests.studies import blocks, call_command
 from tuner import Study
 
 START = pd.Timestamp("2024-03-01")
+GUIDE = "docs/guides/nested-data.md"
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def follow(capsys):
     """Runs the n-th recipe for a file. Returns the study's table for it, and the rows that this reads."""
 
     def follow(file, n=0):
-        command = [block for block in blocks("docs/guides/nested-data.md", "sh") if f"init {file} " in block][n]
+        command = [block for block in blocks(GUIDE, "sh") if f"init {file} " in block][n]
         result = call_command(capsys, *shlex.split(command.replace("\\\n", ""))[1:])
         assert result.returncode == 0, result.stderr
         study = tomllib.loads(Path("study.toml").read_text())
@@ -157,7 +158,7 @@ def test_a_model_reranks_nested_candidates(frame):
 
 def test_a_model_takes_rows_as_the_query_gives_them():
     orders = pd.DataFrame([{"customer": u, "skus": [i, i + 1], "time": t} for u, i, t in visits()])
-    query = tomllib.loads(blocks("docs/guides/nested-data.md", "toml")[0])["events"]["query"]
+    query = tomllib.loads(blocks(GUIDE, "toml")[0])["events"]["query"]
     flat = orders.explode("skus").rename(columns={"customer": "user", "skus": "item"})
     assert Study.propose(orders, query=query)._workspace.file.events.query == query
     reshaped, plain = (
@@ -247,7 +248,7 @@ def test_trec_metrics_equal_pytrec_eval(follow):
 
     tied = {q: {d: float(round(score)) for d, score in run.items()} for q, run in runs["bm25"].items()}
     write("bm25.run", (f"{q} Q0 {d} 1 {score} tag" for q in tied for d, score in tied[q].items()))
-    (order,) = blocks("docs/guides/nested-data.md", "sql")
+    (order,) = blocks(GUIDE, "sql")
     study["candidates"]["query"] = study["candidates"]["query"].replace("AS dense", f"AS dense, {order}")
     require_equal({"bm25_order": {"kind": "column"}}, {"bm25_order": 1}, tied, 100)
 
@@ -267,4 +268,4 @@ def test_trec_metrics_equal_pytrec_eval(follow):
 def test_a_refusal_points_to_the_recipes(make, arguments, capsys):
     make()
     result = call_command(capsys, "init", *arguments.split())
-    assert (result.returncode != 0, "docs/guides/nested-data.md" in result.stderr) == (True, True), result.stderr
+    assert (result.returncode != 0, GUIDE in result.stderr) == (True, True), result.stderr

@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 from factors.errors import InputError
 
-RECIPES = "docs/recipes.md"  # where messages send a table that needs a query
+RECIPES = "docs/guides/nested-data.md"  # where messages send a table that needs a query
 
 # A string or a comment, which is skipped; a quoted name; or a bare name that is not a function's.
 _TOKEN = re.compile(r"""'[^']*'|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\()""", re.DOTALL)

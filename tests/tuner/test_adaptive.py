@@ -134,7 +134,7 @@ def test_a_variant_never_takes_the_place_of_the_chosen_size(shop, tmp_path, own,
 
 def test_the_docs_give_the_same_lists(shop):
     study, _, path = shop
-    exec(blocks("docs/adaptive.md", "python")[0], docs := {})
+    exec(blocks("docs/reference/scoring.md", "python")[1], docs := {})
     chosen, train = resolve_blend(study.file.factors, path, {}), study.folds.test[0].train
     coefficients = json.loads(path.read_text())["recommended"]["coefficients"]
     users = train.user_ids[:30]

@@ -1,1 +1,1 @@
-"""The adaptive blend, which reorders a plain blend's best items. docs/adaptive.md defines it."""
+"""The adaptive blend, which reorders a plain blend's best items. docs/reference/scoring.md defines it."""

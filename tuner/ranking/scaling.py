@@ -1,4 +1,4 @@
-"""Scales raw scores to the values d that a blend multiplies, as docs/scores.md defines them.
+"""Scales raw scores to the values d that a blend multiplies, as docs/reference/scoring.md defines them.
 
 The scaled score d usually runs from the factor's floor to 1. Among one request's candidates, hi is the
 highest raw score, and lo the lower of 0 and the lowest one. Their difference is the *span*.

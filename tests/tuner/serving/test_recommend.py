@@ -99,7 +99,7 @@ def test_the_numpy_lines_in_the_docs_give_the_same_scores(tmp_path, scale, floor
     )
 
     docs = {}
-    exec(blocks("docs/deploying.md", "python")[0], docs)
+    exec(blocks("docs/reference/scoring.md", "python")[0], docs)
     expected = {}
     for n, user in enumerate(users):
         raw = {"pop": owned.sum(axis=0)[~owned[n]], "mine": mine[n, ~owned[n]]}
