@@ -91,23 +91,44 @@ def fit_adaptive(
     with_item_biases: bool,
 ) -> AdaptiveFit:
     """`neutral` names the inputs. Only a personal factor's best score counts as evidence."""
-    biased = _leading_items(examples, neutral.top)[: BIASED_ITEMS if with_item_biases else 0]
-    features = _Features(neutral, [example.pool for example in examples], are_personal, biased)
-    parts, part_of = features.parts(examples), _part_numbers(examples)
-    bias_penalty = BIAS_PENALTY * sum(len(part.weights) for part in parts) / len(examples)
-
-    def fitted(penalties: Sequence[float]) -> LogitFit:
-        return cross_validated(parts, {p: features.ridge(p, bias_penalty) for p in penalties}, threads)
-
-    def ranks_under(fit: LogitFit) -> list[NDArray[np.int32]]:
-        scorers = [features.scorer(coefficients) for coefficients in fit.left_out]
-        return [reordered(e.ranks, scorers[part](e.pool)) for e, part in zip(examples, part_of, strict=True)]
-
-    fit = fitted(PENALTIES_WITH_BIASES if with_item_biases else PENALTIES)
+    problem = AdaptiveProblem(neutral, examples, are_personal, threads, with_item_biases=with_item_biases)
+    fit = problem.fitted()
     plain_ranks = [example.ranks for example in examples]
     if with_item_biases:
-        plain_ranks = ranks_under(fitted([OVERWHELMING_PENALTY]))
-    return AdaptiveFit(features.coefficients(fit.coefficients), fit.penalty, ranks_under(fit), plain_ranks)
+        plain_ranks = problem.left_out_ranks(problem.fitted(OVERWHELMING_PENALTY))
+    coefficients = problem.features.coefficients(fit.coefficients)
+    return AdaptiveFit(coefficients, fit.penalty, problem.left_out_ranks(fit), plain_ranks)
+
+
+class AdaptiveProblem:
+    """Some examples as a conditional logit, in parts for cross-validation."""
+
+    def __init__(
+        self,
+        neutral: Coefficients,
+        examples: Sequence[Example],
+        are_personal: Sequence[bool],
+        threads: Executor,
+        *,
+        with_item_biases: bool,
+    ) -> None:
+        biased = _leading_items(examples, neutral.top)[: BIASED_ITEMS if with_item_biases else 0]
+        self.features = _Features(neutral, [example.pool for example in examples], are_personal, biased)
+        self._examples, self._parts, self._threads = examples, self.features.parts(examples), threads
+        self._penalties = PENALTIES_WITH_BIASES if with_item_biases else PENALTIES
+        self._bias_penalty = BIAS_PENALTY * sum(len(part.weights) for part in self._parts) / len(examples)
+
+    def fitted(self, penalty: float | None = None) -> LogitFit:
+        """Without a penalty, cross-validation chooses one."""
+        penalties = self._penalties if penalty is None else [penalty]
+        ridges = {tried: self.features.ridge(tried, self._bias_penalty) for tried in penalties}
+        return cross_validated(self._parts, ridges, self._threads)
+
+    def left_out_ranks(self, fit: LogitFit) -> list[NDArray[np.int32]]:
+        """For each example, the ranks of its answers under the coefficients that didn't see it."""
+        scorers = [self.features.scorer(coefficients) for coefficients in fit.left_out]
+        in_parts = zip(self._examples, _part_numbers(self._examples), strict=True)
+        return [reordered(example.ranks, scorers[part](example.pool)) for example, part in in_parts]
 
 
 def shares_by_history(

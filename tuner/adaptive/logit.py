@@ -7,6 +7,7 @@ method needs few steps.
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from typing import NamedTuple
 
@@ -143,10 +144,11 @@ def _regularisation_path(
             before = _penalised_loss(current, coefficients, ridge)
             for length in 0.5 ** np.arange(10):  # The step is halved until the loss falls.
                 tried = coefficients - length * step
-                current = list(threads.map(ChoiceData.derivatives, parts, repeat(tried)))
-                if _penalised_loss(current, tried, ridge) < before:
+                cheap = threads.map(partial(ChoiceData.derivatives, with_hessian=False), parts, repeat(tried))
+                if _penalised_loss(list(cheap), tried, ridge) < before:
                     break
             coefficients = tried
+            current = list(threads.map(ChoiceData.derivatives, parts, repeat(coefficients)))
         others = (current[:n] + current[n + 1 :] for n in range(len(parts)))
         left_out = [coefficients - _newton_step(rest, rest, coefficients, ridge)[0] for rest in others]
         yield LogitFit(penalty, coefficients, left_out, current)

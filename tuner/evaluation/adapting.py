@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from factors.factor import ranged_together
 from factors.fingerprint import fingerprint
+from factors.folds import Answers, Folds
 from factors.kinds.common.reproducible import one_blas_thread
 from tuner.adaptive.coefficients import Coefficients, VariantInput
 from tuner.adaptive.fitting import (
@@ -66,13 +67,8 @@ def tune_adaptive(
     """
     store, names = measurer.store, names[:MOST_SCREENED]
     (plain,) = measurer.ranks([winner], "tune")
-    # Reordering changes nothing for a request with no answer among its first items.
-    useful = np.unique(plain.answers.requests[plain.ranks < TOP])
-    if (
-        len(names) < 2
-        or len(useful) < LEAST_REQUESTS
-        or len(np.unique(plain.answers.users[useful])) < LEAST_USERS
-    ):
+    useful = requests_in_reach([plain], TOP)
+    if len(names) < 2 or not are_enough(useful, plain.answers):
         return None
     variants = [
         VariantInput(factor=name, options=options)
@@ -83,12 +79,12 @@ def tune_adaptive(
     with_idle_time = requests.is_live and requests.events.elapsed is not None
     coefficients = Coefficients.neutral(TOP, sorted(names), variants, with_idle_time=with_idle_time)
     neutral = replace(winner, adaptive=coefficients).reduced()
-    is_graded = metric.kind == "ndcg" and plain.answers.gains is not None
+    is_graded = _is_graded(metric, plain.answers)
 
     key = f"adaptive-{fingerprint(REVISION, measurer.fingerprint(neutral, 'tune'), is_graded)}"
     text, ranks = store.recall(key), store.recall(f"{key}-ranks")
     if text is None or ranks is None:
-        fitted = _fit(measurer, neutral, names, plain, useful, is_graded)
+        fitted = _fit(measurer, neutral, names, plain, useful, metric)
         assert fitted.weight_set.adaptive
         shares = list(map(asdict, fitted.shares_by_history))
         about = json.dumps([fitted.weight_set.adaptive.model_dump(), fitted.penalty, shares])
@@ -111,39 +107,19 @@ def _fit(
     names: Sequence[str],
     plain: Ranks,
     useful: NDArray[np.intp],
-    is_graded: bool,
+    metric: Metric,
 ) -> AdaptiveTuning:
     assert neutral.adaptive
-    folds, answers = measurer.store.folds, plain.answers
-    sample = _sample(measurer, useful)
-    shards = [s for s in measurer.store.shards("tune") if np.isin(s.in_phase, sample).any()]
-    pools = chain.from_iterable(measurer.on_shards(partial(_pools, sample), [neutral], shards, "Adapting"))
-    grades = answers.grades.astype(np.float64) if is_graded else np.ones(len(answers.items))
-    # Cross-validation over stretches of time sees through passing hits. Over users it can't.
-    groups, by_time = answers.users, False
-    if answers.windows is not None and len(present := np.unique(answers.windows[sample])) >= N_PARTS:
-        groups = (present.searchsorted(answers.windows) * N_PARTS // len(present)).astype(np.int32)
-        by_time = True
-    examples = [
-        Example(pool, terms, plain.ranks[answers.span(n)], grades[answers.span(n)], groups[n])
-        for n, (pool, terms) in zip(sample, pools, strict=True)
-    ]
-    threads, biases = measurer.workers.here, folds.refits_for_test and not by_time
+    folds = measurer.store.folds
+    sample = sample_of(folds, useful)
+    (examples,), biases = examples_of(measurer, [neutral], sample, metric)
+    threads = measurer.workers.here
     with one_blas_thread():
         is_useful = useful_inputs(neutral.adaptive, examples, neutral.support, threads)
         inputs, kept = _narrowed(neutral.adaptive, is_useful, names)
         examples = [example._replace(pool=example.pool.with_inputs(kept)) for example in examples]
-        # The best score of a factor such as popularity says nothing about the user, and drifts with the log.
-        factors = [measurer.factors[name].factor for name in inputs.factors]
-        are_personal = [factor is None or factor.needs_history() for factor in factors]
-        fit = fit_adaptive(inputs, examples, are_personal, threads, with_item_biases=biases)
+        fit = fit_adaptive(inputs, examples, are_personal(measurer, inputs), threads, with_item_biases=biases)
     weight_set = replace(neutral, adaptive=fit.coefficients).reduced()
-
-    def with_sample(others: Ranks, of_sample: Sequence[NDArray[np.int32]]) -> Ranks:
-        ranks = others.ranks.copy()
-        for n, own in zip(sample, of_sample, strict=True):
-            ranks[answers.span(n)] = own
-        return Ranks(answers, ranks)
 
     # A request that the fit had no room for has no bias terms, so it can't be measured on equal terms.
     # Where users make many requests the sample is too small a part to decide, so the others count without.
@@ -151,8 +127,8 @@ def _fit(
     others = measurer.ranks([weight_set], "tune")[0] if measures_others else plain
     return AdaptiveTuning(
         weight_set,
-        with_sample(others, fit.ranks),
-        with_sample(plain, fit.plain_ranks),
+        with_sample(others, sample, fit.ranks),
+        with_sample(plain, sample, fit.plain_ranks),
         fit.penalty,
         shares_by_history(fit.coefficients, examples, weight_set.used),
     )
@@ -178,24 +154,85 @@ def _narrowed(
     return narrowed, np.array([*map(neutral.factors.index, factors), *variants])
 
 
-def _sample(measurer: Measurer, requests: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Keeps as many requests as the fit has room for, taking the same share from the start of each fold."""
-    folds = measurer.store.folds.tune
-    room = MOST_ROWS // min(TOP, folds[-1].requests.row_length)
-    depth = np.concatenate([np.arange(len(fold.requests)) / len(fold.requests) for fold in folds])
-    return np.sort(requests[np.argsort(depth[requests], kind="stable")[:room]])
+def requests_in_reach(plain: Sequence[Ranks], top: int) -> NDArray[np.intp]:
+    """The requests with an answer among some blend's first `top` items. Reordering changes no others."""
+    is_in_a_pool = np.min([ranks.ranks for ranks in plain], axis=0) < top
+    return np.unique(plain[0].answers.requests[is_in_a_pool])
+
+
+def are_enough(requests: NDArray[np.intp], answers: Answers) -> bool:
+    """Says whether the adaptive blend can be fitted and cross-validated on these requests."""
+    return len(requests) >= LEAST_REQUESTS and len(np.unique(answers.users[requests])) >= LEAST_USERS
+
+
+def sampling_order(folds: Folds) -> NDArray[np.intp]:
+    """All the tuning requests, ordered so that any first part has the same share of each fold."""
+    depth = np.concatenate([np.arange(len(fold.requests)) / len(fold.requests) for fold in folds.tune])
+    return np.argsort(depth, kind="stable")
+
+
+def sample_of(folds: Folds, requests: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Keeps as many of the tuning requests as the fit has room for, ascending."""
+    room, order = MOST_ROWS // min(TOP, folds.tune[-1].requests.row_length), sampling_order(folds)
+    return np.sort(order[np.isin(order, requests)][:room])
+
+
+def examples_of(
+    measurer: Measurer, weight_sets: Sequence[WeightSet], sample: NDArray[np.intp], metric: Metric
+) -> tuple[list[list[Example]], bool]:
+    """Returns the sample's examples for each adaptive weight set, and whether a fit needs item bias terms."""
+    folds = measurer.store.folds
+    answers = folds.answers("tune")
+    shards = [s for s in measurer.store.shards("tune") if np.isin(s.in_phase, sample).any()]
+    of_shards = measurer.on_shards(partial(_pools, sample), weight_sets, shards, "Adapting")
+    grades = answers.grades.astype(np.float64) if _is_graded(metric, answers) else np.ones(len(answers.items))
+    # Cross-validation over stretches of time sees through passing hits. Over users it can't.
+    groups, by_time = answers.users, False
+    if answers.windows is not None and len(present := np.unique(answers.windows[sample])) >= N_PARTS:
+        groups = (present.searchsorted(answers.windows) * N_PARTS // len(present)).astype(np.int32)
+        by_time = True
+    plain = measurer.ranks([weight_set.plain for weight_set in weight_sets], "tune")
+    examples: list[list[Example]] = [[] for _ in weight_sets]
+    for request, pools in zip(sample, chain.from_iterable(of_shards), strict=True):
+        own = answers.span(request)
+        for found, (pool, terms), ranks in zip(examples, pools, plain, strict=True):
+            found.append(Example(pool, terms, ranks.ranks[own], grades[own], groups[request]))
+    return examples, folds.refits_for_test and not by_time
+
+
+def are_personal(measurer: Measurer, inputs: Coefficients) -> list[bool]:
+    """The best score of a factor such as popularity says nothing about the user, and drifts with the log."""
+    factors = [measurer.factors[name].factor for name in inputs.factors]
+    return [factor is None or factor.needs_history() for factor in factors]
+
+
+def with_sample(others: Ranks, sample: NDArray[np.intp], of_sample: Sequence[NDArray[np.int32]]) -> Ranks:
+    """Replaces the ranks of the sample's requests."""
+    ranks = others.ranks.copy()
+    for request, own in zip(sample, of_sample, strict=True):
+        ranks[others.answers.span(request)] = own
+    return Ranks(others.answers, ranks)
+
+
+def _is_graded(metric: Metric, answers: Answers) -> bool:
+    return metric.kind == "ndcg" and answers.gains is not None
 
 
 def _pools(
     requests: NDArray[np.intp], scores: ShardScores, blender: Blender
-) -> list[tuple[Pool, dict[str, Floats]]]:
-    """The pool and the plain terms of those of the requests that are in the shard."""
+) -> list[list[tuple[Pool, dict[str, Floats]]]]:
+    """For each of the requests that are in the shard, each weight set's pool and plain terms."""
     # Each fold numbers its items in its own way, so no two folds may share a number.
     earlier_items = sum(len(fold.train.allowed) for fold in scores.store.folds.all[: scores.shard.fold])
     wanted, found = np.flatnonzero(np.isin(scores.shard.in_phase, requests)), []
     for ranking in blender.apply(scores.requests, scores, wanted.tolist()):
-        pool = ranking.pool()
-        found.append((pool._replace(items=pool.items + earlier_items), ranking.plain_terms(pool.items)))
+        pools = [ranking.pool(blend) for blend in range(len(blender.weight_sets))]
+        found.append(
+            [
+                (pool._replace(items=pool.items + earlier_items), ranking.plain_terms(pool.items, blend))
+                for blend, pool in enumerate(pools)
+            ]
+        )
     return found
 
 

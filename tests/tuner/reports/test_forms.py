@@ -42,6 +42,7 @@ decay = [0.3, 0.6]
 kind = "random-walk"
 {LISTS}
 """
+FIGURE = r"\d\.\d{3,}"
 PAPER_WIDTHS = {"A4": 688, "Letter": 710}  # in pixels, between the margins
 
 # The visible text and drawings that reach past their section or their cell.
@@ -83,7 +84,7 @@ def resize(page, width):
 
 
 def figures_of(page):
-    return re.findall(r"\d\.\d{5}", " ".join(page.locator("td").all_text_contents()))
+    return re.findall(FIGURE, " ".join(page.locator("td").all_text_contents()))
 
 
 def test_the_page_opens_with_what_to_ship_and_a_command_that_works(shop, page, tmp_path, monkeypatch, capsys):
@@ -108,9 +109,10 @@ def test_blends_have_no_factors_colour_and_no_weight_reads_as_nothing(page):
 
 @pytest.mark.parametrize("paper", PAPER_WIDTHS)
 def test_nothing_is_lost_on_paper(page, paper):
+    page.check("#combinations input")
     resize(page, 900)  # where the charts are wider than the paper
     sheets = pypdfium2.PdfDocument(page.pdf(format=paper))
-    printed = re.findall(r"\d\.\d{5}", " ".join(sheet.get_textpage().get_text_bounded() for sheet in sheets))
+    printed = re.findall(FIGURE, " ".join(sheet.get_textpage().get_text_bounded() for sheet in sheets))
     assert Counter(figures_of(page)) <= Counter(printed)
 
     pixels = sheets[0].render(rev_byteorder=True).to_numpy()[..., :3]
@@ -128,7 +130,7 @@ def test_nothing_is_lost_on_a_narrow_screen(page, width):
     page.check("#combinations input")
     resize(page, width)
     assert page.evaluate(CLIPPED) == [] and page.evaluate("document.documentElement.scrollWidth") == width
-    assert re.findall(r"\d\.\d{5}", " ".join(page.locator("table").all_inner_texts())) == figures_of(page)
+    assert re.findall(FIGURE, " ".join(page.locator("table").all_inner_texts())) == figures_of(page)
 
 
 def test_the_terminal_leads_with_the_verdict_and_prints_the_rest_on_request(shop, capsys):
@@ -173,7 +175,7 @@ def test_the_frame_says_that_it_needs_pandas(shop, monkeypatch):
 
 def test_a_notebook_gets_a_light_table_in_which_names_stay_text(shop):
     shown = replace(shop.report, study="<script>x", warnings=["<img src=x>"])._repr_html_()
-    assert f"{shop.report.recommended.test:.5f}" in shown and len(shown) < 10_000
+    assert f"{shop.report.recommended.test:.3f}" in shown and len(shown) < 10_000
     assert "&lt;script&gt;x" in shown and not re.search("<script|<img|<style", shown)
 
 

@@ -49,8 +49,8 @@ def test_the_verdict_the_table_and_the_charts_show_the_report(shop, tab):
     assert page.locator("#verdict p").all_inner_texts() == report.verdict()
     rows = table(page, "combinations")
     results = [*report.combinations, report.production]
-    assert [number(row[2]) for row in rows] == [round(result.test, 5) for result in results]
-    assert rows[0][3] == f"{report.gain.mean:+.5f} ± {report.gain.high - report.gain.mean:.5f}"
+    assert [number(row[2]) for row in rows] == [round(result.test, 3) for result in results]
+    assert rows[0][3] == f"{report.gain.mean:+.3f} ± {report.gain.high - report.gain.mean:.3f}"
     assert page.evaluate("sizes.data[0].y") == list(report.curves["ucf"].scores.values())
     assert page.evaluate("progress.data[0].y.at(-1)") == report.best.tune
     assert page.locator("#sweeps .trace").count() == 3
@@ -61,8 +61,8 @@ def test_leaving_out_a_factor_says_whether_the_rest_was_searched(shop, tab):
     pair = next(result for result in shop.report.combinations if result.factors == ("half", "third"))
     kept = shop.study.evaluate(best.weight_set.weights | {"third": 0}, best.weight_set.options)
     assert (rows["pop"][2], rows["third"][2]) == ("other weights searched again", "other weights kept")
-    assert number(rows["pop"][3]) == round(pair.tune - best.tune, 5)
-    assert number(rows["third"][3]) == round(kept.metrics["map@20"] - best.tune, 5) < 0
+    assert number(rows["pop"][3]) == round(pair.tune - best.tune, 3)
+    assert number(rows["third"][3]) == round(kept.metrics["map@20"] - best.tune, 3) < 0
     assert (rows["third"][1], rows["ucf"][1]) == ("keep", "drop")
     assert "You can drop ucf," in tab(shop.path).inner_text("#recommendation")
 
@@ -99,7 +99,7 @@ def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_
     listed = {row["item"] for row in csv.DictReader((tmp_path / "lists.csv").read_text().splitlines())}
     names = ["map@20", *(f"{kind}@10" for kind in METRICS), "recall@100"]
     scores = study.evaluate(best.weight_set, users="test", metrics=names).metrics.values()
-    expected = [*(f"{score:.5f}" for score in scores), f"{len(listed) / len(study.log.item_ids):.1%}"]
+    expected = [*(f"{score:.3f}" for score in scores), f"{len(listed) / len(study.log.item_ids):.1%}"]
     assert table(page, "metrics")[0][1:] == expected
 
     groups = table(page, "history")
@@ -108,7 +108,7 @@ def test_other_metrics_coverage_and_history_agree_with_the_lists(shop, tab, tmp_
         ends = [int(end) for end in span.split()[0].split("–")]
         assert int(count) == sum(lengths[length] for length in range(ends[0], ends[-1] + 1))
     mean_gain = sum(int(group[1]) * number(group[4]) for group in groups) / len(users)
-    assert mean_gain == pytest.approx(shop.report.gain.mean, abs=1e-5)
+    assert mean_gain == pytest.approx(shop.report.gain.mean, abs=5e-4)
 
 
 def test_odd_names_stay_text_in_a_study_of_one_leaky_factor(tmp_path, capsys, tab):

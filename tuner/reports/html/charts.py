@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from tuner.reports.html.diagnostics import TOLERATED_LOSS, Sweep
+from tuner.reports.refitting import HARMLESS_LOSS
 from tuner.reports.report import Report
 from tuner.reports.rows import distinct_blends
 from tuner.search.standings import Standings
 
 Chart = dict[str, Any]
 
-# Colours stand for factors, so blends are told apart by their strokes.
-BLEND_STROKES = [("#1c2430", "none"), ("#1c2430", "7px,4px"), ("#8b95a5", "none"), ("#5b6676", "2px,3px")]
+# Colours stand for factors, so blends are told apart by their dashes. A browser's forced dark mode darkens
+# the page and leaves a chart's lines as they are, so those are a middle grey.
+BLEND_GREY = "#6e7b91"
+BLEND_DASHES = ["none", "8px,4px", "2px,3px", "10px,3px,2px,3px"]
 
 
 def sweep_chart(report: Report, sweeps: Sequence[Sweep], colours: dict[str, str]) -> Chart:
@@ -41,7 +44,7 @@ def sweep_chart(report: Report, sweeps: Sequence[Sweep], colours: dict[str, str]
         "y1": 0,
         "layer": "below",
     }
-    band |= {"fillcolor": "#5b66761a", "line": {"width": 0}}
+    band |= {"fillcolor": "#6e7b9126", "line": {"width": 0}}
     return {"data": lines, "layout": {"xaxis": x_axis, "yaxis": y_axis, "shapes": [band]}}
 
 
@@ -61,28 +64,30 @@ def size_chart(report: Report, colours: dict[str, str]) -> Chart:
 
 
 def staleness_chart(report: Report) -> Chart:
-    """The score against the age of the fit. The ages grow by multiples, so they are spaced evenly."""
+    """The change in score by the age of the fit. The ages grow by multiples, so they are spaced evenly."""
     if not report.staleness:
         return {"data": []}
     ages = ["fresh", *(point.age for point in report.staleness)]
-    scores = [report.staleness[0].fresh, *(point.test for point in report.staleness)]
-    line = _line("The recommendation", list(range(len(ages))), scores, *BLEND_STROKES[0])
+    changes = [0, *(-point.loss for point in report.staleness)]
+    line = _line("The recommendation", list(range(len(ages))), changes, BLEND_GREY)
     x_axis = _axis("Age of the fit when its window begins", tickvals=line["x"], ticktext=ages)
-    return {
-        "data": [line],
-        "layout": {"xaxis": x_axis, "yaxis": _axis(str(report.metric), rangemode="tozero")},
-    }
+    # The axis has a least depth, so that a loss within the noise looks small.
+    span = [min(*changes, -2 * HARMLESS_LOSS) - 0.01, max(changes) + 0.01]
+    y_axis = _axis(f"Change in {report.metric}", range=span, tickformat=".1~%")
+    return {"data": [line], "layout": {"xaxis": x_axis, "yaxis": y_axis}}
 
 
-def windows_chart(report: Report) -> Chart:
+def windows_chart(report: Report, colours: dict[str, str]) -> Chart:
     """Each test window's score, beside the best single factor's."""
     if len(report.windows) < 2:
         return {"data": []}
     starts = [window.start for window in report.windows]
-    lines = [_line("The recommendation", starts, [w.test for w in report.windows], *BLEND_STROKES[0])]
+    lines = [_line("The recommendation", starts, [w.test for w in report.windows], BLEND_GREY)]
     if report.baseline is not report.recommended:
         label = f"{report.baseline.label} alone"
-        lines.append(_line(label, starts, [w.baseline for w in report.windows], *BLEND_STROKES[2]))
+        lines.append(
+            _line(label, starts, [w.baseline for w in report.windows], colours[report.baseline.label])
+        )
     axes = {
         "xaxis": _axis("Start of the window", type="date"),
         "yaxis": _axis(str(report.metric), rangemode="tozero"),
@@ -93,11 +98,13 @@ def windows_chart(report: Report) -> Chart:
 def progress_chart(report: Report, standings: Standings) -> Chart:
     """The best score so far, for the leading blends."""
     searched, lines = standings.searched(), []
-    for result, stroke in zip(distinct_blends(report) or report.singles, BLEND_STROKES, strict=False):
+    for result, dash in zip(distinct_blends(report) or report.singles, BLEND_DASHES, strict=False):
         trials = standings.ledger.trials(searched[result.factors].study_id)
         so_far = np.maximum.accumulate([trial.score for trial in trials])
         corners = np.union1d(np.unique(so_far, return_index=True)[1], [len(so_far) - 1])
-        line = _line(result.label, (corners + 1).tolist(), so_far[corners].tolist(), *stroke, shape="hv")
+        line = _line(
+            result.label, (corners + 1).tolist(), so_far[corners].tolist(), BLEND_GREY, dash, shape="hv"
+        )
         lines.append(line | {"marker": {"size": 4}})
     axes = {"xaxis": _axis("Trial", rangemode="tozero"), "yaxis": _axis(f"Best {report.metric} so far")}
     return {"data": lines, "layout": axes}

@@ -3,30 +3,18 @@
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
 from tuner.evaluation.intervals import Interval
 from tuner.evaluation.measuring import Measurer
 from tuner.reports.findings import Findings, Result
-from tuner.spec.weights import WeightSet, rounded
+from tuner.reports.html.omissions import with_weight
 
 SWEEP_STEPS = 20
 HISTORY_GROUPS = 5
 # The best weights sit on a peak of noise, so a paired test alone finds even their neighbours worse.
 TOLERATED_LOSS = 0.02
-
-
-@dataclass(frozen=True)
-class Omission:
-    """How the recommended weight set's score changes without one factor, if it has that one and others."""
-
-    factor: str
-    advice: Literal["keep", "optional", "drop"]
-    searched: bool = False  # whether the other factors were searched together, or only kept their weights
-    tune: Interval | None = None
-    test: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -59,27 +47,6 @@ def plain_choice(report: Findings, measurer: Measurer) -> Result:
     return replace(chosen, weight_set=plain, tune=tune.mean(report.metric), tune_ranks=tune, test_ranks=test)
 
 
-def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
-    """One for every factor of the study, the one whose loss costs most first."""
-    ours, searched = plain_choice(report, measurer), {r.factors: r.weight_set for r in report.combinations}
-    used = ours.weight_set.support
-    adapting = report.recommended.weight_set.used
-    others = [single.label for single in report.singles if single.label not in used]
-    unused = [Omission(name, "keep" if name in adapting else "drop") for name in others]
-    if len(used) < 2:
-        return [Omission(used[0], "keep"), *unused]
-    found = [searched.get(tuple(other for other in used if other != name)) for name in used]
-    without = [known or _moved(ours.weight_set, name, 0) for name, known in zip(used, found, strict=True)]
-    tunes = [report.difference(ranks, ours.tune_ranks) for ranks in measurer.ranks(without, "tune")]
-    tests = [report.difference(ranks, ours.test_ranks) for ranks in measurer.ranks(without, "test")]
-    rows = sorted(zip(used, found, tunes, tests, strict=True), key=lambda row: row[2].mean)
-    # The test users may speak for keeping a factor, as that leaves the weight set as they measured it.
-    return [
-        Omission(name, "keep" if min(tune.high, test.high) < 0 else "optional", bool(known), tune, test)
-        for name, known, tune, test in rows
-    ] + unused
-
-
 def sweeps(report: Findings, measurer: Measurer, needed: Container[str]) -> list[Sweep]:
     """A weight of 0 is never about as good for the `needed` factors."""
     ours = plain_choice(report, measurer)
@@ -89,7 +56,7 @@ def sweeps(report: Findings, measurer: Measurer, needed: Container[str]) -> list
     steps = [step / SWEEP_STEPS for step in range(SWEEP_STEPS + 1)]
     points = [(name, weight) for name in best.support for weight in steps]
     measured = dict(
-        zip(points, measurer.ranks([_moved(best, *point) for point in points], "tune"), strict=True)
+        zip(points, measurer.ranks([with_weight(best, *point) for point in points], "tune"), strict=True)
     )
     tolerated, found = TOLERATED_LOSS * ours.tune, []
     for name in best.support:
@@ -127,9 +94,3 @@ def history_groups(report: Findings) -> list[HistoryGroup]:
             )
         )
     return groups
-
-
-def _moved(weight_set: WeightSet, name: str, weight: float) -> WeightSet:
-    scale = (1 - weight) / (1 - weight_set.weights[name])
-    weights = {other: share * scale for other, share in weight_set.weights.items()} | {name: weight}
-    return WeightSet(rounded(weights), weight_set.options)

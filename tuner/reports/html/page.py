@@ -9,7 +9,8 @@ from plotly.offline import get_plotlyjs
 
 from tuner.evaluation.measuring import Measurer
 from tuner.reports.html.charts import progress_chart, size_chart, staleness_chart, sweep_chart, windows_chart
-from tuner.reports.html.diagnostics import TOLERATED_LOSS, history_groups, omissions, sweeps
+from tuner.reports.html.diagnostics import TOLERATED_LOSS, history_groups, sweeps
+from tuner.reports.html.omissions import omissions
 from tuner.reports.html.rendering import render
 from tuner.reports.report import Report
 from tuner.reports.rows import LEAST_WEIGHT, table_rows
@@ -19,13 +20,19 @@ from tuner.spec.metric import METRICS
 from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import WeightSet
 
-# Paul Tol's vibrant and muted colours, which colour-blind readers can tell apart.
-COLOURS = ["#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#33bbee", "#999933", "#332288", "#882255"]
+# Most are Paul Tol's, which colour-blind readers can tell apart. All show on white and on a dark page.
+COLOURS = [
+    *("#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#33bbee"),
+    *("#999933", "#7766dd", "#ee3377", "#aa7744", "#55aa44", "#cc99cc"),
+]
 SHORT_LIST = 10  # the k of the metrics shown beside the tuned one
 
 
 def report_html(report: Report, standings: Standings, measurer: Measurer) -> str:
-    colours = dict(zip(standings.factors, cycle(COLOURS)))
+    # The factors in use come first, so that they don't share a colour where there are too few.
+    colours = dict(
+        zip(dict.fromkeys([*report.recommended.weight_set.used, *standings.factors]), cycle(COLOURS))
+    )
     omitted = omissions(report, measurer)
     swept = sweeps(report, measurer, [omission.factor for omission in omitted if omission.advice == "keep"])
     compared = [row for row in table_rows(report) if row.roles]
@@ -35,7 +42,7 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
         "sweeps": sweep_chart(report, swept, colours),
         "sizes": size_chart(report, colours),
         "staleness": staleness_chart(report),
-        "windows": windows_chart(report),
+        "windows": windows_chart(report, colours),
         "progress": progress_chart(report, standings),
     }
     return render(

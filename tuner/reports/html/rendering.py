@@ -3,6 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tuner.reports.findings import Findings
+from tuner.reports.precision import decimals_for
 from tuner.reports.rows import table_rows
 from tuner.reports.sentences import advice, choices_in_words, verdict_in_words, weight_in_words
 
@@ -16,8 +17,9 @@ def render(template: str, report: Findings, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "score": "{:.5f}".format,
-        "signed": lambda value: f"{value:+.5f}".replace("-", "−"),
+        "score": lambda value, decimals=report.decimals: f"{value:.{decimals}f}",
+        "signed": lambda value, decimals=report.decimals: f"{value:+z.{decimals}f}".replace("-", "−"),
+        "decimals": decimals_for,
         "share": lambda value: f"{value:+.1%}".replace("-", "−"),
         "grouped": "{:,}".format,
         "weight": weight_in_words,
