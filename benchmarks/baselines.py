@@ -12,8 +12,7 @@ from benchmarks.log_scores import each_request
 from factors.folds import UNKNOWN_ITEM
 from tests.studies import Study
 from tuner import WeightSet
-from tuner.ranking.log_scores import Column
-from tuner.ranking.scaling import UNITS_PER_NAT
+from tuner.ranking.scaling import UNITS_PER_NAT, Column
 from tuner.store.store import ShardScores
 
 NOT_A_CANDIDATE = -1e30

@@ -11,7 +11,7 @@ from benchmarks.log_scores import each_request
 from factors.folds import Answers, Phase
 from tests.studies import Study
 from tuner.evaluation.measuring import Ranks
-from tuner.ranking.log_scores import Column
+from tuner.ranking.scaling import Column
 from tuner.ranking.sums import top_items, weighted_sum
 from tuner.spec.weights import WEIGHT_STEPS, WeightSet
 from tuner.store.keyed import KeyedFactor

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from factors.data import Mask
 from factors.folds import Requests
-from tuner.ranking.log_scores import Column, Scaler
-from tuner.ranking.scaling import LogScores
+from tuner.ranking.contenders import Contenders
+from tuner.ranking.log_scores import Scaler
+from tuner.ranking.scaling import Column, LogScores
 
 
 def each_request(requests: Requests, columns: Sequence[Column]) -> Iterator[tuple[Mask, LogScores]]:
@@ -13,4 +14,4 @@ def each_request(requests: Requests, columns: Sequence[Column]) -> Iterator[tupl
     scaler = Scaler(columns)
     for n in range(len(requests)):
         candidates = requests.candidates(n)
-        yield candidates, scaler.log_scores(n, candidates)[0]
+        yield candidates, scaler.log_scores(n, Contenders(candidates))[0]

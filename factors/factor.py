@@ -141,7 +141,11 @@ class Factor(Options):
 
     def needs_history(self) -> bool:
         """Whether it has no scores for a user without events."""
-        return True
+        return not self.is_same_for_everyone()
+
+    def is_same_for_everyone(self) -> bool:
+        """Whether all histories get one dense row. Requests then cost less than a pass over the catalogue."""
+        return False
 
     def variants(self) -> list[dict[str, OptionValue]]:
         """Every choice of the `searched` options that are set. The last option changes fastest."""

@@ -1,7 +1,7 @@
 """Fitting a factor, and turning its fits into plain arrays that can be written to a file and mapped back."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -52,6 +52,7 @@ class FittedFactor:
 
     factor: Factor
     fits: Sequence[Fitted]  # one for each of its variant groups
+    memo: dict[str, Any] = field(default_factory=dict, compare=False)  # for what its users work out once
 
     @classmethod
     def fit(cls, factor: Factor, train: Training) -> "FittedFactor":

@@ -27,7 +27,7 @@ UNKNOWN_ITEM = -1  # An answer that no list can hold. It counts in a metric's di
 
 def block_size(row_length: int) -> int:
     """How many requests to score at once: enough to spread a call's cost, and few enough to bound memory."""
-    return max(8, min(256, (1 << 23) // row_length))
+    return max(64, min(256, (1 << 23) // row_length))
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Requests:
     noun: ClassVar[str] = "user"
     histories_noun: ClassVar[str] = "histories"
     is_live: ClassVar[bool] = False  # whether the histories include events that came after the fit
+    ranks_catalogue: ClassVar[bool] = True  # whether the entries are the catalogue's items
 
     @classmethod
     def of(cls, histories: Histories, allowed: Mask) -> Self:

@@ -51,6 +51,7 @@ class ListRequests(Requests):
 
     noun = "list"
     histories_noun = "lists"
+    ranks_catalogue = False
 
     def candidates(self, n: int) -> Mask:
         starts = self.histories.starts

@@ -42,6 +42,9 @@ class Popularity(Decaying):
     def needs_history(self) -> bool:
         return False
 
+    def is_same_for_everyone(self) -> bool:
+        return self.by is None
+
     def check(self, train: Training) -> None:
         super().check(train)
         require_clock(train, "skip_first", self.skip_first or ())

@@ -21,8 +21,8 @@ MOMENT = 0.01  # Events that take less than this share of the hole after them ar
 class SameForEveryone(Factor):
     """A kind whose fit is its scores: "scores" is variants × items."""
 
-    def needs_history(self) -> bool:
-        return False
+    def is_same_for_everyone(self) -> bool:
+        return True
 
     def score_users(self, fitted: Fitted, histories: Histories) -> Sequence[SharedRows]:
         alike = np.zeros(len(histories.users), np.int32)

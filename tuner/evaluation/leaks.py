@@ -325,9 +325,8 @@ def _lifts(factor: Places, popularity: Places) -> tuple[Floats, Floats]:
 
 def _mean_places(rows: Rows, row: int, is_new: Mask, own: Indices, held: Indices) -> list[float]:
     """One request's first three values of `Places`."""
-    scores, stretch = np.full(len(is_new), MISSING), slice(rows.starts[row], rows.stops[row])
-    values = rows.values[stretch]
-    scores[rows.items[stretch] if len(rows.items) else slice(len(values))] = values
+    scores, (values, items, _) = np.full(len(is_new), MISSING), rows.row(row)
+    scores[items if len(items) else slice(len(values))] = values
     others = np.sort(scores[is_new])
 
     def ranks(items: Indices) -> Floats:

@@ -8,18 +8,19 @@ reorders its best few items, which are called the *pool*.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Indices, Mask
-from factors.folds import Requests
+from factors.folds import UNKNOWN_ITEM, Requests
 from tuner.adaptive.reordering import HistorySummary, Pool, Reorderer, best_first, reordered
-from tuner.ranking.log_scores import Column, Scaler
+from tuner.ranking.contenders import Contenders, Narrower
+from tuner.ranking.log_scores import Scaler
 from tuner.ranking.rows import Rows
-from tuner.ranking.scaling import LAST, UNITS_PER_NAT, Scaling
-from tuner.ranking.sums import Floats, count_ahead, top_items, weighted_sum
+from tuner.ranking.scaling import LAST, UNITS_PER_NAT, Column, LogScores, Scaling
+from tuner.ranking.sums import UNRANKED, Floats, all_tie, count_ahead, top_items, weighted_sum
 from tuner.spec.weights import WEIGHT_STEPS, Choices, WeightSet
 
 UNSCALED = Scaling("global", 0.0, 1.0)  # Its log scores are those of the raw scores, less their lowest.
@@ -50,6 +51,7 @@ class Blender:
     def __init__(self, weight_sets: Sequence[WeightSet]) -> None:
         self.weight_sets = weight_sets
         self.reorderers = [Reorderer(w.adaptive) if w.adaptive else None for w in weight_sets]
+        self.pool_size = max((w.adaptive.top for w in weight_sets if w.adaptive), default=0)
         self._inputs: list[tuple[str, Choices]] = []  # each column's factor and choices
         # For each weight set, the column of each factor that has a weight.
         self.columns = [{name: self._column(w, name) for name in w.support} for w in weight_sets]
@@ -70,8 +72,10 @@ class Blender:
                 chosen, inputs = weight_set.options, weight_set.adaptive.inputs
                 rows = [scores.rows(name, chosen.get(name, {}) | options) for name, options in inputs]
                 adaptive[n] = Scaler([Column(variant, UNSCALED) for variant in rows])
+        columns = [column for scaler in (plain, *adaptive.values()) for column in scaler.columns]
+        block = _Block(self, requests, Narrower(requests, columns), plain, adaptive)
         for request in range(len(requests)) if only is None else only:
-            yield Ranking(self, requests, request, plain, adaptive)
+            yield Ranking(block, request)
 
     def _column(self, weight_set: WeightSet, name: str) -> int:
         """Returns the number of the column that the weight set reads of a factor, and adds it if it's new."""
@@ -80,23 +84,43 @@ class Blender:
         return self._inputs.index(column)
 
 
+class _Block(NamedTuple):
+    """What the rankings of one block of requests share."""
+
+    blender: Blender
+    requests: Requests
+    narrower: Narrower
+    plain: Scaler
+    adaptive: dict[int, Scaler]  # the inputs of each adaptive weight set, by its number
+
+
 class Ranking:
-    """One request's candidates under each of a blender's weight sets. `blend` is a weight set's number."""
+    """One request's candidates under each of a blender's weight sets. `blend` is a weight set's number.
 
-    def __init__(
-        self, blender: Blender, requests: Requests, request: int, plain: Scaler, adaptive: dict[int, Scaler]
-    ) -> None:
-        self._blender, self._requests, self._request, self._adaptive = blender, requests, request, adaptive
-        self._candidates = requests.candidates(request)
-        # The log scores are columns × items. A column's top is its log score at a scaled score of 1.
-        self._log_scores, self._tops = plain.log_scores(request, self._candidates)
+    It scores only the contenders for as long a list as it is asked for (see `contenders.py`).
+    """
 
-    def ranks(self, items: Indices) -> Indices:
-        """Where each weight set puts each of the items, from 0, as items × weight sets."""
-        ranks = count_ahead(items, self._log_scores, self._blender.weights, self._candidates)
-        for blend, reorderer in enumerate(self._blender.reorderers):
+    def __init__(self, block: _Block, request: int) -> None:
+        self._block, self._request = block, request
+        self._scores: _EntryScores | None = None
+        self._depth, self._wanted = 0, cast(Mask | None, None)  # what `_scores` were narrowed for
+
+    def ranks(self, items: Indices, depth: int = UNRANKED) -> Indices:
+        """Where each weight set puts each of the items, from 0, as items × weight sets.
+
+        An item that is not among the best `depth` gets UNRANKED.
+        """
+        blender = self._block.blender
+        reach = max(depth, blender.pool_size)
+        scores = self._narrowed(reach)
+        entries = scores.contenders.entries_of(items)
+        if (entries == UNKNOWN_ITEM).all():
+            return np.full((len(items), len(blender.weights)), UNRANKED, np.int32)
+        ranks = count_ahead(entries, scores.log_scores, blender.weights, scores.contenders.candidates, reach)
+        for blend, reorderer in enumerate(blender.reorderers):
             if reorderer and ranks[:, blend].min() < reorderer.coefficients.top:
-                ranks[:, blend] = reordered(ranks[:, blend], reorderer.scores(self.pool(blend)))
+                ranks[:, blend] = reordered(ranks[:, blend], reorderer.scores(scores.pool(blend)))
+        ranks[ranks >= depth] = UNRANKED
         return ranks
 
     def best(
@@ -106,95 +130,131 @@ class Ranking:
         *,
         wanted: Mask | None = None,
         with_shares: bool = False,
-        tie_break: Floats | None = None,
+        tie_break: NDArray[np.intp] | None = None,
     ) -> RankedList:
-        """Returns the best k of the `wanted` items, or of all the candidates.
+        """Returns the best k of the `wanted` items, or of all the candidates. `wanted` has shape (items,).
 
-        If the blend scores all candidates alike, the highest `tie_break` comes first. That and `wanted` have
-        shape (items,).
+        If the blend scores all candidates alike, they are listed in the order of `tie_break`, which holds
+        every allowed item.
         """
-        sums = order = self._sums(blend)
-        n_candidates = np.count_nonzero(self._candidates)
-        no_opinion = bool(n_candidates > 1 and np.count_nonzero(sums == sums.max()) == n_candidates)
+        scores = self._narrowed(max(k, self._block.blender.pool_size), wanted)
+        of_entries = None if wanted is None else scores.contenders.among(wanted)
+        no_opinion = scores.has_no_opinion(blend)
         if no_opinion and tie_break is not None:
-            order = np.where(self._candidates, tie_break, -np.inf)
-        elif reorderer := self._blender.reorderers[blend]:
-            return self._adaptive_list(k, blend, reorderer, sums, wanted, with_shares)
-        return self._plain_list(k, blend, sums, order, wanted, with_shares)._replace(no_opinion=no_opinion)
+            return self._in_order(tie_break, k, wanted, scores.plain_list(k, blend, of_entries, with_shares))
+        if reorderer := self._block.blender.reorderers[blend]:
+            found, no_opinion = scores.adaptive_list(k, blend, reorderer, of_entries, with_shares), False
+        else:
+            found = scores.plain_list(k, blend, of_entries, with_shares)
+        return RankedList(scores.contenders.items_at(found.items), found.scores, found.shares, no_opinion)
 
-    def pool(self, blend: int = 0, sums: Floats | None = None) -> Pool:
+    def pool(self, blend: int = 0) -> Pool:
         """The items that an adaptive blend reorders. An item whose plain score is 0 is never among them."""
-        reorderer = self._blender.reorderers[blend]
+        scores = self._narrowed(self._block.blender.pool_size)
+        pool = scores.pool(blend)
+        return pool._replace(items=scores.contenders.items_at(pool.items))
+
+    def plain_terms(self, items: NDArray[np.intp], blend: int = 0) -> dict[str, Floats]:
+        """Each factor's term in the logarithm of the plain scores of some items of the pool."""
+        scores = self._narrowed(self._block.blender.pool_size)
+        return scores.plain_terms(scores.contenders.entries_of(items), blend)
+
+    def _narrowed(self, depth: int, wanted: Mask | None = None) -> "_EntryScores":
+        """The scores of the contenders. The last ones serve again if they hold all that is needed."""
+        if self._scores is not None:
+            is_enough = depth <= self._depth and (wanted is None or wanted is self._wanted)
+            if is_enough or self._scores.contenders.items is None:
+                return self._scores
+        contenders = self._block.narrower.contenders(self._request, depth, wanted)
+        self._scores = _EntryScores(self._block, self._request, contenders)
+        self._depth, self._wanted = depth, wanted
+        return self._scores
+
+    def _in_order(self, order: NDArray[np.intp], k: int, wanted: Mask | None, tied: RankedList) -> RankedList:
+        """Replaces the items of a list whose scores all tie by the first candidates in `order`."""
+        ruled_out = self._block.requests.histories.ruled_out(self._request)
+        first = (order if wanted is None else order[wanted[order]])[: k + len(ruled_out)]
+        return tied._replace(items=first[~np.isin(first, ruled_out)][:k], no_opinion=True)
+
+
+class _EntryScores:
+    """The scores of one request's contenders. Its lists and pools hold entries, where others hold items."""
+
+    def __init__(self, block: _Block, request: int, contenders: Contenders) -> None:
+        self._block, self._blender, self._request = block, block.blender, request
+        self.contenders = contenders
+        self._scaled: tuple[LogScores, list[float]] | None = None
+        self._sums: dict[int, Floats] = {}
+        self._pools: dict[int, Pool] = {}
+
+    @property
+    def log_scores(self) -> LogScores:
+        """Columns × entries."""
+        return self._log_scores_and_tops()[0]
+
+    def sums(self, blend: int) -> Floats:
+        """Each entry's sum. It is −∞ for one that is no candidate."""
+        if blend not in self._sums:
+            weights, candidates = self._blender.weights[blend], self.contenders.candidates
+            self._sums[blend] = weighted_sum(self.log_scores, weights, candidates)
+        return self._sums[blend]
+
+    def has_no_opinion(self, blend: int) -> bool:
+        """Whether the plain blend scores all the candidates alike."""
+        return all_tie(self.sums(blend))
+
+    def pool(self, blend: int) -> Pool:
+        if blend in self._pools:
+            return self._pools[blend]
+        reorderer, sums = self._blender.reorderers[blend], self.sums(blend)
         assert reorderer
-        sums = self._sums(blend) if sums is None else sums
-        items = top_items(sums, reorderer.coefficients.top)
-        items = items[sums[items] > LAST]
-        inputs = self._adaptive[blend].log_scores(self._request, self._candidates)[0][:, items]
-        histories = self._requests.histories
+        entries = top_items(sums, reorderer.coefficients.top)
+        entries = entries[sums[entries] > LAST]
+        inputs = self._block.adaptive[blend].log_scores(self._request, self.contenders)[0][:, entries]
+        histories = self._block.requests.histories
         history = HistorySummary(
             len(histories.items_of(self._request)), histories.idle_seconds(self._request)
         )
-        plain = sums[items] / SUM_UNITS_PER_NAT
-        return Pool.of(
-            items,
-            plain,
+        self._pools[blend] = Pool.of(
+            entries,
+            sums[entries] / SUM_UNITS_PER_NAT,
             inputs.astype(np.float64) / UNITS_PER_NAT,
             len(reorderer.coefficients.factors),
             history,
         )
+        return self._pools[blend]
 
-    def plain_terms(self, items: NDArray[np.intp], blend: int = 0) -> dict[str, Floats]:
-        """Each factor's term in the logarithm of the items' plain scores."""
+    def plain_terms(self, entries: NDArray[np.integer], blend: int) -> dict[str, Floats]:
         weights = self._blender.weights[blend]
         return {
-            name: self._log_scores[column, items].astype(np.float64) * weights[column] / SUM_UNITS_PER_NAT
+            name: self.log_scores[column, entries].astype(np.float64) * weights[column] / SUM_UNITS_PER_NAT
             for name, column in self._blender.columns[blend].items()
         }
 
-    def _sums(self, blend: int) -> Floats:
-        """Each item's sum, with shape (items,). It is −∞ for an item that is no candidate."""
-        return weighted_sum(self._log_scores, self._blender.weights[blend], self._candidates)
-
-    def _products(self, sums: Floats, blend: int) -> Floats:
-        """The plain scores that users see, which are products of powers."""
-        products: Floats = np.exp((sums - self._blender.weights[blend] @ self._tops) / SUM_UNITS_PER_NAT)
-        return products
-
-    def _plain_list(
-        self, k: int, blend: int, sums: Floats, order: Floats, wanted: Mask | None, with_shares: bool
-    ) -> RankedList:
-        """Lists the k items that are highest in `order`, with the scores that their `sums` give."""
-        items = top_items(order if wanted is None else np.where(wanted, order, -np.inf), k)
-        scores = self._products(sums[items], blend)
+    def plain_list(self, k: int, blend: int, wanted: Mask | None, with_shares: bool) -> RankedList:
+        """Lists the k wanted entries with the highest sums."""
+        sums = self.sums(blend)
+        entries = top_items(sums if wanted is None else np.where(wanted, sums, -np.inf), k)
+        scores = self._products(entries, blend)
         if not with_shares:
-            return RankedList(items, scores, {})
-        shares = self._plain_shares(items, blend) * (scores > 0)
-        return RankedList(items, scores, dict(zip(self._blender.columns[blend], shares, strict=True)))
+            return RankedList(entries, scores, {})
+        shares = self._plain_shares(entries, blend) * (scores > 0)
+        return RankedList(entries, scores, dict(zip(self._blender.columns[blend], shares, strict=True)))
 
-    def _plain_shares(self, items: NDArray[np.intp], blend: int) -> Floats:
-        """Each factor's share in lifting an item above its weakest candidate, as factors × items."""
-        columns = list(self._blender.columns[blend].values())
-        log_scores, weights = self._log_scores[columns], self._blender.weights[blend, columns]
-        counted = self._candidates & (log_scores > LAST)  # A scaled score of 0 has no logarithm.
-        weakest = log_scores.min(axis=1, where=counted, initial=np.inf, keepdims=True)
-        lifts = weights[:, None] * np.maximum(log_scores[:, items].astype(np.float64) - weakest, 0)
-        shares: Floats = lifts / np.maximum(lifts.sum(axis=0), 1)  # Lifts are whole, so only 0 is below 1.
-        return shares
-
-    def _adaptive_list(
-        self, k: int, blend: int, reorderer: Reorderer, sums: Floats, wanted: Mask | None, with_shares: bool
+    def adaptive_list(
+        self, k: int, blend: int, reorderer: Reorderer, wanted: Mask | None, with_shares: bool
     ) -> RankedList:
-        """Lists the reordered pool, and then the other items in their plain order.
+        """Lists the reordered pool, and then the other entries in their plain order.
 
         The pool's scores are scaled so that the lowest equals its lowest plain score. So the whole list's
         scores fall from first to last.
         """
-        pool = self.pool(blend, sums)
+        pool = self.pool(blend)
         logs = reorderer.scores(pool)
         first = best_first(logs)
         first = (first if wanted is None else first[wanted[pool.items[first]]])[:k]
         lifts = np.exp(np.minimum(logs[first] - logs.min(initial=np.inf), MOST_LIFT))
-        lowest_plain = self._products(sums[pool.items[-1:]], blend)  # empty if the pool is
+        lowest_plain = self._products(pool.items[-1:], blend)  # empty if the pool is
         found = RankedList(pool.items[first], lowest_plain * lifts, {})
         if with_shares:
             names = self._blender.weight_sets[blend].used
@@ -202,12 +262,34 @@ class Ranking:
             found.shares.update(zip(names, shares[:, first], strict=True))
         if len(first) == k:
             return found
-        others = sums.copy()
-        others[pool.items] = -np.inf
-        rest = self._plain_list(k - len(first), blend, sums, others, wanted, with_shares)
+        others = np.ones(len(self.contenders.candidates), bool) if wanted is None else wanted.copy()
+        others[pool.items] = False
+        rest = self.plain_list(k - len(first), blend, others, with_shares)
         no_share = np.zeros(len(rest.items))
         return RankedList(
             np.append(found.items, rest.items),
             np.append(found.scores, rest.scores),
             {name: np.append(own, rest.shares.get(name, no_share)) for name, own in found.shares.items()},
         )
+
+    def _log_scores_and_tops(self) -> tuple[LogScores, list[float]]:
+        """A column's top is its log score at a scaled score of 1."""
+        if self._scaled is None:
+            self._scaled = self._block.plain.log_scores(self._request, self.contenders)
+        return self._scaled
+
+    def _products(self, entries: NDArray[np.intp], blend: int) -> Floats:
+        """The plain scores that users see, which are products of powers."""
+        top = self._blender.weights[blend] @ self._log_scores_and_tops()[1]
+        products: Floats = np.exp((self.sums(blend)[entries] - top) / SUM_UNITS_PER_NAT)
+        return products
+
+    def _plain_shares(self, entries: NDArray[np.intp], blend: int) -> Floats:
+        """Each factor's share in lifting an entry above its weakest candidate, as factors × entries."""
+        columns = list(self._blender.columns[blend].values())
+        log_scores, weights = self.log_scores[columns], self._blender.weights[blend, columns]
+        counted = self.contenders.candidates & (log_scores > LAST)  # A scaled score of 0 has no logarithm.
+        weakest = log_scores.min(axis=1, where=counted, initial=np.inf, keepdims=True)
+        lifts = weights[:, None] * np.maximum(log_scores[:, entries].astype(np.float64) - weakest, 0)
+        shares: Floats = lifts / np.maximum(lifts.sum(axis=0), 1)  # Lifts are whole, so only 0 is below 1.
+        return shares

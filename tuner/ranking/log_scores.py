@@ -1,35 +1,28 @@
 """Scales a block of raw scores into log scores, one request at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from factors.data import Mask
-from tuner.ranking.rows import Rows
-from tuner.ranking.scaling import LogScores, Scaling, scale_row
-
-
-class Column(NamedTuple):
-    """One variant's raw scores for a block of requests, and how to scale them."""
-
-    rows: Rows
-    scaling: Scaling
+from tuner.ranking.contenders import Contenders
+from tuner.ranking.scaling import Column, LogScores, scale_row
 
 
 class Scaler:
     """It reuses one array for every request, which keeps the log scores in the processor's cache."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = columns
-        self._log_scores: LogScores = np.empty((len(columns), 0), np.float32)
+        self.columns = columns
+        self._memory: LogScores = np.empty(0, np.float32)
 
-    def log_scores(self, request: int, candidates: Mask) -> tuple[LogScores, list[float]]:
-        """Returns columns × items, which the next call overwrites, and each column's log score at d = 1."""
-        if self._log_scores.shape[1] != len(candidates):  # Lists of candidates differ in length.
-            self._log_scores = np.empty((len(self._columns), len(candidates)), np.float32)
+    def log_scores(self, request: int, contenders: Contenders) -> tuple[LogScores, list[float]]:
+        """Returns columns × entries, which the next call overwrites, and each column's log score at d = 1."""
+        shape = len(self.columns), len(contenders.candidates)
+        if len(self._memory) < shape[0] * shape[1]:
+            self._memory = np.empty(shape[0] * shape[1], np.float32)
+        log_scores = self._memory[: shape[0] * shape[1]].reshape(shape)
         tops = [
-            scale_row(rows, request, candidates, scaling, output)
-            for (rows, scaling), output in zip(self._columns, self._log_scores, strict=True)
+            scale_row(contenders.row(rows, request), contenders.candidates, scaling, log_scores[n])
+            for n, (rows, scaling) in enumerate(self.columns)
         ]
-        return self._log_scores, tops
+        return log_scores, tops

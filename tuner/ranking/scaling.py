@@ -20,7 +20,7 @@ from factors.data import Indices, Mask
 from factors.factor import MISSING, Scale
 from factors.fitting import read_only
 from tuner.ranking.extremes import extremes
-from tuner.ranking.rows import Rows
+from tuner.ranking.rows import Row, Rows
 
 LogScores = NDArray[np.float32]
 
@@ -28,6 +28,7 @@ UNITS_PER_NAT = 2.0**27  # leaves 10 bits for any logarithm and 16 for the weigh
 # The log score of d = 0. It outweighs everything else, even at the least weight.
 ZERO = np.float32(-(2.0**70))
 LAST = -(2.0**53 - 1)  # a blend below this holds a zero; such items tie for last place
+BY_SPAN = ("max", "global")  # the scales that divide by a span; the others go by rank
 RANKS = 1000  # the rank scales spread out this many ranks
 SAMPLE_STRIDE = 8
 _NEARLY_ZERO = np.float32(-460.517 * UNITS_PER_NAT)  # the log score of d = 10⁻²⁰⁰
@@ -39,18 +40,25 @@ class Scaling(NamedTuple):
     typical_span: float = 0.0  # the mean of hi − lo over the tuning users, for the global scale
 
 
-def scale_row(rows: Rows, row: int, candidates: Mask, scaling: Scaling, log_scores: LogScores) -> float:
+class Column(NamedTuple):
+    """One variant's raw scores for a block of requests, and how to scale them."""
+
+    rows: Rows
+    scaling: Scaling
+
+
+def scale_row(row: Row, candidates: Mask, scaling: Scaling, log_scores: LogScores) -> float:
     """Writes one request's log score for each item, and returns the log score at which d = 1.
 
     `candidates` and `log_scores` have shape (items,).
     """
-    raw, items = _row(rows, row)
-    return (_scale_in_order if rows.keeps_order[0] else _scale)(raw, items, candidates, scaling, log_scores)
+    scale = _scale_in_order if row.keeps_order else _scale
+    return scale(row.values, row.items, candidates, scaling, log_scores)
 
 
-def span_of_row(rows: Rows, row: int, candidates: Mask) -> float:
-    """hi − lo over one user's candidates, or 0 if they all score alike."""
-    raw, items = _row(rows, row)
+def span_of_row(rows: Rows, request: int, candidates: Mask) -> float:
+    """hi − lo over one request's candidates, or 0 if they all score alike."""
+    raw, items, _ = rows.row(request)
     return _keep_candidates(raw, items, candidates, np.empty_like(raw))[1]
 
 
@@ -58,7 +66,7 @@ def _scale(
     raw: LogScores, items: Indices, candidates: Mask, scaling: Scaling, log_scores: LogScores
 ) -> float:
     scale, floor, typical_span = scaling
-    if scale in ("max", "global"):
+    if scale in BY_SPAN:
         return _scale_by_span(
             raw, items, candidates, floor, typical_span if scale == "global" else 0.0, log_scores
         )
@@ -107,11 +115,6 @@ def _separate_ties(
             else:
                 log_score = np.float32(log_score + np.maximum(1.0, abs(log_score) * 2.0**-23))
         log_scores[item] = log_score
-
-
-def _row(rows: Rows, row: int) -> tuple[LogScores, Indices]:
-    part = slice(rows.starts[row], rows.stops[row])
-    return rows.values[part], rows.items[part]
 
 
 @compiled

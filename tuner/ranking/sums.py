@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 from factors.compiled import compiled, compiled_inner
 from factors.data import Indices, Mask
 from factors.folds import UNKNOWN_ITEM
-from tuner.ranking.scaling import LAST, SAMPLE_STRIDE, LogScores
+from tuner.ranking.scaling import LAST, LogScores
 
 Floats = NDArray[np.float64]
 
 UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
 BLOCK = 1024  # items whose scores stay in the fastest cache
+SKIPPED = 32  # items that are passed over at once if none of them can enter a list
 
 
 @compiled
@@ -33,16 +34,19 @@ def weighted_sum(log_scores: LogScores, weights: Floats, candidates: Mask) -> Fl
 
 
 @compiled
-def count_ahead(held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask) -> Indices:
+def count_ahead(
+    held: Indices, log_scores: LogScores, weights: Floats, candidates: Mask, depth: int
+) -> Indices:
     """Counts the candidates that rank above each held-out item, with shape (held-out items, vectors).
 
-    `log_scores` has shape (columns, items), and `weights` (vectors, columns). UNKNOWN_ITEM gets UNRANKED.
+    `log_scores` has shape (columns, items), and `weights` (vectors, columns). An item that is not among the
+    best `depth` gets UNRANKED, as UNKNOWN_ITEM does.
     """
     # An earlier item wins a tie, so it has a lower sum to exceed than a later one. Sums are whole numbers.
     earlier, later = np.empty((2, len(weights), len(held)))
     ranks = np.zeros((len(held), len(weights)), np.int32)
     for vector, n in np.ndindex(earlier.shape):
-        own = 0.0
+        own, ranks[n, vector] = 0.0, UNRANKED if held[n] == UNKNOWN_ITEM else 0
         for column in range(len(log_scores)):
             own += weights[vector, column] * log_scores[column, held[n]]
         earlier[vector, n], later[vector, n] = own - 1 if own > LAST else -np.inf, max(own, LAST)
@@ -53,15 +57,17 @@ def count_ahead(held: Indices, log_scores: LogScores, weights: Floats, candidate
         for n, is_candidate in enumerate(candidates[start : start + size]):
             barred[n] = 0 if is_candidate else -np.inf
         for vector in range(len(weights)):
-            _sum_block(log_scores, start, weights[vector], barred[:size], scores)
+            is_summed = False
             for n, item in enumerate(held):
+                if ranks[n, vector] == UNRANKED:
+                    continue
+                if not is_summed:
+                    _sum_block(log_scores, start, weights[vector], barred[:size], scores)
+                    is_summed = True
                 cut = min(max(item - start, 0), size)
-                ranks[n, vector] += _count_above(scores[:cut], earlier[vector, n])
-                ranks[n, vector] += _count_above(scores[cut:size], later[vector, n])
-    for n, item in enumerate(held):
-        if item == UNKNOWN_ITEM:
-            for vector in range(len(weights)):
-                ranks[n, vector] = UNRANKED
+                rank = ranks[n, vector] + _count_above(scores[:cut], earlier[vector, n])
+                rank += _count_above(scores[cut:size], later[vector, n])
+                ranks[n, vector] = rank if rank < depth else UNRANKED
     return ranks
 
 
@@ -88,15 +94,62 @@ def _count_above(scores: Floats, least: float) -> int:
     return count
 
 
+@compiled
+def all_tie(sums: Floats) -> bool:
+    """Whether there are several candidates, and all have one sum. Others have −∞."""
+    first, count = -np.inf, 0
+    for value in sums:
+        if value > -np.inf:
+            if count and value != first:
+                return False
+            first, count = value, count + 1
+    return count > 1
+
+
 def top_items(scores: Floats, k: int) -> NDArray[np.intp]:
     """Returns the k items with the highest scores, best first. Ties go to the lower item; −∞ is left out."""
-    k = min(k, len(scores))
-    # The k-th best of a sample is a bound that spares most of the work.
-    kth = np.partition(scores[::SAMPLE_STRIDE], -k)[-k] if len(scores) > SAMPLE_STRIDE * k else -np.inf
-    if len(contenders := scores[scores > kth]) >= k:
-        kth = np.partition(contenders, -k)[-k]
-    better = np.flatnonzero(scores > kth)
-    better = better[np.argsort(-scores[better], kind="stable")]
-    if kth == -np.inf:
-        return better
-    return np.concatenate([better, np.flatnonzero(scores == kth)[: k - len(better)]])
+    return _top_items(scores, min(k, len(scores)))
+
+
+@compiled
+def _top_items(scores: Floats, k: int) -> NDArray[np.intp]:
+    """Keeps the best so far in a heap, whose root is the worst of them."""
+    heap, size, least = np.empty(k, np.intp), 0, -np.inf
+    for start in range(0, len(scores) if k else 0, SKIPPED):
+        if _count_above(scores[start : start + SKIPPED], least) == 0:
+            continue
+        for item in range(start, min(start + SKIPPED, len(scores))):
+            if scores[item] <= least:
+                continue
+            if size == k:
+                _sink(heap, 0, size, item, scores)
+            else:
+                heap[size], size = item, size + 1
+                for node in range(size // 2 if size == k else -1, -1, -1):
+                    _sink(heap, node, size, heap[node], scores)
+            least = scores[heap[0]] if size == k else least
+    for node in range(size // 2 - 1 if size < k else -1, -1, -1):
+        _sink(heap, node, size, heap[node], scores)
+    for last in range(size - 1, 0, -1):
+        worst = heap[0]
+        _sink(heap, 0, last, heap[last], scores)
+        heap[last] = worst
+    return heap[:size]
+
+
+@compiled_inner
+def _sink(heap: NDArray[np.intp], node: int, size: int, item: int, scores: Floats) -> None:
+    """Puts the item at a node of the heap, and moves it down until no child ranks below it."""
+    while 2 * node + 1 < size:
+        child = 2 * node + 1
+        if child + 1 < size and _ranks_below(heap[child + 1], heap[child], scores):
+            child += 1
+        if not _ranks_below(heap[child], item, scores):
+            break
+        heap[node], node = heap[child], child
+    heap[node] = item
+
+
+@compiled_inner
+def _ranks_below(item: int, other: int, scores: Floats) -> bool:
+    return bool(scores[item] < scores[other] or (scores[item] == scores[other] and item > other))

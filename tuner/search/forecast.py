@@ -13,9 +13,9 @@ from tuner.execution.workers import Workers
 from tuner.ranking.kernel.counting import IndexPart, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import RequestBlock, build_index
-from tuner.ranking.log_scores import Column
 from tuner.ranking.metrics import MetricTables
 from tuner.ranking.rows import Rows, as_rows
+from tuner.ranking.scaling import Column
 from tuner.search.plan import most_at_once, plan, shares_index
 from tuner.search.standings import Standings
 from tuner.spec.weights import WEIGHT_STEPS

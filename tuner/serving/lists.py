@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factors.data import Mask, Training
 from factors.errors import InputError
@@ -57,7 +58,7 @@ class FittedBlend:
         return {name: term.weight for name, term in self.terms.items() if term.weight}
 
     def lists(
-        self, requests: Requests, request: Request, tie_breaks: Iterable[Floats | None]
+        self, requests: Requests, request: Request, tie_breaks: Iterable[NDArray[np.intp] | None]
     ) -> Iterator[RankedList]:
         """A list for each request. One that gets no opinion is ordered by its tie-break, if it has one."""
         variants = {name: self._rows(name, requests.histories, request) for name in self.terms}
@@ -121,7 +122,15 @@ class Recommender:
         ):
             if chosen and len(rows):
                 some = histories if len(rows) == len(is_new) else histories.of(rows)
-                tie_breaks = (None if user in evaluated else self.popularity for user in some.users.tolist())
+                tie_breaks = (
+                    None if user in evaluated else self._by_popularity for user in some.users.tolist()
+                )
                 lists = chosen.lists(Requests.of(some, self.train.allowed), request, tie_breaks)
                 found |= zip(rows.tolist(), lists, strict=True)
         return [found[row] for row in range(len(is_new))]
+
+    @cached_property
+    def _by_popularity(self) -> NDArray[np.intp]:
+        """The allowed items, most popular first."""
+        order = np.argsort(-self.popularity, kind="stable")
+        return order[self.train.allowed[order]]

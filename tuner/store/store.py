@@ -27,9 +27,8 @@ from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.folds import Answers, Fold, Folds, ItemRequests, NextRequests, Phase, Requests, StaleFold
 from factors.histories import Histories
-from tuner.ranking.log_scores import Column
 from tuner.ranking.rows import Rows, score_block
-from tuner.ranking.scaling import Scaling, span_of_row
+from tuner.ranking.scaling import Column, Scaling, span_of_row
 from tuner.spec.weights import Choices
 from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors, defined_for

@@ -81,9 +81,8 @@ class Case:
             for name in self.factors:
                 choices = weight_set.options.get(name, {})
                 log_scores = np.empty(len(is_candidate), np.float32)
-                scale_row(
-                    scores.rows(name, choices), user, is_candidate, scores.scaling(name, choices), log_scores
-                )
+                row = scores.rows(name, choices).row(user)
+                scale_row(row, is_candidate, scores.scaling(name, choices), log_scores)
                 logs.append(
                     np.where(log_scores == ZERO, -np.inf, log_scores.astype(np.float64))[is_candidate]
                 )
@@ -238,7 +237,7 @@ def test_log_scores_are_the_logarithms_of_the_documented_scales(scale, floor):
         span = 1.7 * float(np.abs(raw[where]).max(initial=1e-30))
         for scores in (raw, csr_array((raw[where], where), shape=raw.shape)):
             log_scores = np.empty(1500, np.float32)
-            top = scale_row(as_rows(scores), 0, candidates, Scaling(scale, floor, span), log_scores)
+            top = scale_row(as_rows(scores).row(0), candidates, Scaling(scale, floor, span), log_scores)
             d = np.exp((log_scores.astype(np.float64) - top) / UNITS_PER_NAT)[candidates]
             assert d == pytest.approx(oracle.scaled(raw[0, candidates], scale, floor, span), rel=5e-6, abs=0)
 
@@ -247,7 +246,7 @@ def test_log_scores_are_the_logarithms_of_the_documented_scales(scale, floor):
 def test_ranks_in_a_row_that_is_too_long_to_sort_whole(distinct):
     raw = np.random.default_rng(0).integers(1, distinct + 1, (1, 40_000)).astype(np.float32)
     log_scores = np.empty(raw.size, np.float32)
-    top = scale_row(as_rows(raw), 0, np.ones(raw.size, bool), Scaling("reciprocal-rank", 0), log_scores)
+    top = scale_row(as_rows(raw).row(0), np.ones(raw.size, bool), Scaling("reciprocal-rank", 0), log_scores)
     ranks = 1 + np.sort(-raw[0]).searchsorted(-raw[0])
     d = np.exp((log_scores.astype(np.float64) - top) / UNITS_PER_NAT)
     assert d == pytest.approx((ranks <= 1000) / ranks, rel=5e-6, abs=0)

@@ -9,16 +9,17 @@ import pytest
 from factors.errors import TunerError
 from factors.folds import Answers, Requests
 from tests.factors.kinds.logs import training
+from tuner.ranking.contenders import Contenders
 from tuner.ranking.extremes import extremes
 from tuner.ranking.kernel.counting import IndexPart, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import RequestBlock, build_index
 from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.spool import spool
-from tuner.ranking.log_scores import Column, Scaler
+from tuner.ranking.log_scores import Scaler
 from tuner.ranking.metrics import MetricTables, request_points
 from tuner.ranking.rows import as_rows
-from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Scaling
+from tuner.ranking.scaling import UNITS_PER_NAT, ZERO, Column, Scaling
 from tuner.ranking.sums import count_ahead
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WEIGHT_STEPS
@@ -39,8 +40,8 @@ def assert_kernel_counts_as_the_plain_loop_does(raw, held, first_weights):
     metric = Metric("map", n_items)
 
     candidates = requests.candidates(0)
-    log_scores, _ = Scaler(columns).log_scores(0, candidates)
-    ranks = count_ahead(answers.of(0), log_scores, weights, candidates)
+    log_scores, _ = Scaler(columns).log_scores(0, Contenders(candidates))
+    ranks = count_ahead(answers.of(0), log_scores, weights, candidates, len(candidates))
     index = build_index(
         answers, [RequestBlock(requests, range(1), [[column] for column in columns])], n_items
     )
@@ -85,10 +86,10 @@ def test_any_mix_of_shared_columns_and_searched_ones(n_factors, n_searched):
     weights[::2] = weights[::2].clip(max=WEIGHT_STEPS // n_factors)  # equal weights make ties
 
     candidates = requests.candidates(0)
-    log_scores, _ = Scaler(columns).log_scores(0, candidates)
+    log_scores, _ = Scaler(columns).log_scores(0, Contenders(candidates))
     of_all_columns = np.zeros((LANES, len(columns)))
     np.put_along_axis(of_all_columns, chosen, weights, axis=1)
-    ranks = count_ahead(answers.of(0), log_scores, of_all_columns, candidates)
+    ranks = count_ahead(answers.of(0), log_scores, of_all_columns, candidates, len(candidates))
     found = total_points([IndexPart.of(index, MetricTables.of(metric, answers, n_items))], chosen, weights)
     assert found.tolist() == [request_points(metric, lane, answers)[0] for lane in ranks.T]
 

@@ -65,7 +65,7 @@ def test_the_order_is_that_of_the_scores(case, scale):
         candidates = Requests.of(train.histories, train.allowed).candidates(user)
         items, raw = np.flatnonzero(candidates), true[user, candidates]
         span = 1.7 * span_of_row(rows[user], 0, candidates)
-        top = scale_row(rows[user], 0, candidates, Scaling(scale, floor, span), log_scores[0])
+        top = scale_row(rows[user].row(0), candidates, Scaling(scale, floor, span), log_scores[0])
         ranked = top_items(weighted_sum(log_scores, np.array([65536.0]), candidates), ITEMS)
         np.testing.assert_array_equal(ranked, items[np.argsort(-raw, kind="stable")], f"{user=} {floor=}")
         assert (log_scores == np.rint(log_scores)).all()  # or a blend's sum would depend on its order

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.data import Indices, Mask
-from factors.folds import Answers, Requests
+from factors.folds import UNKNOWN_ITEM, Answers, Requests
+from tuner.ranking.contenders import Narrower
 from tuner.ranking.kernel.ordering import near_ones_together
 from tuner.ranking.kernel.rivals import extent, find_rivals, first_late, merge_variants
 from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.tree import Words, pack
-from tuner.ranking.log_scores import Column, Scaler
-from tuner.ranking.scaling import LogScores
+from tuner.ranking.log_scores import Scaler
+from tuner.ranking.scaling import Column, LogScores
 from tuner.ranking.sums import Floats
 
 
@@ -57,11 +58,16 @@ def _entries(answers: Answers, block: RequestBlock, k: int) -> Iterator[tuple[An
     """Yields, for each request that can have a hit, its share of the index's arrays, bar the starts."""
     all_offsets = np.cumsum([0, *map(len, block.factors)], dtype=np.int32)
     scaler = Scaler([column for columns in block.factors for column in columns])
+    narrower = Narrower(block.requests, scaler.columns)
     for n, request in enumerate(block.numbers):
-        candidates = block.requests.candidates(n)
-        all_log_scores, _ = scaler.log_scores(n, candidates)
+        # From here on, an item is named by its place among the contenders.
+        contenders = narrower.contenders(n, k)
+        candidates, held = contenders.candidates, contenders.entries_of(answers.of(request))
+        if (held == UNKNOWN_ITEM).all():
+            continue
+        all_log_scores, _ = scaler.log_scores(n, contenders)
         merged, offsets = merge_variants(all_log_scores, all_offsets)
-        log_scores, held = all_log_scores[: offsets[-1]], answers.of(request)
+        log_scores = all_log_scores[: offsets[-1]]
         (bottoms, tops, magnitude), late = extent(log_scores), first_late(candidates, k)
         hopeful, is_rival = find_rivals(held, log_scores, bottoms, candidates, late, k)
         if len(items := held[hopeful]):
