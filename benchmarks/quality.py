@@ -44,25 +44,17 @@ def run(data: Path, work: Path) -> str:
 
 
 def tables(outcomes: dict[str, Outcome]) -> str:
-    def ratios(method: str, rival: str) -> list[str]:
-        each = {name: o.scores[method].mean() / o.scores[rival].mean() for name, o in outcomes.items()}
-        return [f"{np.mean([each[name] for name in names]):.3f}" for names in (DATA_SETS, outcomes)]
-
     first, each = next(iter(outcomes.values())), outcomes.values()
     scores = [[method, *(f"{o.scores[method].mean():.4f}" for o in each)] for method in first.scores]
-    shares = [[method, *ratios(method, RIVAL), *ratios(method, INFORMED)] for method in first.scores]
     leads = [
         [method, *(f"{lead.mean:+.4f} ± {lead.margin:.4f}" for lead in found)]
         for method in (PLAIN, RIVAL, INFORMED)
         for found in [[Sample(o.scores[ADAPTIVE] - o.scores[method]).interval for o in each]]
     ]
     facts = [[fact, *(o.facts[fact] for o in each)] for fact in first.facts]
-    groups = ["the first four", "all"]
-    against = [f"To {rival}, {group}" for rival in (RIVAL, "the second") for group in groups]
     return "\n\n".join(
         [
             markdown(["Test score", *outcomes], scores),
-            markdown(["Mean ratio", *against], shares),
             markdown([f"{ADAPTIVE}, minus", *outcomes], leads),
             markdown([ADAPTIVE, *outcomes], facts),
         ]

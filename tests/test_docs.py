@@ -97,7 +97,7 @@ def test_the_readme(follow):
 def test_the_tutorial(follow):
     Path("make_shop.py").write_text((ROOT / "examples/make_shop.py").read_text())
     names, printed = follow("docs/tutorial.md")
-    rows, study, _ = blocks("docs/tutorial.md", "text")
+    rows, study, *_ = blocks("docs/tutorial.md", "text")
     assert Path("events.csv").read_text().startswith(rows)
     assert all(line in Path("study.toml").read_text() for line in study.splitlines())
     assert "beats the best single factor" in " ".join(printed.split())

@@ -8,7 +8,9 @@ import tuner
 from tests.studies import blocks, call_command, stored_trials
 from tests.weeks import week_of_events, write_weeks
 
-SETUP, JOB, LOOKING_BACK = blocks("docs/guides/weekly-job.md", "sh")
+SETUP, JOB, LOOKING_BACK = (
+    script.replace("study.toml", "shop.toml") for script in blocks("docs/guides/weekly-job.md", "sh")
+)
 
 
 def run_script(capsys, script):

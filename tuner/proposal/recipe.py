@@ -14,7 +14,7 @@ from tuner.proposal.sections import Section
 
 FLOOR, DECAY, DAMPING = 0.1, 0.6, 0.5
 HOUR, QUARTER_HOUR, EIGHTH_HOUR = SECONDS["h"], SECONDS["h"] / 4, SECONDS["h"] / 8
-SCALES = ["max", "reciprocal-rank"]
+SCALES = ["max", "reciprocal-rank"]  # Some factors say most by their scores, and others by their first ranks.
 MOST_KINDS, MOST_GROUPINGS = 3, 2  # that get a factor each
 MANY_WINDOWS = 5  # With fewer tuning windows, a factor of item trends would learn their passing hits.
 MOST_DENSE_ITEMS = 50_000  # A factor that scores every item takes 4 bytes for each item and request.
