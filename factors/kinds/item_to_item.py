@@ -1,24 +1,29 @@
 """Base classes for kinds that score a history by the links from its items to other items."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from factors.data import Indices, Training
 from factors.factor import Fitted, Scores
+from factors.fitting import read_only
 from factors.histories import Histories
 from factors.kinds.common.weighting import WEIGHTING, Decaying, Weights
+from factors.runs import run_starts
 
 KEPT_LINKS = 12_000_000  # 12 bytes each
 MANY_USERS = 2_000  # the links of an item with this many users take milliseconds to compute
 KEPT_FOR_MANY = 4  # so such items may take this many times the room
+FIRST_PART = 16  # items whose links the fit computes before it knows how many they have
+AT_ONCE = 512  # about the most items whose links are computed for scoring in one go
 
-Links = tuple[Indices, NDArray[Any]]  # the items that one item links to, and each link's strength
-LinkFinder = Callable[[int], Sequence[Links]]
+# Rows of links: where each starts, the items that it links to, and each link's strength.
+Links = tuple[NDArray[np.int64], Indices, NDArray[np.float64]]
 
 
 class ItemToItem(Decaying):
@@ -44,7 +49,7 @@ class ItemToItem(Decaying):
 class LinksOnDemand(ItemToItem):
     """For a matrix of links that may be too large to hold. Links must not be negative.
 
-    A subclass says how to compute one item's links. The fit keeps those of the most popular items, which
+    A subclass says how to compute some items' links. The fit keeps those of the most popular items, which
     are asked for most and cost the most, and scoring computes the others when a history has them. The
     subclass's own options come first in `searched`, and their values may share a fit.
     """
@@ -53,39 +58,67 @@ class LinksOnDemand(ItemToItem):
         """The arrays from which links are computed."""
         raise NotImplementedError
 
-    def link_finder(self, fitted: Fitted) -> LinkFinder:
-        """A function from an item to its links, for each choice of the subclass's own searched options."""
+    def links_of(self, fitted: Fitted, items: Indices) -> Links:
+        """For each of the items in turn, a row for each choice of the subclass's own searched options."""
         raise NotImplementedError
 
     def fit(self, train: Training) -> Fitted:
-        graph = self.fit_graph(train)
-        return graph | _links_of_popular_items(train.histories, self.link_finder(graph))
+        """The kept links are a sparse matrix, in which an item's rows begin at `first_row[item]`, or -1."""
+        graph, histories = self.fit_graph(train), train.histories
+        n_users = np.bincount(histories.pair_items, minlength=histories.n_items)
+        by_popularity = np.argsort(-n_users, kind="stable").astype(np.int32)
+        parts: list[Links] = []
+        n_kept = size = 0
+        room = KEPT_LINKS
+        while n_kept < len(n_users) and size <= room:
+            # Later items have fewer links, so a part is no larger than the room that is left.
+            count = max(min(n_kept, (room - size) * n_kept // max(size, 1)), FIRST_PART)
+            parts.append(self.links_of(graph, by_popularity[n_kept : n_kept + count]))
+            n_kept, size = min(n_kept + count, len(n_users)), size + len(parts[-1][1])
+            room = KEPT_LINKS * (KEPT_FOR_MANY if n_users[by_popularity[n_kept - 1]] >= MANY_USERS else 1)
+        first_row = np.full(histories.n_items, -1)
+        first_row[by_popularity[:n_kept]] = np.arange(n_kept) * self._n_choices()
+        starts, linked, strengths = zip(*parts, strict=True)
+        return graph | {
+            "first_row": first_row,
+            "link_starts": np.concatenate([[0], *map(np.diff, starts)]).cumsum(),
+            "linked": np.concatenate(linked),
+            "strengths": np.concatenate(strengths),
+        }
 
     def score_users(self, fitted: Fitted, histories: Histories) -> Sequence[Scores]:
-        from factors.kinds.common.sparse_rows import RowSum, SparseRow, stack
+        from factors.kinds.common.sparse_rows import as_block, product
 
-        weightings = self.pair_weights(histories, self.decay)
-        n_choices = len(self.variants()) // len(weightings)
-        find_links = self.link_finder(fitted)
-        kept = (fitted["link_starts"], fitted["linked"], fitted["strengths"])
-        first_rows = fitted["first_row"][histories.pair_items]
-        variants = [(choice, weights) for choice in range(n_choices) for weights in weightings]
-        sums = [RowSum(histories.n_items) for _ in variants]
-        blocks: list[list[SparseRow]] = [[] for _ in variants]
-        for first, end in pairwise(histories.pair_starts.tolist()):
-            start = first
-            # Each run of kept items is added in one call, and then the item that ends the run.
-            for stop in [*(first + np.flatnonzero(first_rows[first:end] < 0)).tolist(), end]:
-                computed = find_links(int(histories.pair_items[stop])) if stop < end else None
-                for total, (choice, weights) in zip(sums, variants, strict=True):
-                    total.add_stored(kept, first_rows[start:stop] + choice, weights[start:stop])
-                    if computed:
-                        total.add(computed[choice], weights[stop])
-                start = stop + 1
-            for total, block in zip(sums, blocks, strict=True):
-                block.append(total.read())
-                total.clear()
-        return [stack(block, histories.n_items) for block in blocks]
+        rows = fitted["first_row"].take(histories.pair_items)
+        kept, computed = (fitted["link_starts"], fitted["linked"], fitted["strengths"]), None
+        n_choices = self._n_choices()
+        steps: int | NDArray[Any] = 1  # from a row to that of the next choice
+        if rows.min(initial=0) < 0:
+            is_missing = rows < 0
+            parts = np.append(0, is_missing.cumsum())[histories.pair_starts[:-1]] // AT_ONCE
+            if parts[-1]:
+                return self._score_in_parts(fitted, histories, parts)
+            missing, places = np.unique(histories.pair_items[is_missing], return_inverse=True)
+            starts, linked, strengths = self.links_of(fitted, missing)
+            computed = read_only(starts), read_only(linked), read_only(strengths)
+            rows[is_missing] = ~(places * n_choices)
+            steps = np.where(is_missing, -1, 1)
+        weightings, width = self.pair_weights(histories, self.decay), histories.n_items
+        return [
+            as_block(product((histories.pair_starts, chosen, weights), kept, width, computed), width)
+            for chosen in (rows, *(rows + choice * steps for choice in range(1, n_choices)))
+            for weights in weightings
+        ]
+
+    def _score_in_parts(self, fitted: Fitted, histories: Histories, parts: NDArray[Any]) -> list[Scores]:
+        """Bounds the memory that computed links take. `parts` has an ascending number for each history."""
+        bounds = [*np.flatnonzero(run_starts(parts)), len(parts)]
+        scored = [self.score_users(fitted, histories.of(np.arange(*part))) for part in pairwise(bounds)]
+        return [vstack(blocks, format="csr") for blocks in zip(*scored, strict=True)]
+
+    def _n_choices(self) -> int:
+        own_options = self.searched[: -len(ItemToItem.searched)]
+        return math.prod(len(getattr(self, name) or [None]) for name in own_options)
 
 
 def as_float32_block(product: csr_array | NDArray[Any]) -> Scores:
@@ -94,24 +127,3 @@ def as_float32_block(product: csr_array | NDArray[Any]) -> Scores:
         return product.astype(np.float32)
     product.data = product.data.astype(np.float32)
     return product
-
-
-def _links_of_popular_items(histories: Histories, find_links: LinkFinder) -> Fitted:
-    """A sparse matrix in which a kept item has a row for each choice, from `first_row[item]`, or else -1."""
-    n_users = np.bincount(histories.pair_items, minlength=histories.n_items)
-    first_row, size = np.full(histories.n_items, -1), 0
-    rows: list[Links] = []
-    for item in np.argsort(-n_users, kind="stable").tolist():
-        first_row[item] = len(rows)
-        found = find_links(item)
-        rows += found
-        size += sum(len(linked) for linked, _ in found)
-        if size > KEPT_LINKS * (KEPT_FOR_MANY if n_users[item] >= MANY_USERS else 1):
-            break
-    linked, strengths = zip(*rows, strict=True)
-    return {
-        "first_row": first_row,
-        "link_starts": np.cumsum([0, *map(len, linked)]),
-        "linked": np.concatenate(linked),
-        "strengths": np.concatenate(strengths),
-    }

@@ -1,13 +1,13 @@
 """Adding up sparse rows, at a cost that follows their entries and not their width."""
 
+import threading
 from collections.abc import Sequence
-from copy import copy
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from factors.compiled import compiled, compiled_inner
@@ -18,10 +18,12 @@ from factors.prefetch import prefetch
 
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
 SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
-StoredRows = tuple[NDArray[np.int64], Indices, NDArray[Any]]  # where each row starts, columns and values
+SparseRows = tuple[NDArray[Any], Indices, NDArray[Any]]  # where each row starts, columns and values
+Scratch = tuple[NDArray[Any], NDArray[np.int64]]  # a total for each column, and room to list the columns
 
 ROWS_AHEAD = 10  # how far ahead memory is prefetched
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
+_of_thread = threading.local()
 
 
 def pattern(matrix: csr_array) -> Pattern:
@@ -40,14 +42,25 @@ def patterns_in(fitted: Fitted) -> tuple[Pattern, Pattern]:
     return (row_starts, row_columns), (column_starts, column_rows)
 
 
+def rows_of(matrix: csr_array) -> SparseRows:
+    return read_only(matrix.indptr), read_only(matrix.indices), read_only(matrix.data)
+
+
 def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
     """Joins rows into a block of scores, rows × `width`."""
     if not rows:
         return csr_array(np.empty((0, width), np.float32))
     columns, values = zip(*rows, strict=True)
-    block = copy(_empty(len(rows), width))  # SciPy's checks of new arrays cost more than one user's sums
-    block.data, block.indices = np.concatenate(values), np.concatenate(columns, dtype=np.int32)
-    block.indptr = np.array([0, *accumulate(map(len, columns))], np.int32)
+    starts = np.array([0, *accumulate(map(len, columns))], np.int32)
+    return as_block((starts, np.concatenate(columns, dtype=np.int32), np.concatenate(values)), width)
+
+
+def as_block(rows: SparseRows, width: int) -> csr_array:
+    """Makes a block of float32 scores, without SciPy's checks, which cost more than one user's sums."""
+    starts, columns, values = rows
+    block = csr_array.__new__(csr_array)
+    vars(block).update(vars(_empty(len(starts) - 1, width)))
+    block.indptr, block.indices, block.data = starts, columns, values.astype(np.float32, copy=False)
     return block
 
 
@@ -56,35 +69,25 @@ def _empty(n_rows: int, width: int) -> csr_array:
     return csr_array(([], [], np.zeros(n_rows + 1, np.int32)), shape=(n_rows, width), dtype=np.float32)
 
 
-class RowSum:
-    """A running sum of rows whose values are never negative."""
+def scratch(width: int, dtype: type[np.generic]) -> Scratch:
+    """This thread's working memory for sums, which is too large to allocate for each request.
 
-    def __init__(self, width: int, dtype: DTypeLike = np.float64) -> None:
-        self._totals = np.zeros(width, dtype)
-        self._columns = np.empty(width + 1, np.int32)
-        self._count = 0
+    Whoever uses it must do so within one compiled call, and leave the totals at zero.
+    """
+    found: Scratch | None = vars(_of_thread).get(dtype.__name__)
+    if found is None or len(found[0]) <= width:
+        found = vars(_of_thread)[dtype.__name__] = np.zeros(width + 1, dtype), np.empty(width + 1, np.int64)
+    return found
 
-    def add(self, row: SparseRow, weight: float) -> None:
-        self._count = _add(self._totals, self._columns, self._count, *row, weight)
 
-    def add_stored(self, matrix: StoredRows, rows: NDArray[np.int64], weights: NDArray[np.float64]) -> None:
-        """Adds rows of a matrix in their order, each times its weight."""
-        self._count = _add_stored(self._totals, self._columns, self._count, matrix, rows, weights)
+def product(left: SparseRows, right: SparseRows, width: int, more: SparseRows | None = None) -> SparseRows:
+    """Multiplies two matrices with no negative value. The result has `width` columns, in no order.
 
-    def add_rows(
-        self, matrix: Pattern, shares: NDArray[np.float32], rows: Indices, weights: NDArray[np.int64]
-    ) -> None:
-        """Adds rows of a matrix, each times its weight. Its entries are `shares`, or 1 if that is empty."""
-        self._count = _add_rows(self._totals, self._columns, self._count, matrix, shares, rows, weights)
-
-    def read(self, unit: float = 1.0) -> SparseRow:
-        """The sum so far, times `unit`, in float32."""
-        columns = self._columns[: self._count].copy()
-        return columns, (self._totals.take(columns) * unit).astype(np.float32)
-
-    def clear(self) -> None:
-        self._totals[self._columns[: self._count]] = 0
-        self._count = 0
+    A negative column of `left`, such as ~n, stands for the n-th row of `more`.
+    """
+    starts, rows, weights = left
+    fixed = read_only(starts), read_only(rows), read_only(weights)
+    return _product(fixed, right, right if more is None else more, width, scratch(width, np.float64))
 
 
 @compiled_inner
@@ -108,54 +111,48 @@ def fetch_rows_after(n: int, rows: NDArray[Any], starts: NDArray[np.int64], entr
 
 
 @compiled
-def _add(
-    totals: NDArray[Any], noted: Indices, count: int, columns: Indices, values: NDArray[Any], weight: float
-) -> int:
-    for entry in range(len(columns)):
-        count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
-    return count
+def with_room(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """The array if it has at least this size, and otherwise a longer copy."""
+    if len(array) >= size:
+        return array
+    longer = np.empty(2 * size, array.dtype)
+    for n in range(len(array)):
+        longer[n] = array[n]
+    return longer
 
 
 @compiled
-def _add_stored(
-    totals: NDArray[Any],
-    noted: Indices,
-    count: int,
-    matrix: StoredRows,
-    rows: NDArray[np.int64],
-    weights: NDArray[np.float64],
+def _product(
+    left: SparseRows, right: SparseRows, more: SparseRows, width: int, memory: Scratch
+) -> SparseRows:
+    (starts, rows, weights), (totals, noted) = left, memory
+    room = 0
+    for n in range(len(starts) - 1):
+        entries = 0
+        for row in rows[starts[n] : starts[n + 1]]:
+            entries += right[0][row + 1] - right[0][row] if row >= 0 else more[0][~row + 1] - more[0][~row]
+        room += min(entries, width)
+    ends, columns, values = np.zeros(len(starts), np.int32), np.empty(room, np.int32), np.empty(room)
+    for n in range(len(starts) - 1):
+        count = 0
+        for entry in range(starts[n], starts[n + 1]):
+            if rows[entry] >= 0:
+                count = _add_row(totals, noted, count, right, rows[entry], weights[entry])
+            else:
+                count = _add_row(totals, noted, count, more, ~rows[entry], weights[entry])
+        own_columns, own_values = columns[ends[n] :], values[ends[n] :]
+        for place in range(count):
+            column = np.uint32(noted[place])
+            own_columns[place], own_values[place], totals[column] = column, totals[column], 0
+        ends[n + 1] = ends[n] + count
+    return ends, columns[: ends[-1]], values[: ends[-1]]
+
+
+@compiled_inner
+def _add_row(
+    totals: NDArray[Any], noted: NDArray[Any], count: int, matrix: SparseRows, row: int, weight: float
 ) -> int:
     starts, columns, values = matrix
-    for n, row in enumerate(rows):
-        entries = slice(starts[row], starts[row + 1])
-        count = _add(totals, noted, count, columns[entries], values[entries], weights[n])
-    return count
-
-
-@compiled
-def _add_rows(
-    totals: NDArray[Any],
-    noted: Indices,
-    count: int,
-    matrix: Pattern,
-    shares: NDArray[np.float32],
-    rows: Indices,
-    weights: NDArray[np.int64],
-) -> int:
-    starts, columns = matrix
-    # Where the rows hold more entries than there are columns, it is quicker to note those afterwards.
-    note_afterwards = len(rows) * len(columns) > len(totals) * len(starts)
-    for n in range(len(rows)):
-        fetch_rows_after(n, rows, starts, columns)
-        weight, row = weights[n], np.uint32(rows[n])
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            term = int(weight * shares[entry]) if len(shares) else weight
-            if note_afterwards:
-                totals[columns[entry]] += term
-            else:
-                count = add_noting(totals, noted, count, columns[entry], term)
-    if note_afterwards:
-        count = 0
-        for column in range(len(totals)):
-            noted[np.uint64(count)], count = column, count + int(totals[column] > 0)
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1] if weight else starts[row])):
+        count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
     return count

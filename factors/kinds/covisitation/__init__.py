@@ -9,7 +9,7 @@ from factors.data import Training
 from factors.factor import Fitted, Scores
 from factors.histories import Histories
 from factors.kinds.common.weighting import Decays, Weights, require_order
-from factors.kinds.item_to_item import ItemToItem, as_float32_block
+from factors.kinds.item_to_item import ItemToItem
 from factors.options import OneOrMore
 
 
@@ -48,10 +48,13 @@ class CoVisitation(ItemToItem):
         return [self.multiply(fitted, histories, weights) for weights in self.summed_events(histories)]
 
     def multiply(self, fitted: Fitted, histories: Histories, weights: Weights) -> Scores:
+        from factors.kinds.common.sparse_rows import as_block, product, rows_of
         from factors.kinds.covisitation.links import best_of_rows
 
         (hops,), (neighbors,) = self.hops, self.neighbors
-        scores = histories.as_matrix(weights) @ fitted["links"]
+        links, width = rows_of(fitted["links"]), histories.n_items
+        scores = product((histories.pair_starts, histories.pair_items, weights), links, width)
         if hops == 2:
-            scores = best_of_rows(scores, neighbors) @ fitted["links"]
-        return as_float32_block(scores)
+            starts, items, values = scores
+            scores = product((starts, items, best_of_rows(starts, values, neighbors)), links, width)
+        return as_block(scores, width)

@@ -37,14 +37,6 @@ def nearby_items(histories: Histories, window: int, n_kept: int) -> csr_array:
     return csr_array((shares, linked, starts), shape=(histories.n_items, histories.n_items))
 
 
-def best_of_rows(scores: csr_array, n_kept: int) -> csr_array:
-    """Keeps each row's `n_kept` highest scores."""
-    kept = _best_of_rows(scores.indptr.astype(np.int64), scores.data, n_kept)
-    best = csr_array((kept, scores.indices, scores.indptr), shape=scores.shape)
-    best.eliminate_zeros()
-    return best
-
-
 @compiled
 def _links(
     items: Indices, positions: Offsets, item_starts: Offsets, by_item: Offsets, window: int, n_kept: int
@@ -81,8 +73,8 @@ def _links(
 
 
 @compiled
-def _best_of_rows(starts: Offsets, scores: Values, n_kept: int) -> Values:
-    """The scores, rounded, with 0 for those that are left out."""
+def best_of_rows(starts: Indices, scores: Values, n_kept: int) -> Values:
+    """Keeps each row's `n_kept` highest scores, rounded, and gives the others 0."""
     kept = np.zeros(len(scores))
     for row in range(len(starts) - 1):
         own = scores[starts[row] : starts[row + 1]]

@@ -6,17 +6,24 @@ independent of its order.
 """
 
 import math
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from factors.compiled import compiled
-from factors.data import Indices
+from factors.compiled import compiled, compiled_inner
 from factors.factor import Fitted
 from factors.fitting import read_only
-from factors.kinds.common.sparse_rows import Pattern, add_noting, both_ways, fetch_rows_after, patterns_in
+from factors.kinds.common.sparse_rows import (
+    Pattern,
+    add_noting,
+    both_ways,
+    fetch_rows_after,
+    patterns_in,
+    scratch,
+)
 from factors.kinds.knn.options import Similarity
 from factors.prefetch import prefetch
 
@@ -24,7 +31,10 @@ Keys = NDArray[np.int64]
 SIMILARITIES = get_args(Similarity)
 COSINE, JACCARD, LOGLIKELIHOOD = range(3)
 KEYS_AHEAD = 24  # how far ahead memory is prefetched
-ALL_ONES = np.empty(0, np.float32)  # in place of weights, if each is 1
+ALL_ONES = read_only(np.empty(0, np.float32))  # in place of weights, if each is 1
+NO_KEY = (1 << 63) - 1
+CROWDED = 12  # A sweep over all rows pays once the columns have an entry for one in this many of them.
+TILE, BATCH = 1 << 17, 1024  # rows
 
 
 def fit_neighbors(matrix: csr_array, damping: float = 0) -> Fitted:
@@ -39,116 +49,211 @@ def fit_neighbors(matrix: csr_array, damping: float = 0) -> Fitted:
     return fitted
 
 
-class Neighbors:
-    """Searches among `count` rows, which are users for user-kNN and items for item-kNN.
+class Neighbors(NamedTuple):
+    """What a search among the rows of a matrix needs. They are users for user-kNN and items for item-kNN."""
 
-    Its searches share working memory, so each thread needs its own.
-    """
+    rows: Pattern
+    columns: Pattern
+    column_weights: NDArray[np.float32]  # empty if each is 1
+    x_log_x: NDArray[np.float64]
+    similarity: int
+    index_bits: int  # of a key
+    overlaps: NDArray[np.float32]  # This and `keys` are the thread's scratch memory.
+    keys: Keys
 
-    def __init__(self, fitted: Fitted, similarity: Similarity) -> None:
-        self.rows, self.columns = patterns_in(fitted)
-        self.count = len(self.rows[0]) - 1
-        self.index_bits = self.count.bit_length()
-        # One step of the fixed point: as fine as leaves room for the index, or for a sum over all rows.
-        self.unit = 2.0 ** (self.index_bits - 62)
-        self._similarity, self._x_log_x = SIMILARITIES.index(similarity), fitted["x_log_x"]
-        self._column_weights = fitted.get("column_weights")
-        self._scratch = (np.zeros(self.count + 1, np.float32), np.empty(self.count + 1, np.int64))
+    @classmethod
+    def of(cls, fitted: Fitted, similarity: Similarity) -> "Neighbors":
+        rows, columns = patterns_in(fitted)
+        n_rows, weights = len(rows[0]) - 1, fitted.get("column_weights", ALL_ONES)
+        measure = fitted["x_log_x"], SIMILARITIES.index(similarity)
+        return cls(rows, columns, weights, *measure, n_rows.bit_length(), *scratch(n_rows, np.float32))
 
-    def of_row(self, row: int, shrink: float, n_sorted: int = 0) -> Keys:
-        """The neighbours of one of the matrix's own rows."""
-        starts, columns = self.rows
-        return self.near(columns[starts[row] : starts[row + 1]], row, shrink, n_sorted)
 
-    def near(
-        self,
-        columns: NDArray[np.uint32],
-        own_row: int,
-        shrink: float,
-        n_sorted: int = 0,
-        weights: NDArray[np.float32] = ALL_ONES,
-    ) -> Keys:
-        """The rows with any of these columns, except `own_row`. The `n_sorted` nearest lead, in order.
+@compiled_inner
+def unit_of(neighbors: Neighbors) -> float:
+    """One step of the fixed point: as fine as leaves room for the index, or for a sum over all rows."""
+    return 1 / (1 << (62 - neighbors.index_bits))
 
-        `weights` say how much each of the columns counts in an overlap, from 0 to 1.
-        """
-        if self._column_weights is not None:
-            weights = self._column_weights[columns] * (weights if len(weights) else 1)
-        measure = (self._similarity, float(shrink), self._x_log_x)
-        keys = _keys(
-            columns, weights, own_row, self.rows[0], self.columns, measure, self.index_bits, self._scratch
-        )
-        if 0 < n_sorted < len(keys):
-            keys.partition(n_sorted)
-        keys[:n_sorted].sort()
-        return keys
 
-    def indices(self, keys: Keys) -> Indices:
-        return (keys & ((1 << self.index_bits) - 1)).astype(np.int32)
-
-    def similarities(self, keys: Keys) -> NDArray[np.int64]:
-        """The keys' similarities, in multiples of `unit`."""
-        return -(keys >> self.index_bits)
-
-    def mirrored(self, keys: Keys, row: int) -> Keys:
-        """The key that `row` has among the neighbours of each of its own neighbours."""
-        return (keys >> self.index_bits << self.index_bits) | row
+@compiled_inner
+def unpacked(key: int, neighbors: Neighbors) -> tuple[int, int]:
+    """A key's row, and its similarity in units."""
+    return key & ((1 << neighbors.index_bits) - 1), -(key >> neighbors.index_bits)
 
 
 @compiled
-def _keys(
+def nearest(
+    neighbors: Neighbors,
     own: NDArray[np.uint32],
     weights: NDArray[np.float32],
     row: int,
-    row_starts: NDArray[np.int64],
-    columns: Pattern,
-    measure: tuple[int, float, NDArray[np.float64]],
-    index_bits: int,
-    scratch: tuple[NDArray[np.float32], Keys],
+    shrink: float,
+    sizes: Keys,
 ) -> Keys:
-    """Counts each row's overlap with the columns `own`, and returns the similar rows' keys, unsorted.
+    """The keys of the rows nearest to the columns `own`, other than `row`. The next search overwrites them.
 
-    Both arrays of `scratch` have an entry for each row and one more. The first is all zeros before and after.
+    `weights` say how much each of the columns counts in an overlap, from 0 to 1. For each of the ascending
+    `sizes`, that many of the nearest keys come first, and end with the farthest of them. Without sizes, all
+    neighbours come in no order.
     """
-    column_starts, column_rows = columns
-    similarity, shrink, x_log_x = measure
-    shared, keys = scratch
-    found = size = 0
-    for n, column in enumerate(own):
-        fetch_rows_after(n, own, column_starts, column_rows)
-        size += int(column_starts[column] < column_starts[column + 1])  # an unused column doesn't count
-        weight = float(weights[n]) if len(weights) else 1.0
+    column_starts = neighbors.columns[0]
+    size = n_entries = 0
+    for column in own:
+        length = column_starts[column + 1] - column_starts[column]
+        size, n_entries = size + int(length > 0), n_entries + length  # An unused column doesn't count.
+    query = _Query(own, weights, row, size, shrink, sizes[-1] if len(sizes) else len(neighbors.keys))
+    is_crowded = n_entries * CROWDED > len(neighbors.rows[0])
+    keys = neighbors.keys[: _sweep(neighbors, query) if is_crowded else _follow(neighbors, query)]
+    end = len(keys)
+    for wanted in sizes[::-1]:
+        if wanted < len(neighbors.rows[0]):
+            _select(keys[:end], min(wanted, end))
+            end = max(min(wanted, end) - 1, 0)
+    return keys[: query.n_wanted]
+
+
+class _Query(NamedTuple):
+    own: NDArray[np.uint32]
+    weights: NDArray[np.float32]
+    row: int
+    size: int
+    shrink: float
+    n_wanted: int
+
+
+@compiled_inner
+def _follow(neighbors: Neighbors, query: _Query) -> int:
+    """Finds the keys by noting each row that has one of the columns. Returns how many it kept."""
+    (column_starts, column_rows), overlaps, keys = neighbors.columns, neighbors.overlaps, neighbors.keys
+    found = kept = 0
+    for n, column in enumerate(query.own):
+        fetch_rows_after(n, query.own, column_starts, column_rows)
+        weight = _weight(neighbors, query, n)
         for other in column_rows[column_starts[column] : column_starts[column + 1]]:
-            found = add_noting(shared, keys, found, other, weight)
-    one = float(1 << (62 - index_bits))
-    kept = 0
-    for n, other in enumerate(keys[:found]):
-        soon = keys[min(n + KEYS_AHEAD, found - 1)]
-        prefetch(row_starts, soon)
-        prefetch(shared, soon)
-        other_size = row_starts[other + 1] - row_starts[other]
-        overlap, shared[other] = np.float64(shared[other]), 0
-        if similarity == COSINE:
-            value = cosine(overlap, size, other_size, shrink)
-        elif similarity == JACCARD:
-            value = jaccard(overlap, size, other_size, shrink)
-        else:
-            value = loglikelihood(int(overlap), size, other_size, x_log_x)
-        if other != row and value > 0:
-            keys[kept] = (-int(value * one + 0.5) << index_bits) | other
-            kept += 1
-    return keys[:kept].copy()
+            found = add_noting(overlaps, keys, found, other, weight)
+    for n in range(found):
+        other, soon = keys[n], keys[min(n + KEYS_AHEAD, found - 1)]
+        prefetch(neighbors.rows[0], soon)
+        prefetch(overlaps, soon)
+        keys[kept] = key = _key(neighbors, query, other, overlaps[other])
+        kept, overlaps[other] = kept + int(key != NO_KEY), 0
+    return kept
+
+
+@compiled
+def _sweep(neighbors: Neighbors, query: _Query) -> int:
+    """As `_follow`, for columns that a large share of the rows have.
+
+    It counts the overlaps of one tile of rows at a time, which stays in the processor's cache. A rough test
+    of many rows side by side then passes over those that are farther than the nearest so far.
+    """
+    (column_starts, column_rows), row_starts, keys = neighbors.columns, neighbors.rows[0], neighbors.keys
+    n_rows, cursors = len(row_starts) - 1, column_starts[query.own]
+    passed = np.zeros(BATCH // 8, np.uint64)
+    flags = passed.view(np.uint8)
+    kept, limit = 0, NO_KEY
+    for first in range(0, n_rows, TILE):
+        overlaps = neighbors.overlaps[: min(TILE, n_rows - first)]
+        for n, column in enumerate(query.own):
+            fetch_rows_after(n, query.own, column_starts, column_rows)
+            weight = np.float32(_weight(neighbors, query, n))
+            for other in column_rows[cursors[n] : column_starts[column + 1]]:
+                if other >= first + TILE:
+                    break
+                overlaps[np.uint32(other - first)] += weight
+                cursors[n] += 1
+        for start in range(0, len(overlaps), BATCH):
+            batch = overlaps[start : start + BATCH]
+            _flag_near(neighbors, query, limit, batch, row_starts[first + start :], flags)
+            for word in range(len(passed)):
+                while passed[word]:
+                    n = int(8 * word + np.int64(trailing_zeros(passed[word])) // 8)
+                    passed[word] &= passed[word] - np.uint64(1)
+                    keys[kept] = key = _key(neighbors, query, first + start + n, batch[n])
+                    kept += int(key < limit)
+            for n in range(len(batch)):
+                batch[n] = 0
+            if kept >= 2 * query.n_wanted:
+                _select(keys[:kept], query.n_wanted)
+                kept, limit = query.n_wanted, keys[query.n_wanted - 1]
+    return kept
+
+
+@compiled_inner
+def _flag_near(
+    neighbors: Neighbors,
+    query: _Query,
+    limit: int,
+    overlaps: NDArray[np.float32],
+    row_starts: NDArray[np.int64],
+    flags: NDArray[np.uint8],
+) -> None:
+    """Flags the rows whose key may be below the limit, by a test that has no division."""
+    least = 0.999 * max(unpacked(limit, neighbors)[1] - 1, 0) * unit_of(neighbors)
+    # A row passes if overlap × (overlap × a + b) > c + d × its size.
+    terms = 0.0, 1.0, 0.0, 0.0
+    if neighbors.similarity == COSINE:
+        terms = 1.0, 0.0, 0.0, least * least * query.size
+    elif neighbors.similarity == JACCARD:
+        terms = 0.0, 1 + least, least * (query.size + query.shrink), least
+    a, b, c, d = np.float32(terms[0]), np.float32(terms[1]), np.float32(terms[2]), np.float32(terms[3])
+    row_ends = row_starts[1:]
+    for n in range(len(overlaps)):
+        size = np.float32(np.int32(row_ends[n] - row_starts[n]))
+        flags[n] = overlaps[n] * (overlaps[n] * a + b) > c + d * size
+
+
+@compiled_inner
+def _weight(neighbors: Neighbors, query: _Query, n: int) -> float:
+    """How much the query's n-th column counts in an overlap."""
+    weight = query.weights[n] if len(query.weights) else np.float32(1)
+    if len(neighbors.column_weights):
+        weight *= neighbors.column_weights[query.own[n]]
+    return float(weight)
+
+
+@compiled_inner
+def _key(neighbors: Neighbors, query: _Query, other: int, overlap: np.float32) -> int:
+    """Another row's key, or NO_KEY if it is no neighbour."""
+    row_starts, shared = neighbors.rows[0], float(np.float64(overlap))
+    other_size = row_starts[np.uint64(other + 1)] - row_starts[np.uint64(other)]
+    if neighbors.similarity == COSINE:
+        value = cosine(shared, query.size, other_size, query.shrink)
+    elif neighbors.similarity == JACCARD:
+        value = jaccard(shared, query.size, other_size, query.shrink)
+    else:
+        value = loglikelihood(int(shared), query.size, other_size, neighbors.x_log_x)
+    key = (-int(value * (1 << (62 - neighbors.index_bits)) + 0.5) << neighbors.index_bits) | other
+    return key if other != query.row and value > 0 else NO_KEY
+
+
+@compiled_inner
+def _select(keys: Keys, count: int) -> None:
+    """Moves the `count` lowest keys to the front, with the highest of them last. It is quickselect."""
+    low, high = 0, len(keys)
+    while high - low > 1:
+        part = keys[low:high]
+        pivot, below = part[len(part) // 2], 0
+        part[len(part) // 2] = part[-1]
+        for n in range(len(part) - 1):  # There is no branch, which would be mispredicted half of the time.
+            key = part[n]
+            part[n], part[np.uint64(below)] = part[np.uint64(below)], key
+            below += int(key < pivot)
+        part[-1], part[below] = part[below], pivot
+        if low + below == count - 1:
+            return
+        low, high = (low + below + 1, high) if low + below < count - 1 else (low, low + below)
 
 
 # Each similarity is written so that mathematically equal values are bit for bit equal, in either direction.
 
 
-@compiled
+@compiled_inner
 def jaccard(shared: float, size: int, other_size: int, shrink: float) -> float:
     return shared / (size + other_size - shared + shrink)
 
 
-@compiled
+@compiled_inner
 def cosine(shared: float, size: int, other_size: int, shrink: float) -> float:
     product = float(size) * other_size
     if shrink == 0:

@@ -48,36 +48,28 @@ class UserKnn(Knn):
         }
 
     def score_users(self, fitted: Fitted, histories: Histories) -> list[csr_array]:
-        from factors.kinds.common.sparse_rows import RowSum, SparseRow, stack
+        from factors.kinds.common.sparse_rows import scratch, stack
         from factors.kinds.knn.neighbors import ALL_ONES, Neighbors
+        from factors.kinds.knn.sums import votes_of_nearest
 
-        neighbors, width = Neighbors(fitted, self.similarity), histories.n_items
-        n_sorted = max((size for size in self.neighbors if size != "all"), default=0)
-        # Each size adds a ring of neighbours to the sum of the size before.
-        rings = list(pairwise([0, *(neighbors.count if size == "all" else size for size in self.neighbors)]))
-        starts, items = histories.pair_starts, read_only(histories.pair_items.view(np.uint32))
-        total = RowSum(width, np.int64)
-        decay = self._least_decay  # A fit has only one.
-        recency = ALL_ONES if decay == 1 else (decay ** np.asarray(histories.age)).astype(np.float32)
-
-        blocks: dict[tuple[int, int, int], list[SparseRow]] = {
-            variant: [] for variant in np.ndindex(len(self.shrink), len(rings), len(fitted["votes"]))
-        }
-        # The indices s, r and w are those of the shrink, the ring and the weighting.
-        for (n, user), (s, shrink) in product(enumerate(histories.users.tolist()), enumerate(self.shrink)):
-            pairs = slice(starts[n], starts[n + 1])
-            keys = neighbors.near(items[pairs], user, shrink, n_sorted, recency[pairs])
-            for w, votes in enumerate(fitted["votes"]):
-                for r, (start, end) in enumerate(rings):
-                    if start <= len(keys):
-                        ring = keys[start:end]
-                        total.add_rows(
-                            neighbors.rows, votes, neighbors.indices(ring), neighbors.similarities(ring)
-                        )
-                        row = total.read(neighbors.unit * fitted["most"][w])
-                    blocks[s, r, w].append(row)
-                total.clear()
-        return [stack(block, width) for block in blocks.values()]
+        neighbors, width = Neighbors.of(fitted, self.similarity), histories.n_items
+        everyone = len(neighbors.rows[0])
+        sizes = np.array([everyone if size == "all" else min(size, everyone) for size in self.neighbors])
+        items, decay = read_only(histories.pair_items.view(np.uint32)), self._least_decay  # A fit has one.
+        recency = ALL_ONES if decay == 1 else read_only((decay ** np.asarray(histories.age)).astype("f4"))
+        voting = sizes, fitted["votes"], fitted["most"], scratch(width, np.int64)
+        users = list(zip(histories.users.tolist(), pairwise(histories.pair_starts.tolist()), strict=True))
+        blocks = []
+        for shrink in self.shrink:
+            rows = [
+                votes_of_nearest(
+                    neighbors, items[start:end], recency[start:end], user, float(shrink), *voting
+                )
+                for user, (start, end) in users
+            ]
+            for size, weighting in product(range(len(sizes)), range(len(fitted["most"]))):
+                blocks.append(stack([own[weighting * len(sizes) + size] for own in rows], width))
+        return blocks
 
     @property
     def _least_decay(self) -> float:

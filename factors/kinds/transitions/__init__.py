@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from factors.data import Training
+from factors.data import Indices, Training
 from factors.factor import Fitted
 from factors.kinds.common.weighting import Decays, require_order
-from factors.kinds.item_to_item import LinkFinder, LinksOnDemand
+from factors.kinds.item_to_item import Links, LinksOnDemand
 from factors.options import OneOrMore
 
 
@@ -30,8 +30,7 @@ class Transitions(LinksOnDemand):
 
         return fit_followers(train.histories)
 
-    def link_finder(self, fitted: Fitted) -> LinkFinder:
-        from factors.kinds.transitions.followers import Followers
+    def links_of(self, fitted: Fitted, items: Indices) -> Links:
+        from factors.kinds.transitions.followers import followers_of
 
-        followers = Followers(fitted)
-        return lambda item: [followers.of(item, window) for window in self.window]
+        return followers_of(fitted, items, self.window)
