@@ -13,6 +13,7 @@ from factors.data import Training
 from factors.errors import InputError
 from factors.factor import Factor, Fitted, OptionValue, Scores, ranged_together
 from factors.histories import Histories
+from factors.mapping import read_only
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
@@ -115,18 +116,13 @@ def _fit(factor: Factor, train: Training) -> Fitted:
             f"{type(factor).__name__}.fit must return a dict of arrays, which its method "
             "score_users(fitted, histories) then uses. See docs/guides/custom-factor.md."
         )
+    for sparse in (array for array in fitted.values() if isinstance(array, csr_array)):
+        sparse.indptr, sparse.indices, sparse.data = map(
+            read_only, (sparse.indptr, sparse.indices, sparse.data)
+        )
     return {name: read_only(a) if isinstance(a, np.ndarray) else a for name, a in fitted.items()}
 
 
 def is_plain_array(value: object) -> bool:
     """Whether it is a NumPy array or number that holds no Python objects."""
     return isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """A read-only view. Mapped arrays are read-only, and Numba would compile again for writable ones."""
-    if not array.flags.writeable:
-        return array
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from factors.fingerprint import fingerprint
-from factors.runs import first_of_run, run_starts
+from factors.mapping import read_only
 
 MOST_KINDS = 20  # A weight with more distinct values than this is a measurement, and not a kind of event.
 
@@ -55,6 +55,11 @@ class Histories:
 
     def of(self, rows: NDArray[np.integer]) -> "Histories":
         """Some of the histories. Row -1 stands for a stranger, whose history is empty."""
+        if len(rows) == 1 and rows[0] >= 0:  # A served request can't spare the time to copy.
+            row = int(rows[0])
+            first, end = self.starts[row : row + 2].tolist()
+            starts = np.array([0, end - first], np.int32)
+            return self.keeping(slice(first, end), users=self.users[row : row + 1], starts=starts)
         starts, events = self.events_of(rows)
         return self.keeping(events, users=np.where(rows < 0, np.int32(-1), self.users[rows]), starts=starts)
 
@@ -124,31 +129,29 @@ class Histories:
         """Puts values of shape (pairs,) into a matrix of shape (users, items)."""
         return csr_array((of_pairs, self.pair_items, self.pair_starts), shape=(len(self.users), self.n_items))
 
-    @cached_property
+    @property
     def pair_items(self) -> NDArray[np.int32]:
         """Each user's distinct items. The n-th user's are at `pair_starts[n]:pair_starts[n + 1]`."""
-        return self.items[self._first_of_pair]
+        return self._pairs[1]
 
-    @cached_property
+    @property
     def pair_starts(self) -> NDArray[np.int32]:
         """Where each user's pairs start, with shape (users + 1,)."""
-        return np.append(np.int32(0), self._first_of_pair.cumsum(dtype=np.int32))[self.starts]
+        return self._pairs[0]
 
     def summed_by_pair(self, of_events: NDArray[np.float64]) -> NDArray[np.float64]:
         """Adds up values of shape (events,) into shape (pairs,)."""
-        return np.add.reduceat(of_events, np.flatnonzero(self._first_of_pair))
+        return np.add.reduceat(of_events, self._pairs[2][:-1])
 
     @cached_property
     def age(self) -> NDArray[np.int32] | None:
         """Has shape (pairs,): 0 for the user's newest pairs, 1 for those of the time before, and so on."""
-        # A pair ends just before the next one starts.
-        last_of_pair = np.concatenate((self._first_of_pair[1:], self._first_of_pair[:1]))
-        return None if self.steps is None else _ages(self.pair_starts, self.steps[last_of_pair])
+        return self._ages(self.pair_starts, self._pairs[2][1:])
 
     @cached_property
     def event_age(self) -> NDArray[np.int32] | None:
         """Has shape (events,): how many of the user's distinct times are newer than each event."""
-        return None if self.steps is None else _ages(self.starts, self.steps)
+        return self._ages(self.starts, np.arange(1, len(self.items) + 1, dtype=np.int32))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -156,16 +159,27 @@ class Histories:
         return fingerprint(self.starts, self.items, self.steps, self.elapsed)
 
     @cached_property
-    def _first_of_pair(self) -> NDArray[np.bool_]:
-        firsts = np.append(run_starts(self.items), True)
-        firsts[self.starts] = True
-        return firsts[:-1]
+    def _pairs(self) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int32]]:
+        from factors.pairs import find_pairs  # Numba is slow to import, and some commands never need it.
 
-    def keeping(self, events: NDArray[np.intp], **changes: Any) -> "Histories":
+        return find_pairs(read_only(self.starts), read_only(self.items))
+
+    def _ages(self, starts: NDArray[np.int32], ends: NDArray[np.int32]) -> NDArray[np.int32] | None:
+        from factors.pairs import ages
+
+        return None if self.steps is None else ages(read_only(starts), read_only(self.steps), ends)
+
+    def keeping(self, events: NDArray[np.intp] | slice, **changes: Any) -> "Histories":
         """Returns a copy with only these events. `changes` replaces fields, and must include `starts`."""
         steps = None if self.steps is None else self.steps[events]
         values = {sql: column[events] for sql, column in self.values.items()}
-        return replace(self, items=self.items[events], steps=steps, values=values, **changes)
+        return self.changed(items=self.items[events], steps=steps, values=values, **changes)
+
+    def changed(self, **changes: Any) -> "Histories":
+        """Does what `dataclasses.replace` does, in a fifth of the time."""
+        other, own = object.__new__(Histories), vars(self)
+        vars(other).update({name: own[name] for name in self.__dataclass_fields__}, **changes)
+        return other
 
 
 def usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:
@@ -192,13 +206,3 @@ def usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:
             usual[sql] = float(distinct[counts.argmax()])
             events = events[weights == usual[sql]]
     return usual
-
-
-def _ages(starts: NDArray[np.int32], steps: NDArray[np.int32]) -> NDArray[np.int32]:
-    """How many of the user's distinct times are newer than each entry's."""
-    users = np.repeat(np.arange(len(starts) - 1), starts[1:] - starts[:-1])
-    newest_first = np.argsort((users << 32) - steps)
-    moments = np.cumsum(run_starts(users, steps[newest_first]), dtype=np.int32)
-    ages = np.empty(len(users), dtype=np.int32)
-    ages[newest_first] = moments - first_of_run(moments, run_starts(users))
-    return ages

@@ -10,7 +10,7 @@ import os
 import sys
 import weakref
 from functools import cache
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,13 @@ def map_file(file: BinaryIO) -> NDArray[np.uint8]:
     if sys.platform == "win32":  # Its mappings hold handles, which have no such limit.
         return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
     return np.asarray(_Mapping(file))
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view. Mapped arrays are read-only, and Numba would compile again for writable ones."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 class _Mapping:

@@ -11,9 +11,9 @@ from scipy.sparse import csr_array, vstack
 
 from factors.data import Indices, Training
 from factors.factor import Fitted, Scores
-from factors.fitting import read_only
 from factors.histories import Histories
 from factors.kinds.common.weighting import WEIGHTING, Decaying, Weights
+from factors.mapping import read_only
 from factors.runs import run_starts
 
 KEPT_LINKS = 12_000_000  # 12 bytes each
@@ -93,7 +93,7 @@ class LinksOnDemand(ItemToItem):
         kept, computed = (fitted["link_starts"], fitted["linked"], fitted["strengths"]), None
         n_choices = self._n_choices()
         steps: int | NDArray[Any] = 1  # from a row to that of the next choice
-        if rows.min(initial=0) < 0:
+        if min(rows.tolist(), default=0) < 0:  # For one history, this is quicker than NumPy's.
             is_missing = rows < 0
             parts = np.append(0, is_missing.cumsum())[histories.pair_starts[:-1]] // AT_ONCE
             if parts[-1]:
@@ -118,7 +118,7 @@ class LinksOnDemand(ItemToItem):
 
     def _n_choices(self) -> int:
         own_options = self.searched[: -len(ItemToItem.searched)]
-        return math.prod(len(getattr(self, name) or [None]) for name in own_options)
+        return math.prod([len(getattr(self, name) or [None]) for name in own_options])
 
 
 def as_float32_block(product: csr_array | NDArray[Any]) -> Scores:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
 from factors.data import Indices, Mask
-from factors.fitting import read_only
 from factors.folds import UNKNOWN_ITEM, Requests
+from factors.mapping import read_only
 from tuner.ranking.rows import Row, Rows
 from tuner.ranking.scaling import Column
 from tuner.ranking.skyband import Skybands

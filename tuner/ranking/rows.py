@@ -1,18 +1,23 @@
 """One layout for dense, sparse and shared raw scores, so that one loop reads them all."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from factors.compiled import compiled
 from factors.data import Indices, Mask
 from factors.errors import InputError
 from factors.factor import MISSING, GivenScores, ListScores, Scores, SharedRows
 from factors.fingerprint import fingerprint
-from factors.fitting import FittedFactor, read_only
+from factors.fitting import FittedFactor
 from factors.histories import Histories
+from factors.mapping import read_only
+
+NO_ITEMS: Indices = np.empty(0, np.int32)
+_KEEPS_ORDER = {False: np.array([False]), True: np.array([True])}
 
 
 class Row(NamedTuple):
@@ -47,7 +52,7 @@ class Rows(NamedTuple):
         """Keeps some of the rows, without copying their values."""
         if len(self.shared_key):
             return self
-        return self._replace(starts=read_only(self.starts[rows]), stops=read_only(self.stops[rows]))
+        return self._replace(starts=self.starts[rows], stops=self.stops[rows])
 
 
 def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
@@ -62,39 +67,53 @@ def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
 def _checked_rows(fitted: FittedFactor, histories: Histories) -> list[Rows]:
     keeps_order = isinstance(fitted.factor, GivenScores)
     blocks = [as_rows(scores, keeps_order) for scores in fitted.score(histories)]
-    if not all(block.values.max(initial=0) < np.inf for block in blocks):
-        raise InputError(f'A factor of kind "{fitted.factor.kind}" gave NaN or infinity. Check its options.')
+    for block in blocks:
+        if _has_nan_or_infinity(block.values):
+            kind = fitted.factor.kind
+            raise InputError(f'A factor of kind "{kind}" gave NaN or infinity. Check its options.')
     return blocks
+
+
+@compiled
+def _has_nan_or_infinity(values: NDArray[np.float32]) -> bool:
+    """−∞ doesn't count, since it marks a missing score."""
+    count = 0
+    for n in range(len(values)):
+        count += int(not values[n] < np.inf)
+    return count > 0
 
 
 def _shared(values: NDArray[np.float32]) -> Rows:
     key = np.frombuffer(fingerprint(values).encode(), np.uint8)
-    return _rows(values, [], [], [], [False])._replace(shared_key=key)
+    return _rows(values, NO_ITEMS, np.empty(0, np.int64), np.empty(0, np.int64), False)._replace(
+        shared_key=key
+    )
 
 
 def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
     """Converts any form of scores that a factor may return. Sparse ones that are half full become dense."""
-    if isinstance(scores, ListScores):
-        return _rows(scores.values, [], scores.starts[:-1], scores.starts[1:], [keeps_order])
     if isinstance(scores, csr_array):
-        users, n_items = scores.shape
-        if 2 * scores.nnz <= users * n_items:
-            return _rows(scores.data, scores.indices, scores.indptr[:-1], scores.indptr[1:], [keeps_order])
+        starts = scores.indptr.astype(np.int64)
+        if 2 * len(scores.data) <= (len(starts) - 1) * scores.shape[1]:
+            return _rows(scores.data, scores.indices, starts[:-1], starts[1:], keeps_order)
         dense = np.full(scores.shape, MISSING)
-        for row, (start, stop) in zip(dense, pairwise(scores.indptr.tolist()), strict=True):
+        for row, (start, stop) in zip(dense, pairwise(starts.tolist()), strict=True):
             row[scores.indices[start:stop]] = scores.data[start:stop]
         scores = dense
-    if not isinstance(scores, SharedRows):
-        rows, row_of = scores, np.arange(len(scores))
-    elif len(scores.rows) == 1:
-        rows, row_of = scores.rows, scores.row_of.astype(np.intp)
-    else:
+    if isinstance(scores, ListScores):
+        starts = scores.starts.astype(np.int64)
+        return _rows(scores.values, NO_ITEMS, starts[:-1], starts[1:], keeps_order)
+    if isinstance(scores, SharedRows):
         used, row_of = np.unique(scores.row_of, return_inverse=True)
         rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]
-    starts = row_of * rows.shape[1]
-    return _rows(rows.ravel(), [], starts, starts + rows.shape[1], [keeps_order])
+        starts = row_of * rows.shape[1]
+        return _rows(rows.ravel(), NO_ITEMS, starts, starts + rows.shape[1], keeps_order)
+    starts = np.arange(0, scores.size + 1, scores.shape[1])
+    return _rows(scores.ravel(), NO_ITEMS, starts[:-1], starts[1:], keeps_order)
 
 
-def _rows(*arrays: ArrayLike) -> Rows:
-    dtypes = (np.float32, np.int32, np.int64, np.int64, np.bool_)
-    return Rows(*map(read_only, map(np.ascontiguousarray, arrays, dtypes)))
+def _rows(
+    values: NDArray[Any], items: NDArray[Any], starts: NDArray[Any], stops: NDArray[Any], keeps_order: bool
+) -> Rows:
+    values, items = np.ascontiguousarray(values, np.float32), np.ascontiguousarray(items, np.int32)
+    return Rows(read_only(values), read_only(items), starts, stops, _KEEPS_ORDER[keeps_order])

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from factors.compiled import compiled
 from factors.data import Indices, Mask
 from factors.factor import MISSING, Scale
-from factors.fitting import read_only
+from factors.mapping import read_only
 from tuner.ranking.extremes import extremes
 from tuner.ranking.rows import Row, Rows
 

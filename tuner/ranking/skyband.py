@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from factors.compiled import compiled, compiled_inner
 from factors.data import Indices, Mask
 from factors.factor import MISSING
-from factors.fitting import read_only
+from factors.mapping import read_only
 from tuner.ranking.scaling import BY_SPAN, RANKS, Column, Scaling
 
 Raw = NDArray[np.float32]

@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 
 UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
 BLOCK = 1024  # items whose scores stay in the fastest cache
-SKIPPED = 32  # items that are passed over at once if none of them can enter a list
+SKIPPED = 64  # items that are passed over at once if none of them can enter a list
 
 
 @compiled
@@ -21,15 +21,13 @@ def weighted_sum(log_scores: LogScores, weights: Floats, candidates: Mask) -> Fl
 
     `log_scores` has shape (columns, items), `weights` (columns,) and `candidates` (items,).
     """
-    scores = np.zeros(log_scores.shape[1])
-    for column in range(len(weights)):
-        weight, row = weights[column], log_scores[column]
-        if weight:
-            for item in range(len(scores)):
-                scores[item] += weight * row[item]
-    for item in range(len(scores)):
-        score = max(scores[item], LAST)
-        scores[item] = score if candidates[item] else -np.inf
+    scores, barred = np.empty(len(candidates)), np.zeros(BLOCK)
+    for start in range(0, len(scores), BLOCK):
+        block, is_candidate = scores[start : start + BLOCK], candidates[start : start + BLOCK]
+        _sum_block(log_scores, start, weights, barred[: len(block)], block)
+        for n in range(len(block)):
+            score = max(block[n], LAST)
+            block[n] = score if is_candidate[n] else -np.inf
     return scores
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,22 +113,24 @@ class Recommender:
         self, histories: Histories, request: Request, evaluated: Container[int] = ()
     ) -> list[RankedList]:
         """The `evaluated` users get no tie-break, so that their lists are those that were measured."""
-        is_new = (histories.starts[1:] == histories.starts[:-1]) & (self.for_new_users is not None)
-        if self.predict != "window":  # Events with unknown items make a user known, as they did in tuning.
-            is_new &= np.logical_not(histories.extended)
+        rows_of: dict[bool, list[int]] = {}  # by whether the user is new
+        for row, is_new in enumerate(self._are_new(histories)):
+            rows_of.setdefault(is_new, []).append(row)
         found: dict[int, RankedList] = {}
-        for chosen, rows in (
-            (self.blend, np.flatnonzero(~is_new)),
-            (self.for_new_users, np.flatnonzero(is_new)),
-        ):
-            if chosen and len(rows):
-                some = histories if len(rows) == len(is_new) else histories.of(rows)
-                tie_breaks = (
-                    None if user in evaluated else self._by_popularity for user in some.users.tolist()
-                )
-                lists = chosen.lists(Requests.of(some, self.train.allowed), request, tie_breaks)
-                found |= zip(rows.tolist(), lists, strict=True)
-        return [found[row] for row in range(len(is_new))]
+        for is_new, rows in rows_of.items():
+            chosen = self.for_new_users if is_new and self.for_new_users else self.blend
+            some = histories if len(rows_of) == 1 else histories.of(np.array(rows))
+            tie_breaks = [None if user in evaluated else self._by_popularity for user in some.users.tolist()]
+            lists = chosen.lists(Requests.of(some, self.train.allowed), request, tie_breaks)
+            found.update(zip(rows, lists, strict=True))
+        return [found[row] for row in range(len(found))]
+
+    def _are_new(self, histories: Histories) -> list[bool]:
+        is_empty = [start == end for start, end in pairwise(histories.starts.tolist())]
+        if self.predict == "window" or not any(is_empty):
+            return is_empty
+        # Events with unknown items make a user known, as they did in tuning.
+        return list(np.logical_and(is_empty, np.logical_not(histories.extended)).tolist())
 
     @cached_property
     def _by_popularity(self) -> NDArray[np.intp]:

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from factors.compiled import compiled, compiled_inner
 from factors.data import Indices
 from factors.factor import Fitted
-from factors.fitting import read_only
+from factors.mapping import read_only
 from factors.prefetch import prefetch
 
 Pattern = tuple[NDArray[np.int64], NDArray[np.uint32]]  # where each row starts, and the entries' columns
@@ -43,13 +43,15 @@ def patterns_in(fitted: Fitted) -> tuple[Pattern, Pattern]:
 
 
 def rows_of(matrix: csr_array) -> SparseRows:
-    return read_only(matrix.indptr), read_only(matrix.indices), read_only(matrix.data)
+    return matrix.indptr, matrix.indices, matrix.data
 
 
 def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
     """Joins rows into a block of scores, rows × `width`."""
     if not rows:
         return csr_array(np.empty((0, width), np.float32))
+    if len(rows) == 1:
+        return as_block((np.array([0, len(rows[0][0])], np.int32), *rows[0]), width)
     columns, values = zip(*rows, strict=True)
     starts = np.array([0, *accumulate(map(len, columns))], np.int32)
     return as_block((starts, np.concatenate(columns, dtype=np.int32), np.concatenate(values)), width)
@@ -58,9 +60,9 @@ def stack(rows: Sequence[SparseRow], width: int) -> csr_array:
 def as_block(rows: SparseRows, width: int) -> csr_array:
     """Makes a block of float32 scores, without SciPy's checks, which cost more than one user's sums."""
     starts, columns, values = rows
-    block = csr_array.__new__(csr_array)
-    vars(block).update(vars(_empty(len(starts) - 1, width)))
-    block.indptr, block.indices, block.data = starts, columns, values.astype(np.float32, copy=False)
+    block = object.__new__(csr_array)
+    data = values.astype(np.float32, copy=False)
+    vars(block).update(vars(_empty(len(starts) - 1, width)), indptr=starts, indices=columns, data=data)
     return block
 
 
@@ -85,9 +87,7 @@ def product(left: SparseRows, right: SparseRows, width: int, more: SparseRows | 
 
     A negative column of `left`, such as ~n, stands for the n-th row of `more`.
     """
-    starts, rows, weights = left
-    fixed = read_only(starts), read_only(rows), read_only(weights)
-    return _product(fixed, right, right if more is None else more, width, scratch(width, np.float64))
+    return _product(left, right, right if more is None else more, width, scratch(width, np.float64))
 
 
 @compiled_inner

@@ -97,10 +97,12 @@ class Weighted(Factor):
 
     def pair_weights(self, histories: Histories, decays: Sequence[float] = (1,)) -> list[Weights]:
         """The weights of `histories.pair_items`, for each choice of decay, `event_weight` and `half_life`."""
-        if self.sees_every_event():
-            summed = [histories.summed_by_pair(weights) for weights in self.event_weights(histories)]
-        else:
-            summed = [np.ones(len(histories.pair_items))]
+        if not self.sees_every_event():
+            n_pairs = len(histories.pair_items)
+            return [
+                np.ones(n_pairs) if decay == 1 else decay ** np.asarray(histories.age) for decay in decays
+            ]
+        summed = [histories.summed_by_pair(weights) for weights in self.event_weights(histories)]
         return [
             weights if decay == 1 else weights * decay ** np.asarray(histories.age)
             for decay, weights in product(decays, summed)

@@ -6,9 +6,9 @@ import numpy as np
 
 from factors.data import Indices, Training
 from factors.factor import Fitted
-from factors.fitting import read_only
 from factors.kinds.item_to_item import Links, LinksOnDemand
 from factors.kinds.knn.options import Knn
+from factors.mapping import read_only
 
 
 class ItemKnn(Knn, LinksOnDemand):

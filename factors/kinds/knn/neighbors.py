@@ -15,7 +15,6 @@ from scipy.sparse import csr_array
 
 from factors.compiled import compiled, compiled_inner
 from factors.factor import Fitted
-from factors.fitting import read_only
 from factors.kinds.common.sparse_rows import (
     Pattern,
     add_noting,
@@ -25,6 +24,7 @@ from factors.kinds.common.sparse_rows import (
     scratch,
 )
 from factors.kinds.knn.options import Similarity
+from factors.mapping import read_only
 from factors.prefetch import prefetch
 
 Keys = NDArray[np.int64]

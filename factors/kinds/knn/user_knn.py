@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from factors.data import Training
 from factors.factor import Fitted
-from factors.fitting import read_only
 from factors.histories import Histories
 from factors.kinds.common.weighting import WEIGHTING, Decays, HalfLivesOrShares, require_order
 from factors.kinds.knn.options import Knn
+from factors.mapping import read_only
 
 
 class UserKnn(Knn):

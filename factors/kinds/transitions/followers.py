@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from factors.compiled import compiled, compiled_inner
 from factors.data import Indices
 from factors.factor import Fitted
-from factors.fitting import read_only
 from factors.histories import Histories
 from factors.kinds.common.sparse_rows import (
     Pattern,
@@ -21,6 +20,7 @@ from factors.kinds.common.sparse_rows import (
     scratch,
     with_room,
 )
+from factors.mapping import read_only
 
 Aged = tuple[Pattern, Indices]  # a matrix's structure, and the age of each entry
 

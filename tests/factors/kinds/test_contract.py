@@ -12,8 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from factors.errors import InputError
 from factors.fingerprint import fingerprint
-from factors.fitting import FittedFactor, read_only
+from factors.fitting import FittedFactor
 from factors.kinds import KINDS
+from factors.mapping import read_only
 from tests.factors.kinds.logs import (
     LATER_OPTIONS,
     OPTIONS,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from factors.fitting import read_only
 from factors.kinds.knn.neighbors import ALL_ONES, TILE, Neighbors, fit_neighbors, nearest
+from factors.mapping import read_only
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from numpy import float32, int32, int64, uint32, uint64
 
 from factors.compiled import compiled_inner
 from factors.data import Indices
-from factors.fitting import read_only
+from factors.mapping import read_only
 from factors.prefetch import prefetch
 from tuner.ranking.kernel.generation import AHEAD, LANES, OTHERS, SHARED, THRESHOLD, Generation, aim_at
 from tuner.ranking.kernel.index import RankIndex
