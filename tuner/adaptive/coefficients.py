@@ -9,6 +9,7 @@ from factors.factor import OptionValue
 from factors.options import Options
 
 VIEWS = 2  # An input sees an item in two ways: by its share of the best score, and by its rank.
+VIEW_FLOOR = 0.01  # A view is the logarithm of that number, raised to this floor and mapped to 0 to 1.
 
 Number = Annotated[float, Field(ge=-1e6, le=1e6)]
 Row = tuple[Number, ...]

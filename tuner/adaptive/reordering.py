@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.adaptive.coefficients import VIEWS, Coefficients
+from factors.compiled import compiled
+from tuner.adaptive.coefficients import VIEW_FLOOR, VIEWS, Coefficients
 
 Floats = NDArray[np.float64]
 
-VIEW_FLOOR = 0.01
 LOWEST_PLAIN = -10  # Without a floor, the logarithm of the plain blend has no lower bound.
 MOST_SPREADS = 2  # Evidence is clipped at this many standard deviations from its mean.
 
@@ -46,8 +46,7 @@ class Pool(NamedTuple):
         has_opinion = best > inputs.min(axis=1, initial=np.inf, keepdims=True)
         # Each input has two views of an item: its share of the best score, and its reciprocal rank.
         shares = np.exp(inputs - best) * has_opinion
-        negated = zip(np.sort(-inputs), -inputs, strict=True)
-        ranks = 1 + np.array([in_order.searchsorted(row) for in_order, row in negated])
+        ranks = _ranks_in_rows(np.ascontiguousarray(inputs))
         both = np.stack([shares, (shares > 1e-100) / ranks], axis=1).reshape(VIEWS * len(inputs), len(items))
         # Both are raised to VIEW_FLOOR, and their logarithms are mapped to the range from 0 to 1.
         views = np.log1p(both * (1 / VIEW_FLOOR - 1)) / -np.log(VIEW_FLOOR)
@@ -67,6 +66,23 @@ class Pool(NamedTuple):
     @property
     def history_length(self) -> int:
         return round(float(np.expm1(self.evidence[0])))
+
+
+@compiled
+def _ranks_in_rows(inputs: Floats) -> NDArray[np.int64]:
+    """Each number's rank in its row, from 1. Equal ones share their best rank.
+
+    A pool is so short that comparing all pairs is quicker than sorting.
+    """
+    ranks = np.empty(inputs.shape, np.int64)
+    for row in range(len(inputs)):
+        values = inputs[row]
+        for item in range(len(values)):
+            own, rank = values[item], 1
+            for other in range(len(values)):
+                rank += int(values[other] > own)
+            ranks[row, item] = rank
+    return ranks
 
 
 def standardised(evidence: Floats, centres: Floats, spreads: Floats) -> Floats:

@@ -60,28 +60,36 @@ class Blender:
         for weights, weight_set, columns in zip(self.weights, weight_sets, self.columns, strict=True):
             for name, column in columns.items():
                 weights[column] = weight_set.weights[name] * WEIGHT_STEPS
+        # The variants that the adaptive weight sets read, and for each weight set its inputs' places there.
+        self._variants: list[tuple[str, Choices]] = []
+        self.variants = [self._variants_of(weight_set) for weight_set in weight_sets]
 
     def apply(
         self, requests: Requests, scores: BlockScores, only: Sequence[int] | None = None
     ) -> Iterator["Ranking"]:
         """Ranks each request, or `only` some. A ranking is valid until the next one is made."""
         plain = Scaler([Column(scores.rows(*column), scores.scaling(*column)) for column in self._inputs])
-        adaptive = {}  # the inputs of each adaptive weight set, by its number
-        for n, weight_set in enumerate(self.weight_sets):
-            if weight_set.adaptive:
-                chosen, inputs = weight_set.options, weight_set.adaptive.inputs
-                rows = [scores.rows(name, chosen.get(name, {}) | options) for name, options in inputs]
-                adaptive[n] = Scaler([Column(variant, UNSCALED) for variant in rows])
-        columns = [column for scaler in (plain, *adaptive.values()) for column in scaler.columns]
-        block = _Block(self, requests, Narrower(requests, columns), plain, adaptive)
+        adaptive = Scaler([Column(scores.rows(*variant), UNSCALED) for variant in self._variants])
+        block = _Block(
+            self, requests, Narrower(requests, [*plain.columns, *adaptive.columns]), plain, adaptive
+        )
         for request in range(len(requests)) if only is None else only:
             yield Ranking(block, request)
 
     def _column(self, weight_set: WeightSet, name: str) -> int:
         """Returns the number of the column that the weight set reads of a factor, and adds it if it's new."""
-        if (column := (name, weight_set.options.get(name, {}))) not in self._inputs:
-            self._inputs.append(column)
-        return self._inputs.index(column)
+        return _place_in(self._inputs, (name, weight_set.options.get(name, {})))
+
+    def _variants_of(self, weight_set: WeightSet) -> NDArray[np.intp]:
+        chosen, inputs = weight_set.options, weight_set.adaptive.inputs if weight_set.adaptive else []
+        places = [_place_in(self._variants, (name, chosen.get(name, {}) | own)) for name, own in inputs]
+        return np.array(places, np.intp)
+
+
+def _place_in(known: list[tuple[str, Choices]], wanted: tuple[str, Choices]) -> int:
+    if wanted not in known:
+        known.append(wanted)
+    return known.index(wanted)
 
 
 class _Block(NamedTuple):
@@ -91,7 +99,7 @@ class _Block(NamedTuple):
     requests: Requests
     narrower: Narrower
     plain: Scaler
-    adaptive: dict[int, Scaler]  # the inputs of each adaptive weight set, by its number
+    adaptive: Scaler  # the inputs of all the adaptive weight sets
 
 
 class Ranking:
@@ -184,6 +192,7 @@ class _EntryScores:
         self._block, self._blender, self._request = block, block.blender, request
         self.contenders = contenders
         self._scaled: tuple[LogScores, list[float]] | None = None
+        self._adaptive_inputs: LogScores | None = None
         self._sums: dict[int, Floats] = {}
         self._pools: dict[int, Pool] = {}
 
@@ -210,7 +219,9 @@ class _EntryScores:
         assert reorderer
         entries = top_items(sums, reorderer.coefficients.top)
         entries = entries[sums[entries] > LAST]
-        inputs = self._block.adaptive[blend].log_scores(self._request, self.contenders)[0][:, entries]
+        if self._adaptive_inputs is None:
+            self._adaptive_inputs = self._block.adaptive.log_scores(self._request, self.contenders)[0]
+        inputs = self._adaptive_inputs.take(entries, axis=1).take(self._blender.variants[blend], axis=0)
         histories = self._block.requests.histories
         history = HistorySummary(
             len(histories.items_of(self._request)), histories.idle_seconds(self._request)
