@@ -127,6 +127,10 @@ class Factor(Options):
     def check(self, train: Training) -> None:
         """Raises InputError, before any heavy work, if the factor can't be fitted to this data."""
 
+    def fit_bytes(self, train: Training) -> int | None:
+        """About how much memory a slow fit takes. While that is unknown, only one is made at a time."""
+        return None
+
     def inputs(self, train: Training) -> Sequence[object]:
         """What the scores depend on besides options and events, such as attributes. It is fingerprinted."""
         return ()

@@ -6,9 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
 
+import loky
+
 from factors.errors import InputError, TunerError
 from factors.fingerprint import fingerprint
 from factors.kinds.scores import OutsideScores
+from factors.memory import free_memory
 from tuner.execution.cluster import cluster_workers
 from tuner.execution.progress import in_bytes
 from tuner.execution.workers import Workers, local_workers
@@ -22,7 +25,7 @@ from tuner.search.forecast import forecast
 from tuner.search.plan import most_at_once, shares_index
 from tuner.search.run import SAMPLERS, search_combination
 from tuner.spec.blend import Blend, Overrides
-from tuner.store.building import Built, build
+from tuner.store.building import Built, Samples, build
 from tuner.store.cleaning import drop_unreserved, reserve
 from tuner.store.locking import sharing
 from tuner.trials.database import worker_environment
@@ -33,6 +36,8 @@ from tuner.workspace import Workspace
 T = TypeVar("T")
 
 LOCAL_ATTEMPTS = 3
+FEW_PROCESSES = 4
+PROCESS_BYTES, BYTES_AN_EVENT = 400_000_000, 70  # about the memory that a process needs in order to fit
 
 
 def build_store(study: Workspace, count: int | None, scheduler: str | None) -> Built:
@@ -83,24 +88,29 @@ def _search(study: Workspace, count: int | None, scheduler: str | None) -> Repor
 
     def job(workers: Workers) -> Report:
         study.search_ranges(workers)
-        standings = study.standings
-        if not workers.remote and standings.is_finished(standings.own_bests()):
-            workers = replace(workers, anywhere=workers.here)  # only this process can do without the store
-        else:
-            cost = forecast(study.store, standings, workers)
+        store, standings = study.store, study.standings
+
+        def plan_run(samples: Samples) -> float:
+            cost = forecast(store, standings, samples, workers)
             study.progress.say(cost.sentence(workers.cores))
-            # With an index for each combination, every one would compute the scores again.
-            spare, sparing = cost.temporary_bytes, shares_index(standings.file)
+            return cost.temporary_bytes
+
+        if not workers.remote and standings.is_finished(standings.own_bests()):
+            # Only this process can do without the store.
+            workers = replace(workers, anywhere=workers.here, holds_store=False)
+        else:
+            # With an index for each combination, every one would compute the unstored scores again.
+            sparing = shares_index(standings.file)
             build(
-                study.store,
+                store,
                 study.factors,
                 workers,
                 study.progress,
                 verify=False,
-                spare=spare,
                 sparing=sparing,
+                plan_run=plan_run,
             )
-            Dispatcher(study.store, standings).search(workers, study.progress)
+            Dispatcher(store, standings).search(workers, study.progress)
         return ReportBuilder(study, workers).report()
 
     return _launch(
@@ -132,33 +142,49 @@ def _launch(
 
     The store and the database say what is done, so after a worker's death the job simply starts again.
     """
+    if scheduler and count is not None:
+        study.progress.say("The number of workers is for local ones only. The cluster's own will be used.")
+    if count is None:
+        count = 0 if scheduler else _useful_processes(study)
     for attempt in range(LOCAL_ATTEMPTS):
         try:
             with _workers(study, count, scheduler, modules) as workers:
                 if attempt == 0:
-                    _introduce(study)
+                    study.progress.say("\n".join(study.summary.lines()))
                 with sharing(study.store.folder):
+                    study.find_leaks(workers)
+                    if attempt == 0:
+                        _comment_on_factors(study)
                     return job(workers)
         except BrokenExecutor:
+            count = max(count // 2, min(count, FEW_PROCESSES))  # The usual cause is a lack of memory.
             study.progress.say("A worker died. Going on from what is stored.")
     raise TunerError("Workers keep dying, perhaps for lack of memory. Run again with fewer workers.")
 
 
+def _useful_processes(study: Workspace) -> int:
+    """One for each core, but no more than the study has work for, or than the memory can hold."""
+    cores: int = loky.cpu_count()
+    if cores <= FEW_PROCESSES:  # So few can start while the log is being read.
+        return cores
+    n_shards = len(study.store.shards("tune")) + len(study.store.shards("test"))
+    n_events = len(study.folds.test[-1].train.histories.items)
+    in_memory = free_memory() // (PROCESS_BYTES + BYTES_AN_EVENT * n_events)
+    return max(1, min(cores, in_memory, max(n_shards, most_at_once(study.file))))
+
+
 def _workers(
-    study: Workspace, count: int | None, scheduler: str | None, modules: list[str]
+    study: Workspace, count: int, scheduler: str | None, modules: list[str]
 ) -> AbstractContextManager[Workers]:
     if scheduler:
-        if count is not None:
-            study.progress.say(
-                "The number of workers is for local ones only. The cluster's own will be used."
-            )
         return cluster_workers(scheduler, study.progress.say)
-    return local_workers(count, most_at_once(study.file), modules, worker_environment(study.database.address))
+    return local_workers(count, modules, worker_environment(study.database.address))
 
 
-def _introduce(study: Workspace) -> None:
-    """Tells the user what was read, and how it was split."""
-    study.progress.say("\n".join([*study.summary.lines(), *study.about_other_trials()]))
+def _comment_on_factors(study: Workspace) -> None:
+    """Tells the user about stored trials that no longer count, and what was found in outside scores."""
+    for line in study.about_other_trials():
+        study.progress.say(line)
     for name in study.factors:
         if isinstance(factor := study.file.factors[name], OutsideScores):
             for line in factor.notes_on_split(study.folds.tune[-1].train, study.folds.test[-1].train):

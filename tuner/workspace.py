@@ -199,11 +199,21 @@ class Workspace:
     @cached_property
     def leaks(self) -> dict[str, str]:
         """The factors whose attributes seem to know the held-out events, each with the reason."""
+        with local_threads() as pool:
+            return self._attribute_leaks(pool)
+
+    def find_leaks(self, workers: Workers) -> None:
+        """Has these workers find the `leaks`, unless they are known."""
+        if "leaks" not in vars(self):
+            self.leaks = self._attribute_leaks(workers)
+
+    def _attribute_leaks(self, workers: Workers) -> dict[str, str]:
         return attribute_leaks(
             self.store,
             self.ranges.at_start(),
             lambda: whole_log(self.log),
             {"user": self.file.users.trusted, "item": self.file.items.trusted},
+            workers,
         )
 
     @cached_property

@@ -39,6 +39,9 @@ class Als(Weighted):
         if find_spec("implicit") is None:
             raise missing_extra("an als factor", "implicit", "implicit")
 
+    def fit_bytes(self, train: Training) -> int:
+        return 24 * max(self.dimensions) * (len(train.user_ids) + len(train.item_ids))
+
     def fit(self, train: Training) -> Fitted:
         (dimensions,), (l2,), (confidence,) = self.dimensions, self.l2, self.confidence
         of_user, of_item = self._embed(self.weighted_matrix(train.histories), dimensions, l2, confidence)

@@ -1,8 +1,5 @@
 """The `ease` factor (Steck, "Embarrassingly Shallow Autoencoders for Sparse Data", 2019)."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -16,12 +13,12 @@ from factors.factor import Fitted, Scores
 from factors.histories import Histories
 from factors.kinds.common.reproducible import first_alike, one_blas_thread
 from factors.kinds.common.weighting import WEIGHTING, Weighted
+from factors.memory import free_memory
 from factors.options import OneOrMore
 
 WEIGHTS, FIRST_ALIKE, LEADING = "weights0", "alike0", "leading"  # the arrays' names in a saved model
 STRIP = 256  # rows handled at a time, so that the items × items matrix is never copied
 SPARE_BYTES = 500_000_000  # for strips, blocks of scores and the rest of the process
-MEMBERSHIPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Ease(Weighted):
@@ -39,13 +36,17 @@ class Ease(Weighted):
     revision = 1
     slow_to_fit = True
 
+    def fit_bytes(self, train: Training) -> int:
+        n_items = len(train.item_ids)
+        return 4 * min(n_items, self.max_items or n_items) ** 2 + SPARE_BYTES
+
     def fit(self, train: Training) -> Fitted:
         matrix, fitted = self.weighted_matrix(train.histories), {}
         if self.max_items is not None and self.max_items < matrix.shape[1]:
             fitted[LEADING] = _leading_items(train.histories, self.max_items)
             matrix = matrix[:, fitted[LEADING]]
         items = matrix.shape[1]
-        needed, free = 4 * items**2 + SPARE_BYTES, _free_memory()
+        needed, free = self.fit_bytes(train), free_memory()
         if needed > free:
             raise InputError(
                 f"ease needs {needed / 1e9:.1f} GB of memory for {items:,} items, and {free / 1e9:.1f} GB is "
@@ -95,26 +96,3 @@ def _weights(matrix: csr_array, l2: float) -> NDArray[np.float32]:
     square /= -square.diagonal()
     np.fill_diagonal(square, 0)
     return square
-
-
-def _free_memory() -> int:
-    """How many more bytes this process can take."""
-    import psutil
-
-    held = psutil.Process().memory_info()
-    private = held.rss - getattr(held, "shared", 0)
-    within_limits = [max(limit - private, 0) for limit in _memory_limits()]
-    return int(min([psutil.virtual_memory().available, *within_limits]))
-
-
-def _memory_limits() -> Iterator[int]:
-    """The limits of a container or a batch job, which psutil doesn't see. Any parent cgroup may set one."""
-    if not MEMBERSHIPS.exists():
-        return
-    for line in MEMBERSHIPS.read_text().splitlines():
-        _, controller, path = line.split(":", 2)
-        name = "memory.limit_in_bytes" if controller else "memory.max"
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # no such limit, or "max"
-                yield int((CGROUPS / controller / folder / name).read_text())

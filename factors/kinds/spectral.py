@@ -36,6 +36,9 @@ class Spectral(ItemToItem):
     slow_to_fit = True
     size_option = "dimensions"
 
+    def fit_bytes(self, train: Training) -> int:
+        return 24 * max(self.dimensions) * (len(train.user_ids) + len(train.item_ids))
+
     def fit(self, train: Training) -> Fitted:
         """`embeddings` are items × dimensions: the singular vectors times √popularity."""
         matrix, (dimensions,) = train.matrix, self.dimensions

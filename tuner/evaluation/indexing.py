@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tuner.execution.progress import Progress
-from tuner.execution.workers import Workers, gather, raise_if_stopped
+from tuner.execution.workers import Workers, raise_if_stopped
 from tuner.ranking.kernel.index import RankIndex, RequestBlock, build_index
 from tuner.spec.metric import Metric
 from tuner.store.arrayfile import read_arrays, write_arrays
@@ -14,6 +15,7 @@ from tuner.store.building import for_workers
 from tuner.store.keyed import KeyedFactors
 from tuner.store.locking import temporary_folder
 from tuner.store.store import Shard, ShardScores, Store
+from tuner.store.tasks import Fit, Task, run_tasks
 
 MOST_PARTS = 100  # Each part is a file that every worker maps.
 
@@ -55,13 +57,17 @@ def shared_index(
 ) -> Iterator[SharedIndex]:
     """Has all workers build one index in temporary files, which are deleted when the block ends."""
     factors = for_workers(store, factors, "tune")
+    unstored = [group for factor in factors.values() if factor.factor for group, _ in factor.fit_groups]
     with temporary_folder(store.folder) as folder:
+        tasks = [
+            Task(
+                partial(_write_part, store, factors, metric, shards, folder / f"index-{n}"),
+                [Fit(group, shards[0].fold) for group in unstored],
+            )
+            for n, shards in enumerate(parts_of(store.shards("tune")))
+        ]
         with progress.bar("Indexing") as show:
-            tasks = [
-                (store, factors, metric, shards, folder / f"index-{n}")
-                for n, shards in enumerate(parts_of(store.shards("tune")))
-            ]
-            files = gather([workers.anywhere.submit(_write_part, *task) for task in tasks], show)
+            files = run_tasks(store, tasks, workers, show)
         yield SharedIndex({name: f.n_columns for name, f in factors.items()}, tuple(filter(None, files)))
 
 

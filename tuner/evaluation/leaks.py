@@ -6,8 +6,8 @@ attribute may beat it. So each check compares a factor with something that an ho
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
-from itertools import groupby
+from functools import cache, cached_property, partial
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -25,10 +25,13 @@ from factors.kinds.scores import OutsideScores
 from factors.tables.names import places_of
 from tuner.evaluation.favourites import favourite_evidence
 from tuner.evaluation.intervals import Sample
+from tuner.execution.workers import Workers
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.sums import Floats
+from tuner.store.building import for_workers
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Shard, Store
+from tuner.store.tasks import Fit, Task, run_tasks
 
 SAMPLED_REQUESTS = 1000
 MOST_SAMPLED_FOLDS = 12  # Each costs a fit of every method of comparison.
@@ -37,6 +40,8 @@ MOST_TIMES_BETTER = 2  # than every method of comparison
 LEAST_LIFT = 0.5  # a smaller one shows nothing
 MOST_LIFT_RATIO = 0.75  # held-out over own. Honest ALS models measured up to 0.43, and leaky ones from 0.96
 ESTABLISHED_USERS = 5  # an item with this many training users is one that user-kNN can learn about
+
+_Scorer = Callable[[list[Shard]], Iterator[list[Rows]]]  # gives each variant's scores for one fold's shards
 
 
 class Places(NamedTuple):
@@ -52,11 +57,11 @@ class Places(NamedTuple):
         return len(values) > 1 and Sample(values, self.users.astype(np.int64)).interval.low > 0
 
 
-def outside_score_warnings(store: Store, factors: KeyedFactors) -> list[str]:
+def outside_score_warnings(store: Store, factors: KeyedFactors, workers: Workers) -> list[str]:
     """One warning for each source of outside scores that seems to have been trained on held-out items."""
     warnings: dict[tuple[str, str], str] = {}
     training_files = {"tune": "train.csv", "test": "test-train.csv"}
-    for probe in _probes(store):
+    for probe in _probes(store, workers):
         for name, keyed in factors.items():
             if not isinstance(keyed.factor, OutsideScores):
                 continue
@@ -76,6 +81,7 @@ def attribute_leaks(
     factors: KeyedFactors,
     all_events: Callable[[], Training],
     trusted: dict[Side, Sequence[str]],
+    workers: Workers,
 ) -> dict[str, str]:
     """The factors whose attributes seem to have been set after the held-out events, each with the reason.
 
@@ -93,7 +99,7 @@ def attribute_leaks(
                 yield from favourite_evidence(attribute, store.folds.tune[0].train, all_events())
         yield from _user_attribute_evidence(factor, attributes, probe)
 
-    for probe in _probes(store):
+    for probe in _probes(store, workers):
         for name, keyed in factors.items():
             for side in trusted:
                 used = _attributes_used(keyed, probe.train, side)
@@ -115,6 +121,7 @@ class _Probe:
     """Some requests from a phase's last folds. Their `Places` are kept in the store once computed."""
 
     store: Store
+    workers: Workers
     phase: Phase
     least_users: int = 0  # items with fewer training users are not judged
 
@@ -125,34 +132,15 @@ class _Probe:
 
     def places(self, factor: KeyedFactor, *, swapped: bool = False) -> list[Places]:
         """One for each variant. If `swapped`, each user gets the scores of another."""
-
-        def score(shard: Shard) -> list[Rows]:
-            variants = self.store.rows(factor, shard)
-            if not swapped:
-                return variants
-            users = self._users(shard)  # ascending, so a user's requests follow one another
-            return [rows.only(users.searchsorted(users, "right") % len(users)) for rows in variants]
-
-        return self._kept(factor, ["swapped", swapped], score)
+        (factor,) = for_workers(self.store, {"": factor}, self.phase).values()
+        scorer = partial(_swapped_scores if swapped else _own_scores, self.store, factor)
+        groups = [group for group, _ in factor.fit_groups] if factor.factor else []
+        return self._kept(factor, ["swapped", swapped], scorer, groups)
 
     def places_if_guessed(self, factor: KeyedFactor, attributes: Sequence[str]) -> list[Places]:
         """Those of a factor that is fitted with the sampled users' attributes guessed from their history."""
-
-        @lru_cache(maxsize=1)
-        def fitted(fold: int) -> FittedFactor:
-            assert factor.factor is not None
-            train, shards = self.store.folds.all[fold].train, [s for s in self._shards if s.fold == fold]
-            users = np.concatenate([self.store.requests(shard).histories.users for shard in shards])
-            users = np.unique(users[users >= 0])
-            guesses = {name: _guessed(train.user_attributes[name], train, users) for name in attributes}
-            return FittedFactor.fit(
-                factor.factor, replace(train, user_attributes=train.user_attributes | guesses)
-            )
-
-        def score(shard: Shard) -> list[Rows]:
-            return score_block(fitted(shard.fold), self.store.requests(shard).histories)
-
-        return self._kept(factor, ["guessed", *attributes], score)
+        scorer = partial(_scores_if_guessed, self.store, factor, attributes)
+        return self._kept(factor, ["guessed", *attributes], scorer)
 
     def places_of_method(self, method: Factor) -> list[Places]:
         return self.places(KeyedFactor.of(method, self.store.folds))
@@ -180,37 +168,80 @@ class _Probe:
         """The latest, as many as hold enough requests. One user alone has nobody to swap scores with."""
         folds, shards, n_requests = self.store.folds.numbers(self.phase)[-MOST_SAMPLED_FOLDS:], [], 0
         for shard in sorted(self.store.shards(self.phase), key=attrgetter("fold"), reverse=True):
-            if shard.fold in folds and n_requests < SAMPLED_REQUESTS and np.ptp(self._users(shard)) > 0:
+            if (
+                shard.fold in folds
+                and n_requests < SAMPLED_REQUESTS
+                and np.ptp(_users(self.store, shard)) > 0
+            ):
                 shards.append(shard)
                 n_requests += len(shard.in_fold)
         return shards
 
-    def _users(self, shard: Shard) -> Indices:
-        return self.store.folds.all[shard.fold].answers.users[shard.in_fold.start : shard.in_fold.stop]
-
     def _kept(
-        self, factor: KeyedFactor, how: list[object], score: Callable[[Shard], list[Rows]]
+        self, factor: KeyedFactor, how: list[object], scorer: _Scorer, groups: Sequence[KeyedFactor] = ()
     ) -> list[Places]:
+        """Recalls the places, or has a task find those of each fold. `groups` are the fits that it needs."""
         sample = [(factor.keys[shard.fold], shard.fold, shard.in_fold.start) for shard in self._shards]
         key = "places-" + fingerprint(sample, self.least_users, how)
         places = self.store.recall(key)
         if places is None:
-            found = []
-            for fold, shards in groupby(self._shards, attrgetter("fold")):
-                found += [request for shard in shards for request in self._of_shard(shard, score(shard))]
-                if not factor.is_costly:
-                    self.store.forget_fit(factor, fold)
+            tasks = [
+                Task(
+                    partial(_places_in_fold, self.store, list(shards), scorer, self.least_users),
+                    [Fit(group, fold) for group in groups],
+                )
+                for fold, shards in groupby(self._shards, attrgetter("fold"))
+            ]
+            found = list(chain.from_iterable(run_tasks(self.store, tasks, self.workers)))
             places = np.reshape(found, (-1, factor.n_variants, len(Places._fields))).transpose(1, 2, 0)
             self.store.remember(key, places)
         return [Places(*variant) for variant in places]
 
-    def _of_shard(self, shard: Shard, variants: list[Rows]) -> Iterator[list[list[float]]]:
-        """For each request with a history and a new held-out item to judge: (variants, 4) values."""
-        histories, fold = self.store.requests(shard).histories, self.store.folds.all[shard.fold]
-        allowed = fold.train.allowed
-        judged = allowed & (
-            np.bincount(fold.train.matrix.indices, minlength=len(allowed)) >= self.least_users
-        )
+
+def _probes(store: Store, workers: Workers) -> list[_Probe]:
+    """The test users are looked at only where they have training events of their own."""
+    if store.folds.refits_for_test:
+        return [_Probe(store, workers, "tune"), _Probe(store, workers, "test")]
+    return [_Probe(store, workers, "tune")]
+
+
+def _users(store: Store, shard: Shard) -> Indices:
+    return store.folds.all[shard.fold].answers.users[shard.in_fold.start : shard.in_fold.stop]
+
+
+def _own_scores(store: Store, factor: KeyedFactor, shards: list[Shard]) -> Iterator[list[Rows]]:
+    return (store.rows(factor, shard) for shard in shards)
+
+
+def _swapped_scores(store: Store, factor: KeyedFactor, shards: list[Shard]) -> Iterator[list[Rows]]:
+    for shard in shards:
+        users = _users(store, shard)  # They ascend, so a user's requests follow one another.
+        yield [
+            rows.only(users.searchsorted(users, "right") % len(users)) for rows in store.rows(factor, shard)
+        ]
+
+
+def _scores_if_guessed(
+    store: Store, factor: KeyedFactor, attributes: Sequence[str], shards: list[Shard]
+) -> Iterator[list[Rows]]:
+    assert factor.factor is not None
+    train, histories = store.folds.all[shards[0].fold].train, [store.requests(s).histories for s in shards]
+    users = np.concatenate([of_shard.users for of_shard in histories])
+    users = np.unique(users[users >= 0])
+    guesses = {name: _guessed(train.user_attributes[name], train, users) for name in attributes}
+    fitted = FittedFactor.fit(factor.factor, replace(train, user_attributes=train.user_attributes | guesses))
+    return (score_block(fitted, of_shard) for of_shard in histories)
+
+
+def _places_in_fold(
+    store: Store, shards: list[Shard], scorer: _Scorer, least_users: int
+) -> list[list[list[float]]]:
+    """For each request with a history and a new held-out item to judge: (variants, 4) values."""
+    fold, found = store.folds.all[shards[0].fold], []
+    allowed = fold.train.allowed
+    judged = allowed & (np.bincount(fold.train.histories.pair_items, minlength=len(allowed)) >= least_users)
+    for shard, variants in zip(shards, scorer(shards), strict=True):
+        histories = store.requests(shard).histories
         for row, request in enumerate(shard.in_fold):
             own = histories.items_of(row)
             is_new = allowed.copy()
@@ -219,14 +250,8 @@ class _Probe:
             own, held = own[judged[own]], held[judged[held]]
             if len(own) and len(held):
                 user = float(fold.answers.users[request])
-                yield [[*_mean_places(rows, row, is_new, own, held), user] for rows in variants]
-
-
-def _probes(store: Store) -> list[_Probe]:
-    """The test users are looked at only where they have training events of their own."""
-    if store.folds.refits_for_test:
-        return [_Probe(store, "tune"), _Probe(store, "test")]
-    return [_Probe(store, "tune")]
+                found.append([[*_mean_places(rows, row, is_new, own, held), user] for rows in variants])
+    return found
 
 
 def _saw_the_answers(model: Places, probe: _Probe) -> str | None:

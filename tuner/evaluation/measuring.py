@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -14,14 +13,15 @@ from factors.fingerprint import fingerprint
 from factors.folds import Answers, Phase
 from tuner.evaluation.intervals import Sample
 from tuner.execution.progress import Progress
-from tuner.execution.workers import Workers, gather
+from tuner.execution.workers import Workers
 from tuner.ranking.blending import Blender
 from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
-from tuner.store.building import by_fit, for_workers
-from tuner.store.keyed import KeyedFactors
+from tuner.store.building import for_workers
+from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Shard, ShardScores, Store
+from tuner.store.tasks import Fit, Task, run_tasks
 
 T = TypeVar("T")
 
@@ -97,23 +97,18 @@ class Measurer:
 
         The shards must be of one phase. `title` labels the progress bar.
         """
-        store, executor = self.store, self.workers.anywhere
-        phase = store.folds.phase_of(shards[0].fold)
+        store, phase = self.store, self.store.folds.phase_of(shards[0].fold)
         used = for_workers(store, {name: self.factors[name] for w in weight_sets for name in w.used}, phase)
-        # If the phase has one fit, all workers map it. If it has several, each task makes one fit, scores
-        # all the shards that need it, and frees it.
-        has_one_fit = store.folds.count_fits(phase) == 1
-        tasks = [[shard] for shard in shards] if has_one_fit else by_fit(store, shards)
+        groups = groups_to_fit(used, weight_sets)
+        tasks = [
+            Task(
+                partial(_work_on, work, store, used, shard, weight_sets),
+                [Fit(group, shard.fold) for group in groups],
+            )
+            for shard in shards
+        ]
         with self.progress.bar(title) as show:
-            # The build has already stored the tuning scores, or shared the fits that give them.
-            if has_one_fit and phase != "tune" and executor is not self.workers.here:
-                fits = [executor.submit(store.share_fit, factor, shards[0].fold) for factor in used.values()]
-                gather(fits, lambda *_: None)
-            futures = [
-                executor.submit(_work_on, task, work, store, used, weight_sets, keep_fits=has_one_fit)
-                for task in tasks
-            ]
-            return list(chain.from_iterable(gather(futures, show)))
+            return run_tasks(store, tasks, self.workers, show)
 
     def fingerprint(self, weight_set: WeightSet, phase: Phase) -> str:
         """Covers all that the weight set's ranks depend on, besides the folds."""
@@ -126,21 +121,26 @@ class Measurer:
         )
 
 
+def groups_to_fit(factors: KeyedFactors, weight_sets: Sequence[WeightSet]) -> list[KeyedFactor]:
+    """The variant groups that the weight sets read, but for those whose scores are stored."""
+    groups = {}
+    for weight_set in weight_sets:
+        inputs = weight_set.adaptive.inputs if weight_set.adaptive else []
+        for name, options in [*((name, {}) for name in weight_set.support), *inputs]:
+            group, _ = factors[name].group_of(weight_set.options.get(name, {}) | options)
+            if group.factor is not None:
+                groups[group.keys] = group
+    return list(groups.values())
+
+
 def _work_on(
-    shards: Sequence[Shard],
     work: Callable[[ShardScores, Blender], T],
     store: Store,
     factors: KeyedFactors,
+    shard: Shard,
     weight_sets: Sequence[WeightSet],
-    *,
-    keep_fits: bool,
-) -> list[T]:
-    blender = Blender(weight_sets)
-    results = [work(ShardScores(store, factors, shard), blender) for shard in shards]
-    if not keep_fits:
-        for factor in factors.values():
-            store.forget_fit(factor, shards[0].fold)
-    return results
+) -> T:
+    return work(ShardScores(store, factors, shard), Blender(weight_sets))
 
 
 def _rank_answers(scores: ShardScores, blender: Blender) -> Indices:

@@ -1,24 +1,22 @@
 """Workers on a Dask cluster. Dask does the scheduling, and reruns the tasks of a worker that is lost."""
 
 import logging
-import pickle
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from factors.errors import InputError, TunerError, missing_extra
-from tuner.execution.workers import Workers, local_threads, worker_scratch
+from tuner.execution.workers import PicklingExecutor, Workers, local_threads, run_pickled, worker_scratch
 
 if TYPE_CHECKING:
     from distributed import Client
 
-T = TypeVar("T")
-
 CONNECT_SECONDS = 20
+LEAST_SIZE = 16  # Workers may join later, so tasks are queued for at least this many.
 
 
 @contextmanager
@@ -28,11 +26,13 @@ def cluster_workers(scheduler: str, say: Callable[[str], None]) -> Iterator[Work
         from distributed.client import ClosedClientError
         from distributed.utils import silence_logging_cmgr
 
-        count = len(client.nthreads())
+        threads = client.nthreads()
+        count, size = len(threads), max(sum(threads.values()), LEAST_SIZE)
         say(f"Workers in the cluster: {count}." if count else "Waiting for a worker to join the cluster.")
-        executor = _PicklingExecutor(client.get_executor(pure=False))
+        # Dask would unpickle a task in its event loop, where imports stall heartbeats. So it gets bytes.
+        send = partial(client.get_executor(pure=False).submit, tuner_task, version("dyadic-tuner"))
         try:
-            yield Workers(local.here, executor, cores=0)
+            yield Workers(local.here, PicklingExecutor(send, local.here), size, remote=True, holds_store=True)
         except KilledWorker:
             raise TunerError(
                 "Several workers in turn died on one task, perhaps for lack of memory. Stored trials are "
@@ -66,20 +66,7 @@ def _connect(scheduler: str) -> "Client":
         ) from None
 
 
-class _PicklingExecutor(Executor):
-    """Sends each task as bytes. Dask would unpickle it in its event loop, where imports stall heartbeats."""
-
-    def __init__(self, executor: Executor) -> None:
-        self._executor, self._version = executor, version("dyadic-tuner")
-
-    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        import cloudpickle
-
-        pickled = cloudpickle.dumps(partial(function, *arguments, **keywords))
-        return self._executor.submit(tuner_task, pickled, self._version)
-
-
-def tuner_task(pickled: bytes, expected_version: str) -> Any:
+def tuner_task(expected_version: str, pickled: bytes) -> Any:
     """Runs a pickled task on a Dask worker, and adds the worker's name to any error message."""
     from distributed import get_worker
 
@@ -87,7 +74,7 @@ def tuner_task(pickled: bytes, expected_version: str) -> Any:
         if (installed := version("dyadic-tuner")) != expected_version:
             raise TunerError(f"It has dyadic-tuner {installed}. Install {expected_version} on every machine.")
         worker_scratch.set(Path(get_worker().local_directory))
-        return pickle.loads(pickled)()
+        return run_pickled(pickled)
     except TunerError as error:
         kind = InputError if isinstance(error, InputError) else TunerError
         raise kind(f"Worker {get_worker().name}: {error}") from None

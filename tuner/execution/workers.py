@@ -1,20 +1,23 @@
 """The threads and processes that run tasks on this machine, and what a task can ask of its worker."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from multiprocessing import current_process
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import cloudpickle
 import loky
 
 from factors.errors import InputError
@@ -47,11 +50,35 @@ class Workers:
 
     here: Executor  # These threads of this process run the tasks that can't be pickled.
     anywhere: Executor  # This runs all other tasks: in threads, in local processes or on a cluster.
-    cores: int  # It is 0 on a cluster.
+    size: int  # about how many tasks run at once
+    remote: bool = False  # whether they are a cluster's
+    holds_store: bool = False  # whether the job is a build or a run, which may write fits to the store
+    # The fits that were started before any task needed them, by their keys.
+    started_ahead: dict[tuple[str, ...], Future[None]] = field(default_factory=dict)
 
     @property
-    def remote(self) -> bool:
-        return self.cores == 0
+    def cores(self) -> int:
+        """The number of this machine's cores that are in use, which is 0 on a cluster."""
+        return 0 if self.remote else self.size
+
+
+class PicklingExecutor(Executor):
+    """Has `send` run each task elsewhere, as bytes. A task that can't be pickled runs `here` instead."""
+
+    def __init__(self, send: Callable[[bytes], Future[Any]], here: Executor) -> None:
+        self._send, self._here = send, here
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        task = partial(function, *arguments, **keywords)
+        try:
+            pickled = cloudpickle.dumps(task)
+        except Exception:  # A user's own kind may hold anything, and such objects refuse in many ways.
+            return self._here.submit(task)
+        return self._send(pickled)
+
+
+def run_pickled(task: bytes) -> Any:
+    return pickle.loads(task)()
 
 
 @contextmanager
@@ -70,22 +97,20 @@ def local_threads(count: int | None = None) -> Iterator[Workers]:
 
 
 @contextmanager
-def local_workers(
-    count: int | None, most_processes: int, modules: Sequence[str], environment: dict[str, str]
-) -> Iterator[Workers]:
-    """Gives a pool of up to `count` processes that import `modules` at once, or threads if one would do."""
-    with local_threads(count) as local:
-        size = min(local.cores, most_processes)
-        if size == 1 or current_process().daemon:  # A daemon, such as a pool's worker, can't have children.
+def local_workers(count: int, modules: Sequence[str], environment: dict[str, str]) -> Iterator[Workers]:
+    """Gives a build or a run `count` processes, which import `modules` at once. One worker is a thread."""
+    with local_threads(count) as threads:
+        local = replace(threads, holds_store=True)
+        if count == 1 or current_process().daemon:  # A daemon, such as a pool's worker, can't have children.
             yield local
             return
         # Unlike multiprocessing, loky doesn't import the user's script again, so that needs no main guard.
         pool = loky.ProcessPoolExecutor(
-            size, initializer=_set_up, initargs=(os.getpid(), modules), env=_ENVIRONMENT | environment
+            count, initializer=_set_up, initargs=(os.getpid(), modules), env=_ENVIRONMENT | environment
         )
         try:
             pool.submit(os.getpid)  # The first task starts the processes.
-            yield replace(local, anywhere=pool)
+            yield replace(local, anywhere=PicklingExecutor(partial(pool.submit, run_pickled), local.here))
         finally:
             pool.shutdown(kill_workers=True)
 
@@ -111,12 +136,3 @@ def _import_without_extras(modules: Sequence[str]) -> None:
         import_module(module)
     for name in hidden:
         del sys.modules[name]
-
-
-def gather(futures: Sequence[Future[T]], show: Callable[[int, int], None]) -> list[T]:
-    """Returns the results in order. It shows progress, and raises the first error as soon as it occurs."""
-    show(0, len(futures))
-    for done, future in enumerate(as_completed(futures), 1):
-        future.result()
-        show(done, len(futures))
-    return [future.result() for future in futures]

@@ -37,7 +37,9 @@ class ReportBuilder:
 
     @cached_property
     def fallback(self) -> Fallback | None:
-        return choose_fallback(self.study.store, self.study.factors, self.study.file.tuned_metric)
+        return choose_fallback(
+            self.study.store, self.study.factors, self.study.file.tuned_metric, self.workers
+        )
 
     def report(self) -> Report:
         # The trials are read once. Otherwise a search that ends meanwhile would make old ones pass for final.
@@ -47,7 +49,7 @@ class ReportBuilder:
         require_a_hit(study, chosen)
         adapted = self._adapted(chosen) if finished and study.file.search.adaptive else None
         results, production, adaptive = self.results(chosen, adapted)
-        leak_warnings = outside_score_warnings(study.store, study.factors)
+        leak_warnings = outside_score_warnings(study.store, study.factors, self.workers)
         report = Report(
             study=study.file.name,
             metric=study.file.tuned_metric,

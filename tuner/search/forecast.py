@@ -14,14 +14,15 @@ from tuner.ranking.kernel.counting import IndexPart, total_points
 from tuner.ranking.kernel.generation import LANES
 from tuner.ranking.kernel.index import RequestBlock, build_index
 from tuner.ranking.metrics import MetricTables
-from tuner.ranking.rows import Rows, as_rows
+from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import Column
 from tuner.search.plan import most_at_once, plan, shares_index
 from tuner.search.standings import Standings
 from tuner.spec.weights import WEIGHT_STEPS
 from tuner.store.arrayfile import read_arrays
-from tuner.store.building import missing_scores
+from tuner.store.building import Missing, Samples
 from tuner.store.keyed import KeyedFactor
+from tuner.store.sampling import Sample, recall_timing
 from tuner.store.store import Shard, Store, scaling_of
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class Forecast:
         )
 
 
-def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
+def forecast(store: Store, standings: Standings, samples: Samples, workers: Workers) -> Forecast:
     """Times fitting, scoring, indexing and one generation of trials on a sample, and scales them up."""
     file, factors, folds = standings.file, standings.factors, store.folds
     shard = next(shard for shard in store.shards("tune") if shard.fold == len(folds.tune) - 1)
@@ -56,16 +57,13 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     answers = folds.answers("tune")
     n_tune, n_test = len(answers) / len(sample), len(folds.answers("test")) / len(sample)
 
-    to_fit = {name: [fit.factor for fit in missing_scores(store, f)] for name, f in factors.items()}
-    missing = [name for name in factors if to_fit[name]]
-    unknown_fits = [name for name in missing if file.factors[name].slow_to_fit]
-    # The build needs these fits too. Every fold that has other training events repeats them.
-    tried = [fit for name in missing if name not in unknown_fits for fit in to_fit[name]]
-    fitting = sum(workers.here.map(lambda fit: _timed(lambda: store.fitted(fit, shard.fold))[1], tried))
-    seconds, columns = fitting * (len(set(folds.fits)) - 1), []
+    seconds, columns = 0.0, []
     for name, factor in factors.items():
-        variants, scoring = _sample_variants(store, factor, to_fit[name], shard)
-        seconds += scoring * (n_test + n_tune * (name in missing))
+        variants = _sample_variants(store, factor, samples.get(name, []), shard)
+        for group, _ in factor.fit_groups:
+            if timing := recall_timing(store, group):
+                seconds += timing.fitting * len(set(folds.fits))
+                seconds += timing.scoring * len(sample) * (n_test + n_tune * (name in samples))
         choices = factor.all_choices()
         columns.append([Column(variants[factor.variant_of(c)], scaling_of(factor, c)) for c in choices])
 
@@ -88,37 +86,20 @@ def forecast(store: Store, standings: Standings, workers: Workers) -> Forecast:
     # Measuring the winners costs each request about as much as indexing does.
     seconds += indexing * (n_tune * (n_indexes + 1) + n_test) + trials * (trial * n_tune + SECONDS_A_TRIAL)
     at_once = 1 if shares_index(file) else min(workers.cores or 1, most_at_once(file), max(n_indexes, 1))
-    return Forecast(size * at_once, seconds, unknown_fits)
+    return Forecast(size * at_once, seconds, [])
 
 
 def _sample_variants(
-    store: Store, factor: KeyedFactor, to_fit: list[KeyedFactor], shard: Shard
-) -> tuple[list[Rows], float]:
-    """Each variant's raw scores for the shard's first requests, and how long they take to compute.
-
-    It fits only what the build will fit, and reads the other variants from the store.
-    """
-    if not to_fit and store.fit_file(factor, shard.fold)[0].exists():
-        to_fit = [factor]
-    by_key: dict[str, Rows] = {}
-    seconds = 0.0
-    for fit in to_fit:
-        variants, scoring = _score_sample(store, fit, shard)
-        by_key.update(zip(fit.keys[shard.fold], variants, strict=True))
-        seconds += scoring
-    for key, file in zip(factor.keys[shard.fold], store.shard_files(factor, shard), strict=True):
-        if key not in by_key:
-            by_key[key] = Rows(**read_arrays(*file)[0])
-    return [by_key[key] for key in factor.keys[shard.fold]], seconds
-
-
-def _score_sample(store: Store, factor: KeyedFactor, shard: Shard) -> tuple[list[Rows], float]:
-    sample = store.requests(shard)[:SAMPLE_REQUESTS]
-    if factor.factor and factor.factor.slow_to_fit:  # Such a model scores every item, so noise stands in.
-        noise = np.random.default_rng(0).random((len(sample), len(sample.allowed)), np.float32)
-        return [as_rows(noise)] * factor.n_variants, 0.0
-    store.compute(factor, shard.fold, sample[:2])  # loads the compiled code
-    return _timed(lambda: store.compute(factor, shard.fold, sample))
+    store: Store, factor: KeyedFactor, samples: list[tuple[Missing, Sample]], shard: Shard
+) -> list[Rows]:
+    """Each variant's raw scores for the shard's first requests: from the store, or else from its sample."""
+    sampled = {
+        key: rows
+        for missing, sample in samples
+        for key, rows in zip(missing.factor.keys[shard.fold], sample.variants, strict=True)
+    }
+    files = zip(factor.keys[shard.fold], store.shard_files(factor, shard), strict=True)
+    return [Rows(**read_arrays(*file)[0]) if file[0].exists() else sampled[key] for key, file in files]
 
 
 def _timed(action: Callable[[], T]) -> tuple[T, float]:

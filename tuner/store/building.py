@@ -1,19 +1,33 @@
 """Fills the store. A shard is published by a rename, so no reader ever sees a part of one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple
 
-from factors.errors import TunerError
+from factors.errors import InputError, TunerError
 from factors.folds import Phase
 from tuner.execution.progress import Progress
-from tuner.execution.workers import Workers, gather
+from tuner.execution.workers import Workers
 from tuner.store.arrayfile import is_sound, write_arrays
 from tuner.store.keyed import KeyedFactor, KeyedFactors
-from tuner.store.room import Missing, cost_of, make_room
+from tuner.store.room import Cost, Room
+from tuner.store.sampling import Sample, take_sample
 from tuner.store.store import Shard, Store
+from tuner.store.tasks import MOST_KEPT_BYTES, Fit, Task, run_tasks
+
+
+class Missing(NamedTuple):
+    """Scores that the store lacks."""
+
+    factor: KeyedFactor  # narrowed to variants that share a fit
+    shards: list[Shard]
+
+
+# For each factor that lacks scores, a sample of each of the fits that give them.
+Samples = dict[str, list[tuple[Missing, Sample]]]
 
 
 @dataclass(frozen=True)
@@ -39,9 +53,8 @@ def needed_files(store: Store, factors: KeyedFactors) -> set[Path]:
 
 
 def fit_files(store: Store, factors: KeyedFactors) -> set[Path]:
-    return {
-        store.fit_file(factor, fold)[0] for factor in factors.values() for fold in range(len(factor.keys))
-    }
+    groups = [group for factor in factors.values() if factor.factor for group, _ in factor.fit_groups]
+    return {store.fit_file(group, fold)[0] for group in groups for fold in set(store.folds.fits)}
 
 
 def missing_scores(store: Store, factor: KeyedFactor, *, verify: bool = False) -> list[Missing]:
@@ -83,81 +96,153 @@ def build(
     progress: Progress,
     *,
     verify: bool,
-    spare: float = 0,
     sparing: bool = False,
+    plan_run: Callable[[Samples], float] | None = None,
 ) -> Built:
     """Computes and stores the raw scores that the store lacks.
 
-    With `verify`, it reads every stored file and replaces the damaged ones. `spare` bytes must stay free.
-    With `sparing`, a store that would be huge leaves some scores to be computed whenever they are needed.
+    With `verify`, it reads every stored file and replaces the damaged ones. With `sparing`, a store that
+    would be huge leaves some scores to be computed whenever they are needed. If a run follows, `plan_run` is
+    called as soon as the first fits have been timed, and returns the bytes of the run's temporary files.
     """
     missing = {name: missing_scores(store, factor, verify=verify) for name, factor in factors.items()}
     missing = {name: fits for name, fits in missing.items() if fits}
-    costs = dict(zip(missing, workers.here.map(partial(cost_of, store), missing.values()), strict=True))
-    unstored = make_room(store, costs, _size(needed_files(store, factors)), spare, sparing, progress)
+    room = Room(store, _size(needed_files(store, factors)))
+    room.require({name: _dense_cost(store, fits) for name, fits in missing.items() if _is_slow(fits)})
     store.share_folds()
-    missing = {name: fits for name, fits in missing.items() if name not in unstored}
-    kept = {name: factor for name, factor in factors.items() if name not in unstored}
 
-    # If tuning has one fit, all workers map it. If it has several, a task makes one and scores its shards.
-    if store.folds.count_fits("tune") == 1:
-        shared = [factors[name] for name in unstored]
-        shared += [fit.factor for fits in missing.values() for fit in fits]
-        list(workers.here.map(partial(store.share_fit, fold=0), shared))
+    ahead = _test_fits(store, [factors[name] for name in missing]) if plan_run else []
+    samples = _take_samples(store, missing, workers, progress, ahead)
+    costs = {name: _cost(store, of_factor, sparing) for name, of_factor in samples.items()}
+    temporary_bytes = plan_run(samples) if plan_run else 0
+    try:
+        unstored = room.choose_unstored(costs, _bytes_of_kept_fits(store, samples), temporary_bytes, progress)
+    except InputError:  # The disk is nearly full, so the sampled fits must not stay.
+        for fit in chain.from_iterable(missing.values()):
+            store.drop_fit(fit.factor, _sampled_shards(store, fit)[0].fold)
+        raise
 
-    futures = []
-    for name, fits in missing.items():
-        factor = factors[name]
-        # On one machine a slow model is fitted here, so that no two processes fit it or hold it.
-        stays = factor.is_external if workers.remote else factor.is_costly
-        executor = workers.here if stays else workers.anywhere
-        futures += [executor.submit(_write_scores, store, task) for task in _tasks(store, fits)]
-    if futures:
+    wanted = _wanted_later(store, factors)
+    to_write = [fit for name, fits in missing.items() if name not in unstored for fit in fits]
+    if tasks := _scoring_tasks(store, to_write):
         with progress.bar("Building") as show:
-            gather(futures, show)
-    paths = needed_files(store, kept)
+            run_tasks(store, tasks, workers, show, is_wanted=lambda fit: fit.keys in wanted)
+    paths = needed_files(store, {name: factor for name, factor in factors.items() if name not in unstored})
     if lost := sorted(path for path in paths if not path.exists()):
         raise TunerError(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
-    _drop_spent_fits(store, kept, missing)
     return Built(list(missing), _size(paths | fit_files(store, factors)))
 
 
-def _tasks(store: Store, fits: list[Missing]) -> list[list[Missing]]:
-    """Divides one factor's work. A costly factor's is a single task, so that only one model is in memory."""
-    if fits[0].factor.is_costly:
-        return [fits]
-    if store.folds.count_fits("tune") > 1:
-        return [[Missing(factor, group)] for factor, shards in fits for group in by_fit(store, shards)]
-    return [[Missing(factor, [shard])] for factor, shards in fits for shard in shards]
+def _take_samples(
+    store: Store, missing: dict[str, list[Missing]], workers: Workers, progress: Progress, ahead: list[Fit]
+) -> Samples:
+    """Has the workers make one fit of each variant group, and time it."""
+    fits = [fit for of_factor in missing.values() for fit in of_factor]
+    if not fits:
+        return {}
+    tasks = []
+    for fit in fits:
+        shards = _sampled_shards(store, fit)
+        # The task makes the fit itself in order to time it. Naming a costly one gets it room in memory.
+        costly = [Fit(fit.factor, shards[0].fold)] if fit.factor.is_costly else []
+        tasks.append(Task(partial(_sample, store, fit.factor, shards), costly))
+    with progress.bar("Fitting") as show:
+        samples = iter(run_tasks(store, tasks, workers, show, is_wanted=lambda _: False, ahead=ahead))
+    return {name: [(fit, next(samples)) for fit in of_factor] for name, of_factor in missing.items()}
 
 
-def _write_scores(store: Store, task: Sequence[Missing]) -> None:
-    for factor, shards in task:
-        fits_here = factor.is_costly or store.folds.count_fits("tune") > 1
-        for group in by_fit(store, shards):
-            for shard in group:
-                variants = store.compute(factor, shard.fold, store.requests(shard))
-                for file, rows in zip(store.shard_files(factor, shard), variants, strict=True):
-                    if not is_sound(*file):
-                        write_arrays(*file, rows._asdict())
-            if fits_here:
-                store.forget_fit(factor, group[0].fold)
+def _sampled_shards(store: Store, missing: Missing) -> list[Shard]:
+    """The missing shards of the last tuning fold's fit. If it has none, those of another."""
+    groups, fits = by_fit(store, missing.shards), store.folds.fits
+    last = fits[len(store.folds.tune) - 1]
+    return next((shards for shards in groups if fits[shards[0].fold] == last), groups[-1])
 
 
-def _drop_spent_fits(store: Store, factors: KeyedFactors, missing: dict[str, list[Missing]]) -> None:
-    """Keeps a tuning fit only if a later phase or the new users will ask for it."""
-    for name, whole in factors.items():
-        for_new_users = whole.factor is not None and not whole.factor.needs_history()
-        for factor in (whole, *(fit.factor for fit in missing.get(name, ()))):
-            for fold in store.folds.numbers("tune"):
-                keys = factor.keys[fold]
-                if keys not in whole.keys[len(store.folds.tune) :] and not (
-                    for_new_users and keys == whole.keys[fold]
-                ):
-                    store.drop_fit(factor, fold)
+def _sample(store: Store, group: KeyedFactor, shards: list[Shard]) -> Sample:
+    # Where folds share a fit, the forecast needs the sample to be of the last tuning fold's requests.
+    last, fits = len(store.folds.tune) - 1, store.folds.fits
+    sample = take_sample(store, group, last if fits[shards[0].fold] == fits[last] else shards[0].fold)
+    if group.is_costly:  # Its fit is not kept, so this is the time to use it.
+        _write_scores(store, group, shards)
+    return sample
+
+
+def _test_fits(store: Store, factors: Sequence[KeyedFactor]) -> list[Fit]:
+    """The fits that testing is sure to need, if it has one window. They need not wait for the search."""
+    if not store.folds.refits_for_test or store.folds.count_fits("test") > 1:
+        return []
+    sure = [factor for factor in factors if not factor.is_costly and len(factor.fit_groups) == 1]
+    return [Fit(factor.fit_groups[0][0], store.folds.numbers("test")[0]) for factor in sure]
+
+
+def _scoring_tasks(store: Store, missing: Sequence[Missing]) -> list[Task[None]]:
+    """A task for each shard of each fit. A costly fit's shards are one task, since it can't be shared."""
+    tasks = []
+    for fit in missing:
+        for shards in by_fit(store, fit.shards):
+            if not fit.factor.is_costly:
+                parts = [[shard] for shard in shards]
+            else:
+                parts = [] if shards == _sampled_shards(store, fit) else [shards]
+            for part in parts:
+                tasks.append(
+                    Task(partial(_write_scores, store, fit.factor, part), [Fit(fit.factor, part[0].fold)])
+                )
+    # The latest fits come first, since they are the likeliest to be needed again if not all can be kept.
+    return sorted(tasks, key=lambda task: -store.folds.fits[task.fits[0].fold])
+
+
+def _write_scores(store: Store, group: KeyedFactor, shards: Sequence[Shard]) -> None:
+    for shard in shards:
+        variants = store.compute(group, shard.fold, store.requests(shard))
+        for file, rows in zip(store.shard_files(group, shard), variants, strict=True):
+            if not is_sound(*file):
+                write_arrays(*file, rows._asdict())
+
+
+def _wanted_later(store: Store, factors: KeyedFactors) -> set[tuple[str, ...]]:
+    """The keys of the fits that testing or the new users will ask for."""
+    wanted = set()
+    for factor in factors.values():
+        if factor.factor is not None and not factor.is_costly:
+            first_fold = len(store.folds.tune) if factor.factor.needs_history() else 0
+            wanted |= {keys for group, _ in factor.fit_groups for keys in group.keys[first_fold:]}
+    return wanted
+
+
+def _is_slow(fits: Sequence[Missing]) -> bool:
+    definition = fits[0].factor.factor
+    return definition is not None and definition.slow_to_fit
+
+
+def _dense_cost(store: Store, fits: Sequence[Missing]) -> Cost:
+    """A slow model's scores are taken to be dense, so that a small disk is noticed before the fit."""
+    n_rows = sum(len(shard.in_fold) * fit.factor.n_variants for fit in fits for shard in fit.shards)
+    return Cost(4.0 * n_rows * store.folds.test[-1].requests.row_length)
+
+
+def _cost(store: Store, samples: Sequence[tuple[Missing, Sample]], sparing: bool) -> Cost:
+    """Scales one factor's samples up to all the requests whose scores are missing."""
+    size = seconds = 0.0
+    for (_, shards), sample in samples:
+        n_requests = sum(len(shard.in_fold) for shard in shards)
+        size += sample.score_bytes(n_requests, len(shards))
+        seconds += sample.timing.scoring * n_requests
+    factor = samples[0][0].factor
+    # Scores can be left out only if their fit is kept. For the global scale, every worker reads them all.
+    needs_storing = (
+        factor.is_costly or store.folds.count_fits("tune") > 1 or "global" in factor.options["scale"]
+    )
+    return Cost(size, seconds if sparing and not needs_storing else None)
+
+
+def _bytes_of_kept_fits(store: Store, samples: Samples) -> float:
+    of_one_window = sum(sample.fit_bytes for of_factor in samples.values() for _, sample in of_factor)
+    n_windows = len(set(store.folds.fits[len(store.folds.tune) :]))
+    return min(of_one_window * n_windows, MOST_KEPT_BYTES + 2 * of_one_window)
 
 
 def _size(paths: set[Path]) -> int:

@@ -41,14 +41,28 @@ class KeyedFactor:
 
     def by_fit(self, wanted: Iterable[int]) -> list["KeyedFactor"]:
         """A narrower factor for each fit that the variants at the `wanted` positions need."""
+        return [group for group, _ in self._groups(wanted)]
+
+    @cached_property
+    def fit_groups(self) -> list[tuple["KeyedFactor", list[int]]]:
+        """A narrower factor for each of its fits, with the positions that its variants have in this one."""
+        return self._groups(range(self.n_variants))
+
+    def group_of(self, choices: Choices) -> tuple["KeyedFactor", int]:
+        """The narrowest factor that gives the scores of these choices, and their variant's position in it."""
+        variant = self.variant_of(choices)
+        if self.factor is None:
+            return self, variant
+        return next((group, among.index(variant)) for group, among in self.fit_groups if variant in among)
+
+    def _groups(self, wanted: Iterable[int]) -> list[tuple["KeyedFactor", list[int]]]:
         assert self.factor is not None
-        narrowed = []
+        groups = []
         for factor, positions in variant_groups(self.factor, wanted):
             keys = tuple(tuple(of_fold[n] for n in positions) for of_fold in self.keys)
-            narrowed.append(
-                KeyedFactor(keys, self.live_values, self.n_tuning_folds, _options(factor), factor)
-            )
-        return narrowed
+            narrowed = KeyedFactor(keys, self.live_values, self.n_tuning_folds, _options(factor), factor)
+            groups.append((narrowed, positions))
+        return groups
 
     def narrowed(self, fixed: Choices, axes: Sequence[Axis] = ()) -> "KeyedFactor":
         """The factor as it would be keyed with only some of its values: the `fixed` ones, and the axes'."""

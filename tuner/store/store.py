@@ -4,12 +4,12 @@ A *variant* is a factor with one choice from each list that changes its raw scor
 
     split-<key>/      the folds, and small measurements such as ranks
     <variant's key>/  a file of raw scores for each shard
-    fit-<key>/        a fit's arrays, while workers share them
+    fit-<key>/        a fit's arrays, which workers share
 """
 
 import math
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -59,6 +59,11 @@ class Shard(NamedTuple):
     in_phase: range  # their numbers among all the requests of the fold's phase
 
 
+class _MappedFit(NamedTuple):
+    path: Path
+    training: int  # its fold's entry in `Folds.fits`
+
+
 class Store:
     """Gives the folds, fits and raw scores of one split, and keeps fits in memory until they are forgotten.
 
@@ -71,7 +76,7 @@ class Store:
         self.split_folder = folder / f"split-{key}"
         # These three are indexed by the keys of the variants that were fitted together.
         self._fitted: dict[tuple[str, ...], FittedFactor] = {}
-        self._fit_paths: dict[tuple[str, ...], Path] = {}
+        self._mapped: dict[tuple[str, ...], _MappedFit] = {}
         self._locks: dict[tuple[str, ...], RLock] = {}
         self._spans: dict[str, list[float]] = {}  # each variant's typical span, by the factor's fingerprint
 
@@ -139,7 +144,7 @@ class Store:
 
     def rows(self, factor: KeyedFactor, shard: Shard) -> list[Rows]:
         """Each variant's raw scores: mapped from the store, or else computed."""
-        self._release_dropped_fits()
+        self._release_mapped_fits(lambda mapped: not mapped.path.exists())
         try:
             return [Rows(**read_arrays(*file)[0]) for file in self.shard_files(factor, shard)]
         except FileNotFoundError as error:
@@ -148,30 +153,46 @@ class Store:
         return self.compute(factor, shard.fold, self.requests(shard))
 
     def compute(self, factor: KeyedFactor, fold: int, requests: Requests) -> list[Rows]:
-        """Each variant's raw scores for any requests, from the fit for this fold."""
-        # Costly factors include users' own code, which may not be safe in threads.
-        with self._lock(factor.keys[fold]) if factor.is_costly else nullcontext():
-            return score_block(self.fitted(factor, fold), requests.histories)
+        """Each variant's raw scores for any requests, from the fits for this fold."""
+        variants: dict[int, Rows] = {}
+        for group, positions in factor.fit_groups:
+            # Costly factors include users' own code, which may not be safe in threads.
+            with self._lock(group.keys[fold]) if group.is_costly else nullcontext():
+                blocks = score_block(self.fitted(group, fold), requests.histories)
+            variants.update(zip(positions, blocks, strict=True))
+        return [variants[position] for position in range(len(variants))]
 
     def fitted(self, factor: KeyedFactor, fold: int) -> FittedFactor:
-        """Maps the fit if it has been shared, and otherwise fits the factor. It stays until `forget_fit`."""
+        """Maps the fit if it has been shared, and otherwise fits it and holds it until `forget_fit`.
+
+        Here and in the other methods on fits, the factor is one of the `fit_groups`.
+        """
         assert factor.factor is not None
         keys, file = factor.keys[fold], self.fit_file(factor, fold)
         with self._lock(keys):
-            if keys not in self._fitted:
+            if (fitted := self._fitted.get(keys)) is None:
+                self._release_mapped_fits(lambda mapped: mapped.training != self.folds.fits[fold])
                 defined = defined_for(factor.factor, self.folds, fold)
                 try:
-                    self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
-                    self._fit_paths[keys] = file[0]
+                    fitted = self._fitted[keys] = FittedFactor.from_arrays(defined, read_arrays(*file)[0])
+                    self._mapped[keys] = _MappedFit(file[0], self.folds.fits[fold])
                 except (FileNotFoundError, NotADirectoryError, DamagedStoreError):
-                    self._fitted[keys] = FittedFactor.fit(defined, self.folds.all[fold].train)
-            return self._fitted[keys]
+                    fitted = self._fitted[keys] = FittedFactor.fit(defined, self.folds.all[fold].train)
+            return fitted
 
     def share_fit(self, factor: KeyedFactor, fold: int) -> None:
         """Writes a fit for all workers to map, unless the factor is slow to fit and has its scores stored."""
         if not factor.is_costly and not is_sound(*(file := self.fit_file(factor, fold))):
             write_arrays(*file, self.fitted(factor, fold).as_arrays())
             self.forget_fit(factor, fold)
+
+    def bytes_of_fits(self) -> int:
+        """The size of all the fits that are on the disk."""
+        size = 0
+        for path in self.folder.glob("fit-*/arrays"):
+            with suppress(FileNotFoundError):  # Another run has just dropped it.
+                size += path.stat().st_size
+        return size
 
     def drop_fit(self, factor: KeyedFactor, fold: int) -> None:
         """Frees the fit's memory, and its room on the disk."""
@@ -208,13 +229,14 @@ class Store:
     def _forget(self, keys: tuple[str, ...]) -> None:
         with self._lock(keys):
             self._fitted.pop(keys, None)
-            self._fit_paths.pop(keys, None)
+            self._mapped.pop(keys, None)
 
-    def _release_dropped_fits(self) -> None:
-        """Forgets the fits whose files were deleted, since a file keeps its room while a process maps it."""
-        for keys, path in self._fit_paths.copy().items():
-            if not path.exists():
-                self._forget(keys)
+    def _release_mapped_fits(self, is_done_with: Callable[[_MappedFit], bool]) -> None:
+        """Forgets some of the mapped fits, since a deleted file keeps its room while a process maps it."""
+        for keys, mapped in self._mapped.copy().items():
+            if is_done_with(mapped):  # No lock is taken, since the caller may hold another fit's.
+                self._fitted.pop(keys, None)
+                self._mapped.pop(keys, None)
 
     def _lock(self, keys: tuple[str, ...]) -> RLock:
         return self._locks.setdefault(keys, RLock())
@@ -230,12 +252,12 @@ class Store:
 
 @dataclass(frozen=True)
 class ShardScores:
-    """One shard's requests, answers and raw scores. Each factor's are mapped or computed on first use."""
+    """One shard's requests, answers and raw scores. Each fit's are mapped or computed on first use."""
 
     store: Store
     factors: KeyedFactors
     shard: Shard
-    _variants: dict[str, list[Rows]] = field(default_factory=dict)
+    _variants: dict[int, list[Rows]] = field(default_factory=dict)  # by the id of their group
 
     @cached_property
     def requests(self) -> Requests:
@@ -246,9 +268,10 @@ class ShardScores:
         return self.store.folds.all[self.shard.fold].answers.of(self.shard.in_fold[n])
 
     def rows(self, factor: str, choices: Choices) -> Rows:
-        if factor not in self._variants:
-            self._variants[factor] = self.store.rows(self.factors[factor], self.shard)
-        return self._variants[factor][self.factors[factor].variant_of(choices)]
+        group, position = self.factors[factor].group_of(choices)
+        if id(group) not in self._variants:
+            self._variants[id(group)] = self.store.rows(group, self.shard)
+        return self._variants[id(group)][position]
 
     def scaling(self, factor: str, choices: Choices) -> Scaling:
         return self.store.scaling(self.factors[factor], choices)

@@ -5,8 +5,8 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
+from factors import memory
 from factors.errors import InputError
-from factors.kinds import ease
 from tests.factors.kinds.logs import factor, random_log, training
 
 
@@ -87,8 +87,8 @@ def test_ease_heeds_the_limit_of_a_container(membership, file, tmp_path, monkeyp
     (tmp_path / "cgroup").write_text(f"{membership}\n")
     (tmp_path / file).parent.mkdir()
     (tmp_path / file).write_text("1000\n")
-    monkeypatch.setattr(ease, "MEMBERSHIPS", tmp_path / "cgroup")
-    monkeypatch.setattr(ease, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
     with pytest.raises(InputError, match=r"and 0\.0 GB is free"):
         factor("ease").fit(training([[1, 1]]))
 

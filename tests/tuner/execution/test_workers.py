@@ -28,7 +28,7 @@ def test_tasks_reach_as_many_processes_as_allowed(tmp_path):
             time.sleep(0.05)
         return os.getpid()
 
-    with local_workers(3, 2, [], {}) as workers:
+    with local_workers(2, [], {}) as workers:
         processes = set(workers.anywhere.map(meet, range(3), timeout=DEADLINE))
     assert len(processes - {os.getpid()}) == len(processes) == 2
 
@@ -38,7 +38,7 @@ def test_a_worker_skips_what_pycma_does_not_need_but_can_import_it_later():
         was_loaded = "scipy.stats" in sys.modules
         return "cma" in sys.modules, was_loaded, import_module("scipy.stats").norm.cdf(0)
 
-    with local_workers(2, 2, ["tuner.search.samplers.cma_es"], {}) as workers:
+    with local_workers(2, ["tuner.search.samplers.cma_es"], {}) as workers:
         assert workers.anywhere.submit(imports).result(DEADLINE) == (True, False, 0.5)
 
 
@@ -73,14 +73,14 @@ def test_another_process_builds_and_tests_as_this_one_does(tmp_path):
         blend = WeightSet(dict.fromkeys(study.factors, 0.25), {"ucf": {"neighbors": 10}})
         return Measurer(study.store, study.factors, workers, study.progress).ranks([blend], "test")[0].ranks
 
-    with local_workers(2, 2, [], {}) as workers:
+    with local_workers(2, [], {}) as workers:
         elsewhere = ranks(tmp_path / "elsewhere", workers)
     with local_threads(1) as workers:
         assert np.array_equal(elsewhere, ranks(tmp_path / "here", workers))
 
 
 def test_runs_that_share_this_process_leave_its_thread_limits_as_they_were(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.launching.most_at_once", lambda _: 1)
+    monkeypatch.setattr("tuner.launching.local_workers", lambda count, *_: local_threads(count))
     limits, scores, before = [], Evaluator.scores, numpy_threads()
 
     def watched(evaluator, weight_sets):
@@ -99,7 +99,7 @@ def numpy_threads():
 
 def test_stopping_ends_the_wait_for_a_database():
     database, waiting = Database(Address.parse(f"postgresql://me@{LOOPBACK}:{free_port()}/trials")), Event()
-    with local_workers(1, 1, [], {}) as workers:
+    with local_workers(1, [], {}) as workers:
         task = workers.anywhere.submit(lambda: waiting.set() or database.transact(print))
         assert waiting.wait(DEADLINE)
     assert isinstance(task.exception(), CancelledError)

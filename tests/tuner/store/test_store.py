@@ -75,9 +75,17 @@ def test_the_size_is_told_beforehand(tmp_path, capsys):
 def test_too_small_a_disk_is_refused_before_anything_is_written(tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
-    with pytest.raises(InputError, match=r'needs about .* shorten the lists of "ucf"'):
+    with pytest.raises(InputError, match="needs about"):
         Study(write_study(tmp_path)).run(workers=1)
     assert not any(path.is_file() and path.stat().st_size for path in (tmp_path / ".tuner").rglob("*"))
+
+
+def test_a_disk_with_room_only_for_the_folds_names_the_largest_factor_and_keeps_no_fit(tmp_path, monkeypatch):
+    study, usage = Study(write_study(tmp_path)), shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=2 * study.store.folds_bytes()))
+    with pytest.raises(InputError, match=r'needs about .* shorten the lists of "ucf"'):
+        study.run(workers=1)
+    assert (score_files(study), study.store.bytes_of_fits()) == ([], 0)
 
 
 def test_a_complete_store_still_needs_room_for_temporary_files(tmp_path, monkeypatch):

@@ -1,9 +1,12 @@
 """On a Dask cluster, no fault changes a trial or the winner."""
 
+import os
 import signal
+from contextlib import suppress
 
 import pytest
 
+from factors.kinds.popularity import Popularity
 from tests.processes import DEADLINE, wait_until
 from tests.servers import Cluster
 from tests.studies import Study, write_dated_study
@@ -38,6 +41,47 @@ def test_a_forward_study_gives_the_same_report(tmp_path, postgres, cluster, spli
     assert expected["data"]["kind"] == "forward" and expected["new_users"]
     study = Study(there, storage=postgres.url(postgres.new_database()))
     assert study.run(scheduler=cluster.address).as_json() == expected
+
+
+def fatal_kind(folder, spared):
+    """A kind that kills the first worker to try a value from its range, and the first to fit for the test.
+
+    `spared` has the test's own process, the half-life that the search starts at, and the last tuning window.
+    """
+
+    class Fatal(Popularity):
+        revision = 1
+
+        def fit(self, train):
+            is_testing = train.window > spared["window"]
+            if os.getpid() != spared["process"] and (is_testing or self.half_life != spared["half_life"]):
+                with suppress(FileExistsError):
+                    (folder / ("killed-testing" if is_testing else "killed-ranging")).mkdir()
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return super().fit(train)
+
+    return Fatal
+
+
+def test_ranges_and_windows_outlive_workers_that_are_killed_in_a_fit(tmp_path, postgres, cluster):
+    spared = {"process": os.getpid()}
+    hot = fatal_kind(tmp_path, spared)(half_life={"low": "1d", "high": "60d", "log": True})
+
+    def study(name, **options):
+        split = '[split]\nwindow = "2d"\ntune_windows = 4\ntest_windows = 3'
+        path = write_dated_study(tmp_path / name, trials=10, search="fits = 6", more=split)
+        return Study(path, factors={"hot": hot}, **options)
+
+    here = study("here")
+    spared["window"] = here.folds.tune[-1].train.window
+    spared["half_life"] = here.ranges.at_start()["hot"].factor.half_life
+    expected = here.run(workers=1).as_json()
+    assert len(expected["windows"]) == 3 and here.status()["ranges"][0]["fits"] == 6
+
+    workers, there = cluster.add_workers(3), study("there", storage=postgres.url(postgres.new_database()))
+    assert there.run(scheduler=cluster.address).as_json() == expected
+    assert there.status()["ranges"] == here.status()["ranges"]
+    assert [worker.poll() for worker in workers].count(-signal.SIGKILL) == 2
 
 
 def test_workers_join_leave_and_are_killed(on_postgres, cluster, undisturbed):

@@ -55,7 +55,7 @@ def test_two_runs_together_on_an_empty_database_and_an_unbuilt_store(request, da
         lambda: all(psutil.Process(run.pid).status() == psutil.STATUS_STOPPED for run in runs),
         "both have found the store unbuilt",
     )
-    assert not rig.study.store.split_folder.exists() and not rig.study.standings.ledger.combinations()
+    assert not list(rig.study.store.folder.glob("*/tune-*")) and not rig.study.standings.ledger.combinations()
     for run in runs:
         run.send_signal(signal.SIGCONT)
     assert [rig.finish(run) for run in runs] == [undisturbed, undisturbed]
