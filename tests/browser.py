@@ -1,5 +1,6 @@
 """Headless Chromium, for tests of what a page shows."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -15,6 +16,17 @@ STAY_OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 ]
+
+# The visible text and drawings that reach past their section or their cell.
+CLIPPED = """() => [...document.querySelectorAll("main, section, header")].flatMap(section => {
+  const frame = section.getBoundingClientRect(), right = Math.min(frame.right, innerWidth) + 1;
+  const parts = section.querySelectorAll(":not(svg *, .chart *), .main-svg, .main-svg text");
+  return [section, ...parts].filter(element => {
+    const box = element.getBoundingClientRect();
+    const spills = element.matches("td, th, dd") && element.scrollWidth > element.clientWidth + 1;
+    return box.width && (spills || box.left < frame.left - 1 || box.right > right);
+  }).map(element => element.outerHTML.slice(0, 120));
+})"""
 
 
 @contextmanager
@@ -32,3 +44,12 @@ def page(width=1280, height=800, **options):
             yield opened
         finally:
             browser.close()
+
+
+def table(page, section):
+    rows = page.locator(f"#{section} tbody tr").all()
+    return [[cell.strip() for cell in row.locator("td").all_inner_texts()] for row in rows]
+
+
+def number(text):
+    return float(re.search(r"[+−]?[\d.]+", text)[0].replace("−", "-"))

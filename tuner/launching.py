@@ -55,7 +55,7 @@ def build_store(study: Workspace, count: int | None, scheduler: str | None) -> B
 def run_study(study: Workspace, count: int | None, scheduler: str | None) -> Report:
     """Searches, keeps the result, and drops the stored scores that the study no longer needs."""
     report = _search(study, count, scheduler)
-    store_findings(report, study.standings)
+    store_findings(report, study)
     keep_run(study, report)
     _drop_old_scores(study, "run")
     return report

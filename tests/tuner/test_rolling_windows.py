@@ -126,6 +126,15 @@ def test_a_stale_score_is_what_the_older_model_serves(tmp_path):
     assert (point.age, point.test) == ("5d", pytest.approx(np.mean(scores)))
 
 
+def test_fits_from_before_a_hole_are_not_averaged_with_young_ones(tmp_path):
+    events = shop()
+    events["time"] += 300 * DAY * (events.time > events.time.max() - 16 * DAY)
+    study = study_of(events, tmp_path, {"hot": FIXED["hot"]}, window="2d", tune_windows=2, test_windows=10)
+    youngest = study.run(workers=1).staleness[0]
+    assert max(fold.age for fold in study.folds.stale if fold.lag == 1) > 300 * DAY
+    assert 2 * DAY <= youngest.seconds <= 8 * DAY
+
+
 def test_a_log_that_does_not_change_needs_no_frequent_refit(tmp_path):
     keys = {"window": "28d", "tune_windows": 4, "test_windows": 8}
     report = study_of(slow_library(), tmp_path, {"pop": FIXED["hot"]}, **keys).run(workers=1)

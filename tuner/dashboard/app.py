@@ -8,7 +8,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from factors.errors import TunerError
 from tuner.dashboard.guard import plain_answer
 from tuner.dashboard.optuna_app import OptunaApp
-from tuner.dashboard.pages import ASSETS, asset, front_page
+from tuner.dashboard.pages import ASSETS, asset, front_page, missing_page
 from tuner.dashboard.ranking import LiveRanking
 from tuner.dashboard.trends import trends_of
 from tuner.trials.database import Database
@@ -39,6 +39,8 @@ class App:
         if not has_schema(self._database):
             return _retry_page("No trials yet. This page will follow `tuner run` once it starts.")
         optuna = self._fresh_optuna()
+        if path.startswith("/dashboard/") and not optuna.has_page(path):
+            return missing_page()
         if path:
             return optuna
         if self._ranking:

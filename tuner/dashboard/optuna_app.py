@@ -1,5 +1,6 @@
 """Runs optuna-dashboard on a connection that cannot write, and adds our style and script to its pages."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 from uuid import uuid4
@@ -13,12 +14,16 @@ from optuna_dashboard._importance import param_importance_cache, param_importanc
 
 from tuner.dashboard.pages import ADDITIONS
 from tuner.dashboard.ranking import LiveRanking
+from tuner.reports.notes import NOTE_HEADING
 from tuner.spec.space import Space
 from tuner.trials.database import Database, engine_options
 from tuner.trials.optuna_tables import TRIAL_KEY, sentinel_rows
 
 # A page's other headers, such as its length, are wrong once we have added to it.
 _PAGE_HEADERS = {"content-type", "content-security-policy"}
+_STUDY_PAGE = re.compile(r"/dashboard/studies/(?P<id>[0-9]{1,18})(/.*)?")
+_NOTE_PREFIX = "dashboard:note_str:"  # of the attributes that hold the numbered parts of a study's note
+_NO_VERDICT = "The verdict and this combination's place appear when `tuner run` ends."
 
 
 class OptunaApp:
@@ -46,6 +51,12 @@ class OptunaApp:
 
     def study_names(self) -> dict[int, str]:
         return {study._study_id: study.study_name for study in self._storage.get_all_studies()}
+
+    def has_page(self, path: str) -> bool:
+        """optuna-dashboard itself answers any path under /dashboard/, with a page that then stays empty."""
+        if of_study := _STUDY_PAGE.fullmatch(path):
+            return int(of_study["id"]) in self.study_names()
+        return path == "/dashboard/compare-studies"
 
     def __call__(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         is_page = request["PATH_INFO"].startswith("/dashboard/")
@@ -80,6 +91,8 @@ class _Storage(RDBStorage):
         shown = [studies[study_id] for study_id in names if study_id in studies]
         for study in shown:
             study.study_name = names[study._study_id]
+            if ranking.verdict is None:
+                _withdraw_note(study)
         return shown
 
     def _build_frozen_trial_from_trial_model(self, trial: Any) -> FrozenTrial:
@@ -90,3 +103,10 @@ class _Storage(RDBStorage):
             (label,) = Space(tuple(weights), ()).weight_labels.values()
             del frozen.params[label], frozen.distributions[label]
         return frozen
+
+
+def _withdraw_note(study: FrozenStudy) -> None:
+    """Hides the verdict and the place that an earlier run wrote. A user's own note stays."""
+    if study.system_attrs.get(f"{_NOTE_PREFIX}0", "").startswith(NOTE_HEADING):
+        others = {key: value for key, value in study.system_attrs.items() if not key.startswith(_NOTE_PREFIX)}
+        study.system_attrs = others | {f"{_NOTE_PREFIX}0": _NO_VERDICT}

@@ -4,52 +4,104 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from factors.fingerprint import fingerprint
 from tuner.reports.findings import Result
 from tuner.reports.report import Report
+from tuner.reports.rows import table_rows
 from tuner.reports.sentences import choices_in_words
-from tuner.search.standings import Standing, Standings
-from tuner.spec.weights import Combination
+from tuner.search.standings import Standing
+from tuner.spec.weights import Choices, Combination
 from tuner.trials.ledger import Ledger
+from tuner.workspace import Workspace
 
+NOTE_HEADING = "## Verdict"
+_RECORD = "findings"
 _MARKUP = re.compile(r"[\\`*_\[\]<>&$~|#!]|^[-+]")
 # Addresses become links even when escaped, so an invisible character goes here.
 _BARE_LINK = re.compile(r"(?=://)|(?<=www)(?=\.)|(?=@[\w-]+\.\w)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
+class UnsearchedResult:
+    """A row of the report that is no combination's best, such as the adaptive blend."""
+
+    name: str
+    weights: dict[str, float]
+    options: dict[str, Choices]
+    tune: float
+    test: float
+    is_recommended: bool
+    started_from: str | None  # the Optuna study of the weights that an adaptive blend reorders
+
+
+@dataclass(frozen=True)
 class StoredVerdict:
     """Kept with the best combination. It knows combinations by the names of their Optuna studies."""
 
-    sentences: list[str]
-    recommended: str | None  # None if the weights in production are recommended
-    test: dict[str | None, float]
+    basis: str  # the `basis_of` the study that was reported on
     trials: dict[str | None, int]
-    adaptive: bool = False  # the adaptive blend is recommended, and `recommended` is what it reorders
+    sentences: list[str]
+    warnings: list[str]
+    decimals: int
+    test: dict[str | None, float]
+    recommended: str | None  # None if one of the `unsearched` is recommended
+    unsearched: list[UnsearchedResult]
 
 
-def store_findings(report: Report, standings: Standings) -> None:
-    searched, ledger = standings.searched(), standings.ledger
-    ledger.set_notes({searched[c].study_id: note for c, note in notes_for(report).items()})
-    adaptive = report.recommended is report.adaptive
-    verdict = StoredVerdict(
-        sentences=report.verdict(),
-        recommended=(report.plain_winner if adaptive else report.recommended).optuna_study,
-        adaptive=adaptive,
-        test={result.optuna_study: result.test for result in report.combinations},
-        trials={result.optuna_study: result.trials for result in report.combinations},
+def basis_of(study: Workspace) -> str:
+    """The fingerprint of all that decides a verdict, besides the trials."""
+    file = study.standings.file
+    # The folds and the factors' keys stand for the data, wherever it is read from.
+    settings = file.model_dump(
+        mode="json", exclude={"events", "candidates", "users", "items", "split", "factors"}
     )
-    ledger.remember(searched[report.best.factors].study_id, "verdict", asdict(verdict))
+    factors = {name: (factor.fingerprint, factor.keys) for name, factor in study.factors.items()}
+    return fingerprint(study.folds.fingerprint, settings, factors)
+
+
+def store_findings(report: Report, study: Workspace) -> None:
+    searched, ledger = study.standings.searched(), study.standings.ledger
+    ledger.set_notes({searched[c].study_id: note for c, note in notes_for(report).items()})
+    verdict = StoredVerdict(
+        basis=basis_of(study),
+        trials={result.optuna_study: result.trials for result in report.combinations},
+        sentences=[sentence for sentence in report.verdict() if sentence not in report.warnings],
+        warnings=report.warnings,
+        decimals=report.decimals,
+        test={result.optuna_study: result.test for result in report.combinations},
+        recommended=report.recommended.optuna_study,
+        unsearched=[
+            _unsearched(row.result, report) for row in table_rows(report) if not row.result.optuna_study
+        ],
+    )
+    ledger.remember(searched[report.best.factors].study_id, _RECORD, asdict(verdict))
 
 
 def stored_verdict(ledger: Ledger, ranked: Sequence[Standing]) -> StoredVerdict | None:
-    """The last run's, unless the trials have changed since."""
-    record = ledger.recall(ranked[0].searched.study_id, "verdict") if ranked else None
+    """The last run's, unless the trials have changed since. It holds only for a study with its `basis`."""
+    record = ledger.recall(ranked[0].searched.study_id, _RECORD) if ranked else None
     trials = {standing.searched.optuna_study: standing.searched.n_trials for standing in ranked}
-    return StoredVerdict(**record) if record and record["trials"] == trials else None
+    if not record or record["trials"] != trials:
+        return None
+    record["unsearched"] = [UnsearchedResult(**row) for row in record["unsearched"]]
+    return StoredVerdict(**record)
+
+
+def _unsearched(result: Result, report: Report) -> UnsearchedResult:
+    weight_set = result.weight_set.reduced()
+    return UnsearchedResult(
+        name=f"the weights in production: {result.name}" if result is report.production else result.name,
+        weights=weight_set.weights,
+        options=weight_set.options,
+        tune=result.tune,
+        test=result.test,
+        is_recommended=result is report.recommended,
+        started_from=report.plain_winner.optuna_study if result is report.adaptive else None,
+    )
 
 
 def notes_for(report: Report) -> dict[Combination, str]:
-    shared = ["## Verdict", *map(_escaped, report.verdict()), "## This combination"]
+    shared = [NOTE_HEADING, *map(_escaped, report.verdict()), "## This combination"]
     return {
         result.factors: "\n\n".join([*shared, *map(_escaped, _about(result, report))])
         for result in report.combinations

@@ -31,11 +31,11 @@ def listed(port):
 
 
 @contextmanager
-def serving(path, guard=None, *, everything=False, storage=None):
+def serving(path, guard=None, *, everything=False, storage=None, port=0):
     """In this process. Gives the port."""
     reopen = partial(Study, path, storage=storage)
     app = App(reopen().database.for_reading(), None if everything else LiveRanking(reopen))
-    with Server(LOOPBACK, 0, (guard or Guard(LOOPBACK, "")).protect(app)) as server:
+    with Server(LOOPBACK, port, (guard or Guard(LOOPBACK, "")).protect(app)) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield server.server_port

@@ -70,8 +70,8 @@ def test_a_page_opened_before_the_run_ends_on_the_reports_ranking(watched):
     ended = early.locator("main:has(tr.recommended)").filter(has_text="31 of 31 combinations are finished")
     assert report.verdict()[0] in ended.inner_text()
     rows = [row.split("\t")[1:4] for row in early.locator("#ranking tbody tr").all_inner_texts()]
-    assert rows == [[r.label, f"{r.tune:.5f}", f"{r.test:.5f}"] for r in report.combinations]
-    assert early.locator("tr.recommended a").all_inner_texts() == [report.recommended.label]
+    assert rows == [[r.label, f"{r.tune:.3f}", f"{r.test:.3f}"] for r in report.combinations]
+    assert early.locator("tr.recommended .name").all_inner_texts() == [report.recommended.label]
 
 
 def test_the_recommendation_is_one_click_away_and_home_leads_back(watched, tab):
@@ -173,5 +173,5 @@ def test_nothing_of_a_deleted_database_or_study_is_shown(request, tab, tmp_path,
         tab.clock.resume()
         tab.clock.fast_forward(30_000)
         assert (
-            f"{max(scores):.5f}" in tab.locator("#ranking tr").filter(has_text="pop + ucf").first.inner_text()
+            f"{max(scores):.3f}" in tab.locator("#ranking tr").filter(has_text="pop + ucf").first.inner_text()
         )

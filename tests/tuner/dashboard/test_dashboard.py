@@ -151,9 +151,9 @@ def test_the_mark_follows_the_recommendation_and_goes_when_the_trials_change(tmp
     for outcome, marked in {"no-gain": report.baseline, "inconclusive": report.best}.items():
         monkeypatch.setattr(Report, "outcome", outcome)
         monkeypatch.setattr(Report, "verdict", lambda report: [report.outcome])
-        store_findings(report, study.standings)
+        store_findings(report, study)
         assert [row.label for row in ranking.current().rows if row.recommended] == [marked.label]
-        assert ranking.current().verdict == [outcome]
+        assert ranking.current().verdict.sentences == [outcome]
 
     monkeypatch.setattr("tuner.launching.store_findings", lambda *_: None)  # as while it is still running
     Study(write_study(tmp_path, trials=41)).run(workers=1)

@@ -8,9 +8,11 @@ from dataclasses import replace
 from datetime import date
 from types import SimpleNamespace
 
+import numpy as np
 import pypdfium2
 import pytest
 
+from tests.browser import CLIPPED
 from tests.processes import wait_until
 from tests.studies import Study, call_command, write_study
 from tuner import TunerError
@@ -44,17 +46,6 @@ kind = "random-walk"
 """
 FIGURE = r"\d\.\d{3,}"
 PAPER_WIDTHS = {"A4": 688, "Letter": 710}  # in pixels, between the margins
-
-# The visible text and drawings that reach past their section or their cell.
-CLIPPED = """() => [...document.querySelectorAll("section, header")].flatMap(section => {
-  const frame = section.getBoundingClientRect(), right = Math.min(frame.right, innerWidth) + 1;
-  const parts = section.querySelectorAll(":not(svg *, .chart *), .main-svg, .main-svg text");
-  return [section, ...parts].filter(element => {
-    const box = element.getBoundingClientRect();
-    const spills = element.matches("td, th, dd") && element.scrollWidth > element.clientWidth + 1;
-    return box.width && (spills || box.left < frame.left - 1 || box.right > right);
-  }).map(element => element.outerHTML.slice(0, 120));
-})"""
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +114,27 @@ def test_nothing_is_lost_on_paper(page, paper):
     page.emulate_media(media="print")
     page.set_viewport_size({"width": PAPER_WIDTHS[paper], "height": 800})
     assert page.evaluate(CLIPPED) == []
+
+
+def test_no_sheet_but_the_last_is_half_blank(page):
+    page.check("#combinations input")
+    *sheets, _ = pypdfium2.PdfDocument(page.pdf(format="A4"))
+    for sheet in sheets:
+        has_ink = (sheet.render(scale=0.3).to_numpy()[..., :3] < 250).any(axis=(1, 2))
+        assert has_ink.nonzero()[0].max() > 0.6 * len(has_ink)
+
+
+def test_every_line_of_a_chart_shows_on_white_and_under_forced_dark_mode(page):
+    """Chromium darkens the page to #121212, and leaves the colours of a chart's lines as they are."""
+
+    def luminance(rgb):
+        return np.dot([0.2126, 0.7152, 0.0722], (np.array(rgb) / 255) ** 2.2) + 0.05
+
+    strokes = page.eval_on_selector_all(".chart .js-line", "lines => lines.map(line => line.style.stroke)")
+    assert len(strokes) > 5
+    for stroke in strokes:
+        own = luminance(list(map(int, re.findall(r"\d+", stroke))))
+        assert own / luminance([18] * 3) > 3 and luminance([255] * 3) / own > 2, stroke
 
 
 @pytest.mark.parametrize("width", [390, 700, 960])

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tests.browser import number, table
 from tests.studies import Study, call_command, run_command, write_study
 from tuner import WeightSet
 from tuner.execution.workers import local_threads
@@ -33,15 +34,6 @@ def shop(tmp_path_factory):
     study = Study(write_study(folder, factors=factors, search=search, more=more, users=len(users)))
     study.run(workers=1)
     return SimpleNamespace(study=study, report=study.report(html=folder / "r.html"), path=folder / "r.html")
-
-
-def table(page, section):
-    rows = page.locator(f"#{section} tbody tr").all()
-    return [[cell.strip() for cell in row.locator("td").all_inner_texts()] for row in rows]
-
-
-def number(text):
-    return float(re.search(r"[+−]?[\d.]+", text)[0].replace("−", "-"))
 
 
 def test_the_verdict_the_table_and_the_charts_show_the_report(shop, tab):
@@ -124,6 +116,7 @@ def test_odd_names_stay_text_in_a_study_of_one_leaky_factor(tmp_path, capsys, ta
         f'"mine" ({ODD_FILE}) ranks held-out items suspiciously'
         in page.locator(".warning").first.inner_text()
     )
+    assert "no advice while a factor seems to have seen" in page.inner_text("#omissions")
     assert ODD_FILE in table(page, "combinations")[0][0] and page.locator("img").count() == 0
 
 

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tuner.dashboard.guard import plain_answer
 from tuner.dashboard.ranking import Ranking
 from tuner.dashboard.trends import Trends
+from tuner.reports.sentences import weight_in_words
 
 ASSETS = {"/additions.css": "text/css", "/additions.js": "text/javascript"}
 ADDITIONS = b"""
@@ -17,6 +18,7 @@ ADDITIONS = b"""
     <link rel="stylesheet" href="/additions.css"><script src="/additions.js"></script>"""
 
 _TEMPLATES = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
+_TEMPLATES.filters["weight"] = weight_in_words
 
 
 def front_page(
@@ -25,6 +27,11 @@ def front_page(
     """Shows the ranking and the history or, without a ranking, the names of Optuna studies by their IDs."""
     page = _TEMPLATES.get_template("front.html.jinja").render(ranking=ranking, studies=studies, trends=trends)
     return plain_answer(HTTPStatus.OK, page, kind="text/html")
+
+
+def missing_page() -> WSGIApplication:
+    page = _TEMPLATES.get_template("missing.html.jinja").render()
+    return plain_answer(HTTPStatus.NOT_FOUND, page, kind="text/html")
 
 
 def asset(path: str) -> WSGIApplication:

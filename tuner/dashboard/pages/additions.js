@@ -14,9 +14,14 @@
   };
 
   const ask = window.fetch;
+  const label = document.querySelector("#read-only"), usualLabel = label.textContent;
   let firstInstance;
   window.fetch = async (...request) => {
-    const answer = await ask(...request);
+    const answer = await ask(...request).catch((error) => {
+      if (error.name !== "AbortError") label.textContent = "The server doesn't answer";
+      throw error;
+    });
+    label.textContent = usualLabel;
     if (!answer.url.startsWith(`${location.origin}/api/`)) return answer;
 
     // The tab adds new trials to those that it holds, which may be a deleted study's.

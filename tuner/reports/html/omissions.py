@@ -65,7 +65,7 @@ def _of_plain_blend(report: Findings, measurer: Measurer) -> list[Omission]:
         tune = report.difference(remainder.tune_ranks, ours.tune_ranks)
         test = report.difference(ranks, ours.test_ranks)
         # The test users may speak for keeping a factor, as that leaves the weight set as they measured it.
-        is_needed = min(tune.high, test.high) < 0
+        is_needed = _is_a_loss(tune, report) or _is_a_loss(test, report)
         found.append(Omission(name, "keep" if is_needed else "optional", remainder.remark, tune, test))
     return found
 
@@ -78,9 +78,14 @@ def _of_adaptive_blend(report: Findings, measurer: Measurer) -> list[Omission]:
     if not changes:
         return [Omission(name, "unknown", f"too few tuning {report.noun}s to fit again") for name in plain]
     return [
-        Omission(name, "keep" if change.high < 0 else "optional", "blend fitted again", change)
+        Omission(name, "keep" if _is_a_loss(change, report) else "optional", "blend fitted again", change)
         for name, change in changes.items()
     ]
+
+
+def _is_a_loss(change: Interval, report: Findings) -> bool:
+    """A new search or fit alone moves a score a little, so a loss must also be more than negligible."""
+    return change.high < 0 and -change.mean > NEEDLESS * report.recommended.tune
 
 
 def _remainders(report: Findings, measurer: Measurer) -> dict[str, _Remainder]:
