@@ -32,7 +32,7 @@ class Sample(NamedTuple):
         size = 0.0
         for rows in self.variants:
             n_sampled = len(rows.starts)
-            is_shared = not len(rows.items) and len(np.unique(rows.starts)) < n_sampled / 2
+            is_shared = not len(rows.items) and len(np.unique(rows.starts)) <= n_sampled / 2
             size += sum(array.nbytes for array in rows) * (n_shards if is_shared else n_requests / n_sampled)
         return size
 
