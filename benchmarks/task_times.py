@@ -1,67 +1,123 @@
-"""Runs the command, notes how long its tasks take, and replays them on any number of workers."""
+"""Runs the command, notes what it and its tasks do, and replays that on any number of workers.
+
+The trace lists, in order, each task that the command handed out and each result that it took, with the time
+that the command itself worked before that. A replay keeps this order, so a task never starts before what the
+command had waited for. Moving data is free in a replay, and so is starting more workers than were measured.
+"""
 
 import heapq
 import json
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from unittest.mock import patch
 
-import loky
+from tuner.execution.workers import PicklingExecutor
 
-FILE_VARIABLE = "TASK_TIMES"
+FOLDER_VARIABLE = "TASK_TIMES"
+
+
+class Event(NamedTuple):
+    own_seconds: float  # that the command worked since the last event
+    what: Literal["submit", "result", "end"]
+    task: int = 0
 
 
 class Task(NamedTuple):
-    began: float
-    ended: float
-    step: str
-    factors: list[str]  # of a search, which waits for its subsets
+    name: str
+    seconds: float
 
 
-def read_tasks(path: Path) -> list[Task]:
-    return sorted(Task(*json.loads(line)) for line in path.read_text().splitlines())
+class Trace(NamedTuple):
+    events: list[Event]
+    tasks: dict[int, Task]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Trace":
+        events = [Event(*event) for event in json.loads((folder / "events.json").read_text())]
+        lines = map(json.loads, (folder / "tasks.jsonl").read_text().splitlines())
+        return cls(events, {number: Task(name, seconds) for number, name, seconds in lines})
+
+    @property
+    def own_seconds(self) -> float:
+        return sum(event.own_seconds for event in self.events)
+
+    def replay(self, n_workers: int) -> float:
+        """The command's seconds, if each task goes to the first free worker."""
+        now, free, ends = 0.0, [0.0] * n_workers, dict[int, float]()
+        for own_seconds, what, task in self.events:
+            now += own_seconds
+            if what == "submit" and task in self.tasks:
+                ends[task] = max(heapq.heappop(free), now) + self.tasks[task].seconds
+                heapq.heappush(free, ends[task])
+            elif what == "result":
+                now = max(now, ends[task])
+        return now
 
 
-def serial_seconds(tasks: Sequence[Task], whole: float) -> float:
-    """The time in which no worker had a task."""
-    busy = until = 0.0
-    for task in tasks:
-        busy, until = busy + max(task.ended - max(task.began, until), 0), max(task.ended, until)
-    return whole - busy
-
-
-def replay(tasks: Sequence[Task], n_workers: int) -> dict[str, float]:
-    """Each step's time, if a task goes to the first free worker and moving data is free."""
-    seconds: dict[str, float] = {}
-    for step, its_tasks in groupby(tasks, lambda task: task.step):
-        free, done = [0.0] * n_workers, list[tuple[set[str], float]]()
-        for task in its_tasks:
-            ready = max((end for factors, end in done if factors < set(task.factors)), default=0.0)
-            end = max(heapq.heappop(free), ready) + task.ended - task.began
-            heapq.heappush(free, end)
-            done += [(set(task.factors), end)] if task.factors else []
-        seconds[step] = seconds.get(step, 0.0) + max(free)
-    return seconds
-
-
-def noting(function: Callable[..., Any], *arguments: Any) -> Any:
-    began, result = time.time(), function(*arguments)
-    factors = list(arguments[0].factors) if function.__name__ == "search_combination" else []
-    with Path(os.environ[FILE_VARIABLE]).open("a") as file:
-        file.write(json.dumps([began, time.time(), function.__name__, factors]) + "\n")
+def timed(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    began, result = time.perf_counter(), function(*arguments)
+    name = getattr(function, "func", function).__name__
+    with Path(os.environ[FOLDER_VARIABLE], "tasks.jsonl").open("a") as file:
+        file.write(json.dumps([number, name, time.perf_counter() - began]) + "\n")
     return result
 
 
+class Recorder:
+    """Stands between the command's main thread and the pool of processes."""
+
+    def __init__(self, began: float) -> None:
+        self.events: list[Event] = []
+        self._since, self._numbers = began, dict[Future[Any], int]()
+        self._submit, self._result = PicklingExecutor.submit, Future.result
+
+    def run(self, command: Callable[[], None]) -> None:
+        with (
+            patch.object(PicklingExecutor, "submit", lambda *arguments: self._noting_submit(*arguments)),
+            patch.object(Future, "result", lambda *arguments: self._noting_result(*arguments)),
+            patch("tuner.store.tasks.wait", self._wait),
+            patch("tuner.search.dispatch.wait", self._wait),
+        ):
+            try:
+                command()
+            finally:
+                self._note("end")
+                Path(os.environ[FOLDER_VARIABLE], "events.json").write_text(json.dumps(self.events))
+
+    def _noting_submit(self, executor: PicklingExecutor, *task: Any) -> Future[Any]:
+        number = len(self._numbers)
+        future = self._submit(executor, timed, number, *task)
+        self._numbers[future] = number
+        self._note("submit", number)
+        return future
+
+    def _noting_result(self, future: Future[Any], *timeout: float) -> Any:
+        if future in self._numbers and threading.current_thread() is threading.main_thread():
+            self._wait([future])
+            self._note("result", self._numbers[future])
+        return self._result(future, *timeout)
+
+    def _wait(self, futures: Sequence[Future[Any]], **options: Any) -> Any:
+        """Waiting for the workers is not the command's own work. Waiting for its own threads is."""
+        began, found = time.perf_counter(), wait(futures, **options)
+        if all(future in self._numbers for future in futures):
+            self._since += time.perf_counter() - began
+        return found
+
+    def _note(self, what: Literal["submit", "result", "end"], task: int = 0) -> None:
+        now = time.perf_counter()
+        self.events.append(Event(now - self._since, what, task))
+        self._since = now
+
+
 if __name__ == "__main__":
-    from benchmarks import task_times  # workers can't find functions of __main__
+    import psutil
+
+    from benchmarks import task_times  # Workers can't find the functions of __main__.
     from tuner.cli import main
 
-    submit = loky.ProcessPoolExecutor.submit
-    with patch.object(
-        loky.ProcessPoolExecutor, "submit", lambda pool, *task: submit(pool, task_times.noting, *task)
-    ):
-        main()
+    task_times.Recorder(time.perf_counter() - (time.time() - psutil.Process().create_time())).run(main)

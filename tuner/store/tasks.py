@@ -79,7 +79,11 @@ class _Pass(Generic[T]):
         self._memory: dict[tuple[str, ...], float] = {}  # the share that each costly fit in use takes
         self._free_memory = max(MEMORY_SHARE * free_memory(), 1)
         self._kept_bytes = store.bytes_of_fits() if self._uses_left else 0
-        self._is_on_disk = {fit.keys: store.fit_file(*fit)[0].exists() for task in tasks for fit in task.fits}
+        fits = {fit.keys: fit for task in tasks for fit in task.fits}
+        self._is_on_disk = {
+            keys: keys not in workers.started_ahead and store.fit_file(*fit)[0].exists()
+            for keys, fit in fits.items()
+        }
 
     def run(self, show: Show, ahead: Sequence[Fit]) -> list[T]:
         # Tasks with costly fits wait for memory, and the others for workers, so each sort has its own queue.
@@ -131,7 +135,8 @@ class _Pass(Generic[T]):
             if fit.factor.is_costly:
                 self._memory.setdefault(fit.keys, self._share_of_memory(fit))
             elif fit.keys not in self._fits and not self._is_on_disk[fit.keys]:
-                self._fits[fit.keys] = self._workers.started_ahead.get(fit.keys) or self._start_fit(fit)
+                ahead = self._workers.started_ahead
+                self._fits[fit.keys] = ahead.pop(fit.keys) if fit.keys in ahead else self._start_fit(fit)
                 self._fitting.add(self._fits[fit.keys])
         if not self._start_if_fitted(number):
             self._waiting.append(number)
