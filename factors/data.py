@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from factors.fingerprint import fingerprint
 from factors.histories import Histories
+from factors.rules import ItemRules
 
 Indices = NDArray[np.int32]
 Mask = NDArray[np.bool_]
@@ -47,6 +48,9 @@ class Training:
     window: str | None = None  # Under the forward split, this names the window that follows, as files do.
     # The study's `decimal` and `time_format` for the item attributes, which SQL needs to read their text.
     item_form: dict[str, str | None] = field(default_factory=dict)
+    rules: ItemRules | None = (
+        None  # They shape the lists that are made from a ranking, and no factor's scores.
+    )
 
     @property
     def matrix(self) -> csr_array:

@@ -270,6 +270,7 @@ class Folds:
     tune: tuple[Fold, ...]
     test: tuple[Fold, ...]
     stale: tuple[StaleFold, ...] = ()
+    has_one_cut: bool = False  # whether both phases train on the same events, even if their catalogues differ
 
     @cached_property
     def all(self) -> tuple[Fold, ...]:
@@ -310,7 +311,7 @@ class Folds:
     @property
     def refits_for_test(self) -> bool:
         """Whether the factors are fitted again, on later events, for the test folds."""
-        return self.test[0].train is not self.tune[-1].train
+        return not self.has_one_cut and self.test[0].train is not self.tune[-1].train
 
     def tuning_identity(self) -> tuple[str, list[Any]]:
         """Returns the fingerprint of the first fold's training events, and the rest of the tuning data.

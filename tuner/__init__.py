@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tuner.reports.report import Report
     from tuner.reports.runs import FinishedRun
     from tuner.search.objective import Objective
+    from tuner.serving.explaining import Explanation
     from tuner.serving.model import CandidatesModel, Model, load
     from tuner.serving.recommending import Recommended
     from tuner.spec.weights import WeightSet
@@ -36,6 +37,7 @@ __all__ = [
     "CandidatesModel",
     "Check",
     "Evaluation",
+    "Explanation",
     "FinishedRun",
     "InputError",
     "Model",
@@ -53,6 +55,7 @@ _HOMES = {
     "CandidatesModel": "tuner.serving.model",
     "Check": "tuner.reports.check",
     "Evaluation": "tuner.study",
+    "Explanation": "tuner.serving.explaining",
     "FinishedRun": "tuner.reports.runs",
     "InputError": "factors.errors",
     "Model": "tuner.serving.model",

@@ -14,6 +14,7 @@ from factors.events.options import Predict
 from factors.events.writing import write_split
 from factors.factor import Factor
 from factors.files import same_file, write_text
+from factors.folds import Phase
 from factors.tables.options import is_frame
 from factors.tables.reading import read_ids
 from tuner.execution.workers import local_threads
@@ -36,6 +37,7 @@ from tuner.reports.spreadsheet import results_csv
 from tuner.reports.status import status_of
 from tuner.search.objective import Objective
 from tuner.serving.arguments import as_id, listed, require_count
+from tuner.serving.filters import Where
 from tuner.serving.fitting import fit_model
 from tuner.serving.model import CandidatesModel, Model
 from tuner.serving.recommending import recommend
@@ -268,7 +270,7 @@ class Study:
         users: Literal["tune", "test", "all"] = "tune",
         metrics: Sequence[str] = (),
     ) -> Evaluation:
-        """Scores one weight set.
+        """Scores one weight set, on lists that keep the study's rules if it has any.
 
         Args:
             weights: A dict of weights by factor, where those left out weigh 0; a report's `Result` or
@@ -293,9 +295,12 @@ class Study:
         wanted = [Metric.parse(text, file.ap_divisor) for text in _listed(metrics) or [file.metric]]
         blend = self._blend(weights, options)
         _warn_of_another_split(study := self._workspace.for_blend(blend), blend)
-        found = study.measure(blend, ["tune", "test"] if users == "all" else [users])
-        n_users = sum(len(ranks.answers) for ranks in found)
-        totals = {str(metric): sum(ranks.points(metric).sum() for ranks in found) for metric in wanted}
+        phases: list[Phase] = ["tune", "test"] if users == "all" else [users]
+        # Rules make another list for each k. Without them, one ranking serves every metric.
+        lengths = {metric: metric.k if study.file.rules else None for metric in wanted}
+        found = {k: study.measure(blend, phases, k) for k in dict.fromkeys(lengths.values())}
+        n_users = sum(len(study.folds.answers(phase)) for phase in phases)
+        totals = {str(m): sum(ranks.points(m).sum() for ranks in found[k]) for m, k in lengths.items()}
         return Evaluation(n_users, {name: mean_score(total, n_users) for name, total in totals.items()})
 
     def export(
@@ -347,6 +352,7 @@ class Study:
         options: Overrides | None = None,
         *,
         k: int | None = None,
+        where: Where | None = None,
         candidates: Any = None,
         users: Iterable[str | int] | None = None,
         users_file: PathLike | None = None,
@@ -360,6 +366,7 @@ class Study:
             weights, options: As for `evaluate`.
             path: Write the lists to this .csv or .parquet file, and not to a frame.
             k: How many items for each user. By default 10, or all of a list of candidates.
+            where: Only items with these attributes are listed, as in {"category": ["lamps", "rugs"]}.
             candidates: For a study of candidates: new lists to reorder, as a file or a frame.
             users: Their IDs. By default every user in the events. Under `predict = "together"`, each item
                 gets a list instead, and these are items' IDs.
@@ -389,7 +396,7 @@ class Study:
         study = study.for_blend(blend)
         if held_out:
             _warn_of_another_split(study, blend)
-        return recommend(study, blend, output, k=k, candidates=candidates, user_ids=ids, **form)
+        return recommend(study, blend, output, k=k, where=where, candidates=candidates, user_ids=ids, **form)
 
     def fit(self, weights: Weights, options: Overrides | None = None) -> Model | CandidatesModel:
         """Fits a blend on all events, for serving.

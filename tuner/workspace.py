@@ -18,11 +18,13 @@ from factors.files import refuse_links, same_file, seen_from
 from factors.fingerprint import fingerprint
 from factors.folds import Folds, Phase
 from factors.histories import Expression
+from factors.rules import RuleOptions
 from factors.tables.options import is_frame
 from factors.tables.paths import files_at, would_hold
 from factors.tables.times import Times
 from tuner.evaluation.leaks import attribute_leaks
-from tuner.evaluation.measuring import Measurer, Ranks
+from tuner.evaluation.measuring import Ranks
+from tuner.evaluation.ruling import RuledMeasurer
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers, local_threads
 from tuner.search.ranges.dispatch import RangeDispatcher
@@ -103,7 +105,7 @@ class Workspace:
         return path
 
     def for_blend(self, blend: Blend, split: SplitOptions | None = None) -> "Workspace":
-        """This study, or a copy whose log is read with the blend's own SQL and exclusions."""
+        """This study, or a copy whose log is read with the blend's own SQL, exclusions and rules."""
         self.file.require_suited(blend.factors)
         split = split or self.file.split
         usable = {"window": ["exclude_seen"], "next": ["exclude_seen", "exclude_current"], "together": []}
@@ -112,20 +114,32 @@ class Workspace:
             split = split.model_copy(update=changed)
         needed = [expression for part in blend.with_fallback() for expression in expressions_of(part.factors)]
         more = [expression for expression in needed if expression not in self._reader.expressions]
-        if split is self.file.split and not more:
+        rules = self.rules_for(blend)
+        if blend.tuned_for.rules and blend.tuned_for.rules != rules:
+            self.progress.say("These weights were tested with other rules. The study's own [rules] apply.")
+        if split is self.file.split and not more and rules is self.file.rules:
             return self
         other = copy(self)
         for name in ("_reader", "ranges", "leaks", *_DEPENDING_ON_RANGES):
             vars(other).pop(name, None)
-        other.file, other._more_expressions = self.file.model_copy(update={"split": split}), more
+        other.file = self.file.model_copy(update={"split": split, "rules": rules})
+        other._more_expressions = more
         return other
 
-    def measure(self, blend: Blend, phases: Sequence[Phase]) -> list[Ranks]:
-        """Returns the ranks that the blend gives the answers, for each of the phases."""
+    def rules_for(self, blend: Blend) -> RuleOptions:
+        """The study's [rules], even if that table is empty. Without one, those in the blend's export."""
+        exported = blend.tuned_for.rules
+        return exported if exported and "rules" not in self.file.model_fields_set else self.file.rules
+
+    def measure(self, blend: Blend, phases: Sequence[Phase], k: int | None = None) -> list[Ranks]:
+        """Returns the ranks that the blend gives the answers, for each of the phases.
+
+        The study's rules, if it has any, are for lists of k items. That is by default its metric's k.
+        """
         factors, weight_set = key_factors(blend.factors, self.folds, blend.typical_spans), blend.weight_set
         with local_threads() as pool:
-            measurer = Measurer(self.store, factors, pool, self.progress)
-            return [measurer.ranks([weight_set], phase)[0] for phase in phases]
+            measurer = RuledMeasurer(self.store, factors, pool, self.progress, k or self.file.tuned_metric.k)
+            return [measurer.ruled([weight_set], phase)[0] for phase in phases]
 
     def search_ranges(self, workers: Workers) -> None:
         """Finishes the search of the factors' ranges. The factors then list the values that it kept."""
@@ -166,7 +180,9 @@ class Workspace:
     def tuned_for(self) -> TunedFor:
         """What exports record about the requests that the study's weights are for."""
         keys = self.file.split.model_dump(include=set(TunedFor.model_fields))
-        return TunedFor(**keys | {"window": (self.summary.windows or {}).get("window")})
+        return TunedFor(
+            **keys | {"window": (self.summary.windows or {}).get("window")}, rules=self.file.rules
+        )
 
     @property
     def log(self) -> Log:

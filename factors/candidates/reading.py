@@ -14,11 +14,13 @@ from factors.data import Attribute, Indices, Mask
 from factors.errors import InputError
 from factors.events.false_times import RedatedTimes, redate_false_times
 from factors.events.options import CandidatesOptions
+from factors.events.rules import rules_of_rows
 from factors.events.summary import in_words, sift
 from factors.histories import Expression
 from factors.kinds.outside.finite import as_float32, rankable, refuse_unrankable
 from factors.kinds.outside.masks import is_mask
 from factors.options import nearest
+from factors.rules import RuleOptions
 from factors.tables.coding import take
 from factors.tables.expressions import condition
 from factors.tables.formats import DecimalMark
@@ -144,14 +146,17 @@ class CandidateRows:
         of_rows = times.values[needed.cumsum(dtype=np.int32)[self.rows] - 1]
         return Times(np.maximum.reduceat(of_rows, self.firsts), times.are_dates)
 
-    def with_scores(self, columns: Iterable[str]) -> CandidateLists:
-        """Reads these score columns, and returns the lists in the form that factors score."""
+    def with_scores(self, columns: Iterable[str], rules: RuleOptions | None = None) -> CandidateLists:
+        """Reads the scores and what the rules need, and returns the lists as factors score them."""
         used = np.zeros(len(self.item_ranks), bool)
         used[ranks := self.item_ranks[self.items.codes]] = True
         items = (used.cumsum(dtype=np.int32) - np.int32(1))[ranks]
-        return CandidateLists.of(
-            self.list_ids, self.lengths, items, {name: self._scores(name) for name in columns}
-        )
+        scores = {name: self._scores(name) for name in columns}
+        lists = CandidateLists.of(self.list_ids, self.lengths, items, scores)
+        if not rules:
+            return lists
+        ids = [self.table.column(self.options.user, "user"), self.table.column(self.options.item, "item")]
+        return replace(lists, rules=rules_of_rows(rules, self.table, ids).of(self.rows))
 
     def _score_column(self, name: str) -> int:
         if (column := self.table.find(name)) is None:
@@ -200,7 +205,12 @@ def decimal_marks(options: CandidatesOptions, folder: Path, names: Iterable[str]
 
 
 def read_lists(
-    options: CandidatesOptions, folder: Path, new: object, columns: Sequence[str], retrieving: ScoreColumns
+    options: CandidatesOptions,
+    folder: Path,
+    new: object,
+    columns: Sequence[str],
+    retrieving: ScoreColumns,
+    rules: RuleOptions,
 ) -> tuple[CandidateLists, NDArray[np.object_]]:
     """Lists to reorder, and each row's item: those of a new file or frame, or else the study's own.
 
@@ -222,7 +232,7 @@ def read_lists(
         if new is None:
             candidates = candidates.only_rows(candidates.retrieved(retrieving))
         items = candidates.items
-        return candidates.with_scores(columns), np.array(items.values, object)[items.codes]
+        return candidates.with_scores(columns, rules), np.array(items.values, object)[items.codes]
 
 
 def _checked_rows(table: Table, options: CandidatesOptions) -> CandidateRows:

@@ -22,6 +22,7 @@ from factors.events.options import CandidatesOptions, SplitOptions
 from factors.events.splitting import MOST_TEST_REQUESTS, MOST_TUNE_REQUESTS, group_sizes
 from factors.folds import UNKNOWN_ITEM, Answers, Fold, Folds
 from factors.histories import Expression
+from factors.rules import RuleOptions
 from factors.tables.coding import positions
 from factors.tables.times import Times
 
@@ -48,6 +49,7 @@ def split_candidates(
     folder: Path,
     retrieving: ScoreColumns,
     others: Sequence[Expression] = (),
+    rules: RuleOptions | None = None,
 ) -> tuple[Folds, ListSummary]:
     """Makes one tuning fold and one test fold, which hold the given score columns for their lists only.
 
@@ -81,7 +83,8 @@ def split_candidates(
             )
         draw = _draw(candidates, split, eligible, times)
         drawn = draw.tune | draw.test
-        lists, labels = candidates.only(drawn).with_scores(columns), labels[drawn.repeat(candidates.lengths)]
+        lists = candidates.only(drawn).with_scores(columns, rules)
+        labels = labels[drawn.repeat(candidates.lengths)]
     missed = _Missed(
         positions(missed_rows.list_ids, lists.user_ids).repeat(missed_rows.lengths), missed_labels
     )

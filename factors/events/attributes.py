@@ -17,6 +17,7 @@ from factors.tables.names import composed, fold, plain
 from factors.tables.options import FileForm
 from factors.tables.overlap import count_matches
 from factors.tables.reading import read_table, table_of
+from factors.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,21 @@ class Attributes:
             found = {other: c for other, c in found.items() if plain(other) != plain(name)} | {name: derived}
         return found
 
-    def _derive(self, key: str, sql: str, ids: list[str], known: Mapping[str, Attribute]) -> Attribute:
-        """Evaluates one `derive` expression on a table of the IDs and their attributes so far."""
+    def as_table(self, ids: list[str], known: Mapping[str, Attribute], key: str) -> tuple[Table, range]:
+        """A table of the IDs and these attributes for the SQL under `key`, and its columns that hold IDs."""
         taken = {plain(name) for name in known}
         id_names = {plain(name): name for name in (self.side, self.id_name) if plain(name) not in taken}
         columns = dict.fromkeys(id_names.values(), coded(ids)) | dict(known)
         section = f"{self.side}s" if self.form is self.options else "events"
-        with table_of(columns, key, section, self.form, lambda row: f'{self.side} "{ids[row]}"') as table:
+        table = table_of(columns, key, section, self.form, lambda row: f'{self.side} "{ids[row]}"')
+        return table, range(len(id_names))
+
+    def _derive(self, key: str, sql: str, ids: list[str], known: Mapping[str, Attribute]) -> Attribute:
+        """Evaluates one `derive` expression on a table of the IDs and their attributes so far."""
+        table, id_columns = self.as_table(ids, known, key)
+        with table:
             add_gender_if_used(table.connection, sql, key)
-            return coded(evaluate(table, sql, key, range(len(id_names)), as_text=True).tolist())
+            return coded(evaluate(table, sql, key, id_columns, as_text=True).tolist())
 
 
 def comes_from_events(options: AttributeOptions, data: DataOptions, folder: Path) -> bool:

@@ -14,8 +14,10 @@ from factors.events.attributes import Attributes, comes_from_events, read_attrib
 from factors.events.moments import place_among
 from factors.events.options import DataOptions, SplitOptions
 from factors.events.rows import read_rows
+from factors.events.rules import rules_of_items
 from factors.events.values import Values
 from factors.histories import Expression
+from factors.rules import ItemRules, RuleOptions
 from factors.runs import run_starts
 from factors.tables.coding import most_frequent, positions, respelled
 from factors.tables.formats import ColumnFormat
@@ -55,6 +57,8 @@ class Log:
     formats: dict[str, ColumnFormat]  # of the time and the columns that SQL names, by their plain names
     first_dated_step: int = 0  # the steps before it are those of events whose times were false
     time_notes: Sequence[str] = ()  # those of the notes that name false times
+    item_rules: ItemRules | None = None  # for each item, if [rules] read a table of the items' own
+    reserved_items: Sequence[str] = ()  # that table's items that meet a quota, with or without events
 
     def item_labels(self, item_ids: list[str]) -> list[str]:
         """How outputs spell each of the IDs, which differs where their case was folded."""
@@ -160,8 +164,12 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
     columns = {name: Attribute(c.codes[order], c.values) for name, c in rows.other_columns.items()}
     user_attributes = read_attributes("user", options, folder, user_ids, columns)
     item_attributes = read_attributes("item", options, folder, item_ids, columns)
-    if options.items.include_new:
-        with_events, item_ids = item_ids, sorted({*item_ids, *item_attributes.listed}, key=tie_key)
+    with_events, item_rules, reserved = item_ids, None, list[str]()
+    if options.rules and item_attributes.listed:
+        ruled_ids = list(dict.fromkeys([*item_attributes.listed, *item_ids]))
+        item_rules, reserved = _rules_from_table(options.rules, item_attributes, ruled_ids)
+    if joining := item_attributes.listed if options.items.include_new else reserved:
+        item_ids = sorted({*item_ids, *joining}, key=tie_key)
         items = positions(with_events, item_ids)[items]
     allowed = np.ones(len(item_ids), dtype=bool)
     if options.items.only:
@@ -199,7 +207,15 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         formats=rows.formats,
         first_dated_step=int(steps[rows.undated].max(initial=-1)) + 1,
         time_notes=rows.time_notes,
+        item_rules=item_rules and item_rules.of(positions(item_ids, ruled_ids)),
+        reserved_items=reserved,
     )
+
+
+def _rules_from_table(options: RuleOptions, table: Attributes, ids: list[str]) -> tuple[ItemRules, list[str]]:
+    """The rules for these IDs, which start with the table's, and those of the table's that meet a quota."""
+    rules = rules_of_items(options, table, ids, table.of(ids, np.empty(0, np.int32)))
+    return rules, [ids[n] for n in np.flatnonzero(rules.meets[:, : len(table.listed)].any(axis=0)).tolist()]
 
 
 def _notes_on_unused_keys(split: SplitOptions) -> list[str]:

@@ -19,6 +19,8 @@ from pydantic import (
 
 from factors.durations import Duration
 from factors.options import OneOrMore, Options
+from factors.rules import RuleOptions
+from factors.tables.names import columns_in, places_of
 from factors.tables.options import Encoding, OptionalTable, TableOptions, Text
 from factors.tables.paths import files_at
 
@@ -171,6 +173,7 @@ class DataOptions(Options):
     users: AttributeOptions = Field(default_factory=AttributeOptions)
     items: ItemOptions = Field(default_factory=ItemOptions)
     split: SplitOptions = Field(default_factory=SplitOptions)
+    rules: RuleOptions = Field(default_factory=RuleOptions)  # They change no tuning request.
 
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
@@ -184,6 +187,10 @@ class DataOptions(Options):
             raise ValueError(f"split.{key} is for events, and this study has [candidates]. Remove it.")
         if self.split.kind not in (None, "forward", "random"):
             raise ValueError('split.kind: candidates are split "forward", by time, or at "random".')
+        label = [self.candidates.label_column]
+        for rule in (*self.rules.at_most, *self.rules.at_least):
+            if places_of(rule, label) or columns_in(rule, label):
+                raise ValueError(f'rules: "{rule}" reads the label, which is the answer. Remove that rule.')
         return self
 
     def held_out_files(self, folder: Path) -> list[Path]:

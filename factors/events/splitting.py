@@ -68,14 +68,21 @@ class SelectedEvents(NamedTuple):
 
 
 def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Folds, Summary]:
-    """Builds a log's folds. Extra users who are not in the log get empty histories, and are never drawn."""
+    """Builds a log's folds. Extra users who are not in the log get empty histories, and are never drawn.
+
+    The items that the rules reserve slots for join the test folds' catalogues even if they have no event.
+    They stay out of tuning, so that rules change no trial.
+    """
     tune, test, summary = select_events(log)
-    if tune[0].train is test[0].train:  # One cut serves both phases, so one fit does too.
-        trainings = [_training(log, tune[0], extra_users)] * (len(tune) + len(test))
+    if has_one_cut := tune[0].train is test[0].train:  # It serves both phases, so one fit can too.
+        trainings = [_training(log, tune[0], extra_users)] * 2
+        if not set(trainings[0].train.item_ids).issuperset(log.reserved_items):
+            trainings[1] = _training(log, test[0], extra_users, log.reserved_items)
     else:
         # These splits evaluate newcomers, of whom a factor may know only what the table of users says.
         more_users = [*log.user_attributes.listed, *extra_users]
-        trainings = [_training(log, events, more_users) for events in (*tune, *test)]
+        trainings = [_training(log, events, more_users) for events in tune]
+        trainings += [_training(log, events, more_users, log.reserved_items) for events in test]
     folds = []
     for events, training in zip((*tune, *test), trainings, strict=True):
         hidden = events.cut.hidden
@@ -84,11 +91,13 @@ def split_log(log: Log, extra_users: Sequence[str] = ()) -> tuple[Folds, Summary
             fold = replace(fold, newcomers=Prediction().fold(training, hidden, *events.newcomers))
         folds.append(replace(fold, start=events.cut.start))
     stale = _stale_folds(tune, test, trainings) if summary.windows else []
-    return Folds(tuple(folds[: len(tune)]), tuple(folds[len(tune) :]), tuple(stale)), summary
+    return Folds(tuple(folds[: len(tune)]), tuple(folds[len(tune) :]), tuple(stale), has_one_cut), summary
 
 
-def _training(log: Log, events: FoldEvents, extra_users: Sequence[str]) -> TrainingSet:
-    training = TrainingSet.of(log, events.train, events.known, extra_users, events.cut.at)
+def _training(
+    log: Log, events: FoldEvents, extra_users: Sequence[str], extra_items: Sequence[str] = ()
+) -> TrainingSet:
+    training = TrainingSet.of(log, events.train, events.known, extra_users, events.cut.at, extra_items)
     if events.cut.start is None:
         return training
     return replace(training, train=replace(training.train, window=window_name(events.cut.start)))

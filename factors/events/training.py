@@ -8,6 +8,7 @@ import numpy as np
 from factors.data import Indices, Mask, Training, tie_key
 from factors.events.log import Log
 from factors.events.outliers import find_outliers
+from factors.events.rules import rules_of_items
 from factors.histories import Histories
 from factors.tables.coding import positions
 
@@ -23,13 +24,19 @@ class TrainingSet:
 
     @classmethod
     def of(
-        cls, log: Log, events: Mask, known: Mask, extra_users: Sequence[str], at: float | None = None
+        cls,
+        log: Log,
+        events: Mask,
+        known: Mask,
+        extra_users: Sequence[str],
+        at: float | None = None,
+        extra_items: Sequence[str] = (),
     ) -> "TrainingSet":
-        """Trains on `events`, and has the users and items of the `known` events, and the extra users.
+        """Trains on `events`, and has the users and items of the `known` events, and the extra ones.
 
         Half-lives count back from `at`, or else from the last training event.
         """
-        listed = log.item_attributes.listed if log.options.items.include_new else []
+        listed = log.item_attributes.listed if log.options.items.include_new else extra_items
         user_ids, user_index = _among(log.user_ids, log.users[known], extra_users)
         item_ids, item_index = _among(log.item_ids, log.items[known], listed)
         users, items, steps = user_index[log.users[events]], item_index[log.items[events]], log.steps[events]
@@ -45,13 +52,18 @@ class TrainingSet:
             exclude_seen=log.options.split.exclude_seen,
             exclude_current=log.options.split.exclude_current,
         )
+        item_attributes = log.item_attributes.of(item_ids, np.where(events, item_index[log.items], -1))
+        rules = log.item_rules and log.item_rules.of(np.flatnonzero(item_index >= 0))
+        if log.options.rules and not rules:  # The attributes come from the training events.
+            rules = rules_of_items(log.options.rules, log.item_attributes, item_ids, item_attributes)
         train = Training(
             user_ids=user_ids,
             item_ids=item_ids,
             histories=histories,
             allowed=log.allowed[item_index >= 0],
             user_attributes=log.user_attributes.of(user_ids, np.where(events, user_index[log.users], -1)),
-            item_attributes=log.item_attributes.of(item_ids, np.where(events, item_index[log.items], -1)),
+            item_attributes=item_attributes,
+            rules=rules,
             folder=log.folder,
             fold_item_case=log.options.items.fold_case,
             item_form=log.item_attributes.form.model_dump(include={"decimal", "time_format"}),
@@ -62,7 +74,8 @@ class TrainingSet:
 def whole_log(log: Log, extra_users: Sequence[str] = ()) -> Training:
     """All events but those of outliers, for refitting."""
     events = ~outliers_among(log, np.ones(len(log.users), dtype=bool))[log.users]
-    return TrainingSet.of(log, events, events, [*log.user_attributes.listed, *extra_users]).train
+    users = [*log.user_attributes.listed, *extra_users]
+    return TrainingSet.of(log, events, events, users, extra_items=log.reserved_items).train
 
 
 def outliers_among(log: Log, events: Mask) -> Mask:

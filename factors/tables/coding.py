@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from factors.data import Attribute, Indices
 
@@ -46,6 +47,20 @@ def stacked(columns: Sequence[Attribute]) -> Attribute:
         return columns[0]
     values = sorted({value for column in columns for value in column.values})
     return Attribute(np.concatenate([look_up(positions(c.values, values), c.codes) for c in columns]), values)
+
+
+def split_cells(column: Attribute, separator: str | None) -> tuple[csr_array, list[str]]:
+    """Returns rows × the values in their cells, with a 1 where the row has the value, and those values."""
+    column_of: dict[str, int] = {}
+    starts = [0]
+    columns: list[int] = []
+    for cell in [*column.values, ""]:  # code -1, unknown, picks the empty cell
+        parts = cell.split(separator) if separator else [cell]
+        values = sorted({part.strip() for part in parts} - {""})
+        columns += [column_of.setdefault(value, len(column_of)) for value in values]
+        starts.append(len(columns))
+    entries = (np.ones(len(columns)), np.array(columns, np.int32), np.array(starts, np.int32))
+    return csr_array(entries, shape=(len(starts) - 1, len(column_of)))[column.codes], list(column_of)
 
 
 def most_frequent(column: Attribute, owners: Indices, owner_count: int) -> Attribute:

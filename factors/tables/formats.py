@@ -65,7 +65,9 @@ class ColumnFormat:
             flags = {"true": True, "false": False}
             found = [flags.get(cell.lower()) if isinstance(cell, str) else cell for cell in cells]
             return _required(found, cells, place, "true or false")
-        return [None if cell is None else _as_text(cell) for cell in cells] if self.type == "text" else cells
+        return (
+            [None if cell is None else cell_as_text(cell) for cell in cells] if self.type == "text" else cells
+        )
 
     def dates(self, cells: Sequence[Any]) -> list[datetime | None]:
         """Each cleaned cell as a time in UTC, or None. Datetimes and ISO 8601 are read in any format."""
@@ -77,7 +79,7 @@ class ColumnFormat:
             if isinstance(cell, str) and (found[n] is None or self.time_format):
                 texts[n] = cell
             elif isinstance(cell, Real) and are_digits:  # pandas reads 20240301 as a number
-                texts[n] = _as_text(cell)
+                texts[n] = cell_as_text(cell)
         rows = _read_texts(f"try({self.date_sql})", f"c{self.column}", list(texts.values()))
         for n, (moment,) in zip(texts, rows, strict=True):
             found[n] = moment or found[n]
@@ -129,7 +131,7 @@ def read_numbers(cells: Sequence[Any], decimal: DecimalMark | None, place: Place
     return found
 
 
-def _as_text(cell: Any) -> str:
+def cell_as_text(cell: Any) -> str:
     """The cell as a text file would have it."""
     if isinstance(cell, bool):
         return str(cell).lower()

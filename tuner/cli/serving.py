@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from factors.errors import InputError
 from tuner.cli.common import (
     Data,
     Dir,
@@ -32,6 +33,10 @@ def recommend(
     k: Annotated[
         int | None, Option("-k", metavar="N", help="Items for each user. [default: 10, or all candidates]")
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="List only items with this attribute. Repeat it for more values."),
+    ] = None,
     candidates: Annotated[
         Path | None, Option(metavar="FILE", help="New lists to reorder, for a study of candidates.")
     ] = None,
@@ -56,6 +61,7 @@ def recommend(
         output,
         parse_options(option, opened),
         k=k,
+        where=_parse_where(where or []),
         candidates=candidates,
         users_file=users_file,
         held_out=held_out,
@@ -64,6 +70,18 @@ def recommend(
     )
     wrote = f"Wrote {done.rows:,} recommendations for {count_of(done.users, done.noun)} to {output}."
     show(json, vars(done), "\n".join([wrote, *done.remarks()]))
+
+
+def _parse_where(texts: list[str]) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise InputError(
+                f'--where: can\'t read "{text}". Write it as NAME=VALUE, such as category=lamps.'
+            )
+        where.setdefault(name.strip(), []).append(value)
+    return where
 
 
 def fit(

@@ -1,6 +1,6 @@
 """Measures a few weight sets on the tuning or the test requests, a shard at a time and with no index."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -14,8 +14,9 @@ from factors.folds import Answers, Phase
 from tuner.evaluation.intervals import Sample
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
-from tuner.ranking.blending import Blender
+from tuner.ranking.blending import Blender, RankedList
 from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
+from tuner.rules.keeping import keeper_for
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 from tuner.store.building import for_workers
@@ -149,10 +150,21 @@ def _rank_answers(scores: ShardScores, blender: Blender) -> Indices:
     return np.concatenate([ranking.ranks(scores.answers(n)) for n, ranking in rankings])
 
 
+def shard_lists(scores: ShardScores, blender: Blender, k: int) -> Iterator[list[RankedList]]:
+    """For each of the shard's requests, every weight set's best k, within the study's rules if it has any."""
+    train, blends = scores.store.folds.all[scores.shard.fold].train, range(len(blender.weight_sets))
+    for n, ranking in enumerate(blender.apply(scores.requests, scores)):
+        if train.rules:
+            keeper = keeper_for(train).for_request(scores.requests, n)
+            yield [keeper.best(ranking, k, blend) for blend in blends]
+        else:
+            yield [ranking.best(k, blend) for blend in blends]
+
+
 def _listed_items(scores: ShardScores, blender: Blender, k: int) -> list[Indices]:
     """For each weight set, the items among the best k of any of the shard's requests."""
     listed: list[list[NDArray[np.integer]]] = [[] for _ in blender.weight_sets]
-    for n, ranking in enumerate(blender.apply(scores.requests, scores)):
-        for blend, items in enumerate(listed):
-            items.append(scores.requests.items_at(n, ranking.best(k, blend).items))
+    for n, lists in enumerate(shard_lists(scores, blender, k)):
+        for items, found in zip(listed, lists, strict=True):
+            items.append(scores.requests.items_at(n, found.items))
     return [np.unique(np.concatenate(items)).astype(np.int32) for items in listed]

@@ -15,6 +15,7 @@ from tuner.execution.workers import Workers
 from tuner.ranking.blending import Blender
 from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import Scaling
+from tuner.rules.keeping import keeper_for, places_in
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Choices, WeightSet
 from tuner.store.keyed import KeyedFactor, KeyedFactors
@@ -42,7 +43,7 @@ def choose_fallback(store: Store, factors: KeyedFactors, metric: Metric, workers
         scores = [ranks.mean(metric) for ranks in _ranks(store, usable, alone, tuning, workers)]
         if score := max(scores):
             best, testing = alone[scores.index(score)], _newcomers(store, "test")
-            test_ranks = _ranks(store, usable, [best], testing, workers)[0] if testing else None
+            test_ranks = _ranks(store, usable, [best], testing, workers, metric.k)[0] if testing else None
             return Fallback(best, score, test_ranks)
     return None
 
@@ -98,16 +99,20 @@ def _ranks(
     weight_sets: Sequence[WeightSet],
     strangers: Sequence[_Strangers],
     workers: Workers,
+    ruled_k: int | None = None,
 ) -> list[Ranks]:
-    """Ranks the strangers' answers under each weight set, with a task for each fold."""
+    """Ranks the strangers' answers under each weight set, with a task for each fold.
+
+    With `ruled_k`, they are ranked in lists of that length that keep the study's rules, if it has any.
+    """
     used = {name: factors[name] for weight_set in weight_sets for name in weight_set.used}
     about = [w.as_json() for w in weight_sets], [(f.fingerprint, f.keys) for f in used.values()]
-    key = f"newcomers-{fingerprint(strangers, *about)}"
+    key = f"newcomers-{fingerprint(strangers, ruled_k, *about)}"
     if (ranks := store.recall(key)) is None:
         groups = groups_to_fit(used, weight_sets)
         tasks = [
             Task(
-                partial(_rank_fold, store, used, weight_sets, of_fold),
+                partial(_rank_fold, store, used, weight_sets, of_fold, ruled_k),
                 [Fit(group, of_fold.number) for group in groups],
             )
             for of_fold in strangers
@@ -119,7 +124,11 @@ def _ranks(
 
 
 def _rank_fold(
-    store: Store, factors: KeyedFactors, weight_sets: Sequence[WeightSet], strangers: _Strangers
+    store: Store,
+    factors: KeyedFactors,
+    weight_sets: Sequence[WeightSet],
+    strangers: _Strangers,
+    ruled_k: int | None,
 ) -> Indices:
     """The answers' ranks, as items × weight sets. Strangers all get one list, so it is made only once."""
     fold, blender = strangers.fold(store), Blender(weight_sets)
@@ -132,5 +141,10 @@ def _rank_fold(
         scores = _BlockScores(store, factors, strangers.number, block)
         for ranking, entries in zip(blender.apply(block, scores), by_user[start : start + size], strict=True):
             items, item_of_entry = np.unique(answers.items[entries], return_inverse=True)
-            ranks[entries] = ranking.ranks(items)[item_of_entry]
+            if ruled_k and fold.train.rules:
+                keeper, blends = keeper_for(fold.train), range(len(weight_sets))
+                of_items = places_in([keeper.best(ranking, ruled_k, blend) for blend in blends], items)
+            else:
+                of_items = ranking.ranks(items)
+            ranks[entries] = of_items[item_of_entry]
     return ranks

@@ -43,6 +43,7 @@ class RankedList(NamedTuple):
     scores: Floats
     shares: dict[str, Floats]  # each factor's share in each score, if they were asked for
     no_opinion: bool = False  # whether the plain blend scores all the candidates alike
+    unmet_rules: tuple[int, ...] = ()  # the numbers of the study's rules that the list couldn't meet
 
 
 class Blender:

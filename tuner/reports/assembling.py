@@ -7,8 +7,9 @@ from functools import cached_property
 from factors.errors import InputError
 from tuner.evaluation.adapting import AdaptiveTuning, tune_adaptive
 from tuner.evaluation.leaks import outside_score_warnings
-from tuner.evaluation.measuring import Measurer, Ranks
+from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback, choose_fallback
+from tuner.evaluation.ruling import RuledMeasurer
 from tuner.execution.workers import Workers
 from tuner.reports.commands import next_commands
 from tuner.reports.exporting import Exported
@@ -32,8 +33,11 @@ class ReportBuilder:
         self.study.follow_ranges()
 
     @cached_property
-    def measurer(self) -> Measurer:
-        return Measurer(self.study.store, self.study.factors, self.workers, self.study.progress)
+    def measurer(self) -> RuledMeasurer:
+        study = self.study
+        return RuledMeasurer(
+            study.store, study.factors, self.workers, study.progress, study.file.tuned_metric.k
+        )
 
     @cached_property
     def fallback(self) -> Fallback | None:
@@ -69,6 +73,7 @@ class ReportBuilder:
             predicts_repeats=study.file.split.exclude_seen is not True,
             suspects_leak=bool(leak_warnings),
             folds=study.folds,
+            rules=study.file.rules,
             adaptive=adaptive,
             adaptive_tuning=adapted,
         )

@@ -11,7 +11,7 @@ from tuner.reports.findings import Result
 from tuner.reports.report import Report
 from tuner.reports.spreadsheet import format_for, results_csv
 from tuner.spec.blend import Blend, Overrides
-from tuner.spec.export import ExportedWeights, TunedFor
+from tuner.spec.export import RULES, ExportedWeights, TunedFor
 from tuner.spec.weights import WeightSet, rounded
 from tuner.workspace import Workspace
 
@@ -89,7 +89,8 @@ def export_again(
         "metric": metric or str(file.tuned_metric),
         "ap_divisor": ap_divisor or file.ap_divisor,
         **file.split.model_dump(include=tuned_for),
-        **source.model_dump(include=tuned_for, exclude_none=True),
+        **source.model_dump(include=tuned_for - {RULES}, exclude_none=True),
+        **TunedFor(rules=study.rules_for(blend)).model_dump(include={RULES}),
         "fingerprint": source.fingerprint,
         "last_event": last_event or source.last_event,
         "factors": {name: factor.definition() for name, factor in file.factors.items()} | source.factors,

@@ -10,6 +10,7 @@ import numpy as np
 from factors.data import Mask
 from factors.factor import OptionValue
 from factors.folds import Folds
+from factors.rules import RuleOptions
 from tuner.evaluation.adapting import AdaptiveTuning
 from tuner.evaluation.intervals import NO_GAIN, Interval, Sample
 from tuner.evaluation.measuring import Ranks
@@ -122,6 +123,7 @@ class Findings:
     folds: Folds = field(repr=False, compare=False)
     fallback: Fallback | None = None  # for new users
     predicts_repeats: bool = False
+    rules: RuleOptions | None = None  # The test scores are with them, and the tuning scores without.
     suspects_leak: bool = False  # whether a factor in the search seems to have seen the held-out items
     adaptive: Result | None = None
     stale_ranks: Ranks | None = field(default=None, repr=False, compare=False)  # of `recommended`

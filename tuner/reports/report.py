@@ -5,6 +5,7 @@ from typing import Any
 
 from factors.tables.frames import as_frame
 from tuner.reports.findings import Findings
+from tuner.reports.rules import rules_as_json
 from tuner.reports.sentences import verdict_in_words
 from tuner.reports.spreadsheet import settings_columns
 from tuner.spec.export import WEIGHT_PREFIX
@@ -58,6 +59,7 @@ class Report(Findings):
             "simplest": self.simplest.as_json(),
             "production": production,
             "new_users": self.fallback and self.fallback.weight_set.as_json() | {"tune": self.fallback.tune},
+            "rules": rules_as_json(self),
             "segments": {name: asdict(segment) for name, segment in self.segments.items()},
             "windows": list(map(asdict, self.windows)),
             "staleness": list(map(asdict, self.staleness)),

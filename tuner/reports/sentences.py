@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tuner.reports.findings import ADAPTIVE_LABEL, Findings, Result
 from tuner.reports.precision import decimals_for, decimals_of_lead, with_margin
 from tuner.reports.refitting import refitting_in_words
+from tuner.reports.rules import rules_in_words
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 
@@ -101,6 +102,7 @@ def _sentences(report: Findings) -> Iterator[str]:
         yield f"{subject} {verb} the one in production: {_lead(report, ours, production)}."
         if report.keeps_production:
             yield "It has no clear lead in tuning either, so the weights in production are recommended."
+    yield from rules_in_words(report)
     yield from _segments(report)
     if report.staleness:
         yield refitting_in_words(report.data["windows"]["window"], report.staleness)

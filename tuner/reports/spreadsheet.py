@@ -17,6 +17,7 @@ from tuner.spec.export import (
     OPTION_PREFIX,
     PLAIN_FORMAT,
     RECOMMENDED,
+    RULES,
     SPAN_PREFIX,
     WEIGHT_PREFIX,
     TunedFor,
@@ -44,6 +45,8 @@ def results_csv(
             choices = fallback["options"].get(name, {})
             row |= {NEW_USERS: name} | {f"{NEW_USERS}.{option}": value for option, value in choices.items()}
         row |= tuned_for.model_dump()
+        if RULES in row:
+            row[RULES] = json.dumps(row[RULES])
         if COEFFICIENTS in entry:
             row[COEFFICIENTS] = json.dumps(entry[COEFFICIENTS])
         rows.append({column: _cell(value) for column, value in row.items()})
@@ -56,7 +59,7 @@ def results_csv(
 
 def format_for(recommended: Mapping[str, Any], tuned_for: TunedFor) -> int:
     """The lowest version of the export format that can hold the recommendation."""
-    if tuned_for.predict != "window":
+    if tuned_for.predict != "window" or tuned_for.rules:
         return EXPORT_FORMAT
     return ADAPTIVE_FORMAT if COEFFICIENTS in recommended else PLAIN_FORMAT
 

@@ -18,13 +18,15 @@ from factors.factor import Factor
 from factors.fitting import FittedFactor
 from factors.histories import Expression, Histories, exclusion_expressions, usual_values
 from factors.kinds.scores import OutsideScores
-from factors.tables.coding import positions
+from factors.tables.coding import look_up, most_frequent, positions
 from factors.tables.formats import ColumnFormat
 from factors.tables.names import columns_in, places_of, plain, quote_paths
+from factors.tables.options import FileForm
 from factors.tables.own_row import beyond_own_row
 from factors.tables.sql import connect, identifier, seal
 from tuner.ranking.scaling import Scaling
 from tuner.serving.arguments import Catalogue
+from tuner.serving.filters import ItemAttributes
 from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Recommender, Term
 from tuner.serving.model import CandidatesModel, Model
@@ -62,11 +64,39 @@ def fit_model(study: Workspace, chosen: Blend) -> Model | CandidatesModel:
     histories = replace(histories, values={sql: histories.values[sql] for sql in sorted(reader.needed_where)})
     recommender = replace(
         recommender,
-        train=Training([], [], histories, train.allowed),
+        train=Training([], [], histories, train.allowed, rules=train.rules),
         predict=chosen.tuned_for.predict or log.options.split.predict,
         window=chosen.tuned_for.window or _window_of(log),
     )
-    return Model(recommender, Catalogue.of(train, log.item_labels(train.item_ids)), reader)
+    catalogue = Catalogue.of(train, log.item_labels(train.item_ids))
+    attributes = attributes_for_filters(study, train)
+    return Model(recommender, catalogue, reader, attributes, study.file.rules)
+
+
+def attributes_for_filters(study: Workspace, train: Training) -> ItemAttributes:
+    about_events = _about_events(study.log)
+    kept = {name: attribute for name, attribute in train.item_attributes.items() if name not in about_events}
+    return ItemAttributes.of(kept, study.file.separators)
+
+
+def _about_events(log: Log) -> set[str]:
+    """Where the events' columns serve as attributes, those that describe an event or its user, not its item.
+
+    They are no use in a filter, and a saved model must not pass on a column such as the buyer's address.
+    """
+    source, found = log.item_attributes, set()
+    if source.ids is not None:
+        return set()
+    repeated = (np.bincount(log.items) > 1)[log.items]  # An item's only event would agree with itself.
+    for name, column in source.columns.items():
+        usual = most_frequent(column, log.items, len(log.item_ids))
+        of_items = look_up(positions(usual.values, column.values), usual.codes)
+        judged = repeated & (column.codes >= 0)
+        n_agreeing = np.count_nonzero(judged & (of_items[log.items] == column.codes))
+        n_items = len(np.unique(log.items[judged]))  # One event of each agrees in any case.
+        if 2 * (n_agreeing - n_items) < np.count_nonzero(judged) - n_items:
+            found.add(name)
+    return found - set(source.options.derive)
 
 
 def _window_of(log: Log) -> str | None:
@@ -127,7 +157,10 @@ def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:
     none = np.empty(0, np.int32)
     train, table = CandidateLists.of([], none, none, {}), study.file.events
     recommender = fit_recommender(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
-    return Reranker(recommender.blend, table.user, table.item)
+    form = FileForm(decimal=table.decimal, time_format=table.time_format)
+    return Reranker(
+        recommender.blend, table.user, table.item, study.file.tuned_metric.k, study.file.rules, form
+    )
 
 
 def fit_recommender(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Recommender:

@@ -19,6 +19,7 @@ from tuner.ranking.blending import Blender, RankedList
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Scaling
 from tuner.ranking.sums import Floats
+from tuner.rules.keeping import RuleKeeper
 from tuner.spec.weights import Choices, WeightSet
 
 
@@ -47,6 +48,7 @@ class Request:
     with_shares: bool = False
     wanted: Mask | None = None  # narrows the lists, and changes no score
     scores: Mapping[str, Rows] | None = None  # in place of those factors' own
+    keeper: RuleKeeper | None = None  # applies the study's rules, and has been given `wanted` itself
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,13 @@ class FittedBlend:
         """A list for each request. One that gets no opinion is ordered by its tie-break, if it has one."""
         variants = {name: self._rows(name, requests.histories, request) for name in self.terms}
         rankings = self._blender.apply(requests, _Scores(self.terms, variants))
-        for ranking, tie_break in zip(rankings, tie_breaks, strict=True):
+        for n, (ranking, tie_break) in enumerate(zip(rankings, tie_breaks, strict=True)):
             wanted, with_shares = request.wanted, request.with_shares
-            yield ranking.best(request.k, wanted=wanted, with_shares=with_shares, tie_break=tie_break)
+            if request.keeper:
+                keeper = request.keeper.for_request(requests, n)
+                yield keeper.best(ranking, request.k, with_shares=with_shares, tie_break=tie_break)
+            else:
+                yield ranking.best(request.k, wanted=wanted, with_shares=with_shares, tie_break=tie_break)
 
     @cached_property
     def _blender(self) -> Blender:

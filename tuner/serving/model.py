@@ -14,9 +14,12 @@ from factors.histories import Histories
 from factors.kinds.outside.finite import as_float32, candidates_of, rankable
 from factors.kinds.outside.masks import without_masks
 from factors.options import nearest
+from factors.rules import RuleOptions
 from factors.tables.formats import DecimalMark
 from tuner.ranking.rows import Rows, as_rows
 from tuner.serving.arguments import Catalogue, require_count
+from tuner.serving.explaining import Explanation, falls_without
+from tuner.serving.filters import Filter, Filters, ItemAttributes, Where
 from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Recommender, Request
 from tuner.serving.reranking import Reranker
@@ -38,8 +41,16 @@ class Model:
         3
     """
 
-    def __init__(self, recommender: Recommender, catalogue: Catalogue, reader: HistoryReader) -> None:
+    def __init__(
+        self,
+        recommender: Recommender,
+        catalogue: Catalogue,
+        reader: HistoryReader,
+        attributes: ItemAttributes,
+        rules: RuleOptions,
+    ) -> None:
         self._recommender, self._catalogue, self._reader = recommender, catalogue, reader
+        self._filters, self._rules = Filters(attributes, recommender.train), rules
 
     @property
     def items(self) -> list[str]:
@@ -62,6 +73,16 @@ class Model:
         return self._recommender.blend.adaptive is not None
 
     @property
+    def rules(self) -> dict[str, Any]:
+        """The keys of the [rules] that its lists keep. It is empty if there are none."""
+        return self._rules.model_dump(exclude_defaults=True)
+
+    @property
+    def attributes(self) -> list[str]:
+        """The names of the items' attributes that `where` can filter by."""
+        return list(self._filters.attributes.names)
+
+    @property
     def predict(self) -> str:
         """The requests that its weights were tuned for: "window", "next" or "together"."""
         return self._recommender.predict
@@ -77,11 +98,12 @@ class Model:
         *,
         history: Any = (),
         k: int = 10,
+        where: Where | None = None,
         allow: Iterable[ItemId] | None = None,
         exclude: Iterable[ItemId] = (),
         scores: Mapping[str, Any] | None = None,
     ) -> list[tuple[str, float]]:
-        """One user's best items.
+        """One user's best items, within the study's rules if it has any.
 
         Args:
             user: The user's ID. An unknown one, or none, is a new user.
@@ -89,7 +111,9 @@ class Model:
                 is an item's ID, a pair of an ID and a time, or a dict with the log's columns; a frame of
                 events works too. Unknown items are ignored. An event without the columns that a factor's
                 SQL names counts as the log's most usual kind of event.
-            k: How many items.
+            k: How many items. The rules are for a list of this length.
+            where: Only items with these attributes may be listed, as in {"category": "lamps"}. A list of
+                values stands for any of them, and None for an empty cell.
             allow: Only these items may be listed, such as those in stock. By default, all.
             exclude: These items are not listed. Like `allow`, it changes no other item's score.
             scores: This user's scores from your own models, by factor: a dict by item, or a sequence in
@@ -105,18 +129,59 @@ class Model:
             ['i3', 'i8']
         """
         require_count("k", k)
-        index = self._catalogue.find_user(user)
-        known = self._recommender.train.histories.of(np.array([index], np.int32))
-        histories = self._reader.extend(known, history, self._catalogue)
+        histories = self._histories(user, history)
         given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
-        (found,) = self._recommender.lists(
-            histories, Request(k, wanted=self._wanted(allow, exclude), scores=given)
-        )
+        wanted, keeper = self._filter(where, allow, exclude)
+        (found,) = self._recommender.lists(histories, Request(k, wanted=wanted, scores=given, keeper=keeper))
         labels = self._catalogue.items
         return [
             (labels[item], score)
             for item, score in zip(found.items.tolist(), found.scores.tolist(), strict=True)
         ]
+
+    def explain(
+        self,
+        item: ItemId,
+        user: str | int | None = None,
+        *,
+        history: Any = (),
+        k: int = 5,
+        scores: Mapping[str, Any] | None = None,
+    ) -> Explanation:
+        """Says why an item scores as it does for a user, as "because you bought..." needs.
+
+        Args:
+            item: Any item that the user could be recommended.
+            user, history, scores: As for `recommend`.
+            k: How many of the user's items to name, for each factor and in all.
+
+        Returns:
+            An `Explanation`, with each factor's share and the user's items that count most.
+
+        Example:
+            >>> (item, score), *others = model.recommend(history=["i1", "i2"])
+            >>> why = model.explain(item, history=["i1", "i2"])
+            >>> why.score == score, why.because[0] in ["i1", "i2"]
+            (True, True)
+        """
+        require_count("k", k)
+        labels, recommender = self._catalogue.items, self._recommender
+        (index,) = self._catalogue.find_items([item], "item").tolist()
+        if index < 0:
+            raise InputError(f'explain: the model has no item "{item!s:.80}". Give one that it recommends.')
+        histories, wanted = self._histories(user, history), np.arange(len(labels)) == index
+        given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
+        (found,) = recommender.lists(histories, Request(1, with_shares=True, wanted=wanted, scores=given))
+        if not len(found.items):
+            why = "their history rules it out" if recommender.train.allowed[index] else "items.only omits it"
+            raise InputError(f'explain: "{labels[index]}" has no score for this user, because {why}.')
+        shares = {name: float(share[0]) for name, share in found.shares.items()}
+        falls: dict[str, dict[str, float]] = {name: {} for name in shares}
+        if len(histories.items):  # So the user is not new, and has the main blend.
+            for name in shares.keys() - given.keys():
+                by_index = falls_without(recommender.blend.terms[name], histories, index)
+                falls[name] = {labels[own]: fall for own, fall in by_index.items()}
+        return Explanation.of(labels[index], float(found.scores[0]), shares, falls, k)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model for `tuner.load`. A reader sees the earlier model or this one, never a part.
@@ -127,7 +192,8 @@ class Model:
         Example:
             >>> model.save("model")
         """
-        write_model(Path(folder), self._recommender, self._catalogue, self._reader)
+        parts = self._recommender, self._catalogue, self._reader, self._filters.attributes, self._rules
+        write_model(Path(folder), SavedModel(*parts))
 
     def __repr__(self) -> str:
         return f"<Model of {len(self._catalogue.items):,} items: {_summary(self._recommender.blend)}>"
@@ -139,6 +205,25 @@ class Model:
             "This model was fitted on events, so it has no score columns to blend. To order some items for a "
             "user, call recommend(user, allow=items)."
         )
+
+    def _histories(self, user: str | int | None, history: Any) -> Histories:
+        """One history: the user's known events, and those of the request."""
+        index = self._catalogue.find_user(user)
+        known = self._recommender.train.histories.of(np.array([index], np.int32))
+        return self._reader.extend(known, history, self._catalogue)
+
+    def _filter(
+        self, where: Where | None, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None
+    ) -> Filter:
+        """Which items may be listed, and what keeps the rules among them."""
+        found, wanted = self._filters.find(where), self._wanted(allow, exclude)
+        if wanted is None:
+            return found
+        if found.wanted is not None:
+            wanted &= found.wanted
+        if found.keeper and allow is None:
+            return Filter(wanted, found.keeper.narrowed(wanted))
+        return self._filters.of_mask(wanted)
 
     def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
         """Which items may be listed, or None if all may."""
@@ -197,13 +282,19 @@ class CandidatesModel:
         """Whether it is an adaptive blend."""
         return self._reranker.blend.adaptive is not None
 
+    @property
+    def rules(self) -> dict[str, Any]:
+        """The keys of the [rules] that its lists keep. It is empty if there are none."""
+        return self._reranker.rules.model_dump(exclude_defaults=True)
+
     def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
-        """Reorders lists of candidates.
+        """Reorders lists of candidates, within the study's rules if it has any.
 
         Args:
             candidates: A pandas, Polars or Arrow frame with the study's columns for the list, the item and
-                the blend's scores. Without the column for the list, it is one list.
-            k: How many rows of each list to keep. By default, all.
+                the blend's scores, and those that rules name. Without the first, it is one list.
+            k: How many rows of each list to keep, which the rules are for. By default all are kept, and the
+                rules are for as many as the study's metric reads.
 
         Returns:
             The same kind of frame, with each list's best row first and the lists in the order they came. It

@@ -19,7 +19,15 @@ from factors.tables.coding import positions
 from factors.tables.names import fold as fold_case
 from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import require_count
-from tuner.serving.fitting import fit_recommender, fit_reranker, outlier_ids, require_retrained, with_outliers
+from tuner.serving.filters import Filters, ItemAttributes, Where
+from tuner.serving.fitting import (
+    attributes_for_filters,
+    fit_recommender,
+    fit_reranker,
+    outlier_ids,
+    require_retrained,
+    with_outliers,
+)
 from tuner.serving.list_files import OutputBlock, lists_frame, write_submission, write_table
 from tuner.serving.lists import Request
 from tuner.spec.blend import Blend, expressions_of
@@ -38,6 +46,7 @@ class Recommended:
     by_popularity: int = 0  # users about whom no factor has an opinion
     in_tie_order: int = 0  # the same, but evaluated on this split, so listed just as they were measured
     guarded_ids: int = 0  # those that got an apostrophe, because a spreadsheet would run them
+    breaking_rules: int = 0  # lists that couldn't meet some rule
 
     # What each list is for, the name of that column, and what is said about the counts above.
     noun: ClassVar[str] = "user"
@@ -55,6 +64,10 @@ class Recommended:
         if self.in_tie_order:
             lines.append(
                 f"{self._in_tie_order}: {self.in_tie_order:,}. They are in tie order, as when measured."
+            )
+        if self.breaking_rules:
+            lines.append(
+                f"Lists that couldn't meet a rule: {self.breaking_rules:,}. They come as close as they can."
             )
         if self.guarded_ids:
             lines.append(f"{guard_note(self.guarded_ids)} Parquet keeps them exact.")
@@ -83,6 +96,7 @@ def recommend(
     path: Path | None,
     *,
     k: int | None,
+    where: Where | None,
     candidates: Any,
     user_ids: Sequence[str] | None,
     held_out: bool,
@@ -98,10 +112,12 @@ def recommend(
         # DuckDB's column names ignore the case of ASCII letters.
         raise InputError("Two factors' names differ only in case. Rename one, or do without shares.")
     names = list({name: None for blend in chosen.with_fallback() for name in blend.weight_set.used if shares})
+    if study.file.candidates and where:
+        raise InputError("where is for a study of [events]. Leave the unwanted rows out of the candidates.")
     if study.file.candidates:
         done, blocks = _reordered(study, chosen, k, user_ids, names, candidates)
     elif candidates is None:
-        done, blocks = _from_events(study, chosen, k or USUAL_K, user_ids, names, held_out)
+        done, blocks = _from_events(study, chosen, k or USUAL_K, where, user_ids, names, held_out)
     else:
         raise InputError(
             "Only a study of [candidates] reorders candidates, and this one has [events]. Drop them."
@@ -126,7 +142,13 @@ def recommend(
 
 
 def _from_events(
-    study: Workspace, chosen: Blend, k: int, user_ids: Sequence[str] | None, names: list[str], held_out: bool
+    study: Workspace,
+    chosen: Blend,
+    k: int,
+    where: Where | None,
+    user_ids: Sequence[str] | None,
+    names: list[str],
+    held_out: bool,
 ) -> tuple[Recommended, Iterator[OutputBlock]]:
     """`names` are the factors whose shares are wanted."""
     log = study.log
@@ -152,6 +174,11 @@ def _from_events(
         train, outliers, evaluated = whole_log(log, extra_users), outlier_ids(log), set()
         for name, factor in chosen.factors.items():
             require_retrained(chosen, name, factor, train)
+    attributes = attributes_for_filters(study, train) if where else ItemAttributes()
+    passing, keeper = Filters(attributes, train).find(where)
+    if passing is not None and not np.any(passing & train.allowed):
+        raise InputError(f"where: no item has {where!r:.200}. Write the values as the items' table does.")
+    request = Request(k, bool(names), passing, keeper=keeper)
     recommender = fit_recommender(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
     labels, size = np.array(log.item_labels(train.item_ids), dtype=object), block_size(len(train.allowed))
     if for_items:
@@ -167,7 +194,8 @@ def _from_events(
     def blocks() -> Iterator[OutputBlock]:
         for start in range(0, len(rows), size):
             block = rows[start : start + size]
-            lists = recommender.lists(histories.of(block), Request(k, bool(names)), evaluated)
+            lists = recommender.lists(histories.of(block), request, evaluated)
+            done.breaking_rules += sum(bool(found.unmet_rules) for found in lists)
             silent = set(block[[found.no_opinion for found in lists]].tolist())
             done.by_popularity += len(silent - evaluated)
             done.in_tie_order += len(silent & evaluated)
@@ -188,7 +216,9 @@ def _reordered(
     reranker = fit_reranker(study, chosen)
     retrieving = score_columns(expressions_of(chosen.factors))
     retrieving |= score_columns(expressions_of(study.file.factors))
-    lists, labels = read_lists(study.file.candidates, study.data, candidates, reranker.columns, retrieving)
+    lists, labels = read_lists(
+        study.file.candidates, study.data, candidates, reranker.columns, retrieving, reranker.rules
+    )
     wanted = lists.user_ids if list_ids is None else list(dict.fromkeys(list_ids))
     places = positions(wanted, lists.user_ids)
     unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]
@@ -199,6 +229,7 @@ def _reordered(
             block = places[start : start + size]
             found = list(reranker.lists(lists, block, k, bool(names)))
             done.in_tie_order += sum(f.no_opinion for f in found)
+            done.breaking_rules += sum(bool(f.unmet_rules) for f in found)
             yield _block([lists.user_ids[n] for n in block], found, labels, names)
 
     return done, blocks()

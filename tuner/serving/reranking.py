@@ -1,7 +1,8 @@
 """Reorders lists of candidates by a blend of their score columns."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from itertools import repeat
 from typing import Any
@@ -13,14 +14,18 @@ from numpy.typing import NDArray
 from factors.candidates.lists import WORDS, CandidateLists, by_list_and_item, repeated, tie_ranks
 from factors.data import Attribute
 from factors.errors import InputError
+from factors.events.rules import item_rules
 from factors.kinds.outside.finite import rankable, refuse_unrankable
+from factors.rules import ItemRules, RuleOptions
 from factors.tables.coding import coded
 from factors.tables.formats import DecimalMark, cleaned, read_numbers
 from factors.tables.frames import with_index_as_columns
 from factors.tables.names import places_of
-from factors.tables.options import is_frame
+from factors.tables.options import FileForm, is_frame
 from tuner.ranking.blending import RankedList
+from tuner.rules.keeping import RuleKeeper
 from tuner.serving.arguments import as_id
+from tuner.serving.frame_rules import as_texts, rows_meeting
 from tuner.serving.lists import FittedBlend, Request
 
 Frame = nw.DataFrame[Any]
@@ -33,6 +38,9 @@ class Reranker:
     blend: FittedBlend
     user: str  # the names of these columns
     item: str
+    tested_k: int | None = None  # the k of the study's metric
+    rules: RuleOptions = field(default_factory=RuleOptions)
+    form: FileForm = field(default_factory=FileForm)  # how the rules read numbers and dates that are text
 
     @property
     def columns(self) -> list[str]:
@@ -44,8 +52,13 @@ class Reranker:
         self, lists: CandidateLists, some: NDArray[np.integer], k: int | None, with_shares: bool = False
     ) -> Iterator[RankedList]:
         """The best k rows of the lists whose indices are `some`. Their `items` are row numbers in `lists`."""
-        block = lists.requests(some)
-        request = Request(k or len(lists.histories.items), with_shares)
+        block, rules = lists.requests(some), lists.rules
+        if (
+            rules and k is None
+        ):  # A whole list holds every row, so the rules are for the part that was tested.
+            rules = replace(rules, within=rules.within or self.tested_k)
+        keeper = RuleKeeper(rules, lists.allowed) if rules else None
+        request = Request(k or len(lists.histories.items), with_shares, keeper=keeper)
         ranked = self.blend.lists(block, request, repeat(None, len(some)))
         for first, found in zip(lists.histories.starts[some], ranked, strict=True):
             yield found._replace(items=first + found.items)
@@ -63,6 +76,8 @@ class Reranker:
             raise InputError(f"candidates, row {twice[1] + 1}: {repeated(*names)}")
         scores = {n: _scores(_column(frame, n), decimal_marks.get(n))[order] for n in self.columns}
         lists = CandidateLists.of(users.values, np.bincount(users.codes), ranks[order], scores)
+        if self.rules and len(frame):
+            lists = replace(lists, rules=self._rules_of(frame).of(order))
         as_they_came = np.unique(users.codes, return_index=True)[1].argsort()
         found = list(self.lists(lists, as_they_came, k)) if len(frame) else []
         none = np.empty(0, np.intp)
@@ -78,6 +93,13 @@ class Reranker:
         if _is_record_batch(given):
             return given.from_arrays([part.combine_chunks() for part in ranked.columns], schema=ranked.schema)
         return ranked
+
+    def _rules_of(self, frame: Frame) -> ItemRules:
+        """The rules for each of the frame's rows."""
+        capped = [as_texts(_column(frame, name)) for name in self.rules.at_most]
+        find, ids = partial(_find_column, frame), [self.item, self.user]
+        meets = [rows_meeting(sql, find, ids, self.form) for sql in self.rules.at_least]
+        return item_rules(self.rules, capped, meets)
 
 
 def _is_record_batch(given: Any) -> bool:

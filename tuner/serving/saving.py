@@ -21,11 +21,15 @@ from factors.fitting import FittedFactor
 from factors.histories import Histories
 from factors.kinds import ALL_KINDS
 from factors.kinds.scores import OutsideScores
+from factors.rules import ItemRules, RuleOptions
 from factors.tables.formats import ColumnFormat, DecimalMark
 from factors.tables.names import plain
+from factors.tables.options import FileForm
 from tuner.adaptive.coefficients import Coefficients
 from tuner.ranking.scaling import Scaling
+from tuner.rules.selection import RuleArrays
 from tuner.serving.arguments import Catalogue
+from tuner.serving.filters import ItemAttributes
 from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Recommender, Term
 from tuner.serving.reranking import Reranker
@@ -43,6 +47,8 @@ class SavedModel(NamedTuple):
     recommender: Recommender
     catalogue: Catalogue
     reader: HistoryReader
+    attributes: ItemAttributes
+    rules: RuleOptions
 
 
 class SavedReranker(NamedTuple):
@@ -52,7 +58,8 @@ class SavedReranker(NamedTuple):
     decimal_marks: dict[str, DecimalMark]
 
 
-def write_model(folder: Path, recommender: Recommender, catalogue: Catalogue, reader: HistoryReader) -> None:
+def write_model(folder: Path, model: SavedModel) -> None:
+    recommender, catalogue, reader, attributes, rules = model
     events = recommender.train.histories
     arrays: Arrays = {
         "user_keys": catalogue.user_keys,
@@ -65,6 +72,9 @@ def write_model(folder: Path, recommender: Recommender, catalogue: Catalogue, re
         if (array := getattr(events, name)) is not None
     }
     arrays |= {f"values/{sql}": column for sql, column in events.values.items()}
+    arrays |= {f"attributes/{name}": array for name, array in attributes.arrays.items()}
+    if item_rules := recommender.train.rules:
+        arrays |= {f"rules/{name}": getattr(item_rules, name) for name in RuleArrays._fields}
     about = {
         "format": MODEL_FORMAT,
         "blend": _described(recommender.blend, "blend", arrays),
@@ -75,6 +85,8 @@ def write_model(folder: Path, recommender: Recommender, catalogue: Catalogue, re
         "window": recommender.window,
         "fold_case": catalogue.fold_case,
         "events": asdict(reader),
+        "attributes": {"names": attributes.names, "separators": attributes.separators},
+        "rules": rules.model_dump(exclude_defaults=True),
     }
     _publish(folder, about, arrays, catalogue.items)
 
@@ -84,8 +96,10 @@ def write_reranker(folder: Path, reranker: Reranker, decimal_marks: dict[str, De
     about = {
         "format": MODEL_FORMAT,
         "blend": _described(reranker.blend, "blend", arrays),
-        "candidates": {"user": reranker.user, "item": reranker.item},
+        "candidates": {"user": reranker.user, "item": reranker.item, "tested_k": reranker.tested_k},
         "decimal_marks": decimal_marks,
+        "rules": reranker.rules.model_dump(exclude_defaults=True),
+        "form": reranker.form.model_dump(exclude_defaults=True),
     }
     _publish(folder, about, arrays, [])
 
@@ -206,8 +220,11 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
 
     classes = ALL_KINDS | {kind.model_fields["kind"].default: kind for kind in kinds}
     blend = _rebuilt(about["blend"], _under("blend", arrays), classes)
+    rules = RuleOptions(**about.get("rules", {}))
     if "candidates" in about:
-        return SavedReranker(Reranker(blend, **about["candidates"]), about.get("decimal_marks", {}))
+        reranker = Reranker(blend, **about["candidates"], rules=rules, form=FileForm(**about.get("form", {})))
+        return SavedReranker(reranker, about.get("decimal_marks", {}))
+    item_rules = ItemRules(rules.limits, rules.within, **_under("rules", arrays)) if rules else None
     histories = Histories(
         users=np.arange(len(arrays["user_keys"]), dtype=np.int32),
         starts=arrays["starts"],
@@ -221,7 +238,7 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
     )
     for_new_users = about["new_users"] and _rebuilt(about["new_users"], _under("new_users", arrays), classes)
     recommender = Recommender(
-        Training([], [], histories, arrays["allowed"]),
+        Training([], [], histories, arrays["allowed"], rules=item_rules),
         blend,
         for_new_users,
         arrays["popularity"],
@@ -231,7 +248,9 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
     events = _events_of_format_1(about["events"]) if version == 1 else about["events"]
     formats = {name: ColumnFormat(**written) for name, written in events["formats"].items()}
     reader = HistoryReader(**events | {"formats": formats})
-    return SavedModel(recommender, Catalogue(arrays["user_keys"], items, about["fold_case"]), reader)
+    catalogue = Catalogue(arrays["user_keys"], items, about["fold_case"])
+    attributes = ItemAttributes(**about.get("attributes", {}), arrays=_under("attributes", arrays))
+    return SavedModel(recommender, catalogue, reader, attributes, rules)
 
 
 def _events_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:

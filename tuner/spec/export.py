@@ -7,12 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 from factors.durations import Duration
 from factors.errors import InputError
 from factors.events.options import Predict
 from factors.factor import OptionValue
+from factors.rules import RuleOptions
 from factors.tables.decoding import read_settings
 from factors.tables.options import TableOptions
 from tuner.adaptive.coefficients import Coefficients
@@ -21,7 +22,8 @@ from tuner.spec.study_file import explained
 
 # These are formats of CSV and JSON alike, and a report's CSV can be read back like an export. A file has the
 # lowest that can hold it, so that an older version refuses only what it would misapply.
-PLAIN_FORMAT, ADAPTIVE_FORMAT, EXPORT_FORMAT = 1, 2, 3  # The last is for a `predict` other than "window".
+PLAIN_FORMAT, ADAPTIVE_FORMAT, EXPORT_FORMAT = 1, 2, 3  # The last is for rules, or another `predict`.
+RULES = "rules"  # the key, and the column that has them as JSON
 COEFFICIENTS = "coefficients"  # the column with an adaptive blend's coefficients, as JSON
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
 RECOMMENDED = "recommended"  # the column that marks a row
@@ -39,12 +41,17 @@ class ExportedWeights(BaseModel):
 
 
 class TunedFor(BaseModel):
-    """The keys of [split] that say how the weights are meant to be served. None where a file doesn't say."""
+    """The rules and the keys of [split] that say how to serve the weights. None where a file doesn't say."""
 
     exclude_seen: bool | str | None = Field(None, union_mode="left_to_right")
     exclude_current: bool | None = None
     predict: Predict | None = None
     window: Duration | None = None
+    rules: RuleOptions | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_empty_rules(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key != RULES or self.rules}
 
 
 class Export(TunedFor):
@@ -145,6 +152,8 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
     tuned_for = {
         key: chosen[key].removeprefix("'") for key in (*TunedFor.model_fields, "metric") if chosen.get(key)
     }
+    if cell := tuned_for.get(RULES):
+        tuned_for[RULES] = _parsed(cell, f"{path}, column {RULES}")
     return {"format": values("format").get(""), **tuned_for, "weight_sets": [weight_set]}
 
 

@@ -15,10 +15,11 @@ from factors.errors import InputError
 from factors.events.options import DataOptions
 from factors.factor import Factor, OptionValue
 from factors.kinds import ALL_KINDS
+from factors.kinds.affinity import Affinity
 from factors.kinds.column import ScoreColumn, implied_options
 from factors.options import Options, nearest
 from factors.tables.decoding import read_settings
-from factors.tables.names import plain
+from factors.tables.names import places_of, plain
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.metric import Divisor, Metric
 from tuner.spec.weights import Choices, WeightSet, rounded
@@ -141,6 +142,18 @@ class StudyFile(DataOptions):
     def tuned_metric(self) -> Metric:
         return Metric.parse(self.metric, self.ap_divisor)
 
+    @property
+    def separators(self) -> dict[str, str]:
+        """What stands between the values in an item attribute's cell, by [rules] or else by an affinity."""
+        found = {
+            name: factor.separator
+            for factor in self.factors.values()
+            if isinstance(factor, Affinity) and factor.separator and not factor.separator.isspace()
+            for name in factor.attribute
+            if not places_of(name, list(self.rules.separators))
+        }
+        return found | self.rules.separators
+
     def without(self, names: Collection[str]) -> Self:
         """The study without some of its factors, and without production weights that use any of them."""
         search, in_use = self.search, self.production_weights()
@@ -235,9 +248,17 @@ def read_study_file(path: Path, more_factors: Mapping[str, Factor]) -> StudyFile
 
 def parse_study(table: Mapping[str, Any], more_factors: Mapping[str, Factor]) -> StudyFile:
     own = table.get("factors", {})
-    return StudyFile.model_validate(
+    file = StudyFile.model_validate(
         {**table, "factors": {**own, **more_factors} if isinstance(own, dict) else own}
     )
+    if not file.rules:
+        return file
+    # The rules take in their attributes' separators, so that an export holds all that they mean.
+    capped = {
+        name: text for name, text in file.separators.items() if places_of(name, list(file.rules.at_most))
+    }
+    rules = file.rules.model_copy(update={"separators": capped | file.rules.separators})
+    return file.model_copy(update={"rules": rules})
 
 
 def _toml_hint(text: str, problem: str) -> str:

@@ -155,7 +155,7 @@ def key_factors(
 
 def defined_for(factor: Factor, folds: Folds, fold: int) -> Factor:
     """An outside model may have another source of scores for the test folds."""
-    return for_testing(factor) if folds.fits[fold] >= len(folds.tune) else factor
+    return for_testing(factor) if folds.refits_for_test and folds.fits[fold] >= len(folds.tune) else factor
 
 
 def _options(factor: Factor) -> dict[str, tuple[OptionValue, ...]]:

@@ -22,6 +22,7 @@ from factors.events.splitting import split_log
 from factors.events.summary import Summary
 from factors.fingerprint import fingerprint
 from factors.histories import Expression
+from factors.rules import ItemRules
 from factors.tables.formats import ColumnFormat
 from factors.tables.times import Times
 from tuner.store.arrayfile import is_sound
@@ -72,7 +73,9 @@ class Reader:
         if candidates := self.options.candidates:
             columns, logs = score_columns(self.expressions), {}
             others = [expression for expression in self.expressions if not expression.retrieves]
-            folds, summary = split_candidates(candidates, self.options.split, self.data, columns, others)
+            folds, summary = split_candidates(
+                candidates, self.options.split, self.data, columns, others, self.options.rules
+            )
         else:
             logs = {"log": self.log}
             folds, summary = split_log(self.log)
@@ -97,7 +100,7 @@ class Reader:
             return None
         for path in self.store_folder.glob(f"split-*/{name}-{self._key}"):
             if is_sound(path, self._key):
-                classes = (Log, Attributes, Attribute, ColumnFormat, Times, Summary, ListSummary)
+                classes = (Log, Attributes, Attribute, ItemRules, ColumnFormat, Times, Summary, ListSummary)
                 return read_snapshot(path, self._key, self._shared, classes)
         return None
 
@@ -124,6 +127,7 @@ class Reader:
             *(table.query for table in (options.events, options.users, options.items)),
             *options.users.derive.values(),
             *options.items.derive.values(),
+            *options.rules.at_least,
             *(e.sql for e in self.expressions),
         ]
         has_frame = any(table.data is not None for table in (options.events, options.users, options.items))

@@ -27,6 +27,7 @@ from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.folds import Answers, Fold, Folds, ItemRequests, NextRequests, Phase, Requests, StaleFold
 from factors.histories import Histories
+from factors.rules import ItemRules
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Column, Scaling, span_of_row
 from tuner.spec.weights import Choices
@@ -48,6 +49,7 @@ _CLASSES = (
     CandidateLists,
     Histories,
     Attribute,
+    ItemRules,
 )
 
 

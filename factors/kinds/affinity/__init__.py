@@ -14,6 +14,7 @@ from factors.kinds.common.attributes import find_attribute
 from factors.kinds.common.weighting import Weights
 from factors.kinds.item_to_item import ItemToItem
 from factors.options import OneOrMore
+from factors.tables.coding import split_cells
 
 
 class Affinity(ItemToItem):
@@ -34,7 +35,8 @@ class Affinity(ItemToItem):
 
     def fit(self, train: Training) -> Fitted:
         attributes = self._attributes(train)
-        has_value = csr_array(hstack([self._values(attribute) for attribute in attributes], format="csr"))
+        by_attribute = [split_cells(attribute, self.separator)[0] for attribute in attributes]
+        has_value = csr_array(hstack(by_attribute, format="csr"))
         trained = np.bincount(train.matrix.indices, minlength=len(train.item_ids)) > 0
         vectors = _unit_idf_vectors(has_value[np.flatnonzero(trained)], has_value)
 
@@ -60,19 +62,6 @@ class Affinity(ItemToItem):
 
     def _attributes(self, train: Training) -> list[Attribute]:
         return [find_attribute(train, "items", name) for name in self.attribute]
-
-    def _values(self, attribute: Attribute) -> csr_array:
-        """Items × the values in this attribute's cells, 1 where the item has the value."""
-        column_of: dict[str, int] = {}
-        starts = [0]
-        columns: list[int] = []
-        for cell in [*attribute.values, ""]:  # code -1, unknown, picks the empty cell
-            parts = cell.split(self.separator) if self.separator else [cell]
-            values = sorted({part.strip() for part in parts} - {""})
-            columns += [column_of.setdefault(value, len(column_of)) for value in values]
-            starts.append(len(columns))
-        entries = (np.ones(len(columns)), np.array(columns, np.int32), np.array(starts, np.int32))
-        return csr_array(entries, shape=(len(starts) - 1, len(column_of)))[attribute.codes]
 
 
 def _unit_idf_vectors(training_items: csr_array, items: csr_array) -> csr_array:

@@ -1,0 +1,144 @@
+"""The items' attributes that a model keeps, and the `where` filters that requests put on them."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csc_array
+
+from factors.data import Attribute, Mask, Training
+from factors.errors import InputError
+from factors.events.rules import FLAGS, attribute_named, separator_of
+from factors.mapping import read_only
+from factors.tables.coding import split_cells
+from factors.tables.formats import cleaned
+from factors.tables.names import composed
+from tuner.rules.keeping import RuleKeeper
+from tuner.serving.arguments import listed
+
+Where = Mapping[str, Any]  # by attribute, a value or several
+
+CACHE_BYTES = 1 << 27  # for the masks of recent filters
+MOST_CACHED = 4_096
+
+
+@dataclass(frozen=True)
+class ItemAttributes:
+    """The attributes as arrays that can be saved and mapped. Each is decoded when a filter first names it."""
+
+    names: list[str] = field(default_factory=list)
+    separators: list[str] = field(default_factory=list)  # between the values in each one's cells
+    # For the n-th attribute, "n/codes" as in `Attribute`, and "n/values" as the bytes of a JSON list.
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Attribute], separators: Mapping[str, str]) -> Self:
+        names, arrays = list(attributes), {}
+        for n, attribute in enumerate(attributes.values()):
+            arrays[f"{n}/codes"] = attribute.codes
+            arrays[f"{n}/values"] = np.frombuffer(json.dumps(attribute.values).encode(), np.uint8)
+        return cls(names, [separator_of(name, separators) for name in names], arrays)
+
+
+class Filter(NamedTuple):
+    """The items that a request may list, and what keeps the rules among them."""
+
+    wanted: Mask | None  # None for all
+    keeper: RuleKeeper | None  # None if there are no rules
+
+
+class Filters:
+    """Turns `where` into a `Filter`. Recent ones are kept, so that a request makes no pass over the items."""
+
+    def __init__(self, attributes: ItemAttributes, train: Training) -> None:
+        self.attributes, self._train = attributes, train
+        self._indexes: dict[int, _ValueIndex] = {}
+        self._everything = self.of_mask(None)
+        n_masks = 1 + (len(train.rules.meets) if train.rules else 0)
+        size = min(max(CACHE_BYTES // (n_masks * len(train.allowed) + 1), 8), MOST_CACHED)
+        self._cached = lru_cache(size)(self._made)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Filters, (self.attributes, self._train)
+
+    def find(self, where: Where | None) -> Filter:
+        """An item passes if it has one of the values for each of the attributes."""
+        if where is None:
+            return self._everything
+        if not isinstance(where, Mapping):
+            raise InputError(f'where is {where!r:.80}. Give a dict, as in where={{"category": "lamps"}}.')
+        return self._cached(*[(name, _values(name, given)) for name, given in where.items()])
+
+    def of_mask(self, wanted: Mask | None) -> Filter:
+        rules = self._train.rules
+        return Filter(wanted, RuleKeeper(rules, self._train.allowed, wanted) if rules else None)
+
+    def _made(self, *conditions: tuple[str, tuple[Hashable, ...]]) -> Filter:
+        if not conditions:
+            return self._everything
+        masks = [self._index(name).having(values) for name, values in conditions]
+        return self.of_mask(read_only(np.logical_and.reduce(masks)))
+
+    def _index(self, name: str) -> "_ValueIndex":
+        names, separators, arrays = self.attributes.names, self.attributes.separators, self.attributes.arrays
+        n = names.index(attribute_named(str(name), names, "where"))
+        if n not in self._indexes:
+            attribute = Attribute(arrays[f"{n}/codes"], json.loads(arrays[f"{n}/values"].tobytes()))
+            self._indexes[n] = _ValueIndex(attribute, separators[n])
+        return self._indexes[n]
+
+
+def _values(name: str, given: Any) -> tuple[Hashable, ...]:
+    """The values that a filter gives for one attribute, as plain ones. None stands for an empty cell."""
+    if type(given) is str:
+        return (given,)
+    if not isinstance(given, Mapping):
+        cells: list[Any] = [None] if given is None else listed(given)
+        values = tuple(cleaned(cell.as_py() if hasattr(cell, "as_py") else cell) for cell in cells)
+        if all(isinstance(value, Hashable) and not isinstance(value, tuple) for value in values):
+            return values
+    raise InputError(f'where: give "{name}" a value or a list of values, not {given!r:.80}.')
+
+
+class _ValueIndex:
+    """Finds the items that have a value of one attribute."""
+
+    def __init__(self, attribute: Attribute, separator: str) -> None:
+        has_value, values = split_cells(attribute, separator)
+        self._attribute, self._items_by_value = attribute, csc_array(has_value)
+        self._is_flag = all(value.lower() in FLAGS for value in values)
+        self._by_text = {value: [n] for n, value in enumerate(values)}
+        self._by_number: dict[float | None, list[int]] = {}
+        for n, value in enumerate(values):
+            if (number := self._as_number(value)) is not None:
+                self._by_number.setdefault(number, []).append(n)
+
+    def having(self, values: tuple[Hashable, ...]) -> Mask:
+        """Marks the items that have any of the values, with shape (items,)."""
+        cells, by_value = self._attribute, self._items_by_value
+        found = np.zeros(len(cells.codes), bool)
+        for value in values:
+            text = "" if value is None else composed(str(value).strip())
+            if columns := self._by_text.get(text) or self._by_number.get(self._as_number(text)):
+                for n in columns:
+                    found[by_value.indices[by_value.indptr[n] : by_value.indptr[n + 1]]] = True
+            elif not text:
+                found |= cells.codes < 0
+            elif text in cells.values[(code := bisect_left(cells.values, text)) : code + 1]:
+                found |= cells.codes == code  # a whole cell of several values
+        return found
+
+    def _as_number(self, text: str) -> float | None:
+        """So that 5 finds "5.0", and True finds "yes". A whole number keeps all its digits."""
+        if self._is_flag:
+            return FLAGS.get(text.lower())
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(text)
+        return None
