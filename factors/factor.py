@@ -75,6 +75,7 @@ class Factor(Options):
     revision: ClassVar[int]
     slow_to_fit: ClassVar[bool] = False
     size_option: ClassVar[str | None] = None
+    keeps_order: ClassVar[bool] = False  # It is true for `GivenScores` alone.
 
     _ranges: dict[str, Range] = PrivateAttr(default_factory=dict)
     _shortlist: Shortlist = PrivateAttr(())
@@ -189,6 +190,8 @@ class GivenScores(Factor):
     """A factor whose scores the user supplies. Scaling keeps their exact order, however close they are."""
 
     missing: OneOrMore[float] = ()  # numbers that mean "no score", besides the usual masks
+
+    keeps_order = True
 
 
 def choices_from(

@@ -63,15 +63,11 @@ class FittedFactor:
     def score(self, histories: Histories) -> Sequence[Scores]:
         """Returns a block of histories × items for each of the factor's variants."""
         seen = histories.where(self.factor.where)
+        if len(self.fits) == 1:
+            return _score(self._groups[0], self.fits[0], seen)
         blocks: dict[int, Scores] = {}
-        for (factor, positions), fitted in zip(self._groups, self.fits, strict=True):
-            scores = factor.score_users(fitted, seen)
-            if len(scores) != len(positions):
-                raise InputError(
-                    f"{type(factor).__name__}.score_users must return a list with a block of scores for each "
-                    f"choice of its searched options: {len(positions)}, not {len(scores)}."
-                )
-            blocks.update(zip(positions, scores, strict=True))
+        for group, fitted in zip(self._groups, self.fits, strict=True):
+            blocks.update(zip(group.positions, _score(group, fitted, seen), strict=True))
         return [blocks[position] for position in range(len(blocks))]
 
     def as_arrays(self) -> dict[str, NDArray[Any]]:
@@ -107,6 +103,16 @@ class FittedFactor:
     @cached_property
     def _groups(self) -> list[VariantGroup]:
         return variant_groups(self.factor)
+
+
+def _score(group: VariantGroup, fitted: Fitted, histories: Histories) -> Sequence[Scores]:
+    scores = group.factor.score_users(fitted, histories)
+    if len(scores) != len(group.positions):
+        raise InputError(
+            f"{type(group.factor).__name__}.score_users must return a list with a block of scores for each "
+            f"choice of its searched options: {len(group.positions)}, not {len(scores)}."
+        )
+    return scores
 
 
 def _fit(factor: Factor, train: Training) -> Fitted:

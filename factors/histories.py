@@ -178,8 +178,11 @@ class Histories:
     def changed(self, **changes: Any) -> "Histories":
         """Does what `dataclasses.replace` does, in a fifth of the time."""
         other, own = object.__new__(Histories), vars(self)
-        vars(other).update({name: own[name] for name in self.__dataclass_fields__}, **changes)
+        vars(other).update(zip(_FIELDS, map(own.__getitem__, _FIELDS), strict=True), **changes)
         return other
+
+
+_FIELDS = tuple(Histories.__dataclass_fields__)
 
 
 def usual_values(values: Mapping[str, NDArray[Any]]) -> dict[str, float]:

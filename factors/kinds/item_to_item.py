@@ -1,6 +1,5 @@
 """Base classes for kinds that score a history by the links from its items to other items."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -62,6 +61,10 @@ class LinksOnDemand(ItemToItem):
         """For each of the items in turn, a row for each choice of the subclass's own searched options."""
         raise NotImplementedError
 
+    def n_choices(self) -> int:
+        """The number of choices of the subclass's own searched options that share a fit."""
+        return 1
+
     def fit(self, train: Training) -> Fitted:
         """The kept links are a sparse matrix, in which an item's rows begin at `first_row[item]`, or -1."""
         graph, histories = self.fit_graph(train), train.histories
@@ -77,7 +80,7 @@ class LinksOnDemand(ItemToItem):
             n_kept, size = min(n_kept + count, len(n_users)), size + len(parts[-1][1])
             room = KEPT_LINKS * (KEPT_FOR_MANY if n_users[by_popularity[n_kept - 1]] >= MANY_USERS else 1)
         first_row = np.full(histories.n_items, -1)
-        first_row[by_popularity[:n_kept]] = np.arange(n_kept) * self._n_choices()
+        first_row[by_popularity[:n_kept]] = np.arange(n_kept) * self.n_choices()
         starts, linked, strengths = zip(*parts, strict=True)
         return graph | {
             "first_row": first_row,
@@ -91,7 +94,7 @@ class LinksOnDemand(ItemToItem):
 
         rows = fitted["first_row"].take(histories.pair_items)
         kept, computed = (fitted["link_starts"], fitted["linked"], fitted["strengths"]), None
-        n_choices = self._n_choices()
+        n_choices = self.n_choices()
         steps: int | NDArray[Any] = 1  # from a row to that of the next choice
         if min(rows.tolist(), default=0) < 0:  # For one history, this is quicker than NumPy's.
             is_missing = rows < 0
@@ -104,21 +107,19 @@ class LinksOnDemand(ItemToItem):
             rows[is_missing] = ~(places * n_choices)
             steps = np.where(is_missing, -1, 1)
         weightings, width = self.pair_weights(histories, self.decay), histories.n_items
-        return [
-            as_block(product((histories.pair_starts, chosen, weights), kept, width, computed), width)
-            for chosen in (rows, *(rows + choice * steps for choice in range(1, n_choices)))
-            for weights in weightings
-        ]
+        blocks = []
+        for choice in range(n_choices):
+            rows = rows + steps if choice else rows
+            for weights in weightings:
+                sums = product((histories.pair_starts, rows, weights), kept, width, computed)
+                blocks.append(as_block(sums, width))
+        return blocks
 
     def _score_in_parts(self, fitted: Fitted, histories: Histories, parts: NDArray[Any]) -> list[Scores]:
         """Bounds the memory that computed links take. `parts` has an ascending number for each history."""
         bounds = [*np.flatnonzero(run_starts(parts)), len(parts)]
         scored = [self.score_users(fitted, histories.of(np.arange(*part))) for part in pairwise(bounds)]
         return [vstack(blocks, format="csr") for blocks in zip(*scored, strict=True)]
-
-    def _n_choices(self) -> int:
-        own_options = self.searched[: -len(ItemToItem.searched)]
-        return math.prod([len(getattr(self, name) or [None]) for name in own_options])
 
 
 def as_float32_block(product: csr_array | NDArray[Any]) -> Scores:

@@ -8,7 +8,8 @@ reorders its best few items, which are called the *pool*.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol, cast
+from operator import mul
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,7 +113,8 @@ class Ranking:
     def __init__(self, block: _Block, request: int) -> None:
         self._block, self._request = block, request
         self._scores: _EntryScores | None = None
-        self._depth, self._wanted = 0, cast(Mask | None, None)  # what `_scores` were narrowed for
+        self._depth = 0  # This and `_wanted` are what `_scores` were narrowed for.
+        self._wanted: Mask | None = None
 
     def ranks(self, items: Indices, depth: int = UNRANKED) -> Indices:
         """Where each weight set puts each of the items, from 0, as items × weight sets.
@@ -292,8 +294,8 @@ class _EntryScores:
 
     def _products(self, entries: NDArray[np.intp], blend: int) -> Floats:
         """The plain scores that users see, which are products of powers."""
-        top = self._blender.weights[blend] @ self._log_scores_and_tops()[1]
-        products: Floats = np.exp((self.sums(blend)[entries] - top) / SUM_UNITS_PER_NAT)
+        top = sum(map(mul, self._blender.weights[blend].tolist(), self._log_scores_and_tops()[1]))
+        products: Floats = np.exp((self.sums(blend).take(entries) - top) / SUM_UNITS_PER_NAT)
         return products
 
     def _plain_shares(self, entries: NDArray[np.intp], blend: int) -> Floats:

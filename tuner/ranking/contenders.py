@@ -66,10 +66,14 @@ class Narrower:
         self._personal: list[Rows] = []
         if not requests.ranks_catalogue or len(requests.allowed) < LEAST_ITEMS:
             return
-        personal = {id(rows): rows for rows, _ in columns if not len(rows.shared_key)}
-        if all(len(rows.items) == len(rows.values) for rows in personal.values()):  # None of them is dense.
-            self._personal = list(personal.values())
-            self._skybands = Skybands([c for c in columns if len(c.rows.shared_key)], requests.allowed)
+        personal = {}
+        for rows, _ in columns:
+            if not len(rows.shared_key):
+                if len(rows.items) < len(rows.values):  # It is dense, so every item contends.
+                    return
+                personal[id(rows)] = rows
+        self._personal = list(personal.values())
+        self._skybands = Skybands([c for c in columns if len(c.rows.shared_key)], requests.allowed)
 
     def contenders(self, request: int, depth: int, wanted: Mask | None = None) -> Contenders:
         """Those for the request's best `depth` candidates, and for the best `depth` wanted ones."""

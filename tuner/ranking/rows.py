@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from factors.compiled import compiled
 from factors.data import Indices, Mask
 from factors.errors import InputError
-from factors.factor import MISSING, GivenScores, ListScores, Scores, SharedRows
+from factors.factor import MISSING, ListScores, Scores, SharedRows
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.histories import Histories
@@ -36,8 +36,8 @@ class Rows(NamedTuple):
 
     values: NDArray[np.float32]
     items: Indices  # the item of each value; empty when every row lists all items
-    starts: NDArray[np.int64]
-    stops: NDArray[np.int64]
+    starts: NDArray[np.integer]
+    stops: NDArray[np.integer]
     keeps_order: Mask  # true for `GivenScores`; an array of one, so that it is stored with the rest
     # If one row serves every request of a fit, this is its fingerprint, and there are no starts and stops.
     shared_key: NDArray[np.uint8] = read_only(np.empty(0, np.uint8))
@@ -45,8 +45,8 @@ class Rows(NamedTuple):
     def row(self, n: int) -> Row:
         if len(self.shared_key):
             return Row(self.values, self.items, False)
-        part = slice(self.starts[n], self.stops[n])
-        return Row(self.values[part], self.items[part], self.keeps_order[0])
+        part = slice(self.starts.item(n), self.stops.item(n))
+        return Row(self.values[part], self.items[part], self.keeps_order.item())
 
     def only(self, rows: NDArray[np.intp]) -> "Rows":
         """Keeps some of the rows, without copying their values."""
@@ -65,10 +65,10 @@ def score_block(fitted: FittedFactor, histories: Histories) -> list[Rows]:
 
 
 def _checked_rows(fitted: FittedFactor, histories: Histories) -> list[Rows]:
-    keeps_order = isinstance(fitted.factor, GivenScores)
-    blocks = [as_rows(scores, keeps_order) for scores in fitted.score(histories)]
-    for block in blocks:
-        if _has_nan_or_infinity(block.values):
+    blocks = []
+    for scores in fitted.score(histories):
+        blocks.append(as_rows(scores, fitted.factor.keeps_order))
+        if _has_nan_or_infinity(blocks[-1].values):
             kind = fitted.factor.kind
             raise InputError(f'A factor of kind "{kind}" gave NaN or infinity. Check its options.')
     return blocks
@@ -93,7 +93,7 @@ def _shared(values: NDArray[np.float32]) -> Rows:
 def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
     """Converts any form of scores that a factor may return. Sparse ones that are half full become dense."""
     if isinstance(scores, csr_array):
-        starts = scores.indptr.astype(np.int64)
+        starts = scores.indptr
         if 2 * len(scores.data) <= (len(starts) - 1) * scores.shape[1]:
             return _rows(scores.data, scores.indices, starts[:-1], starts[1:], keeps_order)
         dense = np.full(scores.shape, MISSING)
@@ -101,8 +101,7 @@ def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
             row[scores.indices[start:stop]] = scores.data[start:stop]
         scores = dense
     if isinstance(scores, ListScores):
-        starts = scores.starts.astype(np.int64)
-        return _rows(scores.values, NO_ITEMS, starts[:-1], starts[1:], keeps_order)
+        return _rows(scores.values, NO_ITEMS, scores.starts[:-1], scores.starts[1:], keeps_order)
     if isinstance(scores, SharedRows):
         used, row_of = np.unique(scores.row_of, return_inverse=True)
         rows = scores.rows if len(used) == len(scores.rows) else scores.rows[used]

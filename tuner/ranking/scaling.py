@@ -52,8 +52,8 @@ def scale_row(row: Row, candidates: Mask, scaling: Scaling, log_scores: LogScore
 
     `candidates` and `log_scores` have shape (items,).
     """
-    scale = _scale_in_order if row.keeps_order else _scale
-    return scale(row.values, row.items, candidates, scaling, log_scores)
+    raw, items, keeps_order = row
+    return (_scale_in_order if keeps_order else _scale)(raw, items, candidates, scaling, log_scores)
 
 
 def span_of_row(rows: Rows, request: int, candidates: Mask) -> float:
@@ -122,7 +122,7 @@ def _scale_by_span(
     raw: LogScores, items: Indices, candidates: Mask, floor: float, typical_span: float, log_scores: LogScores
 ) -> float:
     """The max and global scales. It is one compiled call, so that threads don't queue for the GIL."""
-    values = np.empty(len(raw), np.float32)
+    values = log_scores if len(raw) == len(log_scores) and not len(items) else np.empty(len(raw), np.float32)
     low, span = _keep_candidates(raw, items, candidates, values)
     return _write_log_scores(
         values, items, low, typical_span if typical_span and span else span, floor, log_scores
@@ -175,7 +175,8 @@ def _keep_candidates(
 def _write_log_scores(
     values: LogScores, items: Indices, low: float, span: float, floor: float, log_scores: LogScores
 ) -> float:
-    """Writes every item's log score, and returns that of d = 1. It overwrites `values`.
+    """Writes every item's log score, and returns that of d = 1. It overwrites `values`,
+    which may be `log_scores` itself.
 
     With no span, every d is 1.
     """
@@ -197,7 +198,7 @@ def _write_log_scores(
             log_scores[n] = bottom
         for n in range(len(items)):
             log_scores[np.uint32(items[n])] = values[n]
-    else:
+    elif values.ctypes.data != log_scores.ctypes.data:
         for n in range(len(values)):
             log_scores[n] = values[n]
     return float(_log_score(1 + gain)) if floor > 0 else 0.0

@@ -23,7 +23,14 @@ Scratch = tuple[NDArray[Any], NDArray[np.int64]]  # a total for each column, and
 
 ROWS_AHEAD = 10  # how far ahead memory is prefetched
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
-_of_thread = threading.local()
+
+
+class _ThreadMemory(threading.local):
+    def __init__(self) -> None:
+        self.by_type: dict[type[np.generic], Scratch] = {}
+
+
+_of_thread = _ThreadMemory()
 
 
 def pattern(matrix: csr_array) -> Pattern:
@@ -38,7 +45,7 @@ def both_ways(matrix: csr_array) -> Fitted:
 
 def patterns_in(fitted: Fitted) -> tuple[Pattern, Pattern]:
     """The matrix that `both_ways` stored: by row, and by column."""
-    row_starts, row_columns, column_starts, column_rows = (fitted[name] for name in _PATTERNS)
+    row_starts, row_columns, column_starts, column_rows = map(fitted.__getitem__, _PATTERNS)
     return (row_starts, row_columns), (column_starts, column_rows)
 
 
@@ -62,7 +69,11 @@ def as_block(rows: SparseRows, width: int) -> csr_array:
     starts, columns, values = rows
     block = object.__new__(csr_array)
     data = values.astype(np.float32, copy=False)
-    vars(block).update(vars(_empty(len(starts) - 1, width)), indptr=starts, indices=columns, data=data)
+    block.__dict__ = vars(_empty(len(starts) - 1, width)) | {
+        "indptr": starts,
+        "indices": columns,
+        "data": data,
+    }
     return block
 
 
@@ -76,9 +87,9 @@ def scratch(width: int, dtype: type[np.generic]) -> Scratch:
 
     Whoever uses it must do so within one compiled call, and leave the totals at zero.
     """
-    found: Scratch | None = vars(_of_thread).get(dtype.__name__)
+    found = _of_thread.by_type.get(dtype)
     if found is None or len(found[0]) <= width:
-        found = vars(_of_thread)[dtype.__name__] = np.zeros(width + 1, dtype), np.empty(width + 1, np.int64)
+        found = _of_thread.by_type[dtype] = np.zeros(width + 1, dtype), np.empty(width + 1, np.int64)
     return found
 
 

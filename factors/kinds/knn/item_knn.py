@@ -30,6 +30,9 @@ class ItemKnn(Knn, LinksOnDemand):
         farthest = [farthest_kept(neighbors, float(shrink), sizes) for shrink in self.shrink]
         return graph | {"farthest": read_only(np.array(farthest))}
 
+    def n_choices(self) -> int:
+        return len(self.shrink) * len(self.neighbors)
+
     def links_of(self, fitted: Fitted, items: Indices) -> Links:
         from factors.kinds.knn.neighbors import Neighbors
         from factors.kinds.knn.sums import links_to_keepers

@@ -30,7 +30,7 @@ def votes_of_nearest(
     most: NDArray[np.float64],
     memory: Scratch,
 ) -> list[SparseRow]:
-    """One user's scores for each weighting of `votes`, and within it for each of the `sizes`.
+    """One user's scores for each of the `sizes`, and within it for each weighting of `votes`.
 
     `votes` are weightings × pairs, as shares of that weighting's `most`. With no pairs, each is 1.
     """
@@ -51,7 +51,7 @@ def votes_of_nearest(
             rows.append((items, scores))
         for item in noted[:count]:
             totals[np.uint64(item)] = 0
-    return rows
+    return [rows[weighting * len(sizes) + n] for n in range(len(sizes)) for weighting in range(len(votes))]
 
 
 @compiled_inner

@@ -1,6 +1,6 @@
 """The `user-knn` factor."""
 
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -59,7 +59,7 @@ class UserKnn(Knn):
         recency = ALL_ONES if decay == 1 else read_only((decay ** np.asarray(histories.age)).astype("f4"))
         voting = sizes, fitted["votes"], fitted["most"], scratch(width, np.int64)
         users = list(zip(histories.users.tolist(), pairwise(histories.pair_starts.tolist()), strict=True))
-        blocks = []
+        blocks, n_variants = [], len(sizes) * len(fitted["most"])
         for shrink in self.shrink:
             rows = [
                 votes_of_nearest(
@@ -67,8 +67,7 @@ class UserKnn(Knn):
                 )
                 for user, (start, end) in users
             ]
-            for size, weighting in product(range(len(sizes)), range(len(fitted["most"]))):
-                blocks.append(stack([own[weighting * len(sizes) + size] for own in rows], width))
+            blocks += [stack([own[variant] for own in rows], width) for variant in range(n_variants)]
         return blocks
 
     @property

@@ -30,6 +30,9 @@ class Transitions(LinksOnDemand):
 
         return fit_followers(train.histories)
 
+    def n_choices(self) -> int:
+        return len(self.window)
+
     def links_of(self, fitted: Fitted, items: Indices) -> Links:
         from factors.kinds.transitions.followers import followers_of
 
