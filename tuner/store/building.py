@@ -39,10 +39,12 @@ class Built:
 def needed_shards(store: Store, factor: KeyedFactor) -> list[Shard]:
     """Lists the shards whose scores are stored for a factor.
 
-    Only the winners are tested, so test scores are computed on demand unless the factor is costly.
+    Only the winners are tested, so test scores are computed on demand unless the factor is costly. If
+    all requests get the same row, a fold's first shard stands for the others.
     """
     if not factor.is_costly:
-        return store.shards("tune")
+        shards = store.shards("tune")
+        return [shard for shard in shards if not (factor.is_same_for_everyone and shard.in_fold.start)]
     shards = store.shards("tune") + store.shards("test") + store.shards("stale")
     return sorted(shards, key=lambda shard: store.folds.fits[shard.fold])
 

@@ -31,13 +31,15 @@ class KeyedFactor:
     factor: Factor | None  # None where the scores must come from the store
     typical_span: float | None = None  # from an exported file; by default, measured on the tuning requests
     shortlist: Shortlist = ()  # the factor's own; only choices that agree with an entry are columns
+    is_same_for_everyone: bool = False  # whether one row serves all the requests of a fold
 
     @classmethod
     def of(cls, factor: Factor, folds: Folds) -> "KeyedFactor":
         keys = {n: _keys(defined_for(factor, folds, n), folds.all[n].train) for n in set(folds.fits)}
         live_values = tuple(_live_values(factor, fold) for fold in folds.all)
         by_fold, options = tuple(keys[n] for n in folds.fits), _options(factor)
-        return cls(by_fold, live_values, len(folds.tune), options, factor, shortlist=factor.shortlist)
+        is_same = factor.is_same_for_everyone()
+        return cls(by_fold, live_values, len(folds.tune), options, factor, None, factor.shortlist, is_same)
 
     def by_fit(self, wanted: Iterable[int]) -> list["KeyedFactor"]:
         """A narrower factor for each fit that the variants at the `wanted` positions need."""
@@ -60,7 +62,9 @@ class KeyedFactor:
         groups = []
         for factor, positions in variant_groups(self.factor, wanted):
             keys = tuple(tuple(of_fold[n] for n in positions) for of_fold in self.keys)
-            narrowed = KeyedFactor(keys, self.live_values, self.n_tuning_folds, _options(factor), factor)
+            narrowed = replace(
+                self, keys=keys, options=_options(factor), factor=factor, typical_span=None, shortlist=()
+            )
             groups.append((narrowed, positions))
         return groups
 

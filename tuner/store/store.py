@@ -135,8 +135,12 @@ class Store:
 
     def shard_files(self, factor: KeyedFactor, shard: Shard) -> list[tuple[Path, str]]:
         """The path and key of each variant's file. The key covers the requests in it, and its layout."""
-        requests = fingerprint(*self.requests(shard).identity(), factor.live_values[shard.fold], Rows._fields)
-        name = f"{self.folds.phase_of(shard.fold)}-{shard.in_fold.start}-{requests}"
+        if factor.is_same_for_everyone:
+            name = requests = f"everyone-{fingerprint(Rows._fields)}"
+        else:
+            identity = self.requests(shard).identity()
+            requests = fingerprint(*identity, factor.live_values[shard.fold], Rows._fields)
+            name = f"{self.folds.phase_of(shard.fold)}-{shard.in_fold.start}-{requests}"
         return [(self.folder / key / name, f"{key}/{requests}") for key in factor.keys[shard.fold]]
 
     def fit_file(self, factor: KeyedFactor, fold: int) -> tuple[Path, str]:
