@@ -297,7 +297,8 @@ class Study:
         _warn_of_another_split(study := self._workspace.for_blend(blend), blend)
         phases: list[Phase] = ["tune", "test"] if users == "all" else [users]
         # Rules make another list for each k. Without them, one ranking serves every metric.
-        lengths = {metric: metric.k if study.file.rules else None for metric in wanted}
+        longest = max(metric.k for metric in wanted)
+        lengths = {metric: metric.k if study.file.rules else longest for metric in wanted}
         found = {k: study.measure(blend, phases, k) for k in dict.fromkeys(lengths.values())}
         n_users = sum(len(study.folds.answers(phase)) for phase in phases)
         totals = {str(m): sum(ranks.points(m).sum() for ranks in found[k]) for m, k in lengths.items()}

@@ -134,7 +134,7 @@ class Workspace:
     def measure(self, blend: Blend, phases: Sequence[Phase], k: int | None = None) -> list[Ranks]:
         """Returns the ranks that the blend gives the answers, for each of the phases.
 
-        The study's rules, if it has any, are for lists of k items. That is by default its metric's k.
+        They are those in lists of k items, by default the metric's k, which keep the study's rules.
         """
         factors, weight_set = key_factors(blend.factors, self.folds, blend.typical_spans), blend.weight_set
         with local_threads() as pool:

@@ -23,7 +23,7 @@ from tuner.adaptive.fitting import (
     useful_inputs,
 )
 from tuner.adaptive.reordering import Floats, Pool
-from tuner.evaluation.measuring import Measurer, Ranks
+from tuner.evaluation.measuring import LEAST_DEPTH, Measurer, Ranks
 from tuner.ranking.blending import Blender
 from tuner.spec.metric import Metric
 from tuner.spec.weights import Choices, WeightSet
@@ -31,7 +31,7 @@ from tuner.store.keyed import KeyedFactor
 from tuner.store.store import ShardScores
 
 REVISION = 6  # Raise it when the fit changes, so that stored fits are not used again.
-TOP = 100
+TOP = LEAST_DEPTH
 MOST_FACTORS = 8  # The number of coefficients grows with the square of this.
 MOST_SCREENED = 16  # factors, of which the useful ones are kept
 MOST_VARIANTS = 8  # of one factor

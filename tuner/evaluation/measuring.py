@@ -16,6 +16,7 @@ from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
 from tuner.ranking.blending import Blender, RankedList
 from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
+from tuner.ranking.sums import UNRANKED
 from tuner.rules.keeping import keeper_for
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
@@ -25,6 +26,8 @@ from tuner.store.store import Shard, ShardScores, Store
 from tuner.store.tasks import Fit, Task, run_tasks
 
 T = TypeVar("T")
+
+LEAST_DEPTH = 100  # Ranks are exact at least this far down a list, which is what an adaptive blend reorders.
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,18 @@ class Measurer:
     factors: KeyedFactors
     workers: Workers
     progress: Progress
+    k: int = UNRANKED  # the length of the lists that are judged; an answer below them may get UNRANKED
 
     def ranks(self, weight_sets: Sequence[WeightSet], phase: Phase) -> list[Ranks]:
         """Ranks the phase's answers under each weight set. The store keeps them, so none is ranked twice."""
-        keys = [f"ranks-{self.fingerprint(weight_set, phase)}" for weight_set in weight_sets]
+        depth = max(self.k, LEAST_DEPTH)
+        keys = [f"ranks-{depth}-{self.fingerprint(weight_set, phase)}" for weight_set in weight_sets]
         ranks = {key: kept for key in keys if (kept := self.store.recall(key)) is not None}
         missing = {key: w for key, w in zip(keys, weight_sets, strict=True) if key not in ranks}
         if missing:
             title = {"tune": "Comparing", "test": "Testing", "stale": "Testing older fits"}[phase]
-            of_shards = self.on_shards(_rank_answers, list(missing.values()), self.store.shards(phase), title)
+            work = partial(_rank_answers, depth=depth)
+            of_shards = self.on_shards(work, list(missing.values()), self.store.shards(phase), title)
             for key, column in zip(missing, np.concatenate(of_shards).T, strict=True):
                 ranks[key] = column
                 self.store.remember(key, column)
@@ -144,10 +150,10 @@ def _work_on(
     return work(ShardScores(store, factors, shard), Blender(weight_sets))
 
 
-def _rank_answers(scores: ShardScores, blender: Blender) -> Indices:
+def _rank_answers(scores: ShardScores, blender: Blender, depth: int) -> Indices:
     """The ranks of the shard's answers, as items × weight sets."""
     rankings = enumerate(blender.apply(scores.requests, scores))
-    return np.concatenate([ranking.ranks(scores.answers(n)) for n, ranking in rankings])
+    return np.concatenate([ranking.ranks(scores.answers(n), depth) for n, ranking in rankings])
 
 
 def shard_lists(scores: ShardScores, blender: Blender, k: int) -> Iterator[list[RankedList]]:

@@ -40,10 +40,12 @@ def choose_fallback(store: Store, factors: KeyedFactors, metric: Metric, workers
     strangers = [_Strangers(n, were_new=False) for n in store.folds.numbers("tune")]
     alone = [weight_set for name, factor in usable.items() for weight_set in _variants_alone(name, factor)]
     for tuning in filter(None, (_newcomers(store, "tune"), strangers)):
-        scores = [ranks.mean(metric) for ranks in _ranks(store, usable, alone, tuning, workers)]
+        scores = [ranks.mean(metric) for ranks in _ranks(store, usable, alone, tuning, workers, metric.k)]
         if score := max(scores):
             best, testing = alone[scores.index(score)], _newcomers(store, "test")
-            test_ranks = _ranks(store, usable, [best], testing, workers, metric.k)[0] if testing else None
+            if not testing:
+                return Fallback(best, score, None)
+            (test_ranks,) = _ranks(store, usable, [best], testing, workers, metric.k, with_rules=True)
             return Fallback(best, score, test_ranks)
     return None
 
@@ -99,20 +101,21 @@ def _ranks(
     weight_sets: Sequence[WeightSet],
     strangers: Sequence[_Strangers],
     workers: Workers,
-    ruled_k: int | None = None,
+    k: int,
+    with_rules: bool = False,
 ) -> list[Ranks]:
     """Ranks the strangers' answers under each weight set, with a task for each fold.
 
-    With `ruled_k`, they are ranked in lists of that length that keep the study's rules, if it has any.
+    They are ranked in lists of k items, which `with_rules` keep the study's rules, if it has any.
     """
     used = {name: factors[name] for weight_set in weight_sets for name in weight_set.used}
     about = [w.as_json() for w in weight_sets], [(f.fingerprint, f.keys) for f in used.values()]
-    key = f"newcomers-{fingerprint(strangers, ruled_k, *about)}"
+    key = f"newcomers-{fingerprint(strangers, k, with_rules, *about)}"
     if (ranks := store.recall(key)) is None:
         groups = groups_to_fit(used, weight_sets)
         tasks = [
             Task(
-                partial(_rank_fold, store, used, weight_sets, of_fold, ruled_k),
+                partial(_rank_fold, store, used, weight_sets, of_fold, k, with_rules),
                 [Fit(group, of_fold.number) for group in groups],
             )
             for of_fold in strangers
@@ -128,7 +131,8 @@ def _rank_fold(
     factors: KeyedFactors,
     weight_sets: Sequence[WeightSet],
     strangers: _Strangers,
-    ruled_k: int | None,
+    k: int,
+    with_rules: bool,
 ) -> Indices:
     """The answers' ranks, as items × weight sets. Strangers all get one list, so it is made only once."""
     fold, blender = strangers.fold(store), Blender(weight_sets)
@@ -141,10 +145,10 @@ def _rank_fold(
         scores = _BlockScores(store, factors, strangers.number, block)
         for ranking, entries in zip(blender.apply(block, scores), by_user[start : start + size], strict=True):
             items, item_of_entry = np.unique(answers.items[entries], return_inverse=True)
-            if ruled_k and fold.train.rules:
+            if with_rules and fold.train.rules:
                 keeper, blends = keeper_for(fold.train), range(len(weight_sets))
-                of_items = places_in([keeper.best(ranking, ruled_k, blend) for blend in blends], items)
+                of_items = places_in([keeper.best(ranking, k, blend) for blend in blends], items)
             else:
-                of_items = ranking.ranks(items)
+                of_items = ranking.ranks(items, k)
             ranks[entries] = of_items[item_of_entry]
     return ranks

@@ -28,8 +28,6 @@ class RuledRanks(Ranks):
 class RuledMeasurer(Measurer):
     """Tests on lists of k items that keep the rules. If the study has none, it is a plain `Measurer`."""
 
-    k: int
-
     def ranks(self, weight_sets: Sequence[WeightSet], phase: Phase) -> list[Ranks]:
         """The tuning requests are ranked without the rules, as in the search, and the others with them."""
         return super().ranks(weight_sets, phase) if phase == "tune" else self.ruled(weight_sets, phase)

@@ -92,6 +92,7 @@ def _shared(values: NDArray[np.float32]) -> Rows:
 
 def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
     """Converts any form of scores that a factor may return. Sparse ones that are half full become dense."""
+    starts: NDArray[Any]
     if isinstance(scores, csr_array):
         starts = scores.indptr
         if 2 * len(scores.data) <= (len(starts) - 1) * scores.shape[1]:
