@@ -113,8 +113,11 @@ class Ranking:
     def __init__(self, block: _Block, request: int) -> None:
         self._block, self._request = block, request
         self._scores: _EntryScores | None = None
-        self._depth = 0  # This and `_wanted` are what `_scores` were narrowed for.
-        self._wanted: Mask | None = None
+        self._depth, self._masks = 0, list[Mask]()  # what `_scores` were narrowed for
+
+    def expect(self, k: int, masks: Sequence[Mask]) -> None:
+        """Prepares for calls of `best` with any of these as `wanted`, which then share one scoring."""
+        self._narrowed(max(k, self._block.blender.pool_size), *masks)
 
     def ranks(self, items: Indices, depth: int = UNRANKED) -> Indices:
         """Where each weight set puts each of the items, from 0, as items × weight sets.
@@ -148,7 +151,7 @@ class Ranking:
         If the blend scores all candidates alike, they are listed in the order of `tie_break`, which holds
         every allowed item.
         """
-        scores = self._narrowed(max(k, self._block.blender.pool_size), wanted)
+        scores = self._narrowed(max(k, self._block.blender.pool_size), *([] if wanted is None else [wanted]))
         of_entries = None if wanted is None else scores.contenders.among(wanted)
         no_opinion = scores.has_no_opinion(blend)
         if no_opinion and tie_break is not None:
@@ -170,15 +173,15 @@ class Ranking:
         scores = self._narrowed(self._block.blender.pool_size)
         return scores.plain_terms(scores.contenders.entries_of(items), blend)
 
-    def _narrowed(self, depth: int, wanted: Mask | None = None) -> "_EntryScores":
+    def _narrowed(self, depth: int, *masks: Mask) -> "_EntryScores":
         """The scores of the contenders. The last ones serve again if they hold all that is needed."""
         if self._scores is not None:
-            is_enough = depth <= self._depth and (wanted is None or wanted is self._wanted)
+            is_enough = depth <= self._depth and set(map(id, masks)).issubset(map(id, self._masks))
             if is_enough or self._scores.contenders.items is None:
                 return self._scores
-        contenders = self._block.narrower.contenders(self._request, depth, wanted)
+        contenders = self._block.narrower.contenders(self._request, depth, masks)
         self._scores = _EntryScores(self._block, self._request, contenders)
-        self._depth, self._wanted = depth, wanted
+        self._depth, self._masks = depth, list(masks)
         return self._scores
 
     def _in_order(self, order: NDArray[np.intp], k: int, wanted: Mask | None, tied: RankedList) -> RankedList:

@@ -75,33 +75,36 @@ class Narrower:
         self._personal = list(personal.values())
         self._skybands = Skybands([c for c in columns if len(c.rows.shared_key)], requests.allowed)
 
-    def contenders(self, request: int, depth: int, wanted: Mask | None = None) -> Contenders:
-        """Those for the request's best `depth` candidates, and for the best `depth` wanted ones."""
+    def contenders(self, request: int, depth: int, masks: Sequence[Mask] = ()) -> Contenders:
+        """Those for the request's best `depth` candidates, and for the best `depth` within each mask."""
         if self._skybands and depth <= MOST_DEPTH:
-            found = self._narrowed(self._skybands, request, depth, wanted)
+            found = self._narrowed(self._skybands, request, depth, masks)
             if found:
                 return found
         return Contenders(self._requests.candidates(request))
 
     def _narrowed(
-        self, skybands: Skybands, request: int, depth: int, wanted: Mask | None
+        self, skybands: Skybands, request: int, depth: int, masks: Sequence[Mask]
     ) -> Contenders | None:
         """Returns None if there would be too many."""
         allowed, ruled_out = self._requests.allowed, read_only(self._requests.histories.ruled_out(request))
         widest = max(USUALLY_WIDEST, _power_of_two(2 * depth))
         leaders = skybands.of(widest, widest)
         # A list must go deeper by each leader that it passes over.
-        depth += _count_among(ruled_out, leaders)
-        if depth > widest:
+        reach = deepest = depth + _count_among(ruled_out, leaders)
+        if reach > widest:
             return None
         bits = np.zeros(len(allowed) // 64 + 1, np.uint64)
-        if wanted is not None:
-            if (deeper := depth + len(leaders) - np.count_nonzero(wanted.take(leaders))) <= widest:
-                depth = int(deeper)
+        for wanted in masks:
+            own = skybands.within(wanted, leaders)
+            if own and (own_reach := depth + _count_among(ruled_out, own.of(widest, widest))) <= widest:
+                _add(bits, own.of(max(NARROWEST, _power_of_two(own_reach)), widest))
+            elif (deeper := reach + len(leaders) - np.count_nonzero(wanted.take(leaders))) <= widest:
+                deepest = max(deepest, int(deeper))
             else:
                 packed = np.packbits(wanted, bitorder="little")
-                bits.view(np.uint8)[: len(packed)] = packed
-        _add(bits, skybands.of(max(NARROWEST, _power_of_two(depth)), widest))
+                bits.view(np.uint8)[: len(packed)] |= packed
+        _add(bits, skybands.of(max(NARROWEST, _power_of_two(deepest)), widest))
         for rows in self._personal:
             _add(bits, rows.row(request).items)
         items, candidates, firsts = _listed(bits, read_only(allowed), ruled_out, MOST_SHARE * len(allowed))

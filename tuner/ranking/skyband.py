@@ -7,6 +7,8 @@ row, and so comes after all earlier items. An item that k others outclass is thu
 The items that remain are called the k-skyband (Papadias et al., "Progressive skyline computation", 2005).
 """
 
+import weakref
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -25,6 +27,26 @@ CLEARLY = 2e-4  # Scaled scores that differ by this share have different log sco
 MOST_JUDGES = 8192  # An item is compared with no more than this many others, which may keep a few too many.
 MOST_CORNERS = 512
 BLOCK = 64  # comparisons that are made side by side
+LEAST_USES = 8  # A mask gets skybands of its own only once this many requests have come with it.
+
+Found = dict[tuple[int, int], Indices]  # skybands, by their k and that of the one they were looked for in
+
+# By the id of each `lasting` mask: how often it was used, and its skybands under each set of columns. Those
+# are filed under the id of the whole catalogue's, which the entry holds on to so that the id is not reused.
+_uses: Counter[int] = Counter()
+_of_masks: dict[int, dict[int, tuple[Found, Found]]] = {}
+
+
+def lasting(wanted: Mask) -> Mask:
+    """Returns a view of a mask that many requests will share. What is found out about it is then kept."""
+    view = read_only(wanted)
+    _of_masks[id(view)] = {}
+    weakref.finalize(view, _forget, id(view))
+    return view
+
+
+def _forget(mask_id: int) -> None:
+    del _of_masks[mask_id], _uses[mask_id]
 
 
 class Skybands:
@@ -34,25 +56,45 @@ class Skybands:
         distinct = {(column.rows.shared_key.tobytes(), column.scaling): column for column in columns}
         self._columns, self._allowed = list(distinct.values()), allowed
         self._found = _found_for(frozenset(distinct), np.packbits(allowed).tobytes())
+        self._within: tuple[Mask, Indices] | None = (
+            None  # the wanted items, and the whole catalogue's skyband
+        )
 
     def of(self, k: int, widest: int) -> Indices:
         """The k-skyband, ascending. To save time it is looked for within a wider one."""
         if (k, widest) not in self._found:
-            among = np.flatnonzero(self._allowed) if k == widest else self.of(widest, widest)
-            self._found[k, widest] = read_only(_skyband(self._columns, among, k))
+            wanted, scaled_by = self._within or (True, None)
+            among = np.flatnonzero(self._allowed & wanted) if k == widest else self.of(widest, widest)
+            self._found[k, widest] = read_only(_skyband(self._columns, among, k, scaled_by))
         return self._found[k, widest]
+
+    def within(self, wanted: Mask, leaders: Indices) -> "Skybands | None":
+        """The skybands of the wanted items alone, if those are worth finding. `leaders` is one of its own."""
+        if (kept := _of_masks.get(id(wanted))) is None:
+            return None
+        _uses[id(wanted)] += 1
+        if _uses[id(wanted)] < LEAST_USES:
+            return None
+        own = object.__new__(Skybands)  # as `copy` would, at a tenth of its cost
+        vars(own).update(vars(self), _found=kept.setdefault(id(self._found), (self._found, {}))[1])
+        own._within = wanted, leaders
+        return own
 
 
 @lru_cache(maxsize=64)
-def _found_for(*_key: object) -> dict[tuple[int, int], Indices]:
+def _found_for(*_key: object) -> Found:
     return {}
 
 
-def _skyband(columns: Sequence[Column], items: NDArray[np.integer], k: int) -> Indices:
+def _skyband(
+    columns: Sequence[Column], items: NDArray[np.integer], k: int, scaled_by: Indices | None = None
+) -> Indices:
     """Those of the items that matter to a request's best k, counting the items that it rules out.
 
-    They include the items on which the scaling of a row depends.
+    They include the items on which the scaling of a row depends, unless those are given as `scaled_by`.
     """
+    if len(items) <= k:
+        return items.astype(np.int32)
     kept = np.arange(len(items)) < k  # These win the ties.
     rows, bars = [], []
     for column in columns:
@@ -60,7 +102,8 @@ def _skyband(columns: Sequence[Column], items: NDArray[np.integer], k: int) -> I
         kept[_extreme_places(row, k)] = True
         if column.scaling.scale in BY_SPAN:
             rows.append(row)
-            bars.append(_bars(row, column.scaling))
+            whole_row = row if scaled_by is None else column.rows.values.take(scaled_by)
+            bars.append(_bars(row, whole_row, column.scaling))
         else:  # All other items get the floor.
             kept |= (row >= np.sort(row)[-(RANKS + k) :][:1]) & (row > row.min(initial=np.inf))
     if rows:
@@ -82,9 +125,9 @@ def _extreme_places(row: Raw, k: int) -> NDArray[np.intp]:
     return np.concatenate(places)
 
 
-def _bars(row: Raw, scaling: Scaling) -> Raw:
+def _bars(row: Raw, whole_row: Raw, scaling: Scaling) -> Raw:
     """For each item, the raw score above which another is clearly higher. It is −∞ for the lowest."""
-    scored = row[row > MISSING]
+    scored = whole_row[whole_row > MISSING]
     low, high = float(scored.min(initial=0)), float(scored.max(initial=0))
     # A scaled score is in proportion to the raw score plus this.
     offset = max(high - low, scaling.typical_span) * scaling.floor / (1 - scaling.floor) - low

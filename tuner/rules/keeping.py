@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from factors.candidates.lists import ListRequests
 from factors.data import Indices, Mask, Training
 from factors.folds import Requests
-from factors.mapping import read_only
 from factors.rules import ItemRules
 from tuner.ranking.blending import RankedList, Ranking
-from tuner.ranking.sums import UNRANKED, Floats
+from tuner.ranking.skyband import lasting
+from tuner.ranking.sums import UNRANKED
 from tuner.rules.relaxing import NONE, Relaxation, arrays_of, fewest_values_first
 from tuner.rules.selection import Numbers, choose, order_of_pool
 
 LEADING_PER_SLOT = 4  # in the first pool
-QUOTA_DEPTH = 64  # The first pool has this many items for each quota, besides its slots.
+QUOTA_DEPTH = 48  # The first pool has this many items for each quota, besides its slots.
 GROWTH = 4
 DEEP_POOL = 1_000  # If even so many leading items give no list, room under the caps is saved for the end.
 
@@ -32,13 +32,19 @@ Best = Callable[..., RankedList]  # `Ranking.best`, still to be given k and `wan
 class RuleKeeper:
     """Makes the lists of any requests that share the rules and the `wanted` items. Threads may share it.
 
-    `allowed` marks the items that can be candidates at all. Both masks have shape (items,).
+    `allowed` marks the items that can be candidates at all. Both masks have shape (items,). A keeper
+    `is_lasting` if it will serve many requests.
     """
 
-    def __init__(self, rules: ItemRules, allowed: Mask, wanted: Mask | None = None) -> None:
+    def __init__(
+        self, rules: ItemRules, allowed: Mask, wanted: Mask | None = None, *, is_lasting: bool = False
+    ) -> None:
         self._rules, self._arrays, self._allowed, self._wanted = rules, arrays_of(rules), allowed, wanted
-        self._for_quotas = [read_only(meets if wanted is None else meets & wanted) for meets in rules.meets]
-        self._quotas = rules.limits[rules.n_caps :]
+        self._for_quotas = [meets if wanted is None else meets & wanted for meets in rules.meets]
+        if is_lasting:
+            self._for_quotas = list(map(lasting, self._for_quotas))
+        self._caps, self._quotas = rules.limits[: rules.n_caps], rules.limits[rules.n_caps :]
+        self._deepest_quota = max((quota + QUOTA_DEPTH for quota in self._quotas), default=0)
         self._first_row: int | None = None  # of a list of candidates, among the rows that the rules know
         # The limits that the wanted items can keep, where those are not the rules' own, by k and `reachable`.
         self._relaxed: dict[tuple[int, ...], Numbers] = {}
@@ -71,27 +77,37 @@ class RuleKeeper:
         """As `Ranking.best`, but within the rules. Its `unmet_rules` are those that no list could meet."""
         best = partial(ranking.best, blend=blend, with_shares=with_shares, tie_break=tie_break)
         slots = min(k, self._rules.within or k)
-        found = self._ruled(best, slots)
+        found = self._ruled(ranking, best, slots)
         if slots == k:
             return found
         plain = best(k, wanted=self._wanted)
         others = len(found.items) + np.flatnonzero(~np.isin(plain.items, found.items))[: k - slots]
-        return _picked([found, plain], np.append(np.arange(len(found.items)), others), found.unmet_rules)
+        return _picked(
+            _joined([found, plain]), np.append(np.arange(len(found.items)), others), found.unmet_rules
+        )
 
-    def _ruled(self, best: Best, k: int) -> RankedList:
+    def _ruled(self, ranking: Ranking, best: Best, k: int) -> RankedList:
         rules, scale = self._rules, 1
+        masks = self._for_quotas if self._wanted is None else [self._wanted, *self._for_quotas]
         while True:
-            leading = best(depth := LEADING_PER_SLOT * k * scale, wanted=self._wanted)
+            depth = LEADING_PER_SLOT * k * scale
+            ranking.expect(max(depth, self._deepest_quota * scale), masks)
+            leading = best(depth, wanted=self._wanted)
             if len(leading.items) < depth:
                 return self._from_all(leading, k)
-            parts, reachable = [leading], rules.limits[: rules.n_caps]
+            parts, reachable = [leading], self._caps.copy()
             for wanted, quota in zip(self._for_quotas, self._quotas, strict=True):
                 parts.append(best((quota + QUOTA_DEPTH) * scale, wanted=wanted))
                 reachable.append(min(quota, len(parts[-1].items)))
-            pool, places = _pool(parts, k)
-            pool = pool + self._first_row if self._first_row else pool
+            found = _joined(parts)
+            # If all scores tie, each part is in the order of the tie-break, which must not be shuffled.
+            places = order_of_pool(
+                found.items, found.scores, len(found.items) if found.no_opinion else depth, k
+            )
+            pool = found.items[places] + self._first_row if self._first_row else found.items[places]
 
-            limits = self._relaxed.get(key := (k, *reachable), np.array(reachable))
+            key = (k, *reachable)
+            limits = self._relaxed[key] if key in self._relaxed else np.array(reachable)
             chosen = choose(pool, depth, k, self._arrays, limits, NONE, NONE)
             if not len(chosen) and self._first_row is None and key not in self._relaxed:
                 self._relaxed[key] = limits = self._relaxed_limits(k, reachable)
@@ -99,14 +115,14 @@ class RuleKeeper:
             if not len(chosen) and depth >= DEEP_POOL:
                 chosen = choose(pool, depth, k, self._arrays, limits, fewest_values_first(rules, pool), NONE)
             if len(chosen):
-                return _picked(parts, chosen if places is None else places[chosen], self._unmet(limits))
+                return _picked(found, places[chosen], self._unmet(limits))
             scale *= GROWTH
 
     def _from_all(self, everything: RankedList, k: int) -> RankedList:
         """Chooses from a ranking of all the request's candidates, which also settles what can't be met."""
         rules, pool = self._rules, everything.items.astype(np.int64) + (self._first_row or 0)
         counts = rules.meets[:, pool].sum(axis=1).tolist()
-        reachable = [*rules.limits[: rules.n_caps], *map(min, self._quotas, counts)]
+        reachable = [*self._caps, *map(min, self._quotas, counts)]
         limits, k = np.array(reachable), min(k, len(pool))
         chosen = choose(pool, len(pool), k, self._arrays, limits, NONE, NONE)
         if len(chosen) < k:
@@ -116,7 +132,7 @@ class RuleKeeper:
                 chosen = choose(
                     pool, len(pool), k, self._arrays, limits, fewest_values_first(rules, pool), known
                 )
-        return _picked([everything], chosen, self._unmet(limits))
+        return _picked(everything, chosen, self._unmet(limits))
 
     def _relaxed_limits(self, k: int, reachable: list[int]) -> Numbers:
         """The limits that the wanted items can keep. No request, with its fewer candidates, can do better."""
@@ -132,7 +148,7 @@ def keeper_for(train: Training) -> RuleKeeper:
     """The keeper of these training events' rules. It is kept, with what it has found out about them."""
     assert train.rules
     if "keeper" not in vars(train):
-        vars(train)["keeper"] = RuleKeeper(train.rules, train.allowed)
+        vars(train)["keeper"] = RuleKeeper(train.rules, train.allowed, is_lasting=True)
     keeper: RuleKeeper = vars(train)["keeper"]
     return keeper
 
@@ -146,31 +162,16 @@ def places_in(lists: Sequence[RankedList], items: Indices) -> Indices:
     return places
 
 
-def _pool(parts: Sequence[RankedList], k: int) -> tuple[Numbers, Numbers | None]:
-    """The leading items and then the quotas' items, best first, with each one's place among the parts' items.
-
-    New items often have no score but the floor. So that one of them doesn't get every reserved slot, ties
-    among the quotas' items are broken in an order that changes with the leading items.
-    """
-    leading = parts[0]
+def _joined(parts: Sequence[RankedList]) -> RankedList:
+    """The parts' items one after the other."""
+    first = parts[0]
     if len(parts) == 1:
-        return leading.items, None
-    items = np.concatenate([part.items for part in parts])
-    if leading.no_opinion:  # Each part is in the order of the tie-break, which its scores don't show.
-        return items, None
-    scores = np.concatenate([part.scores for part in parts])
-    places = order_of_pool(items, scores, len(leading.items), k)
-    return items[places], places
+        return first
+    items, scores = np.concatenate([p.items for p in parts]), np.concatenate([p.scores for p in parts])
+    shares = {name: np.concatenate([p.shares[name] for p in parts]) for name in first.shares}
+    return RankedList(items, scores, shares, first.no_opinion)
 
 
-def _picked(parts: Sequence[RankedList], places: Numbers, unmet_rules: tuple[int, ...]) -> RankedList:
-    """The list of the items at these places, where the parts' items are counted one after the other."""
-
-    def picked(arrays: list[Floats]) -> Floats:
-        return np.concatenate(arrays)[places]
-
-    shares = {name: picked([part.shares[name] for part in parts]) for name in parts[0].shares}
-    items = np.concatenate([part.items for part in parts])[places]
-    return RankedList(
-        items, picked([part.scores for part in parts]), shares, parts[0].no_opinion, unmet_rules
-    )
+def _picked(found: RankedList, places: Numbers, unmet_rules: tuple[int, ...]) -> RankedList:
+    shares = {name: own[places] for name, own in found.shares.items()}
+    return RankedList(found.items[places], found.scores[places], shares, found.no_opinion, unmet_rules)

@@ -98,7 +98,8 @@ def find_any(pool: Numbers, k: int, rules: RuleArrays, limits: Numbers, order: N
 def order_of_pool(items: Numbers, scores: NDArray[np.float64], n_leading: int, k: int) -> Numbers:
     """Orders the items after the leading ones by falling score, and shuffles those that tie.
 
-    The first k items seed the shuffle. Returns the positions of all the items.
+    New items often have no score but the floor, and the shuffle keeps one of them from getting every reserved
+    slot. The first k items seed it. Returns the positions of all the items.
     """
     seed = 0
     for position in range(k):

@@ -15,16 +15,16 @@ from scipy.sparse import csc_array
 from factors.data import Attribute, Mask, Training
 from factors.errors import InputError
 from factors.events.rules import FLAGS, attribute_named, separator_of
-from factors.mapping import read_only
 from factors.tables.coding import split_cells
 from factors.tables.formats import cleaned
 from factors.tables.names import composed
+from tuner.ranking.skyband import lasting
 from tuner.rules.keeping import RuleKeeper
 from tuner.serving.arguments import listed
 
 Where = Mapping[str, Any]  # by attribute, a value or several
 
-CACHE_BYTES = 1 << 27  # for the masks of recent filters
+CACHE_BYTES = 1 << 28  # for the masks of recent filters
 MOST_CACHED = 4_096
 
 
@@ -59,7 +59,7 @@ class Filters:
     def __init__(self, attributes: ItemAttributes, train: Training) -> None:
         self.attributes, self._train = attributes, train
         self._indexes: dict[int, _ValueIndex] = {}
-        self._everything = self.of_mask(None)
+        self._everything = self.of_mask(None, is_lasting=True)
         n_masks = 1 + (len(train.rules.meets) if train.rules else 0)
         size = min(max(CACHE_BYTES // (n_masks * len(train.allowed) + 1), 8), MOST_CACHED)
         self._cached = lru_cache(size)(self._made)
@@ -75,15 +75,17 @@ class Filters:
             raise InputError(f'where is {where!r:.80}. Give a dict, as in where={{"category": "lamps"}}.')
         return self._cached(*[(name, _values(name, given)) for name, given in where.items()])
 
-    def of_mask(self, wanted: Mask | None) -> Filter:
+    def of_mask(self, wanted: Mask | None, *, is_lasting: bool = False) -> Filter:
         rules = self._train.rules
-        return Filter(wanted, RuleKeeper(rules, self._train.allowed, wanted) if rules else None)
+        return Filter(
+            wanted, RuleKeeper(rules, self._train.allowed, wanted, is_lasting=is_lasting) if rules else None
+        )
 
     def _made(self, *conditions: tuple[str, tuple[Hashable, ...]]) -> Filter:
         if not conditions:
             return self._everything
         masks = [self._index(name).having(values) for name, values in conditions]
-        return self.of_mask(read_only(np.logical_and.reduce(masks)))
+        return self.of_mask(lasting(np.logical_and.reduce(masks)), is_lasting=True)
 
     def _index(self, name: str) -> "_ValueIndex":
         names, separators, arrays = self.attributes.names, self.attributes.separators, self.attributes.arrays

@@ -18,6 +18,7 @@ from tuner.ranking.kernel.index import RequestBlock, build_index
 from tuner.ranking.metrics import MetricTables
 from tuner.ranking.rows import as_rows, score_block
 from tuner.ranking.scaling import Column, Scaling
+from tuner.ranking.skyband import lasting
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WEIGHT_STEPS, WeightSet
 
@@ -102,13 +103,16 @@ def narrowly(monkeypatch):
 def test_lists_scores_shares_and_ranks_are_those_of_the_whole_catalogue(seed, narrowly):
     case, random = random_case(seed), np.random.default_rng(seed)
     masks = [None, random.random(ITEMS) < 0.01, random.random(ITEMS) < 0.95]
+    masks += [lasting(random.random(ITEMS) < share) for share in (0, 0.03, 0.4)]
     order = random.permutation(np.flatnonzero(case.requests.allowed))
 
     def results():
         found = []
         for ranking in Blender(case.weight_sets).apply(case.requests, case):
             for blend in range(len(case.weight_sets)):
-                for k, wanted in zip([3, 12, 5], masks, strict=True):
+                if blend % 2:
+                    ranking.expect(12, masks[1::2])
+                for k, wanted in zip([3, 12, 5, 4, 9, 6], masks, strict=True):
                     best = ranking.best(k, blend, wanted=wanted, with_shares=True, tie_break=order)
                     found += [best.items, best.scores, *best.shares.values(), best.no_opinion]
             items = np.append(ranking.best(40).items, [UNKNOWN_ITEM]).astype(np.int32)

@@ -21,6 +21,9 @@ class GivenRanking:
         self.scores, self.deepest = np.asarray(scores, float), 0
         self.candidates = np.ones(len(scores), bool) if candidates is None else candidates
 
+    def expect(self, k, masks):
+        pass
+
     def best(self, k, blend=0, *, wanted=None, with_shares=False, tie_break=None):
         self.deepest = max(self.deepest, k)
         order = np.argsort(-self.scores, kind="stable")
