@@ -24,6 +24,7 @@ PARTS = [
     "ranges",
     "quality",
     "adaptive",
+    "tradeoffs",
     "verdicts",
 ]
 

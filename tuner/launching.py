@@ -70,14 +70,16 @@ def check_study(
     scheduler: str | None,
 ) -> Checked:
     """Checks a blend, keeps the result, and drops the stored scores of earlier checks."""
-    checked = check_blend(study, blend, overrides, since, lambda later: _search(later, count, scheduler))
+    checked = check_blend(
+        study, blend, overrides, since, lambda later: _search(later, count, scheduler, trades=False)
+    )
     keep_check(study, checked)
     if checked.check.users:  # Otherwise the log could not be split, and nothing was stored.
         _drop_old_scores(checked.study, "check")
     return checked
 
 
-def _search(study: Workspace, count: int | None, scheduler: str | None) -> Report:
+def _search(study: Workspace, count: int | None, scheduler: str | None, *, trades: bool = True) -> Report:
     """Builds what is missing, searches what is left, and returns the report."""
     if scheduler and study.database.address.file:
         raise InputError(
@@ -111,7 +113,7 @@ def _search(study: Workspace, count: int | None, scheduler: str | None) -> Repor
                 plan_run=plan_run,
             )
             Dispatcher(store, standings).search(workers, study.progress)
-        return ReportBuilder(study, workers).report()
+        return ReportBuilder(study, workers).report(trades=trades)
 
     return _launch(
         job, study, count, scheduler, [search_combination.__module__, SAMPLERS[study.file.search.sampler]]
@@ -151,6 +153,7 @@ def _launch(
             with _workers(study, count, scheduler, modules) as workers:
                 if attempt == 0:
                     study.progress.say("\n".join(study.summary.lines()))
+                    study.check_tradeoff()
                 with sharing(study.store.folder):
                     study.find_leaks(workers)
                     if attempt == 0:

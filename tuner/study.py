@@ -312,6 +312,7 @@ class Study:
         combination: Sequence[str] = (),
         run: int | None = None,
         check: int | None = None,
+        point: int | None = None,
     ) -> dict[str, Any]:
         """Writes the recommended weight set and each combination's best, with the factors' definitions.
 
@@ -321,6 +322,7 @@ class Study:
             combination: Factors' names. Only this combination's best weight sets are written.
             run: The number of a run in `history`, to write its result in place of the present one.
             check: The number of a check in `history`, to write the weights that won it.
+            point: The number of a point on the curve of the study's [tradeoff], to recommend that one.
 
         Returns:
             What the JSON file holds.
@@ -333,13 +335,15 @@ class Study:
         path = study.output(path, ".json", ".csv")
         if top is not None:
             require_count("top", top)
+        if point is not None and (combination or run is not None or check is not None):
+            raise InputError("A point is on the present curve. Give no combination, run or check with it.")
         if check is not None:
             if run is not None or combination:
                 raise InputError("A check has one weight set. Give no run or combination with it.")
             export = export_of_check(study, check)
         elif run is None:
             with local_threads() as pool:
-                chosen = ReportBuilder(study, pool).to_export(self._combination(combination), top)
+                chosen = ReportBuilder(study, pool).to_export(self._combination(combination), top, point)
             export = export_json(study, chosen)
         else:
             export = finished_run(study, run).exported(tuple(sorted(set(_listed(combination)))), top)
@@ -536,7 +540,7 @@ class Study:
         return f'<Study "{self._workspace.file.name}": {", ".join(self._workspace.file.factors)}>'
 
     def _blend(self, weights: Weights, options: Overrides | None) -> Blend:
-        return resolve_blend(self._workspace.file.factors, weights, options or {})
+        return resolve_blend(self._workspace.file.all_factors, weights, options or {})
 
     def _combination(self, names: Sequence[str]) -> Combination:
         names = _listed(names)

@@ -23,6 +23,7 @@ from factors.tables.options import is_frame
 from factors.tables.paths import files_at, would_hold
 from factors.tables.times import Times
 from tuner.evaluation.leaks import attribute_leaks
+from tuner.evaluation.list_measures import ListMeasure
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.ruling import RuledMeasurer
 from tuner.execution.progress import Progress
@@ -240,6 +241,22 @@ class Workspace:
             raise InputError(" ".join(["No factor is left to tune.", *self.leaks.values()]))
         return factors
 
+    @property
+    def measured_factors(self) -> KeyedFactors:
+        """The `factors`, and the one that [tradeoff] adds."""
+        self.check_tradeoff()
+        return self.factors | key_factors(self.file.added_factors, self.folds)
+
+    @property
+    def list_measure(self) -> ListMeasure:
+        """What [tradeoff] maximises."""
+        assert self.file.tradeoff
+        return ListMeasure(self.file.tradeoff.maximize, self.folds, self.file.candidates is not None)
+
+    def check_tradeoff(self) -> None:
+        if self.file.tradeoff:
+            self.list_measure.check()
+
     @cached_property
     def standings(self) -> Standings:
         return Standings(
@@ -264,7 +281,7 @@ class Workspace:
         name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', self.file.name)[:40]}-{identity[:6]}"
         require_no_links(folder := self.dir / "stores" / name)
         return Reader(
-            self.file, self.data, expressions_of(self.file.factors) + self._more_expressions, folder
+            self.file, self.data, expressions_of(self.file.all_factors) + self._more_expressions, folder
         )
 
 

@@ -111,6 +111,7 @@ def export(
     combination: Annotated[str | None, Option(metavar="a+b", help="Only this combination's best.")] = None,
     run: RunNumber = None,
     check: Annotated[int | None, Option(metavar="N", help="The weights that won an earlier check.")] = None,
+    point: Annotated[int | None, Option(metavar="N", help="Recommend this point of the trade-off.")] = None,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
@@ -121,7 +122,7 @@ def export(
 
     names = [name.strip() for name in combination.split("+")] if combination else []
     written = open_study(study, data, dir, storage).export(
-        output, top=top, combination=names, run=run, check=check
+        output, top=top, combination=names, run=run, check=check, point=point
     )
     wrote = f"Wrote {count_of(len(written['weight_sets']), 'weight set')} to {output}."
     chosen = written["recommended"]

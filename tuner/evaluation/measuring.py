@@ -14,7 +14,7 @@ from factors.folds import Answers, Phase
 from tuner.evaluation.intervals import Sample
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
-from tuner.ranking.blending import Blender, RankedList
+from tuner.ranking.blending import Blender, RankedList, Ranking
 from tuner.ranking.metrics import POINTS, Points, mean_score, request_points
 from tuner.ranking.sums import UNRANKED
 from tuner.rules.keeping import keeper_for
@@ -63,20 +63,28 @@ class Measurer:
     progress: Progress
     k: int = UNRANKED  # the length of the lists that are judged; an answer below them may get UNRANKED
 
+    @property
+    def depth(self) -> int:
+        """How many of a request's best items get a rank."""
+        return max(self.k, LEAST_DEPTH)
+
     def ranks(self, weight_sets: Sequence[WeightSet], phase: Phase) -> list[Ranks]:
         """Ranks the phase's answers under each weight set. The store keeps them, so none is ranked twice."""
-        depth = max(self.k, LEAST_DEPTH)
-        keys = [f"ranks-{depth}-{self.fingerprint(weight_set, phase)}" for weight_set in weight_sets]
+        keys = [self.ranks_key(weight_set, phase) for weight_set in weight_sets]
         ranks = {key: kept for key in keys if (kept := self.store.recall(key)) is not None}
         missing = {key: w for key, w in zip(keys, weight_sets, strict=True) if key not in ranks}
         if missing:
             title = {"tune": "Comparing", "test": "Testing", "stale": "Testing older fits"}[phase]
-            work = partial(_rank_answers, depth=depth)
+            work = partial(_rank_answers, depth=self.depth)
             of_shards = self.on_shards(work, list(missing.values()), self.store.shards(phase), title)
             for key, column in zip(missing, np.concatenate(of_shards).T, strict=True):
                 ranks[key] = column
                 self.store.remember(key, column)
         return [Ranks(self.store.folds.answers(phase), ranks[key]) for key in keys]
+
+    def ranks_key(self, weight_set: WeightSet, phase: Phase) -> str:
+        """The name under which the store keeps the ranks that the weight set gives, without any rules."""
+        return f"ranks-{self.depth}-{self.fingerprint(weight_set, phase)}"
 
     def coverage(self, weight_sets: Sequence[WeightSet], k: int) -> list[float]:
         """For each weight set, the share of the allowed items that are among some test request's best k.
@@ -156,21 +164,21 @@ def _rank_answers(scores: ShardScores, blender: Blender, depth: int) -> Indices:
     return np.concatenate([ranking.ranks(scores.answers(n), depth) for n, ranking in rankings])
 
 
-def shard_lists(scores: ShardScores, blender: Blender, k: int) -> Iterator[list[RankedList]]:
-    """For each of the shard's requests, every weight set's best k, within the study's rules if it has any."""
+def shard_lists(scores: ShardScores, blender: Blender, k: int) -> Iterator[tuple[Ranking, list[RankedList]]]:
+    """Each of the shard's rankings, with every weight set's best k, within the study's rules if any."""
     train, blends = scores.store.folds.all[scores.shard.fold].train, range(len(blender.weight_sets))
     for n, ranking in enumerate(blender.apply(scores.requests, scores)):
         if train.rules:
             keeper = keeper_for(train).for_request(scores.requests, n)
-            yield [keeper.best(ranking, k, blend) for blend in blends]
+            yield ranking, [keeper.best(ranking, k, blend) for blend in blends]
         else:
-            yield [ranking.best(k, blend) for blend in blends]
+            yield ranking, [ranking.best(k, blend) for blend in blends]
 
 
 def _listed_items(scores: ShardScores, blender: Blender, k: int) -> list[Indices]:
     """For each weight set, the items among the best k of any of the shard's requests."""
     listed: list[list[NDArray[np.integer]]] = [[] for _ in blender.weight_sets]
-    for n, lists in enumerate(shard_lists(scores, blender, k)):
+    for n, (_, lists) in enumerate(shard_lists(scores, blender, k)):
         for items, found in zip(listed, lists, strict=True):
             items.append(scores.requests.items_at(n, found.items))
     return [np.unique(np.concatenate(items)).astype(np.int32) for items in listed]

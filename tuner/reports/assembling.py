@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 
 from factors.errors import InputError
 from tuner.evaluation.adapting import AdaptiveTuning, tune_adaptive
+from tuner.evaluation.frontier import FrontierSearch, Point
 from tuner.evaluation.leaks import outside_score_warnings
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback, choose_fallback
@@ -36,7 +38,7 @@ class ReportBuilder:
     def measurer(self) -> RuledMeasurer:
         study = self.study
         return RuledMeasurer(
-            study.store, study.factors, self.workers, study.progress, study.file.tuned_metric.k
+            study.store, study.measured_factors, self.workers, study.progress, study.file.tuned_metric.k
         )
 
     @cached_property
@@ -45,7 +47,8 @@ class ReportBuilder:
             self.study.store, self.study.factors, self.study.file.tuned_metric, self.workers
         )
 
-    def report(self) -> Report:
+    def report(self, *, trades: bool = True) -> Report:
+        """Without `trades`, the report is about accuracy alone, whatever [tradeoff] says."""
         # The trials are read once. Otherwise a search that ends meanwhile would make old ones pass for final.
         study, own_bests = self.study, self.study.standings.own_bests()
         chosen, finished = study.standings.ranked(own_bests), study.standings.is_finished(own_bests)
@@ -77,15 +80,60 @@ class ReportBuilder:
             adaptive=adaptive,
             adaptive_tuning=adapted,
         )
+        if trades:
+            report = self.with_tradeoff(report, report.untraded)
         if not study.folds.stale:
             return report
         return replace(report, stale_ranks=self.measurer.ranks([report.recommended.weight_set], "stale")[0])
 
-    def to_export(self, combination: Combination, top: int | None) -> Exported:
+    def with_tradeoff(self, report: Report, start: Result) -> Report:
+        """The report with the trade-off that begins at `start`, if the study has one."""
+        if (options := self.study.file.tradeoff) is None:
+            return report
+        may_lose = options.give_up
+        if start is report.plain_winner and start.tune:  # It may have spent a little to need fewer factors.
+            may_lose -= (1 - options.give_up) * (report.best.tune / start.tune - 1)
+        search = FrontierSearch(self.measurer, options, self.study.list_measure, report.metric)
+        tradeoff = search.run(start.weight_set, may_lose, start.new_users)
+        chosen, first = tradeoff.chosen, tradeoff.points[0]
+        traded = self._result_of(chosen, first, start) if chosen.number else None
+        return replace(report, tradeoff=tradeoff, traded=traded)
+
+    def _result_of(self, point: Point, first: Point, start: Result) -> Result:
+        """Tests a point. Its tuning score is scaled as the `first` point's is in `start`.
+
+        There it may be cross-validated, and is without the rules.
+        """
+        (test,) = self.measurer.ranks([point.weight_set], "test")
+        return Result(
+            factors=point.weight_set.used,
+            weight_set=point.weight_set,
+            tune=point.tune * (start.tune / first.tune if first.tune else 1),
+            test=test.mean(self.study.file.tuned_metric),
+            trials=0,
+            optuna_study=None,
+            tune_ranks=point.tune_ranks,
+            test_ranks=test,
+            new_users=point.new_users,
+            tradeoff=point.tradeoff,
+        )
+
+    def _at_point(self, report: Report, number: int) -> Result:
+        if report.tradeoff is None:
+            raise InputError("The study has no curve to take a point from. Add a [tradeoff] table.")
+        points = report.tradeoff.points
+        if not isinstance(number, Integral) or not 0 <= number < len(points):
+            raise InputError(
+                f"There is no point {number!r}. The curve has 0 to {len(points) - 1}: see the report."
+            )
+        return self._result_of(points[number], points[0], report.untraded) if number else report.untraded
+
+    def to_export(self, combination: Combination, top: int | None, point: int | None = None) -> Exported:
         """The weight sets of an export, and the one that it recommends. Naming a combination chooses it."""
         if not combination:
             report = self.report()
-            return Exported(report.combinations[:top], report.recommended, report)
+            recommended = report.recommended if point is None else self._at_point(report, point)
+            return Exported(report.combinations[:top], recommended, report)
         for name in self.study.leaks.keys() & combination:
             raise InputError(self.study.leaks[name])
         chosen = self.study.standings.top(combination, top or 1)

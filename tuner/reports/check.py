@@ -13,6 +13,8 @@ from factors.events.moments import as_date, place_among, seconds_of
 from factors.events.options import MOST_WINDOWS, SplitOptions
 from factors.fingerprint import fingerprint
 from tuner.evaluation.intervals import Interval, Sample
+from tuner.execution.workers import local_threads
+from tuner.reports.assembling import ReportBuilder
 from tuner.reports.exporting import Exported, export_again, export_json
 from tuner.reports.findings import Result
 from tuner.reports.matching import mismatch
@@ -22,6 +24,7 @@ from tuner.reports.runs import keep, optuna_studies_of, without_coefficients
 from tuner.reports.verdict import beats, has_enough_hits
 from tuner.spec.blend import Blend, Overrides
 from tuner.spec.metric import Metric
+from tuner.spec.tradeoff import TRADEOFF
 from tuner.workspace import Workspace
 
 Advice = Literal["broken", "retune", "inconclusive", "keep"]
@@ -65,6 +68,8 @@ class Check:
         retuned: The weights that are best on the window before `since`, and the checked weights' `lead`.
             None if the check is broken, or nobody could be scored.
         singles: Likewise for each factor alone.
+        untraded: If the weights make a trade-off, the same weights without it. Those are what `retuned` and
+            `singles` are compared with, since the rest of the accuracy was given up on purpose.
     """
 
     advice: Advice
@@ -77,6 +82,7 @@ class Check:
     retuned: Comparison | None = None
     singles: list[Comparison] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    untraded: Comparison | None = None
 
     def lines(self) -> list[str]:
         """As `tuner check` prints it. The last word is the advice."""
@@ -87,6 +93,11 @@ class Check:
             lines.append(
                 f"From {self.since} on, the weights score {mean} {self.metric} on {self.users:,} "
                 f"{self.noun}s, 95% interval {low} to {high}."
+            )
+        if untraded := self.untraded:
+            lines.append(
+                f"Without their trade-off they score {untraded.score:.{decimals_for([untraded.lead])}f}, "
+                "which is what the others are compared with."
             )
         others = {"weights tuned afresh": self.retuned} if self.retuned else {}
         others |= {f"{single.label} alone": single for single in self.singles}
@@ -139,12 +150,21 @@ def check_blend(
         return Checked(replace(check, advice="broken", reason=problem), later)
 
     fresh = search(later)
-    check = _compared(check, ours, blend, fresh)
+    accurate = ours
+    if later.file.tradeoff and TRADEOFF in blend.weights and len(blend.weights) > 1:
+        accurate = later.measure(blend.untraded(), ["test"])[0].sample(metric)
+        untraded = Comparison(
+            "no trade-off", accurate.mean, (ours - accurate).interval, beats(accurate, ours)
+        )
+        check = replace(check, untraded=untraded)
+    check = _compared(check, accurate, blend, fresh)
     pairs = zip([fresh.winner, *fresh.singles], [check.retuned, *check.singles], strict=True)
     if winners := [result for result, comparison in pairs if comparison and comparison.wins]:
         winner = max(winners, key=lambda result: result.test)
         name = "weights tuned afresh" if winner is fresh.winner else f"{winner.label} alone"
-        export = export_json(later, Exported(fresh.combinations, winner, fresh))
+        with local_threads() as pool:
+            traded = ReportBuilder(later, pool).with_tradeoff(fresh, winner).traded
+        export = export_json(later, Exported(fresh.combinations, traded or winner, fresh))
         return Checked(replace(check, advice="retune", reason=f"They lose to {name}"), later, export, fresh)
     window, end = later.tuned_for.window, fresh.data["period"][1]
     if not has_enough_hits(ours):
@@ -203,7 +223,9 @@ def study_since(study: Workspace, blend: Blend, since: object) -> tuple[Workspac
     )
     # Like is held against like, so that "retune" says that the weights have aged.
     search = later.file.search.model_copy(update={"adaptive": blend.adaptive is not None})
-    later.file = later.file.model_copy(update={"search": search})
+    later.file = later.file.model_copy(
+        update={"search": search, "tradeoff": blend.tradeoff or later.file.tradeoff}
+    )
     return later, cut
 
 

@@ -12,6 +12,7 @@ from tuner.reports.report import Report
 from tuner.reports.spreadsheet import format_for, results_csv
 from tuner.spec.blend import Blend, Overrides
 from tuner.spec.export import RULES, ExportedWeights, TunedFor
+from tuner.spec.tradeoff import TRADEOFF
 from tuner.spec.weights import WeightSet, rounded
 from tuner.workspace import Workspace
 
@@ -24,7 +25,7 @@ class Exported(NamedTuple):
 
 def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
     results, recommended, report = chosen
-    file, store, factors, period = study.file, study.store, study.factors, study.summary.period
+    file, store, factors, period = study.file, study.store, study.measured_factors, study.summary.period
 
     def exported(result: Result) -> dict[str, Any]:
         options = result.weight_set.options
@@ -44,7 +45,7 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
         **study.tuned_for.model_dump(),
         "fingerprint": store.folds.fingerprint,
         "last_event": period and period[1],
-        "factors": {name: factor.definition() for name, factor in file.factors.items()},
+        "factors": {name: factor.definition() for name, factor in file.all_factors.items()},
         "recommended": exported(recommended),
         "adaptive": adaptive,
         "weight_sets": [exported(result) for result in results],
@@ -80,6 +81,8 @@ def export_again(
 
     entry = {"factors": list(blend.weight_set.used), **with_options(given, blend), "trials": 0}
     entry |= {"tune": given.tune, "test": given.test or score, "typical_spans": blend.typical_spans}
+    if blend.tradeoff:
+        entry[TRADEOFF] = blend.tradeoff.model_dump()
     if given.new_users and blend.new_users:
         entry["new_users"] = with_options(given.new_users, blend.new_users)
     metric, ap_divisor = (source.metric, source.ap_divisor) if given.test else (None, None)
@@ -93,7 +96,7 @@ def export_again(
         **TunedFor(rules=study.rules_for(blend)).model_dump(include={RULES}),
         "fingerprint": source.fingerprint,
         "last_event": last_event or source.last_event,
-        "factors": {name: factor.definition() for name, factor in file.factors.items()} | source.factors,
+        "factors": {name: factor.definition() for name, factor in file.all_factors.items()} | source.factors,
     }
     return recommending(export, entry)
 

@@ -12,6 +12,7 @@ from factors.factor import OptionValue
 from factors.folds import Folds
 from factors.rules import RuleOptions
 from tuner.evaluation.adapting import AdaptiveTuning
+from tuner.evaluation.frontier import Tradeoff
 from tuner.evaluation.intervals import NO_GAIN, Interval, Sample
 from tuner.evaluation.measuring import Ranks
 from tuner.evaluation.newcomers import Fallback
@@ -28,6 +29,7 @@ from tuner.reports.verdict import (
     leanest,
 )
 from tuner.spec.metric import Metric
+from tuner.spec.tradeoff import TRADEOFF, TradeoffOptions
 from tuner.spec.weights import Combination, WeightSet
 
 ADAPTIVE_LABEL = "the adaptive blend"
@@ -61,9 +63,12 @@ class Result:
     tune_ranks: Ranks = field(repr=False, compare=False)
     test_ranks: Ranks = field(repr=False, compare=False)
     new_users: WeightSet | None = None  # what users with no history get instead
+    tradeoff: TradeoffOptions | None = None  # the one that it makes
 
     @property
     def label(self) -> str:
+        if self.tradeoff and self.weight_set.adaptive:
+            return f"{ADAPTIVE_LABEL} + {TRADEOFF}"
         return ADAPTIVE_LABEL if self.weight_set.adaptive else " + ".join(self.factors)
 
     @property
@@ -83,6 +88,7 @@ class Result:
             **self.weight_set.as_json(),
             **scores,
             "optuna_study": self.optuna_study,
+            **({TRADEOFF: self.tradeoff.model_dump()} if self.tradeoff else {}),
         }
 
     def as_exported(self) -> dict[str, Any]:
@@ -126,6 +132,8 @@ class Findings:
     rules: RuleOptions | None = None  # The test scores are with them, and the tuning scores without.
     suspects_leak: bool = False  # whether a factor in the search seems to have seen the held-out items
     adaptive: Result | None = None
+    tradeoff: Tradeoff | None = None
+    traded: Result | None = None  # the trade-off's chosen point, unless that is `untraded` itself
     stale_ranks: Ranks | None = field(default=None, repr=False, compare=False)  # of `recommended`
     adaptive_tuning: AdaptiveTuning | None = field(default=None, repr=False, compare=False)
 
@@ -149,9 +157,9 @@ class Findings:
 
     @property
     def results(self) -> list[Result]:
-        """Each combination's best, the adaptive blend, and the weights in production if they are kept."""
+        """Each combination's best, the adaptive blend, kept weights in production, and the trade-off."""
         kept = self.production if self.keeps_production else None
-        return [*self.combinations, *filter(None, [self.adaptive, kept])]
+        return [*self.combinations, *filter(None, [self.adaptive, kept, self.traded])]
 
     @cached_property
     def prefers_adaptive(self) -> bool:
@@ -199,7 +207,12 @@ class Findings:
 
     @property
     def recommended(self) -> Result:
-        """What to ship: `challenger`, unless the weights in production are as good."""
+        """What to ship: `untraded`, with the study's trade-off if it makes one."""
+        return self.traded or self.untraded
+
+    @property
+    def untraded(self) -> Result:
+        """What to ship for accuracy alone: `challenger`, unless the weights in production are as good."""
         return self.production if self.production and self.keeps_production else self.challenger
 
     @property

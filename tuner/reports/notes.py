@@ -69,7 +69,7 @@ def store_findings(report: Report, study: Workspace) -> None:
         warnings=report.warnings,
         decimals=report.decimals,
         test={result.optuna_study: result.test for result in report.combinations},
-        recommended=report.recommended.optuna_study,
+        recommended=report.untraded.optuna_study,
         unsearched=[
             _unsearched(row.result, report) for row in table_rows(report) if not row.result.optuna_study
         ],
@@ -95,7 +95,7 @@ def _unsearched(result: Result, report: Report) -> UnsearchedResult:
         options=weight_set.options,
         tune=result.tune,
         test=result.test,
-        is_recommended=result is report.recommended,
+        is_recommended=result is report.untraded,
         started_from=report.plain_winner.optuna_study if result is report.adaptive else None,
     )
 
@@ -116,9 +116,9 @@ def _about(result: Result, report: Report) -> list[str]:
         f"{result.tune:.{report.decimals}f} on the tuning {report.noun}s and "
         f"{result.test:.{report.decimals}f} on the test {report.noun}s."
     )
-    if result is report.recommended:
+    if result is report.untraded:
         own = f"This is the recommended one. {own}"
-    elif result is report.plain_winner and report.recommended is report.adaptive:
+    elif result is report.plain_winner and report.untraded is report.adaptive:
         own = f"The recommended adaptive blend reorders this one's best items. {own}"
     return [own, f"Weights: {weights}." + (f" Choices: {choices}." if choices else "")]
 

@@ -8,6 +8,7 @@ from tuner.reports.findings import Findings
 from tuner.reports.rules import rules_as_json
 from tuner.reports.sentences import verdict_in_words
 from tuner.reports.spreadsheet import settings_columns
+from tuner.reports.tradeoff import tradeoff_as_json
 from tuner.spec.export import WEIGHT_PREFIX
 
 REPORT_FORMAT = 1
@@ -21,6 +22,7 @@ class Report(Findings):
         adaptive: The `Result` of the adaptive blend, which reorders a plain blend's best items. None if it
             is turned off, the search is not finished, or the tuning users are too few.
         production: The `Result` of the study's [production] weights, if it has any.
+        tradeoff: With [tradeoff], its curve's `points` and the `chosen` one. Each can be given as weights.
         finished: Whether the search has spent its budget.
         warnings: What makes the scores doubtful, such as a model that saw the held-out items.
         data: The counts of what was read and left out.
@@ -39,7 +41,7 @@ class Report(Findings):
     def as_json(self) -> dict[str, Any]:
         """What `tuner report --json` prints."""
         production = self.production and self.production.as_json() | {
-            "gain": asdict(self.test_difference(self.recommended, self.production))
+            "gain": asdict(self.test_difference(self.untraded, self.production))
         }
         return {
             "format": REPORT_FORMAT,
@@ -60,6 +62,7 @@ class Report(Findings):
             "production": production,
             "new_users": self.fallback and self.fallback.weight_set.as_json() | {"tune": self.fallback.tune},
             "rules": rules_as_json(self),
+            "tradeoff": tradeoff_as_json(self),
             "segments": {name: asdict(segment) for name, segment in self.segments.items()},
             "windows": list(map(asdict, self.windows)),
             "staleness": list(map(asdict, self.staleness)),

@@ -22,13 +22,14 @@ def table_rows(report: Findings) -> list[Row]:
     """The adaptive blend, the combinations in the order of tuning, and then the weights in production."""
     holders = {
         "recommended": report.recommended,
+        "before the trade-off": report.untraded if report.traded else None,
         "best on tuning": None if report.best is report.recommended else report.best,
         "simplest as good": None if report.simplest in (report.best, report.recommended) else report.simplest,
         "best single": report.baseline,
         "in production": report.production,
     }
     leading, rows = [report.adaptive, *distinct_blends(report)[:LEADING_BLENDS], *report.singles], []
-    for result in filter(None, [report.adaptive, *report.combinations, report.production]):
+    for result in filter(None, [report.traded, report.adaptive, *report.combinations, report.production]):
         roles = [role for role, holder in holders.items() if holder is result]
         test = result.test_ranks.sample(report.metric).interval
         gain = report.test_difference(result, report.baseline)

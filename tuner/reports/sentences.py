@@ -7,6 +7,7 @@ from tuner.reports.findings import ADAPTIVE_LABEL, Findings, Result
 from tuner.reports.precision import decimals_for, decimals_of_lead, with_margin
 from tuner.reports.refitting import refitting_in_words
 from tuner.reports.rules import rules_in_words
+from tuner.reports.tradeoff import tradeoff_in_words
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 
@@ -34,9 +35,11 @@ def advice(report: Findings) -> str:
     """What to do, as a heading."""
     chosen = report.recommended
     what = f"the blend of {_listed(chosen.factors)}" if len(chosen.factors) > 1 else f"{chosen.label} alone"
-    what = f"{chosen.label} of {_listed(chosen.factors)}" if chosen.weight_set.adaptive else what
+    what = f"{ADAPTIVE_LABEL} of {_listed(chosen.factors)}" if chosen.weight_set.adaptive else what
     if report.warnings:
         return f"Check the warning before you ship {what}"
+    if report.traded:
+        return f"Ship {what}" if report.finished else f"Best guess: {what}"
     if production := report.production:
         if report.keeps_production:
             return f"Keep the weights in production: {what}"
@@ -92,16 +95,20 @@ def verdict_in_words(report: Findings) -> list[str]:
 
 
 def _sentences(report: Findings) -> Iterator[str]:
+    yield from tradeoff_in_words(report)
     yield from {"gain": _gain, "no-gain": _no_gain, "inconclusive": _inconclusive}[report.outcome](report)
     yield from _adaptive(report)
     if production := report.production:
         ours = report.challenger
         won, lost = report.beats(ours, production), report.beats(production, ours)
         verb = "beats" if won else "loses to" if lost else "can't be told from"
-        subject = "The search's best weight set" if report.keeps_production else "The recommended weight set"
+        subject = (
+            "The search's best weight set" if ours is not report.recommended else "The recommended weight set"
+        )
         yield f"{subject} {verb} the one in production: {_lead(report, ours, production)}."
         if report.keeps_production:
-            yield "It has no clear lead in tuning either, so the weights in production are recommended."
+            kept = "are the ones to trade from" if report.traded else "are recommended"
+            yield f"It has no clear lead in tuning either, so the weights in production {kept}."
     yield from rules_in_words(report)
     yield from _segments(report)
     if report.staleness:

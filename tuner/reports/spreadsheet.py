@@ -22,6 +22,7 @@ from tuner.spec.export import (
     WEIGHT_PREFIX,
     TunedFor,
 )
+from tuner.spec.tradeoff import TRADEOFF
 from tuner.spec.weights import WeightSet
 
 
@@ -47,8 +48,7 @@ def results_csv(
         row |= tuned_for.model_dump()
         if RULES in row:
             row[RULES] = json.dumps(row[RULES])
-        if COEFFICIENTS in entry:
-            row[COEFFICIENTS] = json.dumps(entry[COEFFICIENTS])
+        row |= {key: json.dumps(entry[key]) for key in (TRADEOFF, COEFFICIENTS) if key in entry}
         rows.append({column: _cell(value) for column, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
@@ -59,7 +59,7 @@ def results_csv(
 
 def format_for(recommended: Mapping[str, Any], tuned_for: TunedFor) -> int:
     """The lowest version of the export format that can hold the recommendation."""
-    if tuned_for.predict != "window" or tuned_for.rules:
+    if tuned_for.predict != "window" or tuned_for.rules or TRADEOFF in recommended:
         return EXPORT_FORMAT
     return ADAPTIVE_FORMAT if COEFFICIENTS in recommended else PLAIN_FORMAT
 

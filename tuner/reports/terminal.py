@@ -20,6 +20,7 @@ from tuner.reports.sentences import (
     unused_in_words,
     weights_in_words,
 )
+from tuner.reports.tradeoff import curve_cells, measure_in_words
 from tuner.search.ranges.standings import values_in_words
 from tuner.spec.weights import WeightSet
 
@@ -50,9 +51,11 @@ def print_report(report: Report, *, everything: bool = False) -> None:
         say(f"{name} alone, on the tuning {report.noun}s", "bold")
         scores = [(f"{score:.{report.decimals}f}", str(size)) for size, score in curve.scores.items()]
         _print_table(console, [*_figures(str(report.metric)), curve.option], scores)
-    if report.adaptive_tuning and (everything or report.recommended is report.adaptive):
+    if report.adaptive_tuning and (everything or report.untraded is report.adaptive):
         say(shares_in_words(report), "bold")
         _print_shares(console, report.adaptive_tuning.shares_by_history)
+    if report.tradeoff and len(report.tradeoff.points) > 1:
+        _print_curve(console, report, report.tradeoff.chosen.number)
     if hidden := len(rows) - len(shown):
         noun = "combination" if hidden == 1 else "combinations"
         say(f"--all prints {hidden:,} more {noun}, and every blend's options.")
@@ -87,6 +90,15 @@ def _with_options(words: str, weight_set: WeightSet) -> str:
     if len(weight_set.used) == 1:
         return f"{words} ({options.removeprefix(weight_set.used[0]).strip()})"
     return f"{words}\n({options})"
+
+
+def _print_curve(console: Console, report: Report, chosen: int) -> None:
+    title = f"The trade-off with {measure_in_words(report)}, on the tuning {report.noun}s (* recommended)"
+    console.print(plain_text(title), style="bold", soft_wrap=True)
+    headers = _figures("Point", "Added weight", str(report.metric), "Change", "Measure", "Change")
+    rows = [["*" if number == chosen else "", *cells] for number, cells in enumerate(curve_cells(report))]
+    _print_table(console, ["", *headers], rows)
+    console.print("`tuner export --point N` takes another point.")
 
 
 def _print_shares(console: Console, groups: Sequence[HistoryShares]) -> None:
@@ -145,7 +157,8 @@ def print_finished_run(report: dict[str, Any], *, everything: bool) -> None:
     blends = [entry for entry in report["combinations"] if len(entry["factors"]) > 1]
     hidden = [] if everything else blends[LEADING_BLENDS:]
     decimals, rows = decimals_without_interval([recommended["test"]]), []
-    for entry in filter(None, [report["adaptive"], *report["combinations"], report["production"]]):
+    traded = recommended if recommended.get("tradeoff") else None
+    for entry in filter(None, [traded, report["adaptive"], *report["combinations"], report["production"]]):
         is_recommended = recommended.items() <= entry.items()
         if is_recommended or entry not in hidden:
             role = "in production: " if entry is report["production"] else ""

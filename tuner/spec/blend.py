@@ -12,11 +12,12 @@ from factors.errors import InputError
 from factors.factor import Factor, OptionValue
 from factors.histories import Expression
 from factors.kinds import ALL_KINDS
-from factors.kinds.column import implied_options
+from factors.kinds.column import ScoreColumn, implied_options
 from factors.kinds.scores import OutsideScores
 from tuner.adaptive.coefficients import Coefficients, VariantInput
 from tuner.spec.export import Export, ExportedWeights, TunedFor, read_export
 from tuner.spec.study_file import Production, StudyFile, explained, parse_factor, require_factor
+from tuner.spec.tradeoff import TRADEOFF, TradeoffOptions, without_tradeoff
 from tuner.spec.weights import Choices, WeightSet, rounded
 
 
@@ -49,6 +50,18 @@ class Blend:
     def tuned_for(self) -> TunedFor:
         return self.source
 
+    @property
+    def tradeoff(self) -> TradeoffOptions | None:
+        """The one that its export or its report says that it makes."""
+        return self.source.chosen.tradeoff if TRADEOFF in self.weights else None
+
+    def untraded(self) -> "Blend":
+        """The blend before the trade-off's factor joined it."""
+        weight_set = without_tradeoff(self.weight_set)
+        weights = {name: weight_set.weights[name] for name in weight_set.support}
+        factors = {name: factor for name, factor in self.factors.items() if name != TRADEOFF}
+        return replace(self, weights=weights, factors=factors, adaptive=weight_set.adaptive)
+
     def with_fallback(self) -> list["Blend"]:
         """Lists this blend, and then the one for new users if there is one."""
         return [self, *filter(None, [self.new_users])]
@@ -79,8 +92,11 @@ def source_options(factor: Factor) -> set[str]:
 
 
 def expressions_of(factors: Mapping[str, Factor]) -> list[Expression]:
+    def place(name: str, key: str) -> str:
+        return "tradeoff.maximize" if (name, key) == (TRADEOFF, "value") else f"factors.{name}.{key}"
+
     return [
-        expression._replace(key=f"factors.{name}.{expression.key}", missing=getattr(factor, "missing", ()))
+        expression._replace(key=place(name, expression.key), missing=getattr(factor, "missing", ()))
         for name, factor in factors.items()
         for expression in factor.expressions()
     ]
@@ -102,6 +118,11 @@ def resolve_blend(study_factors: Mapping[str, Factor], weights: Weights, overrid
     if not all(isinstance(options, Mapping) for options in overrides.values()):
         raise InputError('options: give a dict for each factor, as in {"ucf": {"neighbors": 50}}.')
     export = _as_export(weights)
+    if (
+        tradeoff := export.chosen.tradeoff
+    ):  # A CSV has no definitions, and the study's measure may be another.
+        of_candidates = any(isinstance(factor, ScoreColumn) for factor in study_factors.values())
+        study_factors = {**study_factors, TRADEOFF: tradeoff.factor(of_candidates=of_candidates)}
     return _resolved(study_factors, export, export.chosen, overrides)
 
 
@@ -111,6 +132,13 @@ def with_production_read(file: StudyFile, data: Path) -> StudyFile:
         return file
     with explained("production.weights"):
         blend, options = resolve_blend(file.factors, data / name, file.production.options), {}
+        if blend.tradeoff:
+            if not file.tradeoff:
+                raise InputError(
+                    f'{name} gives up accuracy for "{blend.tradeoff.maximize}", and this study would tune '
+                    "for accuracy alone. Add its [tradeoff] table."
+                )
+            blend = blend.untraded()  # The search is about accuracy, and the trade-off is made after it.
         for factor, listed in blend.factors.items():
             in_use = listed.with_options(blend.options.get(factor, {}))
             require_factor(factor, file.factors, name)

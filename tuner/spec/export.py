@@ -19,10 +19,11 @@ from factors.tables.options import TableOptions
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.metric import Divisor
 from tuner.spec.study_file import explained
+from tuner.spec.tradeoff import TRADEOFF, TradeoffOptions
 
 # These are formats of CSV and JSON alike, and a report's CSV can be read back like an export. A file has the
 # lowest that can hold it, so that an older version refuses only what it would misapply.
-PLAIN_FORMAT, ADAPTIVE_FORMAT, EXPORT_FORMAT = 1, 2, 3  # The last is for rules, or another `predict`.
+PLAIN_FORMAT, ADAPTIVE_FORMAT, EXPORT_FORMAT = 1, 2, 3  # The last is for rules, a trade-off or `predict`.
 RULES = "rules"  # the key, and the column that has them as JSON
 COEFFICIENTS = "coefficients"  # the column with an adaptive blend's coefficients, as JSON
 WEIGHT_PREFIX, OPTION_PREFIX, SPAN_PREFIX = "weight.", "option.", "span."
@@ -36,6 +37,7 @@ class ExportedWeights(BaseModel):
     typical_spans: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = Field(default_factory=dict)
     new_users: "ExportedWeights | None" = None  # the blend for users with no history
     coefficients: Coefficients | None = None
+    tradeoff: TradeoffOptions | None = None  # the one that they make
     tune: float | None = None
     test: float | None = None
 
@@ -144,8 +146,9 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
     }
     if name := (chosen.get(NEW_USERS) or "").removeprefix("'"):
         weight_set |= {"new_users": {"weights": {name: 1}, "options": {name: values(f"{NEW_USERS}.")}}}
-    if cell := chosen.get(COEFFICIENTS):
-        weight_set[COEFFICIENTS] = _parsed(cell, f"{path}, column {COEFFICIENTS}")
+    for key in (COEFFICIENTS, TRADEOFF):
+        if cell := chosen.get(key):
+            weight_set[key] = _parsed(cell, f"{path}, column {key}")
     for key in ("tune", "test"):
         score = typed_value((chosen.get(key) or "").replace(",", "."))
         weight_set[key] = None if isinstance(score, str) else score

@@ -20,8 +20,10 @@ from factors.kinds.column import ScoreColumn, implied_options
 from factors.options import Options, nearest
 from factors.tables.decoding import read_settings
 from factors.tables.names import places_of, plain
+from factors.tables.row_formulas import formula_columns
 from tuner.adaptive.coefficients import Coefficients
 from tuner.spec.metric import Divisor, Metric
+from tuner.spec.tradeoff import TRADEOFF, TradeoffOptions
 from tuner.spec.weights import Choices, WeightSet, rounded
 
 MAX_FACTORS = 32
@@ -81,6 +83,7 @@ class StudyFile(DataOptions):
     factors: dict[str, AnyFactor]
     search: SearchOptions = Field(default_factory=SearchOptions)
     production: Production | None = None
+    tradeoff: TradeoffOptions | None = None
 
     @field_validator("factors")
     @classmethod
@@ -120,6 +123,27 @@ class StudyFile(DataOptions):
         self.production_weights()
         self.require_suited(self.factors)
         return self
+
+    @model_validator(mode="after")
+    def _check_tradeoff(self) -> Self:
+        if self.tradeoff and TRADEOFF in self.factors:
+            raise InputError(f"factors.{TRADEOFF}: [tradeoff] adds a factor of that name. Rename yours.")
+        if self.tradeoff and self.candidates:
+            with explained("tradeoff.maximize"):
+                if places_of(self.candidates.label_column, formula_columns(self.tradeoff.maximize)):
+                    raise InputError("it reads the label, which is the answer. Name another column.")
+        return self
+
+    @property
+    def added_factors(self) -> dict[str, Factor]:
+        """The one that [tradeoff] adds, if any. It is not searched, so it changes no trial."""
+        if self.tradeoff is None:
+            return {}
+        return {TRADEOFF: self.tradeoff.factor(of_candidates=self.candidates is not None)}
+
+    @property
+    def all_factors(self) -> dict[str, Factor]:
+        return self.factors | self.added_factors
 
     def require_suited(self, factors: Mapping[str, Factor]) -> None:
         """Raises an error if a factor for events is given candidates, or the other way round."""

@@ -39,7 +39,7 @@ class HistoryGroup:
 
 def plain_choice(report: Findings, measurer: Measurer) -> Result:
     """The recommended weight set, or the one whose items it reorders."""
-    chosen = report.plain_winner if report.recommended is report.adaptive else report.recommended
+    chosen = report.plain_winner if report.untraded is report.adaptive else report.untraded
     if not chosen.weight_set.adaptive:
         return chosen
     plain = chosen.weight_set.plain  # of an adaptive blend that is in production

@@ -36,10 +36,10 @@ def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
     """One for each factor of the study, the costliest loss first. There are none if no advice is sound."""
     if not report.can_advise_on_factors:
         return []
-    used = report.recommended.weight_set.used
+    used = report.untraded.weight_set.used
     if len(used) == 1:
         found = [Omission(used[0], "keep", "it is the only one")]
-    elif report.recommended.weight_set.adaptive:
+    elif report.untraded.weight_set.adaptive:
         found = _of_adaptive_blend(report, measurer)
     else:
         found = _of_plain_blend(report, measurer)
@@ -47,7 +47,7 @@ def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
     found += [Omission(name, "optional", "") for name in report.factors_for_new_users if name not in used]
     found = [_with_other_uses(omission, report) for omission in found]
     unused = [Omission(name, "drop", "it isn't used") for name in report.unused_factors]
-    return _with_one_dropped(found, NEEDLESS * report.recommended.tune) + unused
+    return _with_one_dropped(found, NEEDLESS * report.untraded.tune) + unused
 
 
 def with_weight(weight_set: WeightSet, name: str, weight: float) -> WeightSet:
@@ -58,7 +58,7 @@ def with_weight(weight_set: WeightSet, name: str, weight: float) -> WeightSet:
 
 
 def _of_plain_blend(report: Findings, measurer: Measurer) -> list[Omission]:
-    ours, remainders = report.recommended, _remainders(report, measurer)
+    ours, remainders = report.untraded, _remainders(report, measurer)
     test_ranks = measurer.ranks([remainder.weight_set for remainder in remainders.values()], "test")
     found = []
     for (name, remainder), ranks in zip(remainders.items(), test_ranks, strict=True):
@@ -71,7 +71,7 @@ def _of_plain_blend(report: Findings, measurer: Measurer) -> list[Omission]:
 
 
 def _of_adaptive_blend(report: Findings, measurer: Measurer) -> list[Omission]:
-    ours, remainders = report.recommended, _remainders(report, measurer)
+    ours, remainders = report.untraded, _remainders(report, measurer)
     penalty = report.adaptive_tuning.penalty if report.adaptive_tuning and ours is report.adaptive else None
     plain = {name: remainder.weight_set for name, remainder in remainders.items()}
     changes = changes_without(measurer, ours.weight_set, plain, penalty, report.metric)
@@ -85,12 +85,12 @@ def _of_adaptive_blend(report: Findings, measurer: Measurer) -> list[Omission]:
 
 def _is_a_loss(change: Interval, report: Findings) -> bool:
     """A new search or fit alone moves a score a little, so a loss must also be more than negligible."""
-    return change.high < 0 and -change.mean > NEEDLESS * report.recommended.tune
+    return change.high < 0 and -change.mean > NEEDLESS * report.untraded.tune
 
 
 def _remainders(report: Findings, measurer: Measurer) -> dict[str, _Remainder]:
     """For each factor in use, the others' weights as they were searched, or as they are if that is better."""
-    ours = report.recommended.weight_set.reduced()
+    ours = report.untraded.weight_set.reduced()
     kept = {name: with_weight(ours, name, 0) for name in ours.used if ours.support != (name,)}
     whole, *ranks = measurer.ranks([ours.plain, *kept.values()], "tune")
     kept_ranks, remainders = dict(zip(kept, ranks, strict=True)), {}

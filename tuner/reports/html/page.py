@@ -12,6 +12,7 @@ from tuner.reports.html.charts import progress_chart, size_chart, staleness_char
 from tuner.reports.html.diagnostics import TOLERATED_LOSS, history_groups, sweeps
 from tuner.reports.html.omissions import omissions
 from tuner.reports.html.rendering import render
+from tuner.reports.html.tradeoff import tradeoff_chart, tradeoff_texts
 from tuner.reports.report import Report
 from tuner.reports.rows import LEAST_WEIGHT, table_rows
 from tuner.reports.sentences import metric_in_words, shares_in_words, unused_in_words
@@ -31,7 +32,7 @@ SHORT_LIST = 10  # the k of the metrics shown beside the tuned one
 def report_html(report: Report, standings: Standings, measurer: Measurer) -> str:
     # The factors in use come first, so that they don't share a colour where there are too few.
     colours = dict(
-        zip(dict.fromkeys([*report.recommended.weight_set.used, *standings.factors]), cycle(COLOURS))
+        zip(dict.fromkeys([*report.recommended.weight_set.used, *measurer.factors]), cycle(COLOURS))
     )
     omitted = omissions(report, measurer)
     swept = sweeps(report, measurer, [omission.factor for omission in omitted if omission.advice == "keep"])
@@ -40,6 +41,7 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
     metrics = [report.metric, *metrics, replace(report.metric, kind="recall", k=10 * SHORT_LIST)]
     charts = {
         "sweeps": sweep_chart(report, swept, colours),
+        "tradeoff": tradeoff_chart(report),
         "sizes": size_chart(report, colours),
         "staleness": staleness_chart(report),
         "windows": windows_chart(report, colours),
@@ -63,6 +65,7 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
         history=history_groups(report),
         shares_in_words=shares_in_words(report),
         charts={name: chart for name, chart in charts.items() if chart["data"]},
+        tradeoff=tradeoff_texts(report),
         colours=colours,
         plotly=Markup(get_plotlyjs()),
     )
@@ -72,7 +75,7 @@ def _settings(file: StudyFile, weight_set: WeightSet) -> dict[str, dict[str, str
     """Each factor's options as the study file gives them, with the value chosen from each list."""
     settings = {}
     for name in sorted(weight_set.used, key=lambda name: -weight_set.weights[name]):
-        factor = file.factors[name]
+        factor = file.all_factors[name]
         given = {"kind": factor.kind} | factor.model_dump(
             mode="json", exclude_defaults=True, exclude_none=True
         )
