@@ -141,6 +141,15 @@ def test_the_guide_to_reranking(shop, follow):
         assert "ctr" in listed(port)
 
 
+def test_the_guide_to_business_rules(shop, follow):
+    names, _ = follow("docs/guides/business-rules.md")
+    items = pd.read_csv("items.csv", index_col="item")
+    front_page, lamps = (items.loc[list(dict(names[name]))] for name in ("front_page", "lamps"))
+    assert front_page.category.value_counts().max() <= 3 and (front_page.price < 20).sum() >= 2
+    assert lamps.category.tolist() == ["lamps"] * 3
+    assert names["why"].score == names["score"]
+
+
 def test_the_guide_to_own_models(shop, follow):
     _, printed = follow("docs/guides/own-models.md")
     assert "Verdict" in printed and "suspiciously" not in printed
