@@ -1,8 +1,9 @@
-"""One request to a saved model of the reference's five factors, beside `implicit`'s."""
+"""One request to a saved model of the reference's five factors, beside `implicit`'s and with rules."""
 
 import subprocess
 import sys
 import time
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +21,14 @@ from tests.studies import Study
 REQUESTS = 2000
 TURN = 20  # requests in a row: each server has its own warm cache, and all meet the same load on the host
 SIZES = [500, "all"]  # of user-kNN's neighbourhood
+# An item's tags go from the widest category to the narrowest. The log has no dates, so "new" is a draw of 2%.
+ATTRIBUTES = {
+    "department": "split_part(tags, '|', 4)",
+    "category": "split_part(tags, '|', -1)",
+    "is_new": "hash(item) % 50 = 0",
+}
+RULES = {"at_most": {"category": 2}, "at_least": {"is_new": 1}}
+WHERE = {"department": "29"}  # 16% of the items
 START = """import sys, time
 began = time.process_time()
 import tuner
@@ -50,17 +59,45 @@ def run(data: Path, work: Path) -> str:
             calls[f"Three items, {size} neighbours"] = lambda n, ask=ask: ask(history=sessions[n])
         times = {name: np.percentile(found, [50, 99]) * 1e3 for name, found in _in_turns(calls).items()}
 
-    baseline = next(iter(times.values()))[0]
-    table = [
-        [name, f"{p50:.2f} ms", f"{p99:.2f} ms", f"{p50 / baseline:.1f}×"]
-        for name, (p50, p99) in times.items()
-    ]
     start = subprocess.check_output([sys.executable, "-c", START, folder, ids[0]], text=True)
     steps = ["Importing, in a new process", "`tuner.load`", "The first request, which loads compiled code"]
     figures = [[step, f"{float(seconds):.2f} s"] for step, seconds in zip(steps, start.split(), strict=True)]
     figures.append(["The folder", f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f} MB"])
     header = ["Request", "Median", "99th percentile", "Median against `implicit`"]
-    return f"{markdown(header, table)}\n\n{markdown(['Figure', 'Measured'], figures)}"
+    tables = (
+        markdown(header, _rows(times)),
+        markdown(["Figure", "Measured"], figures),
+        _with_rules(data, work, ids),
+    )
+    return "\n\n".join(tables)
+
+
+def _with_rules(data: Path, work: Path, users: list[str]) -> str:
+    """A known user's request with a cap and a quota, a filter, or both, against one with neither."""
+    table = tomllib.loads((STUDIES / "amazon-sports.toml").read_text())
+    table["items"]["derive"] = ATTRIBUTES
+    weights, options = dict.fromkeys(table["factors"], 1), {"user-knn": {"neighbors": SIZES[0]}}
+    plain, ruled = (
+        Study(table | rules, data=data / "amazon-sports", dir=work).fit(weights, options)
+        for rules in ({}, {"rules": RULES})
+    )
+    calls = {
+        "No rules, no filter": lambda n: plain.recommend(users[n]),
+        "A filter": lambda n: plain.recommend(users[n], where=WHERE),
+        "Rules": lambda n: ruled.recommend(users[n]),
+        "Rules and a filter": lambda n: ruled.recommend(users[n], where=WHERE),
+    }
+    with threadpool_limits(1):
+        times = {name: np.percentile(found, [50, 99]) * 1e3 for name, found in _in_turns(calls).items()}
+    return markdown(["Request", "Median", "99th percentile", "Median against the first"], _rows(times))
+
+
+def _rows(times: dict[str, np.ndarray]) -> list[list[str]]:
+    baseline = next(iter(times.values()))[0]
+    return [
+        [name, f"{p50:.2f} ms", f"{p99:.2f} ms", f"{p50 / baseline:.2f}×"]
+        for name, (p50, p99) in times.items()
+    ]
 
 
 def _in_turns(calls: dict[str, Callable[[int], object]]) -> dict[str, list[float]]:

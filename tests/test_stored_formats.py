@@ -34,7 +34,8 @@ def test_the_export_gives_its_scores(name, folder, capsys):
         json.loads((folder / "weights.json").read_text()),
     )
     chosen = best.get("recommended", best["weight_sets"][0])
-    for users in ["test"] if "coefficients" in chosen else ["tune", "test"]:  # its "tune" is cross-validated
+    # An adaptive blend's "tune" is cross-validated, and any "tune" is without the rules.
+    for users in ["test"] if "coefficients" in chosen or "rules" in best else ["tune", "test"]:
         assert study.evaluate(folder / name, users=users).metrics == {best["metric"]: chosen[users]}
     assert "another split" not in capsys.readouterr().err
 

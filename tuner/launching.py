@@ -190,5 +190,7 @@ def _comment_on_factors(study: Workspace) -> None:
         study.progress.say(line)
     for name in study.factors:
         if isinstance(factor := study.file.factors[name], OutsideScores):
-            for line in factor.notes_on_split(study.folds.tune[-1].train, study.folds.test[-1].train):
+            tuning = study.folds.tune[-1].train
+            testing = study.folds.test[-1].train if study.folds.refits_for_test else tuning
+            for line in factor.notes_on_split(tuning, testing):
                 study.progress.say(f"{name}: {line}")

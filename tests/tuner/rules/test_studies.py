@@ -19,6 +19,7 @@ from tests.studies import (
     write_study,
 )
 from tuner import InputError
+from tuner.adaptive.coefficients import Coefficients
 
 ITEMS = '[items]\npath = "items.csv"\n'
 RULES = '[rules]\nat_most = { shelf = 3, tags = 4 }\nat_least = { is_new = 1, "price > 90" = 2 }\n'
@@ -123,6 +124,42 @@ def test_a_reserved_slot_can_go_to_an_item_with_no_event(tmp_path):
     for ruling_out in ({"exclude": ["i86"]}, {"history": ["i86"]}, {"allow": set(model.items) - {"i86"}}):
         assert {model.recommend(user, **ruling_out)[-1][0] for user in USERS} == {"i87"}
     assert "i85" not in model.items
+
+
+def test_items_with_no_event_keep_the_trials_of_a_split_with_one_cut(tmp_path):
+    plain = shop(tmp_path, "", '[split]\nkind = "last"\n').run(workers=1)
+    report = shop(tmp_path, split='[split]\nkind = "last"\n').report()
+    assert [r.tune for r in report.combinations] == [r.tune for r in plain.combinations]
+    assert report.fallback is None
+
+
+def test_a_list_of_the_only_items_limits_a_reserved_slot_too(tmp_path):
+    (tmp_path / "stock.txt").write_text("\n".join(f"i{n}" for n in [*range(60), 85]))
+    study = shop(tmp_path, split='only = "stock.txt"\n', rules="[rules]\nat_least = { is_new = 2 }")
+    found = dict(study.fit(WEIGHTS, OPTIONS).recommend("u1"))
+    assert [item for item in found if int(item[1:]) >= 60] == ["i85"] and len(found) == 10
+
+
+def test_product_pages_keep_the_rules(tmp_path):
+    study = shop(tmp_path, split='[split]\npredict = "together"\n')
+    model, shelves = study.fit(WEIGHTS, OPTIONS), study.recommend(WEIGHTS, None, OPTIONS, k=6)
+    for anchor, found in by_user(shelves.rename(columns={"anchor": "user"})).items():
+        assert model.recommend(history=[anchor], k=6) == found
+        assert anchor not in dict(found) and keeps_the_rules(dict(found), catalogue())
+
+
+def test_an_adaptive_blend_keeps_the_rules(finished):
+    neutral = Coefficients.neutral(8, ["hot", "ucf"], [], with_idle_time=False)
+    linear = tuple(np.random.default_rng(0).normal(size=len(neutral.linear)))
+    blend = tuner.WeightSet({"hot": 0.5, "ucf": 0.5}, OPTIONS, neutral.model_copy(update={"linear": linear}))
+    study = finished[2]
+    model, lists = study.fit(blend), study.recommend(blend, k=6, users=USERS, shares=True)
+    assert by_user(lists) != by_user(study.recommend(blend.plain, k=6, users=USERS))
+    for user, found in by_user(lists).items():
+        assert model.recommend(user, k=6) == found == sorted(found, key=lambda pair: -pair[1])
+        assert keeps_the_rules(dict(found), catalogue())
+    for row in lists.head(6).to_dict("records"):
+        assert model.explain(row["item"], row["user"]).shares["ucf"] == pytest.approx(row["share.ucf"])
 
 
 def test_new_users_are_tested_with_the_rules(tmp_path):
