@@ -54,7 +54,8 @@ def shop(folder):
 def follow(folder, monkeypatch, capsys):
     """Follows a page as its reader would. Returns the names that its Python defined, and what was printed.
 
-    A block that starts with a comment such as `# app.py` is saved under that name.
+    A block that starts with a comment such as `# app.py` is saved under that name, and one that starts with
+    `# Add to app.py` is appended.
     """
 
     def run_line(line):
@@ -74,8 +75,9 @@ def follow(folder, monkeypatch, capsys):
     def follow(page, **names):
         printed, text = "", (ROOT / page).read_text(encoding="utf-8")
         for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
-            if file := re.match(r"# (\S+\.\w+)\n", code):
-                Path(file[1]).write_text(code)
+            if saved := re.match(r"# (Add to )?(\S+\.\w+)\n", code):
+                with Path(saved[2]).open("a" if saved[1] else "w") as file:
+                    file.write(code)
             elif language == "sh":
                 printed += "".join(run_line(line) for line in code.splitlines())
             elif language == "python":
@@ -148,6 +150,7 @@ def test_the_guide_to_business_rules(shop, follow):
     assert front_page.category.value_counts().max() <= 3 and (front_page.price < 20).sum() >= 2
     assert lamps.category.tolist() == ["lamps"] * 3
     assert names["why"].score == names["score"]
+    assert json.loads(Path("other-point.json").read_text())["recommended"]["weights"]["tradeoff"] > 0
 
 
 def test_the_guide_to_own_models(shop, follow):
