@@ -5,6 +5,8 @@ import json
 
 import numpy as np
 
+CHUNK = 1 << 16  # entries are widened at a time, so that they stay in the processor's cache
+
 
 def fingerprint(*parts: object) -> str:
     """Hashes numeric arrays, and anything that JSON can hold."""
@@ -12,9 +14,10 @@ def fingerprint(*parts: object) -> str:
     for part in parts:
         if isinstance(part, np.ndarray):
             # Index width varies with the SciPy version, and must not change the result.
-            array = np.ascontiguousarray(part, dtype=np.int64 if part.dtype.kind in "iu" else None)
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(array.data)
+            dtype, entries = np.dtype(np.int64) if part.dtype.kind in "iu" else part.dtype, np.ravel(part)
+            digest.update(f"{dtype}{part.shape or (1,)}".encode())
+            for start in range(0, len(entries), CHUNK):
+                digest.update(entries[start : start + CHUNK].astype(dtype, copy=False).data)
         else:
             digest.update(json.dumps(part, sort_keys=True).encode())
         digest.update(b"\0")

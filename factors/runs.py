@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 def run_starts(*keys: NDArray[Any]) -> NDArray[np.bool_]:
     """Marks the rows where any key differs from the row before. All arrays have shape (rows,)."""
     starts = np.ones(len(keys[0]), dtype=bool)
-    starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+    np.not_equal(keys[0][1:], keys[0][:-1], out=starts[1:])
+    for key in keys[1:]:
+        starts[1:] |= key[1:] != key[:-1]
     return starts
 
 

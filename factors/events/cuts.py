@@ -94,7 +94,7 @@ def _require_requests(log: Log) -> None:
     """Refuses a log that has nothing of the sort that the study predicts."""
     label, user = log.options.events.label, log.options.events.user
     if log.options.split.predict == "together":
-        if log.count_for_users(run_starts(log.pairs)).max() < 2:
+        if log.count_for_users(log.starts_pair).max() < 2:
             raise InputError(
                 'split.predict = "together" needs orders or visits with several items, and every '
                 f'"{user}" in {label} has only one. Set events.user to the column that groups items, such as '

@@ -48,18 +48,19 @@ class RedatedTimes:
 
 def redate_false_times(times: Times, users: Indices, items: Indices | None, section: str) -> RedatedTimes:
     """`times`, `users` and `items` have an entry for each row. Times that are only an order are all kept."""
-    distinct, steps = np.unique(times.values, return_inverse=True)
-    if not (ticks := replace(times, values=distinct).ticks):
+    distinct, steps = times.ranked
+    if not (ticks := distinct.ticks):
         return RedatedTimes.as_written(times)
-    seconds, rows = distinct / ticks, np.bincount(steps)
+    seconds, rows = distinct.values / ticks, np.bincount(steps)
     visits = _count_visits(seconds, steps, users)
     bursts = _BurstFinder(seconds, rows, steps, users, items).find()
 
-    is_false = np.zeros(len(distinct), bool)
+    is_false = np.zeros(len(seconds), bool)
     for burst in bursts:
         is_false[burst] = True
     others = np.flatnonzero(~is_false)
-    first, stop = _without_strays(seconds[others], visits[others])
+    outside_bursts = others if bursts else slice(None)  # A slice saves copying.
+    first, stop = _without_strays(seconds[outside_bursts], visits[outside_bursts])
     faults = [
         ("long before the others", others[:first]),
         *(("in a burst, as from an import or a placeholder", burst) for burst in bursts),
@@ -78,7 +79,7 @@ def redate_false_times(times: Times, users: Indices, items: Indices | None, sect
         f"Rows whose times seem false: {'; '.join(named)}. They count as older than all others, so they are "
         f"no trend and in no window. {section}.trust_times = true takes them as written."
     )
-    redated = _moved_to_the_past(distinct, is_false, ticks)
+    redated = _moved_to_the_past(distinct.values, is_false, ticks)
     return RedatedTimes(replace(times, values=redated[steps]), is_false[steps], [note])
 
 
@@ -96,19 +97,25 @@ def _period_in_words(seconds: Floats) -> str:
     return first if first == last else f"{first} to {last}"
 
 
-def _count_visits(seconds: Floats, steps: NDArray[np.intp], users: Indices) -> Counts:
+def _count_visits(seconds: Floats, steps: Indices, users: Indices) -> Counts:
     """How many visits start at each step. A visit ends at another user's event, or at a pause of an hour."""
-    steps, users = np.divmod(np.sort(steps.astype(np.int64) << 32 | users), 1 << 32)
-    pauses_before = (np.diff(seconds, prepend=seconds[0]) > HOUR).cumsum()
-    return np.bincount(steps[run_starts(users, pauses_before[steps])], minlength=len(seconds))
+    keys = steps.astype(np.int64)
+    keys <<= 32
+    keys |= users
+    keys.sort()
+    users, steps = keys.astype(np.int32), (keys >> 32).astype(np.int32)
+    starts_visit = run_starts(users)
+    after_pauses = np.flatnonzero(np.diff(seconds) > HOUR).astype(np.int32) + np.int32(1)
+    starts_visit[steps.searchsorted(after_pauses)] = True
+    return np.bincount(steps[starts_visit], minlength=len(seconds))
 
 
 def _busy_count(counts: Counts) -> int:
     """What a busy stretch usually holds: the highest of the counts, after the few that may be faults."""
-    if not len(counts := counts[counts > 0]):
+    if not (n_stretches := int(np.count_nonzero(counts))):
         return 0
-    place = len(counts) - 1 - min(MOST_PRECEDENTS, len(counts) // 2)
-    return int(np.partition(counts, place)[place])
+    n_at_least = np.bincount(counts)[::-1].cumsum()  # for each count, from the highest down
+    return len(n_at_least) - 1 - int(n_at_least.searchsorted(min(MOST_PRECEDENTS, n_stretches // 2), "right"))
 
 
 # Strays
@@ -137,7 +144,10 @@ def _lead_over_thin_pace(starts: Floats) -> Floats:
     tenths = tenths[tenths > 0]  # where times are whole days, some take no time
     # The median passes over holes, and over the strays themselves.
     pace = len(later) / (len(tenths) * np.median(tenths)) / THINNER if len(tenths) else 0.0
-    return np.asarray(np.arange(len(starts)) - pace * (starts - starts[len(starts) // 2]))
+    lead: Floats = starts - starts[len(starts) // 2]
+    lead *= -pace
+    lead += np.arange(len(starts), dtype=np.int32)
+    return lead
 
 
 def _count_before_late_strays(starts: Floats, most_at_once: int) -> int:
@@ -204,7 +214,7 @@ class _BurstFinder:
 
     seconds: Floats  # of each step: distinct and ascending
     rows: Counts  # at each step
-    steps: NDArray[np.intp]  # of each row, as are the next two
+    steps: Indices  # of each row, as are the next two
     users: Indices
     items: Indices | None
 
@@ -228,7 +238,8 @@ class _BurstFinder:
 
     def _binned(self, rows: Counts, width: int) -> tuple[NDArray[np.intp], Counts]:
         """The first step and the number of rows of each bin that is `width` seconds wide."""
-        firsts = np.flatnonzero(run_starts(np.floor(self.seconds / width)))
+        bins = self.seconds / width
+        firsts = np.flatnonzero(run_starts(np.floor(bins, out=bins)))
         return firsts, np.add.reduceat(rows, firsts)
 
     def _densest_around(self, step: int, rows: Counts, width: int, busy: int) -> NDArray[np.intp]:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from factors.data import Attribute, Indices, Mask, tie_key
 from factors.events.attributes import Attributes, comes_from_events, read_attributes
+from factors.events.draws import random_keys
+from factors.events.holes import Holes
 from factors.events.moments import place_among
 from factors.events.options import DataOptions, SplitOptions
 from factors.events.rows import read_rows
@@ -19,7 +21,7 @@ from factors.events.values import Values
 from factors.histories import Expression
 from factors.rules import ItemRules, RuleOptions
 from factors.runs import run_starts
-from factors.tables.coding import most_frequent, positions, respelled
+from factors.tables.coding import marked, most_frequent, positions, respelled
 from factors.tables.formats import ColumnFormat
 from factors.tables.names import fold
 from factors.tables.overlap import count_matches
@@ -78,6 +80,18 @@ class Log:
         return float(self.seconds[self.first_dated_step]), float(self.seconds[-1])
 
     @cached_property
+    def holes(self) -> Holes:
+        """The stretches in which events are missing. The log must have a calendar."""
+        assert self.seconds is not None
+        dated = slice(self.first_dated_step, None)
+        return Holes.among(self.seconds[dated].repeat(self.events_at_steps[dated]))
+
+    @cached_property
+    def events_at_steps(self) -> NDArray[np.intp]:
+        """How many events each step has."""
+        return np.bincount(self.steps)
+
+    @cached_property
     def span(self) -> float:
         """The period in seconds, less any pause that takes over a quarter of it; 0 with no calendar."""
         if self.seconds is None:
@@ -89,14 +103,24 @@ class Log:
         return whole - float(pauses[is_hole].sum())
 
     @cached_property
+    def starts_pair(self) -> Mask:
+        """Marks the first event of each user-item pair."""
+        return run_starts(self.users, self.items)
+
+    @cached_property
     def pairs(self) -> Indices:
         """Each event's user-item pair, numbered in order."""
-        return np.cumsum(run_starts(self.users, self.items), dtype=np.int32) - np.int32(1)
+        return np.cumsum(self.starts_pair, dtype=np.int32) - np.int32(1)
+
+    @cached_property
+    def user_starts(self) -> NDArray[np.intp]:
+        """Where each user's events start, with shape (users,). Every user has one."""
+        return np.flatnonzero(run_starts(self.users))
 
     @cached_property
     def first_steps(self) -> Indices:
         """The step of each user's first event, with shape (users,)."""
-        return np.minimum.reduceat(self.steps, np.flatnonzero(run_starts(self.users)))
+        return np.minimum.reduceat(self.steps, self.user_starts)
 
     @property
     def excluding(self) -> Mask:
@@ -116,18 +140,20 @@ class Log:
     @property
     def may_be_held_out(self) -> Mask:
         """Marks the events that count as hits, and whose item may be recommended."""
-        return self.targets & self.allowed[self.items]
+        return self.targets if self.allowed.all() else self.targets & self.allowed[self.items]
 
     def earliest_in_pair(self, moments: Indices, events: Mask) -> Indices:
         """For each event, the first of the `moments` of the given events in its pair, or NEVER."""
-        firsts = np.flatnonzero(run_starts(self.pairs))
+        if not events.any():
+            return np.full(len(events), NEVER, np.int32)
+        firsts = np.flatnonzero(self.starts_pair)
         return np.minimum.reduceat(np.where(events, moments, np.int32(NEVER)), firsts)[self.pairs]
 
     def in_pair_with(self, events: Mask) -> Mask:
         """Marks every event whose user-item pair has one of the given events."""
-        marked = np.zeros(self.pairs[-1] + 1, bool)
-        marked[self.pairs[events]] = True
-        return marked[self.pairs]
+        if not events.any():
+            return np.zeros(len(events), bool)
+        return marked(self.pairs[events], self.pairs[-1] + 1)[self.pairs]
 
     def place_moment(self, written: object, key: str) -> tuple[int, float | None]:
         """Places a moment that the study gives under `key` among the log's times, as `place_among` does."""
@@ -136,7 +162,23 @@ class Log:
 
     def count_for_users(self, events: Mask) -> NDArray[np.intp]:
         """How many of the given events each user has."""
-        return np.bincount(self.users[events], minlength=len(self.user_ids))
+        return np.add.reduceat(events, self.user_starts, dtype=np.int32).astype(np.intp)
+
+    def events_of_users(self, users: Mask) -> Mask:
+        """Marks all events of the users that `users`, of shape (users,), marks."""
+        return users.repeat(np.diff(self.user_starts, append=len(self.users)))
+
+    def draw_keys(self, users: Indices) -> NDArray[np.uint64]:
+        """The random key by which each of these users is drawn. Many windows ask, so each is made once."""
+        keys, is_made = self._draw_keys
+        new = np.flatnonzero(marked(users, len(keys)) & ~is_made)
+        keys[new] = random_keys([self.user_ids[n] for n in new.tolist()], self.options.split.seed, "draw")
+        is_made[new] = True
+        return keys[users]
+
+    @cached_property
+    def _draw_keys(self) -> tuple[NDArray[np.uint64], Mask]:
+        return np.zeros(len(self.user_ids), np.uint64), np.zeros(len(self.user_ids), bool)
 
     def latest_rows(self, events: Mask) -> NDArray[np.intp]:
         """The latest of the given events for each user-item pair, sorted by user and item."""
@@ -156,10 +198,7 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         usual = most_frequent(rows.items, items, len(item_ids))
         spellings = {item: usual.values[code] for item, code in zip(item_ids, usual.codes, strict=True)}
 
-    times, steps = None, np.zeros(len(users), dtype=np.int32)
-    if rows.times:
-        distinct, ranks = np.unique(rows.times.values, return_inverse=True)
-        times, steps = Times(distinct, rows.times.are_dates), ranks.astype(np.int32)
+    times, steps = rows.times.ranked if rows.times else (None, np.zeros(len(users), dtype=np.int32))
     order = _in_order(users.astype(np.int64) * len(item_ids) + items, steps, list(rows.values.values()))
     columns = {name: Attribute(c.codes[order], c.values) for name, c in rows.other_columns.items()}
     user_attributes = read_attributes("user", options, folder, user_ids, columns)
@@ -243,9 +282,10 @@ def _in_order(pairs: NDArray[np.int64], steps: Indices, values: list[NDArray[Any
         pairs = np.unique(pairs, return_inverse=True)[1]
     keys = pairs * n_steps + steps
     order = np.argsort(keys)
-    firsts = run_starts(keys[order])
-    tied = order[places := np.flatnonzero(~(firsts & np.roll(firsts, -1)))]
-    order[places] = tied[np.lexsort((*(column[tied] for column in values), keys[tied]))]
+    if values:
+        firsts = run_starts(keys[order])
+        tied = order[places := np.flatnonzero(~(firsts & np.roll(firsts, -1)))]
+        order[places] = tied[np.lexsort((*(column[tied] for column in values), keys[tied]))]
     return order
 
 

@@ -19,6 +19,7 @@ from factors.events.training import TrainingSet
 from factors.fingerprint import fingerprint
 from factors.folds import UNKNOWN_ITEM, Answers, Fold, ItemRequests, NextRequests, Requests
 from factors.runs import first_of_run, run_starts
+from factors.tables.coding import marked
 
 Events = NDArray[np.intp]  # some events' numbers in the log
 
@@ -56,9 +57,7 @@ class Prediction:
 
         The requests with the lowest keys are drawn. A key depends on no later event.
         """
-        users, user_of_request = np.unique(log.users[requests], return_inverse=True)
-        ids = [log.user_ids[user] for user in users.tolist()]
-        return random_keys(ids, log.options.split.seed, "draw")[user_of_request]
+        return log.draw_keys(log.users[requests])
 
     def in_order(self, log: Log, requests: Events) -> Events:
         """Sorts the requests as a fold lists them: by user, and then by time or by item."""
@@ -88,7 +87,7 @@ class NextPrediction(Prediction):
     def possible(self, log: Log, hidden: Mask, held_out: Mask) -> Possible:
         events = np.flatnonzero(held_out)
         events = events[np.unique(_user_steps(log, events), return_index=True)[1]]
-        first_arrivals = np.minimum.reduceat(_arrivals(log, hidden), np.flatnonzero(run_starts(log.users)))
+        first_arrivals = np.minimum.reduceat(_arrivals(log, hidden), log.user_starts)
         return Possible(events, log.steps[events], log.steps[events] > first_arrivals[log.users[events]])
 
     def draw_keys(self, log: Log, requests: Events) -> NDArray[np.uint64]:
@@ -155,9 +154,9 @@ class TogetherPrediction(Prediction):
 
     def possible(self, log: Log, hidden: Mask, held_out: Mask) -> Possible:
         is_answer = log.in_pair_with(held_out)
-        n_answers = log.count_for_users(is_answer & run_starts(log.pairs))[log.users]
+        n_answers = log.count_for_users(is_answer & log.starts_pair)[log.users]
         n_other_answers = n_answers - is_answer  # An item doesn't answer its own request.
-        events = np.flatnonzero(run_starts(log.pairs) & (n_other_answers > 0))
+        events = np.flatnonzero(log.starts_pair & (n_other_answers > 0))
         return Possible(events, log.first_steps[log.users[events]], np.ones(len(events), bool))
 
     def draw_keys(self, log: Log, requests: Events) -> NDArray[np.uint64]:
@@ -201,7 +200,7 @@ def _answers(training: TrainingSet, requests: NDArray[np.integer], events: Event
 
 def _of_users(log: Log, events: Events) -> Mask:
     """Marks all events of the users who have one of these."""
-    return (np.bincount(log.users[events], minlength=len(log.user_ids)) > 0)[log.users]
+    return log.events_of_users(marked(log.users[events], len(log.user_ids)))
 
 
 def _user_steps(log: Log, events: Events | slice) -> NDArray[np.int64]:

@@ -81,8 +81,11 @@ def _with_redated_times(rows: EventRows, has_time: Mask) -> EventRows:
     """Moves the rows with false times to the past. Those of a file with no times stay after all others."""
     if rows.times is None:
         return rows
-    written = replace(rows.times, values=rows.times.values[has_time])
-    redated = redate_false_times(written, rows.users.codes[has_time], rows.items.codes[has_time], "events")
+    written, users, items = rows.times, rows.users.codes, rows.items.codes
+    if not has_time.all():
+        written = replace(written, values=written.values[has_time])
+        users, items = users[has_time], items[has_time]
+    redated = redate_false_times(written, users, items, "events")
     if not redated.moved.any():
         return rows
     values = redated.times.values.max() + rows.parts.astype(np.int64)

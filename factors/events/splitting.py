@@ -21,7 +21,6 @@ from factors.events.requests import PREDICTIONS, Events, Prediction
 from factors.events.summary import Summary, in_words, sift
 from factors.events.training import TrainingSet, outliers_among
 from factors.folds import Folds, Phase, StaleFold
-from factors.runs import run_starts
 
 MOST_TUNE_REQUESTS = 5_000  # by default
 MOST_TEST_REQUESTS = 20_000
@@ -150,7 +149,7 @@ def select_events(log: Log) -> SelectedEvents:
         test = _fold_for_each_cut(log, method, test_cuts, "test")
     else:
         tune, test = ([events] for events in _two_folds_of_one_cut(log, method, tune_cuts[0]))
-    return SelectedEvents(tune, test, _summary(log, method, tune, test))
+    return SelectedEvents(tune, test, _summary(log, method, tune, test, test_cuts or tune_cuts))
 
 
 def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldEvents]:
@@ -160,7 +159,7 @@ def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldE
     visible = ~cut.hidden if method.hides_from_everyone else every_event
     outliers = outliers_among(log, visible)
     min_items = 0 if method.hides_from_everyone else options.min_items
-    has_enough = log.count_for_users(run_starts(log.pairs)) >= min_items
+    has_enough = log.count_for_users(log.starts_pair) >= min_items
     eligible, left_out = sift({"min_items": has_enough} | _conditions(log, cut, outliers))
     n_tune, n_test = group_sizes(options, int(eligible.sum()), left_out)
     left_out["not_drawn"] = int(eligible.sum()) - n_tune - n_test
@@ -169,7 +168,7 @@ def _two_folds_of_one_cut(log: Log, method: SplitMethod, cut: Cut) -> list[FoldE
     tune, test, nobody = (
         _drawn(log, cut, some) for some in (order[:n_tune], order[n_tune:][:n_test], order[:0])
     )
-    known = visible & ~outliers[log.users]
+    known = visible & ~log.events_of_users(outliers)
     is_drawn = log.count_for_users(tune.held_out | test.held_out) > 0
     train = known & ~(cut.hidden & is_drawn[log.users])
     return [FoldEvents(train, known, cut, asked, nobody, outliers, left_out) for asked in (tune, test)]
@@ -196,7 +195,7 @@ def _fold_for_each_cut(log: Log, method: SplitMethod, cuts: Sequence[Cut], phase
         asked = _drawn(log, cut, _in_draw_order(log, undrawn.eligible)[:quota])
         newcomers = _drawn(log, cut, _in_draw_order(log, undrawn.newcomers)[:newcomer_quota])
         left_out = undrawn.left_out | {"not_drawn": len(undrawn.eligible) - len(asked.requests)}
-        train = ~cut.hidden & ~outliers[log.users]
+        train = ~cut.hidden & ~log.events_of_users(outliers)
         folds.append(FoldEvents(train, train, cut, asked, newcomers, outliers, left_out))
     return folds
 
@@ -285,14 +284,16 @@ def group_sizes(options: SplitOptions, eligible: int, left_out: dict[str, int]) 
     return tune, test
 
 
-def _summary(log: Log, method: SplitMethod, tune: list[FoldEvents], test: list[FoldEvents]) -> Summary:
+def _summary(
+    log: Log, method: SplitMethod, tune: list[FoldEvents], test: list[FoldEvents], test_cuts: list[Cut]
+) -> Summary:
     last = test[-1]
-    of_outliers = last.outliers[log.users]
+    of_outliers = log.events_of_users(last.outliers)
     used = last.train | of_outliers | last.newcomers.held_out
     for events in (*tune, *test):
         used |= events.asked.held_out
-    possible_targets, seen_targets = _count_seen_targets(log, method, of_outliers)
-    lengths = log.count_for_users(run_starts(log.pairs))
+    possible_targets, seen_targets = _count_seen_targets(log, method, test_cuts, of_outliers)
+    lengths = log.count_for_users(log.starts_pair)
     windows = None
     if method.windows:
         windows = {
@@ -328,21 +329,19 @@ def _summary(log: Log, method: SplitMethod, tune: list[FoldEvents], test: list[F
     )
 
 
-def _count_seen_targets(log: Log, method: SplitMethod, of_outliers: Mask) -> tuple[int, int]:
-    """Returns how many events the test would hold out without `exclude_seen`, and how many that loses."""
-    if method.windows:  # Only the test windows count.
-        method = replace(method, windows=replace(method.windows, tune=[]))
-
-    def test_cuts(excluding: Mask) -> list[Cut]:
-        tune, test = make_cuts(log, method, excluding)
-        return test or tune
-
-    no_event = np.zeros(len(log.users), bool)
+def _count_seen_targets(log: Log, method: SplitMethod, cuts: list[Cut], of_outliers: Mask) -> tuple[int, int]:
+    """Returns how many events these cuts would hold out without `exclude_seen`, and how many it loses."""
+    unexcluded = cuts
+    if log.options.split.exclude_seen:
+        if method.windows:  # Only the test windows count.
+            method = replace(method, windows=replace(method.windows, tune=[]))
+        tune, test = make_cuts(log, method, np.zeros(len(log.users), bool))
+        unexcluded = test or tune
     n_possible = n_seen = 0
-    for cut, without_exclusion in zip(test_cuts(log.excluding), test_cuts(no_event), strict=True):
+    for cut, without_exclusion in zip(cuts, unexcluded, strict=True):
         possible, kept = without_exclusion.held_out & ~of_outliers, cut.held_out
         if log.options.split.predict == "window":
-            possible &= (log.count_for_users(~cut.hidden) > 0)[log.users]
+            possible &= log.events_of_users(log.count_for_users(~cut.hidden) > 0)
             kept = log.in_pair_with(kept)
         n_possible, n_seen = n_possible + int(possible.sum()), n_seen + int(np.sum(possible & ~kept))
     return n_possible, n_seen

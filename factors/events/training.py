@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
-from factors.data import Indices, Mask, Training, tie_key
+from factors.data import Attribute, Indices, Mask, Training, tie_key
+from factors.events.attributes import Attributes
 from factors.events.log import Log
 from factors.events.outliers import find_outliers
 from factors.events.rules import rules_of_items
 from factors.histories import Histories
-from factors.tables.coding import positions
+from factors.tables.coding import marked, positions
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,15 @@ class TrainingSet:
         Half-lives count back from `at`, or else from the last training event.
         """
         listed = log.item_attributes.listed if log.options.items.include_new else extra_items
-        user_ids, user_index = _among(log.user_ids, log.users[known], extra_users)
-        item_ids, item_index = _among(log.item_ids, log.items[known], listed)
-        users, items, steps = user_index[log.users[events]], item_index[log.items[events]], log.steps[events]
+        user_ids, user_index = _among(log.user_ids, log.count_for_users(known) > 0, extra_users)
+        item_ids, item_index = _among(log.item_ids, marked(log.items[known], len(log.item_ids)), listed)
+        items, steps = item_index[log.items[events]], log.steps[events]
+        lengths = np.zeros(len(user_ids) + 1, np.int32)  # The first stays 0, as users of index -1 have none.
+        lengths[user_index + 1] = log.count_for_users(events)
         seconds = None if log.seconds is None else log.seconds[: steps.max(initial=0) + 1]
         histories = Histories(
             users=np.arange(len(user_ids), dtype=np.int32),
-            starts=users.searchsorted(np.arange(len(user_ids) + 1, dtype=np.int32)).astype(np.int32),
+            starts=lengths.cumsum(dtype=np.int32),
             items=items,
             n_items=len(item_ids),
             steps=steps if log.times else None,
@@ -52,7 +56,7 @@ class TrainingSet:
             exclude_seen=log.options.split.exclude_seen,
             exclude_current=log.options.split.exclude_current,
         )
-        item_attributes = log.item_attributes.of(item_ids, np.where(events, item_index[log.items], -1))
+        item_attributes = _attributes(log.item_attributes, item_ids, item_index, log.items, events)
         rules = log.item_rules and log.item_rules.of(np.flatnonzero(item_index >= 0))
         if log.options.rules and not rules:  # The attributes come from the training events.
             rules = rules_of_items(log.options.rules, log.item_attributes, item_ids, item_attributes)
@@ -61,7 +65,7 @@ class TrainingSet:
             item_ids=item_ids,
             histories=histories,
             allowed=log.allowed[item_index >= 0],
-            user_attributes=log.user_attributes.of(user_ids, np.where(events, user_index[log.users], -1)),
+            user_attributes=_attributes(log.user_attributes, user_ids, user_index, log.users, events),
             item_attributes=item_attributes,
             rules=rules,
             folder=log.folder,
@@ -82,15 +86,21 @@ def outliers_among(log: Log, events: Mask) -> Mask:
     """Marks the users who are outliers, judged by these events alone."""
     if log.options.events.keep_outliers:
         return np.zeros(len(log.user_ids), bool)
-    rows = log.latest_rows(events)
-    lengths = np.bincount(log.users[rows], minlength=len(log.user_ids))
-    return find_outliers(lengths, int(np.count_nonzero(np.bincount(log.items[rows]))))
+    lengths = log.count_for_users(log.in_pair_with(events) & log.starts_pair)
+    return find_outliers(lengths, int(np.count_nonzero(marked(log.items[events], len(log.item_ids)))))
 
 
-def _among(ids: list[str], used: Indices, extra: Sequence[str]) -> tuple[list[str], Indices]:
-    """The used and the extra IDs in tie order, and where each of `ids` is among them."""
-    kept = np.bincount(used, minlength=len(ids)) > 0
-    found = ids if kept.all() else [ids[n] for n in np.flatnonzero(kept).tolist()]
+def _attributes(
+    source: Attributes, ids: list[str], index: Indices, owners: Indices, events: Mask
+) -> dict[str, Attribute]:
+    """The attributes of these users or items. If they come from the log's rows, only `events` count."""
+    reads_events = source.ids is None and source.columns
+    return source.of(ids, np.where(events, index[owners], -1) if reads_events else owners[:0])
+
+
+def _among(ids: list[str], kept: Mask, extra: Sequence[str]) -> tuple[list[str], Indices]:
+    """The kept and the extra IDs in tie order, and where each of `ids` is among them."""
+    found = ids if kept.all() else list(compress(ids, kept.tolist()))
     if more := extra and set(extra).difference(found):
         found = sorted([*found, *more], key=tie_key)
         return found, positions(ids, found)

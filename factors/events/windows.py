@@ -8,11 +8,11 @@ import numpy as np
 
 from factors.durations import seconds_in
 from factors.errors import InputError
-from factors.events.holes import Holes
 from factors.events.log import Log
 from factors.events.moments import as_date
 from factors.events.options import SplitOptions
 from factors.events.requests import PREDICTIONS
+from factors.tables.coding import marked
 
 HOURS = ("1h", "2h", "3h", "6h", "12h")  # miss a part of the day, so they serve only where a day is too long
 DAYS = tuple(
@@ -58,9 +58,7 @@ class Timeline:
     def __init__(self, log: Log) -> None:
         assert log.seconds is not None
         self._log, self._seconds = log, log.seconds
-        events_at, dated = np.bincount(log.steps), slice(log.first_dated_step, None)
-        self._events_before = np.append(0, events_at.cumsum())
-        self._holes = Holes.among(log.seconds[dated].repeat(events_at[dated]))
+        self._events_before, self._holes = np.append(0, log.events_at_steps.cumsum()), log.holes
         self._count_requests = (
             _count_users(log) if log.options.split.predict == "window" else _count_moments(log)
         )
@@ -123,13 +121,13 @@ def _count_users(log: Log) -> Callable[[int, int], int]:
     # For each event, this is the step of the first event that rules its item out for its user.
     ruled_out_from = log.earliest_in_pair(log.steps, log.excluding)
     targets = np.flatnonzero(log.may_be_held_out)
-    targets = targets[np.argsort(log.steps[targets])]
-    steps = log.steps[targets]
+    # Packing each event's number under its step sorts several times as fast as `argsort`.
+    by_step = np.sort((log.steps[targets].astype(np.int64) << 32) + targets)
 
     def count(first: int, stop: int) -> int:
-        inside = targets[slice(*steps.searchsorted(np.array([first, stop], np.int32)))]
+        inside = by_step[slice(*by_step.searchsorted([first << 32, stop << 32]))] & 0xFFFFFFFF
         users = log.users[inside[ruled_out_from[inside] >= first]]
-        return len(np.unique(users[log.first_steps[users] < first]))
+        return int(np.count_nonzero(marked(users[log.first_steps[users] < first], len(log.user_ids))))
 
     return count
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from factors.data import Attribute, Indices
+from factors.data import Attribute, Indices, Mask
 
 
 def positions(wanted: Iterable[str], among: Sequence[str]) -> Indices:
@@ -33,10 +33,19 @@ def respelled(column: Attribute, spelling: Callable[[str], str]) -> Attribute:
     return Attribute(look_up(values.codes, column.codes), values.values)
 
 
+def marked(places: NDArray[np.integer], size: int) -> Mask:
+    """A mask of this size that is true at the places."""
+    mask = np.zeros(size, bool)
+    mask[places] = True
+    return mask
+
+
 def take(column: Attribute, rows: NDArray[Any]) -> Attribute:
     """The rows that a mask or indices select. Values that they don't use are dropped."""
     codes = column.codes[rows]
-    used = np.bincount(codes + 1, minlength=len(column.values) + 1)[1:] > 0
+    used = marked(codes, len(column.values) + 1)[:-1]  # The last entry stands for the code -1.
+    if used.all():
+        return Attribute(codes, column.values)
     renumbered = (np.cumsum(used) - 1).astype(np.int32)
     return Attribute(look_up(renumbered, codes), [column.values[n] for n in np.flatnonzero(used).tolist()])
 

@@ -3,13 +3,15 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Mask
+from factors.data import Indices, Mask
 from factors.errors import InputError
+from factors.runs import run_starts
 from factors.tables.formats import ColumnFormat
 from factors.tables.numbers import decimal_mark, number_sql, whole_number_sql
 from factors.tables.sql import explained, literal
@@ -47,10 +49,20 @@ class Times:
     values: NDArray[Any]  # shape (times,), int64 or float64
     are_dates: bool
 
-    @property
+    @cached_property
     def ticks(self) -> int | None:
         """How many units make a second. It is None for numbers that only give an order."""
         return 10**6 if self.are_dates else epoch_ticks(float(np.median(self.values)))
+
+    @cached_property
+    def ranked(self) -> "tuple[Times, Indices]":
+        """The distinct times, ascending, and the rank of each of the values among them."""
+        if (self.values[1:] >= self.values[:-1]).all():  # Most logs are written in the order of time.
+            is_new = run_starts(self.values)
+            distinct, ranks = self.values[is_new], is_new.cumsum(dtype=np.int32) - np.int32(1)
+        else:
+            distinct, ranks = np.unique(self.values, return_inverse=True)
+        return Times(distinct, self.are_dates), ranks.astype(np.int32, copy=False)
 
     def in_one_unit(self, other: "Times") -> "tuple[Times, Times] | None":
         """Converts both to dates if their units differ. Returns None if only one of them can be dates."""
@@ -131,6 +143,8 @@ def time_sql(table: Table, column: int) -> tuple[str, bool]:
         return _from_excel(number_sql(table, column)), True
     if time_format and time_format not in (NUMBER, EXCEL):
         return _formatted(table, text, time_format), True
+    if table.types[column] in ("INTEGER", "UINTEGER", "BIGINT"):
+        return f"c{column}::BIGINT", False
     filled, wholes = table.row(f"count({text}), count({whole_number_sql(text)})")
     if wholes == filled:
         return f"try_cast({text} AS BIGINT)", False  # nanoseconds don't fit a DOUBLE

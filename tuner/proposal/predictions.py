@@ -44,7 +44,7 @@ def why_chosen(predict: Predict) -> str:
 def _share_of_orders(log: Log) -> float:
     """Among the users who have several items, the share whose events all have one time."""
     last_steps = np.maximum.reduceat(log.steps, np.flatnonzero(run_starts(log.users)))
-    has_several = log.count_for_users(run_starts(log.pairs)) > 1
+    has_several = log.count_for_users(log.starts_pair) > 1
     return float(np.mean((log.first_steps == last_steps)[has_several])) if has_several.any() else 0.0
 
 

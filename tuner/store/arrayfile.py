@@ -22,7 +22,7 @@ ALIGNMENT = 64
 
 Arrays = dict[str, NDArray[Any]]
 
-_verified: set[tuple[Path, int, int, int]] = set()
+_verified: set[tuple[Path, str, int, int, int]] = set()
 
 
 class DamagedStoreError(TunerError):
@@ -63,20 +63,24 @@ def read_arrays(path: Path, key: str) -> tuple[Arrays, Any]:
                 f"{path} has store format {header['format']}, and this dyadic-tuner reads up to "
                 f"{STORE_FORMAT}. Upgrade it."
             )
-        state = (path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        state = _state(path, key, stat)
         if state not in _verified and zlib.crc32(memory[:-4].data).to_bytes(4) != memory[-4:].tobytes():
             raise DamagedStoreError(path)
         if header["key"] != key:
             raise DamagedStoreError(path)
-        _verified.add(state)
         arrays: Arrays = {}
         for name, dtype, shape in header["arrays"]:
             offset += -offset % ALIGNMENT
             arrays[name] = np.ndarray(shape, _plain(np.dtype(dtype)), memory, offset)
             offset += arrays[name].nbytes
+        _verified.add(state)
         return arrays, header["about"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedStoreError(path) from None
+
+
+def _state(path: Path, key: str, stat: os.stat_result) -> tuple[Path, str, int, int, int]:
+    return path, key, stat.st_ino, stat.st_size, stat.st_ctime_ns
 
 
 def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -88,7 +92,8 @@ def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def is_sound(path: Path, key: str) -> bool:
     try:
-        read_arrays(path, key)
+        if _state(path, key, path.stat()) not in _verified:
+            read_arrays(path, key)
     except (FileNotFoundError, NotADirectoryError, DamagedStoreError):
         return False
     return True

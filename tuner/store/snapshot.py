@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ class Snapshot:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self._about, *self._arrays.values())
+        # Only a cache depends on this key, so the bytes are hashed as they are, which is quicker.
+        arrays = map(np.ascontiguousarray, self._arrays.values())
+        return fingerprint(self._about, [(a.dtype.str, a.shape, sha256(a).hexdigest()) for a in arrays])
 
     @property
     def n_bytes(self) -> int:
