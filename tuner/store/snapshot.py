@@ -27,7 +27,7 @@ class Snapshot:
     def fingerprint(self) -> str:
         # Only a cache depends on this key, so the bytes are hashed as they are, which is quicker.
         arrays = map(np.ascontiguousarray, self._arrays.values())
-        return fingerprint(self._about, [(a.dtype.str, a.shape, sha256(a).hexdigest()) for a in arrays])
+        return fingerprint(self._about, [(a.dtype.str, a.shape, sha256(a.data).hexdigest()) for a in arrays])
 
     @property
     def n_bytes(self) -> int:
