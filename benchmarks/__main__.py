@@ -17,6 +17,7 @@ PARTS = [
     "dashboard",
     "growth",
     "large",
+    "forecasts",
     "candidates",
     "peers",
     "serving",

@@ -229,7 +229,7 @@ def test_a_real_name_beats_a_path_and_a_look_up_table_gets_none(tmp_path):
     ("name", "message"),
     [
         ("about", r"is an object.*about\.sku"),
-        ("cart", "several values.*recipes"),
+        ("cart", "several values.*nested-data"),
         ("cart.n", "no column.*recipes"),
     ],
 )
@@ -244,7 +244,7 @@ def test_an_object_or_a_list_is_no_id(tmp_path, name, message):
     ["[{0}, {1}]", "['a{0}']", '{{"sku": {0}}}', "N{0}-1 N{1}-0 N{2}-0 N{3}-0 N{4}-0", "{0},{1},{2},{3},{4}"],
 )
 def test_a_list_written_as_text_is_no_id(tmp_path, form):
-    with pytest.raises(InputError, match=r"hold several values.*recipes"):
+    with pytest.raises(InputError, match=r"hold several values.*nested-data"):
         ids(tmp_path, pd.DataFrame({"item": [form.format(*range(n, n + 5)) for n in range(30)]}))
 
 
