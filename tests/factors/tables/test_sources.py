@@ -230,7 +230,7 @@ def test_a_real_name_beats_a_path_and_a_look_up_table_gets_none(tmp_path):
     [
         ("about", r"is an object.*about\.sku"),
         ("cart", "several values.*nested-data"),
-        ("cart.n", "no column.*recipes"),
+        ("cart.n", "no column.*nested-data"),
     ],
 )
 def test_an_object_or_a_list_is_no_id(tmp_path, name, message):
