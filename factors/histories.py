@@ -141,7 +141,9 @@ class Histories:
 
     def summed_by_pair(self, of_events: NDArray[np.float64]) -> NDArray[np.float64]:
         """Adds up values of shape (events,) into shape (pairs,)."""
-        return np.add.reduceat(of_events, self._pairs[2][:-1])
+        from factors.pairs import summed
+
+        return summed(read_only(np.asarray(of_events, np.float64)), self._pairs[2])
 
     @cached_property
     def age(self) -> NDArray[np.int32] | None:

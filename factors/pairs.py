@@ -46,3 +46,15 @@ def ages(starts: Numbers, steps: Numbers, ends: Numbers) -> Numbers:
             age += int(n == 0 or own[n] >> 32 != own[n - 1] >> 32)
             found[starts[user] + (own[n] & 0xFFFFFFFF)] = age
     return found
+
+
+@compiled
+def summed(of_events: NDArray[np.float64], event_starts: Numbers) -> NDArray[np.float64]:
+    """Adds up the values of each pair's events."""
+    sums = np.empty(len(event_starts) - 1)
+    for pair in range(len(sums)):
+        first, end = np.uint32(event_starts[pair]), np.uint32(event_starts[pair + 1])
+        sums[pair] = of_events[first]
+        for event in range(first + 1, end):
+            sums[pair] += of_events[event]
+    return sums

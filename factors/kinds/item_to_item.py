@@ -19,7 +19,7 @@ KEPT_LINKS = 12_000_000  # 12 bytes each
 MANY_USERS = 2_000  # the links of an item with this many users take milliseconds to compute
 KEPT_FOR_MANY = 4  # so such items may take this many times the room
 FIRST_PART = 16  # items whose links the fit computes before it knows how many they have
-AT_ONCE = 512  # about the most items whose links are computed for scoring in one go
+AT_ONCE = 2048  # about the most items whose links are computed for scoring in one go
 
 # Rows of links: where each starts, the items that it links to, and each link's strength.
 Links = tuple[NDArray[np.int64], Indices, NDArray[np.float64]]
@@ -54,7 +54,7 @@ class LinksOnDemand(ItemToItem):
     """
 
     def fit_graph(self, train: Training) -> Fitted:
-        """The arrays from which links are computed."""
+        """The arrays from which links are computed, or else every item's links from `as_kept_links`."""
         raise NotImplementedError
 
     def links_of(self, fitted: Fitted, items: Indices) -> Links:
@@ -66,8 +66,9 @@ class LinksOnDemand(ItemToItem):
         return 1
 
     def fit(self, train: Training) -> Fitted:
-        """The kept links are a sparse matrix, in which an item's rows begin at `first_row[item]`, or -1."""
         graph, histories = self.fit_graph(train), train.histories
+        if "first_row" in graph:
+            return graph
         n_users = np.bincount(histories.pair_items, minlength=histories.n_items)
         by_popularity = np.argsort(-n_users, kind="stable").astype(np.int32)
         parts: list[Links] = []
@@ -82,12 +83,10 @@ class LinksOnDemand(ItemToItem):
         first_row = np.full(histories.n_items, -1)
         first_row[by_popularity[:n_kept]] = np.arange(n_kept) * self.n_choices()
         starts, linked, strengths = zip(*parts, strict=True)
-        return graph | {
-            "first_row": first_row,
-            "link_starts": np.concatenate([[0], *map(np.diff, starts)]).cumsum(),
-            "linked": np.concatenate(linked),
-            "strengths": np.concatenate(strengths),
-        }
+        all_starts = np.concatenate([[0], *map(np.diff, starts)]).cumsum()
+        return graph | as_kept_links(
+            first_row, (all_starts, np.concatenate(linked), np.concatenate(strengths))
+        )
 
     def score_users(self, fitted: Fitted, histories: Histories) -> Sequence[Scores]:
         from factors.kinds.common.sparse_rows import as_block, product
@@ -120,6 +119,11 @@ class LinksOnDemand(ItemToItem):
         bounds = [*np.flatnonzero(run_starts(parts)), len(parts)]
         scored = [self.score_users(fitted, histories.of(np.arange(*part))) for part in pairwise(bounds)]
         return [vstack(blocks, format="csr") for blocks in zip(*scored, strict=True)]
+
+
+def as_kept_links(first_row: NDArray[np.int64], links: Links) -> Fitted:
+    """Names the arrays of a fit's links. An item's rows begin at `first_row[item]`, or that is -1."""
+    return {"first_row": first_row, "link_starts": links[0], "linked": links[1], "strengths": links[2]}
 
 
 def as_float32_block(product: csr_array | NDArray[Any]) -> Scores:

@@ -1,6 +1,5 @@
 """One layout for dense, sparse and shared raw scores, so that one loop reads them all."""
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,10 +96,7 @@ def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
         starts = scores.indptr
         if 2 * len(scores.data) <= (len(starts) - 1) * scores.shape[1]:
             return _rows(scores.data, scores.indices, starts[:-1], starts[1:], keeps_order)
-        dense = np.full(scores.shape, MISSING)
-        for row, (start, stop) in zip(dense, pairwise(starts.tolist()), strict=True):
-            row[scores.indices[start:stop]] = scores.data[start:stop]
-        scores = dense
+        scores = _dense(starts, scores.indices, scores.data, scores.shape[1])
     if isinstance(scores, ListScores):
         return _rows(scores.values, NO_ITEMS, scores.starts[:-1], scores.starts[1:], keeps_order)
     if isinstance(scores, SharedRows):
@@ -110,6 +106,17 @@ def as_rows(scores: Scores, keeps_order: bool = False) -> Rows:
         return _rows(rows.ravel(), NO_ITEMS, starts, starts + rows.shape[1], keeps_order)
     starts = np.arange(0, scores.size + 1, scores.shape[1])
     return _rows(scores.ravel(), NO_ITEMS, starts[:-1], starts[1:], keeps_order)
+
+
+@compiled
+def _dense(
+    starts: NDArray[Any], items: NDArray[Any], values: NDArray[Any], width: int
+) -> NDArray[np.float32]:
+    dense = np.full((len(starts) - 1, width), MISSING)
+    for n, row in enumerate(dense):
+        for entry in range(np.uint64(starts[n]), np.uint64(starts[n + 1])):
+            row[np.uint32(items[entry])] = values[entry]
+    return dense
 
 
 def _rows(

@@ -6,7 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from factors.data import Training
 from factors.errors import InputError, TunerError
-from factors.factor import Factor
+from factors.factor import Factor, Fitted
 from factors.files import DRAFT_SUFFIX, copy_permissions, write_text, writing_to
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
@@ -264,6 +264,15 @@ def _events_of_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     return events | {"formats": formats, "usual_values": {}}
 
 
+def _with_sequence(fit: Fitted) -> Fitted:
+    """Migrates a `transitions` fit that holds a matrix of ages, as format 1 does. Other fits stay."""
+    if "ages_by_item" not in fit:
+        return fit
+    from factors.kinds.transitions.followers import fit_followers
+
+    return fit | fit_followers(fit["row_starts"], fit["row_columns"], fit["ages"], len(fit["first_row"]))
+
+
 def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any]:
     """The blend as JSON. Its fitted arrays are added to `arrays`, under names that start with the prefix."""
     terms = {}
@@ -291,6 +300,7 @@ def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[
             cls = classes[kind]
             define = cls.from_saved if issubclass(cls, OutsideScores) else cls.model_validate
             fitted = FittedFactor.from_arrays(define(definition), _under(name, arrays))
+            fitted = replace(fitted, fits=list(map(_with_sequence, fitted.fits)))
         terms[name] = Term(
             term["weight"],
             Scaling(**term["scaling"]),

@@ -35,6 +35,8 @@ from tuner.store.arrayfile import DamagedStoreError, is_sound, read_arrays, writ
 from tuner.store.keyed import KeyedFactor, KeyedFactors, defined_for
 from tuner.store.snapshot import Snapshot, read_snapshot
 
+FIT_LAYOUT = 2  # Raise it when a built-in kind's fit holds other arrays, though its scores are the same.
+
 # The only classes that a stored snapshot of the folds may name.
 _CLASSES = (
     Folds,
@@ -145,7 +147,7 @@ class Store:
 
     def fit_file(self, factor: KeyedFactor, fold: int) -> tuple[Path, str]:
         """The path and key of the file in which the factor's fit for this fold is shared."""
-        key = fingerprint(factor.keys[fold])
+        key = fingerprint(factor.keys[fold], FIT_LAYOUT)
         return self.folder / f"fit-{key}" / "arrays", key
 
     def rows(self, factor: KeyedFactor, shard: Shard) -> list[Rows]:

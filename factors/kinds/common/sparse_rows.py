@@ -21,6 +21,7 @@ SparseRow = tuple[Indices, NDArray[Any]]  # columns, and their values
 SparseRows = tuple[NDArray[Any], Indices, NDArray[Any]]  # where each row starts, columns and values
 Scratch = tuple[NDArray[Any], NDArray[np.int64]]  # a total for each column, and room to list the columns
 
+NOT_NOTING = -1  # in place of a count of noted columns
 ROWS_AHEAD = 10  # how far ahead memory is prefetched
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
 
@@ -113,6 +114,15 @@ def add_noting(totals: NDArray[Any], noted: NDArray[Any], count: int, column: in
 
 
 @compiled_inner
+def note_all(totals: NDArray[Any], noted: NDArray[Any]) -> int:
+    """Notes the nonzero columns afterwards, which is quicker where a sum has more terms than columns."""
+    count = 0
+    for column in range(len(totals)):
+        noted[np.uint64(count)], count = column, count + int(totals[column] > 0)
+    return count
+
+
+@compiled_inner
 def fetch_rows_after(n: int, rows: NDArray[Any], starts: NDArray[np.int64], entries: NDArray[Any]) -> None:
     """Prefetches what a loop over `rows` of a large matrix will soon read, when it is at `rows[n]`."""
     prefetch(starts, rows[min(n + 2 * ROWS_AHEAD, len(rows) - 1)])
@@ -137,20 +147,22 @@ def _product(
     left: SparseRows, right: SparseRows, more: SparseRows, width: int, memory: Scratch
 ) -> SparseRows:
     (starts, rows, weights), (totals, noted) = left, memory
-    room = 0
-    for n in range(len(starts) - 1):
-        entries = 0
+    n_entries = np.zeros(len(starts) - 1, np.int64)
+    for n in range(len(n_entries)):
         for row in rows[starts[n] : starts[n + 1]]:
-            entries += right[0][row + 1] - right[0][row] if row >= 0 else more[0][~row + 1] - more[0][~row]
-        room += min(entries, width)
+            n_entries[n] += (
+                right[0][row + 1] - right[0][row] if row >= 0 else more[0][~row + 1] - more[0][~row]
+            )
+    room = np.minimum(n_entries, width).sum()
     ends, columns, values = np.zeros(len(starts), np.int32), np.empty(room, np.int32), np.empty(room)
-    for n in range(len(starts) - 1):
-        count = 0
+    for n in range(len(n_entries)):
+        count = NOT_NOTING if n_entries[n] > width else 0
         for entry in range(starts[n], starts[n + 1]):
             if rows[entry] >= 0:
                 count = _add_row(totals, noted, count, right, rows[entry], weights[entry])
             else:
                 count = _add_row(totals, noted, count, more, ~rows[entry], weights[entry])
+        count = note_all(totals[:width], noted) if count == NOT_NOTING else count
         own_columns, own_values = columns[ends[n] :], values[ends[n] :]
         for place in range(count):
             column = np.uint32(noted[place])
@@ -165,5 +177,8 @@ def _add_row(
 ) -> int:
     starts, columns, values = matrix
     for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1] if weight else starts[row])):
-        count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
+        if count == NOT_NOTING:
+            totals[np.uint32(columns[entry])] += weight * values[entry]
+        else:
+            count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
     return count

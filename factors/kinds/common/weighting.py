@@ -47,12 +47,16 @@ HalfLivesOrShares = OneOrMore[Annotated[str, BeforeValidator(_duration_or_share)
 def ages_in(length: str, histories: Histories) -> Weights:
     """How long ago each event was, in multiples of a duration or of a share of these events."""
     if not is_share(length):
-        assert histories.elapsed is not None
-        return np.asarray(histories.elapsed[histories.steps] / seconds_in(length))
+        return _seconds_ago(histories) / seconds_in(length)
     assert histories.steps is not None
     n_events = len(histories.steps)
     n_later = n_events - np.bincount(histories.steps).cumsum()[histories.steps]
     return np.asarray(n_later / (n_events * float(length[:-1]) / 100))
+
+
+def _seconds_ago(histories: Histories) -> Weights:
+    assert histories.elapsed is not None
+    return np.asarray(histories.elapsed[histories.steps], np.float64)
 
 
 def require_clock(train: Training, option: str, lengths: Sequence[str]) -> None:
@@ -87,12 +91,18 @@ class Weighted(Factor):
 
     def event_weights(self, histories: Histories) -> Iterator[Weights]:
         """Yields each event's weight for each choice of `event_weight` and `half_life`, one at a time."""
+        seconds = None  # how long ago each event was, which is slow to look up
         for sql, half_life in product(self.event_weight or [None], self.half_life or [None]):
             if half_life is None:
                 weights = np.ones(len(histories.items))
             else:
-                ages = ages_in(half_life, histories)
-                weights = np.exp2(-(ages if self.compares_users else _kept_above_zero(ages, histories)))
+                if is_share(half_life):
+                    ages = ages_in(half_life, histories)
+                else:
+                    seconds = _seconds_ago(histories) if seconds is None else seconds
+                    ages = seconds / seconds_in(half_life)
+                ages = ages if self.compares_users else _kept_above_zero(ages, histories)
+                weights = np.exp2(np.negative(ages, out=ages), out=ages)
             yield weights if sql is None else weights * histories.values[sql]
 
     def pair_weights(self, histories: Histories, decays: Sequence[float] = (1,)) -> list[Weights]:

@@ -157,11 +157,12 @@ def _sweep(neighbors: Neighbors, query: _Query) -> int:
         for n, column in enumerate(query.own):
             fetch_rows_after(n, query.own, column_starts, column_rows)
             weight = np.float32(_weight(neighbors, query, n))
-            for other in column_rows[cursors[n] : column_starts[column + 1]]:
-                if other >= first + TILE:
-                    break
-                overlaps[np.uint32(other - first)] += weight
-                cursors[n] += 1
+            others = column_rows[cursors[n] : column_starts[column + 1]]
+            if first + TILE < n_rows:
+                others = others[: np.searchsorted(others, first + TILE)]
+            for entry in range(len(others)):
+                overlaps[np.uint32(others[entry] - first)] += weight
+            cursors[n] += len(others)
         for start in range(0, len(overlaps), BATCH):
             batch = overlaps[start : start + BATCH]
             _flag_near(neighbors, query, limit, batch, row_starts[first + start :], flags)

@@ -11,6 +11,7 @@ from factors.kinds.common.sparse_rows import (
     SparseRows,
     add_noting,
     fetch_rows_after,
+    note_all,
     with_room,
 )
 from factors.kinds.knn.neighbors import ALL_ONES, Keys, Neighbors, nearest, unit_of, unpacked
@@ -65,7 +66,6 @@ def _add_ring(
 ) -> int:
     """Adds some users' items, each times the user's similarity, as `add_noting` does."""
     (starts, items), (users, similarities) = neighbors.rows, ring
-    # Where the users have more entries than there are items, it is quicker to note those afterwards.
     note_afterwards = len(users) * len(items) > len(totals) * len(starts)
     for n, user in enumerate(users):
         fetch_rows_after(n, users, starts, items)
@@ -76,23 +76,51 @@ def _add_ring(
                 totals[items[entry]] += term
             else:
                 count = add_noting(totals, noted, count, items[entry], term)
-    if note_afterwards:
-        count = 0
-        for item in range(len(totals)):
-            noted[np.uint64(count)], count = item, count + int(totals[item] > 0)
-    return count
+    return note_all(totals, noted) if note_afterwards else count
 
 
 @compiled
-def farthest_kept(neighbors: Neighbors, shrink: float, sizes: Keys) -> Keys:
-    """The key of the farthest neighbour that each item keeps, as sizes × items."""
-    starts, users = neighbors.rows
-    limits = np.zeros((len(sizes), len(starts) - 1), np.int64)
-    for item in range(limits.shape[1] if len(sizes) else 0):
-        keys = nearest(neighbors, users[starts[item] : starts[item + 1]], ALL_ONES, item, shrink, sizes)
+def kept_neighbors(neighbors: Neighbors, shrink: float, sizes: Keys, room: int) -> tuple[Keys, Keys, Keys]:
+    """Finds the neighbours that each item keeps, for each of the ascending sizes.
+
+    Returns the key of the farthest, as sizes × items. It also returns where each item's keys start, and those
+    keys. If they are more than `room`, only the first items have any.
+    """
+    item_starts, users = neighbors.rows
+    farthest = np.zeros((len(sizes), len(item_starts) - 1), np.int64)
+    starts, kept = np.zeros(len(item_starts), np.int64), np.empty(room, np.int64)
+    for item in range(farthest.shape[1] if len(sizes) else 0):
+        own = users[item_starts[item] : item_starts[item + 1]]
+        keys = nearest(neighbors, own, ALL_ONES, item, shrink, sizes)
         for n in range(len(sizes) if len(keys) else 0):
-            limits[n, item] = keys[min(sizes[n], len(keys)) - 1]
-    return limits
+            farthest[n, item] = keys[min(sizes[n], len(keys)) - 1]
+        starts[item + 1] = starts[item] + len(keys)
+        for n in range(len(keys) if starts[item + 1] <= room else 0):
+            kept[starts[item] + n] = keys[n]
+    return farthest, starts, kept[: starts[-1]]
+
+
+@compiled
+def links_from_kept(neighbors: Neighbors, starts: Keys, kept: Keys, sizes: Keys) -> SparseRows:
+    """Turns all items' kept neighbours into their links, with a row for each item and size."""
+    row_starts = np.zeros((len(starts) - 1) * len(sizes) + 2, np.int64)
+    linked, strengths = np.empty(0, np.int32), np.empty(0)
+    for is_counting in (True, False):
+        for item in range(len(starts) - 1):
+            for n, size in enumerate(sizes):
+                for key in kept[starts[item] : min(starts[item] + size, starts[item + 1])]:
+                    other, similarity = unpacked(key, neighbors)
+                    row = other * len(sizes) + n
+                    if is_counting:
+                        row_starts[row + 2] += 1
+                    else:
+                        place = row_starts[row + 1]
+                        linked[place], strengths[place] = item, similarity * unit_of(neighbors)
+                        row_starts[row + 1] += 1
+        if is_counting:
+            row_starts = np.cumsum(row_starts)
+            linked, strengths = np.empty(row_starts[-1], np.int32), np.empty(row_starts[-1])
+    return row_starts[:-1], linked, strengths
 
 
 @compiled

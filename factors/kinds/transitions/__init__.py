@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
 from factors.data import Indices, Training
@@ -28,7 +29,8 @@ class Transitions(LinksOnDemand):
     def fit_graph(self, train: Training) -> Fitted:
         from factors.kinds.transitions.followers import fit_followers
 
-        return fit_followers(train.histories)
+        pairs = train.histories
+        return fit_followers(pairs.pair_starts, pairs.pair_items, np.asarray(pairs.age), pairs.n_items)
 
     def n_choices(self) -> int:
         return len(self.window)
