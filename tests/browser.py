@@ -4,6 +4,7 @@ import re
 import shutil
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -53,3 +54,17 @@ def table(page, section):
 
 def number(text):
     return float(re.search(r"[+−]?[\d.]+", text)[0].replace("−", "-"))
+
+
+def faint_lines(page):
+    """The colours of charts' lines that hardly show on white, or on the #121212 of forced dark mode."""
+
+    def luminance(rgb):
+        return np.dot([0.2126, 0.7152, 0.0722], (np.array(rgb) / 255) ** 2.2) + 0.05
+
+    def shows(stroke):
+        own = luminance(list(map(int, re.findall(r"\d+", stroke))))
+        return own / luminance([18] * 3) > 3 and luminance([255] * 3) / own > 2
+
+    strokes = page.eval_on_selector_all(".chart .js-line", "lines => lines.map(line => line.style.stroke)")
+    return [stroke for stroke in strokes if not shows(stroke)]

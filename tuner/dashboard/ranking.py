@@ -71,7 +71,7 @@ class LiveRanking:
         self._open_study = open_study
         self._path = open_study().path
         self._read_at = self._edited_at()
-        self._study = self._read()
+        self._study, self._basis = self._read()
         self._mistake: str | None = None
         self._hidden = self._other_studies()
         self._own_bests: dict[str, Standing] = {}  # The keys are the Optuna studies' names.
@@ -97,12 +97,12 @@ class LiveRanking:
             own_bests = self._updated_bests()
             verdict = stored_verdict(self._standings.ledger, self._standings.ranked(own_bests))
             # So may a verdict on the same trials, if only the test data or the production weights are new.
-            if verdict and verdict.basis not in (self._last_basis, basis_of(self._study)):
+            if verdict and verdict.basis not in (self._last_basis, self._basis):
                 self._read_again()
                 own_bests = self._updated_bests()
                 verdict = stored_verdict(self._standings.ledger, self._standings.ranked(own_bests))
             self._last_basis = verdict.basis if verdict else self._last_basis
-            return self._ranking(own_bests, verdict if self._last_basis == basis_of(self._study) else None)
+            return self._ranking(own_bests, verdict if self._last_basis == self._basis else None)
 
     def timeline(self) -> list[TimelineEntry]:
         """Returns the study's finished runs and checks, whatever data they had."""
@@ -117,16 +117,18 @@ class LiveRanking:
     def _read_again(self) -> None:
         self._read_at = self._edited_at()
         try:
-            self._study, self._mistake = self._read(), None
+            self._study, self._basis = self._read()
+            self._mistake = None
         except TunerError as error:
             self._mistake = str(error)
         self._hidden = self._other_studies()
 
-    def _read(self) -> Workspace:
+    def _read(self) -> tuple[Workspace, str]:
+        """Opens the study, and returns it with its `basis_of`."""
         study = self._open_study()
         study.database = study.database.for_reading()
         study.standings.searched()  # Any mistake in the study shows now, and not on a later page.
-        return study
+        return study, basis_of(study)
 
     @property
     def _standings(self) -> Standings:

@@ -31,7 +31,7 @@ class UnsearchedResult:
     tune: float
     test: float
     is_recommended: bool
-    started_from: str | None  # the Optuna study of the weights that an adaptive blend reorders
+    started_from: str | None  # the Optuna study of the weights that it was made from, if any
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class StoredVerdict:
 def basis_of(study: Workspace) -> str:
     """The fingerprint of all that decides a verdict, besides the trials."""
     file = study.standings.file
-    # The folds and the factors' keys stand for the data, wherever it is read from.
+    # The store's and the factors' keys stand for the data, wherever it is read from.
     settings = file.model_dump(
         mode="json", exclude={"events", "candidates", "users", "items", "split", "factors"}
     )
-    factors = {name: (factor.fingerprint, factor.keys) for name, factor in study.factors.items()}
-    return fingerprint(study.folds.fingerprint, settings, factors)
+    factors = {name: (factor.fingerprint, factor.keys) for name, factor in study.measured_factors.items()}
+    return fingerprint(study.store.key, settings, factors)
 
 
 def store_findings(report: Report, study: Workspace) -> None:
@@ -69,7 +69,7 @@ def store_findings(report: Report, study: Workspace) -> None:
         warnings=report.warnings,
         decimals=report.decimals,
         test={result.optuna_study: result.test for result in report.combinations},
-        recommended=report.untraded.optuna_study,
+        recommended=report.recommended.optuna_study,
         unsearched=[
             _unsearched(row.result, report) for row in table_rows(report) if not row.result.optuna_study
         ],
@@ -95,9 +95,15 @@ def _unsearched(result: Result, report: Report) -> UnsearchedResult:
         options=weight_set.options,
         tune=result.tune,
         test=result.test,
-        is_recommended=result is report.untraded,
-        started_from=report.plain_winner.optuna_study if result is report.adaptive else None,
+        is_recommended=result is report.recommended,
+        started_from=_searched_origin(result, report).optuna_study,
     )
+
+
+def _searched_origin(result: Result, report: Report) -> Result:
+    """The result whose weights a trade-off or the adaptive blend was made from. Any other is its own."""
+    untraded = report.untraded if result is report.traded else result
+    return report.plain_winner if untraded is report.adaptive else untraded
 
 
 def notes_for(report: Report) -> dict[Combination, str]:
@@ -116,10 +122,10 @@ def _about(result: Result, report: Report) -> list[str]:
         f"{result.tune:.{report.decimals}f} on the tuning {report.noun}s and "
         f"{result.test:.{report.decimals}f} on the test {report.noun}s."
     )
-    if result is report.untraded:
+    if result is report.recommended:
         own = f"This is the recommended one. {own}"
-    elif result is report.plain_winner and report.untraded is report.adaptive:
-        own = f"The recommended adaptive blend reorders this one's best items. {own}"
+    elif result is _searched_origin(report.recommended, report):
+        own = f"The recommendation, {report.recommended.name}, starts from this one's weights. {own}"
     return [own, f"Weights: {weights}." + (f" Choices: {choices}." if choices else "")]
 
 

@@ -70,6 +70,8 @@ def _cells(row: Row, report: Report, *, everything: bool) -> list[str]:
     words = weights_in_words(weight_set.reduced().weights, is_adaptive=bool(weight_set.adaptive))
     if result is report.production:
         words = f"in production: {words}"
+    if report.traded and result is report.untraded:
+        words = f"before the trade-off: {words}"
     if result.repeats_a_subset:
         words += f" (no use for {', '.join(sorted({*result.factors} - {*weight_set.used}))})"
     if everything or result is report.recommended or len(result.factors) == 1:
@@ -93,7 +95,8 @@ def _with_options(words: str, weight_set: WeightSet) -> str:
 
 
 def _print_curve(console: Console, report: Report, chosen: int) -> None:
-    title = f"The trade-off with {measure_in_words(report)}, on the tuning {report.noun}s (* recommended)"
+    requests = f"the tuning {report.noun}s{' with the rules' if report.rules else ''}"
+    title = f"The trade-off with {measure_in_words(report)}, on {requests} (* recommended)"
     console.print(plain_text(title), style="bold", soft_wrap=True)
     headers = _figures("Point", "Added weight", str(report.metric), "Change", "Measure", "Change")
     rows = [["*" if number == chosen else "", *cells] for number, cells in enumerate(curve_cells(report))]

@@ -11,7 +11,7 @@ from tests.browser import CLIPPED, page, table
 from tests.processes import LOOPBACK, free_port, started, wait_until
 from tests.studies import Study, write_study
 from tests.tuner.dashboard.rig import TINY, TWO_FACTORS, ask, listed, serving
-from tests.tuner.reports.shops import write_adaptive_study
+from tests.tuner.reports.shops import TRADEOFF, write_adaptive_study
 from tuner.dashboard.ranking import LiveRanking
 
 HOLD_THE_STORE = """
@@ -90,7 +90,7 @@ def test_an_edit_withdraws_the_verdict_until_a_live_run_has_ended(shop, tab, tmp
         return json.loads(ask(shop.port, f"/api/studies/{study_id}")[1])["note"]["body"]
 
     path, text = shop.study.path, shop.study.path.read_text()
-    assert "The recommended adaptive blend reorders this one's best items. Place 1 of 5" in note()
+    assert "starts from this one's weights. Place 1 of 5" in note()
     try:
         path.write_text(text + "adaptive = maybe")
         wait_for(tab, "it can't be read now")
@@ -112,6 +112,19 @@ def test_an_edit_withdraws_the_verdict_until_a_live_run_has_ended(shop, tab, tmp
     finally:
         path.write_text(text)
         shop.study.run(workers=1)
+
+
+@pytest.mark.parametrize("search", ["", "adaptive = false"])
+def test_the_star_is_on_the_trade_off(tab, tmp_path, search):
+    path = write_adaptive_study(tmp_path, search=f"{search}\n{TRADEOFF}")
+    report = Study(path).run(workers=1)
+    with serving(path) as port:
+        tab.goto(f"http://{LOOPBACK}:{port}/")
+        (starred,) = [row for row in table(tab, "ranking") if "★" in row[0]]
+        origin = listed(port)[report.plain_winner.label]
+    assert starred[1:4] == [report.traded.name, f"{report.traded.tune:.3f}", f"{report.traded.test:.3f}"]
+    assert "tradeoff" in tab.inner_text("#lead h2")
+    assert tab.get_attribute("#lead h2 a", "href") == f"/dashboard/studies/{origin}"
 
 
 def test_new_production_weights_bring_their_own_verdict(tmp_path):

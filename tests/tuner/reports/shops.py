@@ -3,6 +3,7 @@
 from tests.tuner.test_adaptive import lists_with
 
 NAMES = ("ctr", "flat", "margin", "price")
+TRADEOFF = '[tradeoff]\nmaximize = "price"\ngive_up = 0.1\nk = 3'
 
 
 def write_adaptive_study(folder, names=NAMES, search=""):

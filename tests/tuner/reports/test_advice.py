@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.browser import CLIPPED, number, table
+from tests.browser import CLIPPED, faint_lines, number, table
 from tests.candidates import study_of
 from tests.studies import Study, call_command, write_dated_study, write_study
 from tests.tuner.reports.shops import NAMES, write_adaptive_study
@@ -108,6 +108,23 @@ def test_there_is_no_advice_beside_a_factor_that_leaks(tab, tmp_path):
     page = page_of(Study(path), tab, tmp_path)
     assert page.inner_text(".headline").startswith("Check the warning") and page.locator(".warning").count()
     assert "drop" not in page.inner_text("main")
+
+
+def test_the_page_is_true_to_a_trade_off_and_to_rules(tab, tmp_path):
+    items = "".join(f"i{n},{5 + n * 37 % 90},c{n % 5}\n" for n in range(150))
+    (tmp_path / "items.csv").write_text(f"item,price,category\n{items}")
+    more = '[items]\npath = "items.csv"\n[rules]\nat_most = { category = 5 }\n'
+    more += '[tradeoff]\nmaximize = "price"\ngive_up = 0.2'
+    study = Study(write_study(tmp_path, trials=10, more=more))
+    report = study.run(workers=1)
+    page = page_of(study, tab, tmp_path)
+    assert (
+        advice_on(page).keys() == {"next", "pop", "ucf", "tradeoff"} and advice_on(page)["tradeoff"] == "keep"
+    )
+    assert page.locator("#tradeoff .js-line").count() == 2 and faint_lines(page) == []
+    metrics = page.locator("#metrics th").all_inner_texts()[1:-1]
+    scores = [study.evaluate(report.traded, users="test", metrics=[name]).metrics[name] for name in metrics]
+    assert table(page, "metrics")[0][1:-1] == [f"{score:.{report.decimals}f}" for score in scores]
 
 
 def test_the_factor_that_new_users_get_is_kept(tab, tmp_path):

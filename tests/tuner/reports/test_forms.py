@@ -8,11 +8,10 @@ from dataclasses import replace
 from datetime import date
 from types import SimpleNamespace
 
-import numpy as np
 import pypdfium2
 import pytest
 
-from tests.browser import CLIPPED
+from tests.browser import CLIPPED, faint_lines
 from tests.processes import wait_until
 from tests.studies import Study, call_command, write_study
 from tuner import TunerError
@@ -125,16 +124,7 @@ def test_no_sheet_but_the_last_is_half_blank(page):
 
 
 def test_every_line_of_a_chart_shows_on_white_and_under_forced_dark_mode(page):
-    """Chromium darkens the page to #121212, and leaves the colours of a chart's lines as they are."""
-
-    def luminance(rgb):
-        return np.dot([0.2126, 0.7152, 0.0722], (np.array(rgb) / 255) ** 2.2) + 0.05
-
-    strokes = page.eval_on_selector_all(".chart .js-line", "lines => lines.map(line => line.style.stroke)")
-    assert len(strokes) > 5
-    for stroke in strokes:
-        own = luminance(list(map(int, re.findall(r"\d+", stroke))))
-        assert own / luminance([18] * 3) > 3 and luminance([255] * 3) / own > 2, stroke
+    assert page.locator(".js-line").count() > 5 and faint_lines(page) == []
 
 
 @pytest.mark.parametrize("width", [390, 700, 960])

@@ -10,6 +10,7 @@ from tuner.evaluation.intervals import Interval
 from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.reports.findings import Findings
 from tuner.reports.verdict import NEEDLESS
+from tuner.spec.tradeoff import TRADEOFF
 from tuner.spec.weights import WeightSet, rounded
 
 
@@ -46,6 +47,8 @@ def omissions(report: Findings, measurer: Measurer) -> list[Omission]:
     found.sort(key=lambda omission: omission.tune.mean if omission.tune else 0)
     found += [Omission(name, "optional", "") for name in report.factors_for_new_users if name not in used]
     found = [_with_other_uses(omission, report) for omission in found]
+    if report.traded:
+        found.append(Omission(TRADEOFF, "keep", "it makes the trade-off"))
     unused = [Omission(name, "drop", "it isn't used") for name in report.unused_factors]
     return _with_one_dropped(found, NEEDLESS * report.untraded.tune) + unused
 

@@ -17,7 +17,7 @@ from tuner.reports.report import Report
 from tuner.reports.rows import LEAST_WEIGHT, table_rows
 from tuner.reports.sentences import metric_in_words, shares_in_words, unused_in_words
 from tuner.search.standings import Standings
-from tuner.spec.metric import METRICS
+from tuner.spec.metric import METRICS, Metric
 from tuner.spec.study_file import StudyFile
 from tuner.spec.weights import WeightSet
 
@@ -37,8 +37,6 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
     omitted = omissions(report, measurer)
     swept = sweeps(report, measurer, [omission.factor for omission in omitted if omission.advice == "keep"])
     compared = [row for row in table_rows(report) if row.roles]
-    metrics = [replace(report.metric, kind=kind, k=SHORT_LIST) for kind in METRICS]
-    metrics = [report.metric, *metrics, replace(report.metric, kind="recall", k=10 * SHORT_LIST)]
     charts = {
         "sweeps": sweep_chart(report, swept, colours),
         "tradeoff": tradeoff_chart(report),
@@ -56,7 +54,7 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
         least_weight=LEAST_WEIGHT,
         unused=unused_in_words(report),
         compared=compared,
-        metrics=list(dict.fromkeys(metrics)),
+        metrics=_shown_metrics(report),
         short_list=SHORT_LIST,
         coverage=measurer.coverage([row.result.weight_set for row in compared], SHORT_LIST),
         omissions=omitted,
@@ -69,6 +67,17 @@ def report_html(report: Report, standings: Standings, measurer: Measurer) -> str
         colours=colours,
         plotly=Markup(get_plotlyjs()),
     )
+
+
+def _shown_metrics(report: Report) -> list[Metric]:
+    """The tuned metric comes first. Lists that keep rules were made at its length, and hold for no other."""
+    tuned = report.metric
+    if report.rules:
+        others = [replace(tuned, kind=kind) for kind in METRICS]
+    else:
+        others = [replace(tuned, kind=kind, k=SHORT_LIST) for kind in METRICS]
+        others.append(replace(tuned, kind="recall", k=10 * SHORT_LIST))
+    return list(dict.fromkeys([tuned, *others]))
 
 
 def _settings(file: StudyFile, weight_set: WeightSet) -> dict[str, dict[str, str]]:

@@ -4,9 +4,10 @@ from html import escape
 from typing import Any
 
 from tuner.reports.findings import Findings
+from tuner.reports.html.charts import BLEND_GREY
 from tuner.reports.tradeoff import change_in_words, curve_cells, figure, measure_in_words, score_change
 
-CURVE_COLOUR, LIMIT_COLOUR = "#1c2430", "#cc3311"
+LIMIT_COLOUR = "#cc3311"
 
 
 def tradeoff_chart(report: Findings) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def tradeoff_chart(report: Findings) -> dict[str, Any]:
         "y": [-point.given_up for point in points],
         "text": [f"point {point.number}" for point in points],
         "mode": "lines+markers",
-        "line": {"color": CURVE_COLOUR, "width": 2, "dash": "none"},
+        "line": {"color": BLEND_GREY, "width": 2, "dash": "none"},
         "marker": {"size": [13 if point is tradeoff.chosen else 6 for point in points], "opacity": 1},
         "hoverinfo": "text+x+y",
     }
