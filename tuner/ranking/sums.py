@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
 BLOCK = 1024  # items whose scores stay in the fastest cache
 SKIPPED = 64  # items that are passed over at once if none of them can enter a list
+GROUPS_A_PLACE = 2  # in the list, for `_below_best`
 
 
 @compiled
@@ -112,7 +113,7 @@ def top_items(scores: Floats, k: int) -> NDArray[np.intp]:
 @compiled
 def _top_items(scores: Floats, k: int) -> NDArray[np.intp]:
     """Keeps the best so far in a heap, whose root is the worst of them."""
-    heap, size, least = np.empty(k, np.intp), 0, -np.inf
+    heap, size, least = np.empty(k, np.intp), 0, _below_best(scores, k)
     for start in range(0, len(scores) if k else 0, SKIPPED):
         if _count_above(scores[start : start + SKIPPED], least) == 0:
             continue
@@ -133,6 +134,27 @@ def _top_items(scores: Floats, k: int) -> NDArray[np.intp]:
         _sink(heap, 0, last, heap[last], scores)
         heap[last] = worst
     return heap[:size]
+
+
+@compiled
+def _below_best(scores: Floats, k: int) -> float:
+    """A bound that the best k scores exceed, and usually few others. It spares the heap most of its work.
+
+    The scores are dealt into groups, and at least k of them reach the k-th highest of the groups' best.
+    """
+    n_groups = GROUPS_A_PLACE * k
+    if k == 0 or len(scores) < 4 * n_groups:
+        return -np.inf
+    best = scores[:n_groups].copy()
+    for start in range(n_groups, len(scores) - n_groups + 1, n_groups):
+        dealt = scores[start : start + n_groups]
+        for group in range(n_groups):
+            best[group] = dealt[group] if dealt[group] > best[group] else best[group]
+    kth = -np.inf
+    for group in range(n_groups):
+        if best[group] > kth and _count_above(best, np.nextafter(best[group], -np.inf)) >= k:
+            kth = best[group]
+    return float(np.nextafter(kth, -np.inf))
 
 
 @compiled_inner
