@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from tests.studies import NEW_YEAR, Study, call_command, stored_trials, write_da
 from tests.tuner.test_adaptive import shop_in
 from tests.weeks import WEEK, week_of_events, write_weeks
 from tuner import InputError, WeightSet
+from tuner.evaluation.frontier import _Base, _best_steps, _Step
 from tuner.evaluation.intervals import Sample
 from tuner.evaluation.list_measures import _coverage
 from tuner.spec.tradeoff import with_tradeoff, without_tradeoff
@@ -76,7 +78,9 @@ def test_the_recommendation_has_the_most_of_the_measure_within_give_up(adaptive)
     assert [point.given_up <= 0.05 for point in points] == [p.number <= chosen.number for p in points]
     assert 0.025 < chosen.given_up <= 0.05 and points[-1].given_up > 0.3
     assert report.recommended.weight_set == chosen.weight_set
-    assert study.evaluate(chosen).metrics["ndcg@10"] == chosen.tune
+    assert points[0].tune == pytest.approx(report.adaptive.tune)
+    before, after = (study.evaluate(point).metrics["ndcg@10"] for point in (points[0], chosen))
+    assert 1 - after / before == pytest.approx(chosen.given_up)
 
 
 def test_what_is_reported_is_what_the_lists_have(adaptive, tmp_path):
@@ -111,7 +115,7 @@ def test_the_verdict_says_what_is_given_up_and_gained(adaptive, capsys):
 @pytest.mark.parametrize("name", ["weights.json", "weights.csv"])
 def test_any_point_is_exported_and_served_as_it_was_scored(adaptive, name, tmp_path, capsys):
     study, report = adaptive
-    point, path = report.tradeoff.points[-2], tmp_path / name
+    point, path = report.tradeoff.points[report.tradeoff.chosen.number + 1], tmp_path / name
     written = json.loads(
         call_command(capsys, "export", study.path, "--point", point.number, "-o", path, "--json").stdout
     )
@@ -120,7 +124,7 @@ def test_any_point_is_exported_and_served_as_it_was_scored(adaptive, name, tmp_p
     # The file holds all that it means, whatever the study has come to maximise.
     other = study.path.with_name("other.toml")
     other.write_text(study.path.read_text().replace('maximize = "price"', 'maximize = "novelty"'))
-    assert Study(other).evaluate(path).metrics["ndcg@10"] == point.tune
+    assert Study(other).evaluate(path).metrics["ndcg@10"] == point.tune_ranks.mean(report.metric)
     assert call_command(capsys, "fit", other, "--weights", path, "-o", tmp_path / "model").returncode == 0
     model, lists = tuner.load(tmp_path / "model"), study.recommend(point, users=["u1", "u2", "u3", "nobody"])
     for user, own in lists.groupby("user"):
@@ -139,13 +143,31 @@ def test_point_0_is_exported_as_if_there_were_no_tradeoff(adaptive, tmp_path):
             study.export(tmp_path / "weights.json", **keys)
 
 
-def test_the_factor_can_be_taken_out_again(adaptive):
-    start = adaptive[1].adaptive.weight_set
+@pytest.mark.parametrize("exponent", [-0.5, 2])
+def test_the_factor_works_whatever_the_plain_blends_exponent_and_can_be_taken_out(adaptive, exponent):
+    study, report = adaptive
+    start = report.adaptive.weight_set
+    start = replace(start, adaptive=start.adaptive.model_copy(update={"plain": exponent}))
+    users = [f"u{n}" for n in range(50)]
+    before, after = (study.recommend(w, users=users, k=3) for w in (start, with_tradeoff(start, 0.7)))
+    assert mean_price(after) > 1.2 * mean_price(before)
     again = without_tradeoff(with_tradeoff(start, 0.7))
     assert again.weights == pytest.approx(start.weights, abs=1e-4)
     assert again.adaptive.plain == pytest.approx(start.adaptive.plain)
     assert again.adaptive.model_copy(update={"plain": start.adaptive.plain}) == start.adaptive
     assert with_tradeoff(WeightSet({"a": 1 - 2**-16, "b": 2**-16}), 500).support == ("a", "b", "tradeoff")
+
+
+def test_the_curve_changes_to_the_plain_blend_where_that_is_better():
+    def steps(name, *figures):
+        return [
+            _Step(_Base(name), n, None, None, score, measure) for n, (measure, score) in enumerate(figures)
+        ]
+
+    adaptive = steps("adaptive", (1, 100), (2, 98), (3, 90), (2.5, 70))
+    plain = steps("plain", (1.2, 95), (2.1, 94), (4, 91), (5, 80))
+    found = [(step.base.weight_set, step.measure) for step in _best_steps([adaptive, plain])]
+    assert found == [("adaptive", 1), ("adaptive", 2), ("plain", 4), ("plain", 5)]
 
 
 def test_the_page_draws_the_curve(adaptive, tmp_path):

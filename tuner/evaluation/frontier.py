@@ -1,12 +1,13 @@
 """The stage after the search: finds what more of a measure costs in accuracy, and chooses a point.
 
-Every point is one blend, with more or less of the factor that the trade-off adds. A point's *strength* is
-that factor's weight, divided by all the other weights together.
+Every point is the same blend, with more or less of the factor that the trade-off adds. A point's *strength*
+is that factor's weight, divided by all the other weights together.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ class Point:
     Attributes:
         number: Its place on the curve. Point 0 is the blend without the trade-off.
         weight_set: Its `weights`, and its `options` from the searched lists.
-        tune: Its score on the tuning requests, within the study's rules.
+        tune: Its score on the tuning requests, within the study's rules. An adaptive blend's is scaled down
+            by as much as cross-validation lowers that of point 0.
         given_up: The share of point 0's tuning score that it loses.
         measure: The measure, on a sample of the tuning requests.
     """
@@ -97,6 +99,30 @@ class Tradeoff:
     test_measure: Change
 
 
+@dataclass
+class _Base:
+    """A blend that the factor is added to."""
+
+    weight_set: WeightSet
+    discount: float = 1.0  # turns its tuning scores into about what cross-validation would give
+
+
+@dataclass
+class _Step:
+    """A base at one strength. The best steps become the curve's points."""
+
+    base: _Base
+    strength: float
+    weight_set: WeightSet
+    ranks: Ranks
+    raw_score: float
+    measure: float = math.nan
+
+    @property
+    def score(self) -> float:
+        return self.base.discount * self.raw_score
+
+
 @dataclass(frozen=True)
 class FrontierSearch:
     """Finds the trade-off of one blend. The measurer must know the added factor."""
@@ -110,40 +136,36 @@ class FrontierSearch:
     def k(self) -> int:
         return self.options.list_length(self.metric)
 
-    def run(self, start: WeightSet, may_lose: float, new_users: WeightSet | None) -> Tradeoff:
-        """`may_lose` is the share of the tuning score of `start` that the chosen point may lose."""
+    def run(self, start: WeightSet, score: float, may_lose: float, new_users: WeightSet | None) -> Tradeoff:
+        """`score` is the tuning score of `start`, and `may_lose` the share of it that may be given up."""
         start = start.reduced()
+        # An adaptive blend was fitted to the items that it picks without the factor. So far along the curve,
+        # the plain blend may do better.
+        bases = [_Base(start), _Base(start.plain.reduced())] if start.adaptive else [_Base(start)]
         *strengths, strongest = 0.0, *self._first_strengths(start)
-        ranks = self._tune_ranks(start, strengths or [0.0])
-        first_score = ranks[0].mean(self.metric)
-        least = (1 - max(may_lose, 0)) * first_score
-        if ranks[max(ranks)].mean(self.metric) >= least:
-            ranks |= self._tune_ranks(start, [strongest])
-        within = max(strength for strength in ranks if ranks[strength].mean(self.metric) >= least)
-        if beyond := min((strength for strength in ranks if strength > within), default=0):
-            between = np.linspace(within, beyond, FINER_POINTS + 2)[1:-1].tolist()
-            # Among close points, one may be back within the limit by luck, and it would lose more in the
-            # test. So they count only up to the first that is beyond it.
-            for strength, finer in self._tune_ranks(start, between).items():
-                ranks[strength] = finer
-                if finer.mean(self.metric) < least:
-                    break
+        steps = self._steps([(base, strength) for base in bases for strength in strengths or [0.0]])
+        if start.adaptive and (fitted := self.measurer.ranks([start], "tune")[0].mean(self.metric)):
+            bases[0].discount = score / fitted
+        least = (1 - max(may_lose, 0)) * steps[0].score
+        for base in bases:
+            steps += self._near_limit([step for step in steps if step.base is base], least, strongest)
 
-        strengths, shards = sorted(ranks), self._some_shards(MEASURED_REQUESTS)
-        weight_sets = [_at(start, strength) for strength in strengths]
-        all_lists, points = best_entries(self.measurer, weight_sets, shards, self.k), list[Point]()
-        for strength, weight_set, lists in zip(strengths, weight_sets, all_lists, strict=True):
-            measure, score = self.measure.sample(lists, shards).mean, ranks[strength].mean(self.metric)
-            if points and (measure < points[-1].measure or math.isclose(measure, points[-1].measure)):
-                continue  # Coverage, for one, falls again when every list has the same rare items.
-            given_up = 1 - score / first_score if first_score else 0.0
-            own = self.options.model_copy(update={"give_up": max(given_up, 0.0)}) if strength else None
-            points.append(
-                Point(len(points), weight_set, score, given_up, measure, ranks[strength], own, new_users)
-            )
-        chosen = [point for point in points if point.tune >= least][-1]
-        if chosen.number:
-            chosen = points[chosen.number] = replace(chosen, tradeoff=self.options)
+        shards = self._some_shards(MEASURED_REQUESTS)
+        all_lists = best_entries(self.measurer, [step.weight_set for step in steps], shards, self.k)
+        for step, lists in zip(steps, all_lists, strict=True):
+            step.measure = self.measure.sample(lists, shards).mean
+        first, *others = _best_steps([[step for step in steps if step.base is base] for base in bases])
+
+        points = [Point(0, start, first.score, 0.0, first.measure, first.ranks, None, new_users)]
+        chosen = max((n for n, step in enumerate(others, 1) if step.score >= least), default=0)
+        for number, step in enumerate(others, 1):
+            # A check makes the trade-off again from a blend like the step's own base.
+            untraded = next(other.score for other in steps if other.base is step.base)
+            options = self.options
+            if number != chosen or step.base is not first.base:
+                options = options.model_copy(update={"give_up": max(_share_lost(step.score, untraded), 0.0)})
+            figures = step.score, _share_lost(step.score, first.score), step.measure
+            points.append(Point(number, step.weight_set, *figures, step.ranks, options, new_users))
         return Tradeoff(
             self.options,
             self.measure.name,
@@ -151,14 +173,34 @@ class FrontierSearch:
             self.k,
             all_lists.shape[1],
             points,
-            chosen,
-            self._on_test(start, chosen.weight_set),
+            points[chosen],
+            self._on_test(start, points[chosen].weight_set),
         )
+
+    def _near_limit(self, steps: list[_Step], least: float, strongest: float) -> list[_Step]:
+        """Further steps from the same base, around where its score falls below `least`."""
+        base, found = steps[0].base, []
+        if steps[-1].score >= least and strongest:
+            found = self._steps([(base, strongest)])
+        for within, beyond in reversed(list(pairwise(steps + found))):
+            if beyond.score >= least:
+                break
+            if within.score >= least:
+                between = np.linspace(within.strength, beyond.strength, FINER_POINTS + 2)[1:-1].tolist()
+                finer = self._steps([(base, strength) for strength in between])
+                # Among close steps, one may be back within the limit by luck, and it would lose more in the
+                # test. So they count only up to the first that is beyond it.
+                n_within = len(list(takewhile(lambda step: step.score >= least, finer)))
+                return found + finer[: n_within + 1]
+        return found
 
     def _first_strengths(self, start: WeightSet) -> list[float]:
         """Strengths that span the curve, whatever the scales of the blend and of the added factor."""
         pilots = [_at(start.plain.reduced(), strength) for strength in (0, *PILOT_STRENGTHS)]
-        own, *others = best_entries(self.measurer, pilots, self._some_shards(PILOT_REQUESTS), self.k)
+        shards = self._some_shards(PILOT_REQUESTS)
+        own, *others = best_entries(self.measurer, pilots, shards, self.k)
+        if self.measure.is_coverage:  # It has a peak, and nothing beyond that is worth trying.
+            others = others[: np.argmax([self.measure.sample(lists, shards).mean for lists in others]) + 1]
         requests = np.arange(len(own), dtype=np.int64)[:, None] << 32
         is_new = [(lists != NO_ITEM) & ~np.isin(requests + lists, requests + own) for lists in others]
         replaced = np.maximum.accumulate(np.mean(is_new, axis=(1, 2)))
@@ -175,9 +217,14 @@ class FrontierSearch:
             strengths.add(float(f"{strength:.3g}"))
         return sorted(strengths)
 
-    def _tune_ranks(self, start: WeightSet, strengths: Sequence[float]) -> dict[float, Ranks]:
-        found = self.measurer.ruled([_at(start, strength) for strength in strengths], "tune")
-        return dict(zip(strengths, found, strict=True))
+    def _steps(self, wanted: Sequence[tuple[_Base, float]]) -> list[_Step]:
+        """Scores each base at its strength, all in one pass."""
+        weight_sets = [_at(base.weight_set, strength) for base, strength in wanted]
+        found = zip(wanted, weight_sets, self.measurer.ruled(weight_sets, "tune"), strict=True)
+        return [
+            _Step(base, strength, weight_set, ranks, ranks.mean(self.metric))
+            for (base, strength), weight_set, ranks in found
+        ]
 
     def _some_shards(self, n_requests: int) -> list[Shard]:
         """Tuning shards from all over the phase, with about so many requests."""
@@ -194,3 +241,33 @@ class FrontierSearch:
 
 def _at(start: WeightSet, strength: float) -> WeightSet:
     return with_tradeoff(start, strength) if strength else start
+
+
+def _share_lost(score: float, first: float) -> float:
+    return 1 - score / first if first else 0.0
+
+
+def _best_steps(by_base: Sequence[Sequence[_Step]]) -> list[_Step]:
+    """The very first step, and then those with more of the measure that no other base's curve beats."""
+    curves = [_rising(sorted(steps, key=lambda step: step.strength)) for steps in by_base]
+
+    def is_beaten(step: _Step, curve: Sequence[_Step]) -> bool:
+        measures, scores = [other.measure for other in curve], [other.score for other in curve]
+        return bool(step.score < np.interp(step.measure, measures, scores, right=-np.inf))
+
+    kept = [
+        step
+        for own in curves
+        for step in own[1:]
+        if not any(is_beaten(step, curve) for curve in curves if curve is not own)
+    ]
+    return _rising([curves[0][0], *sorted(kept, key=lambda step: step.measure)])
+
+
+def _rising(steps: Sequence[_Step]) -> list[_Step]:
+    """Those with more of the measure than all before. Coverage falls once all lists have the same items."""
+    kept = [steps[0]]
+    for step in steps[1:]:
+        if step.measure > kept[-1].measure and not math.isclose(step.measure, kept[-1].measure):
+            kept.append(step)
+    return kept

@@ -94,16 +94,13 @@ class ReportBuilder:
         if start is report.plain_winner and start.tune:  # It may have spent a little to need fewer factors.
             may_lose -= (1 - options.give_up) * (report.best.tune / start.tune - 1)
         search = FrontierSearch(self.measurer, options, self.study.list_measure, report.metric)
-        tradeoff = search.run(start.weight_set, may_lose, start.new_users)
+        tradeoff = search.run(start.weight_set, start.tune, may_lose, start.new_users)
         chosen, first = tradeoff.chosen, tradeoff.points[0]
         traded = self._result_of(chosen, first, start) if chosen.number else None
         return replace(report, tradeoff=tradeoff, traded=traded)
 
     def _result_of(self, point: Point, first: Point, start: Result) -> Result:
-        """Tests a point. Its tuning score is scaled as the `first` point's is in `start`.
-
-        There it may be cross-validated, and is without the rules.
-        """
+        """Tests a point. The curve's scores are within the rules, so it is scaled to compare with `start`."""
         (test,) = self.measurer.ranks([point.weight_set], "test")
         return Result(
             factors=point.weight_set.used,

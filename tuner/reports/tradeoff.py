@@ -71,6 +71,8 @@ def tradeoff_in_words(report: Findings) -> Iterator[str]:
             f"It is the point with the most of that within give_up, {give_up} of the tuning score, "
             + (f"where it loses {lost:.1%}." if lost > 0 else "where it loses nothing.")
         )
+        if _drops_reordering(report, tradeoff.chosen):
+            yield "That far along the curve, the plain blend does better than the adaptive one."
         if -score.difference.high > tradeoff.options.give_up * score.before.mean:
             yield (
                 f"The test {report.noun}s lose significantly more than give_up. "
@@ -113,10 +115,16 @@ def curve_cells(report: Findings) -> list[list[str]]:
         score, measure = f"{point.tune:.{report.decimals}f}", figure(report, point.measure)
         of_score = f"{0 - point.given_up:+.1%}" if point.number else ""
         of_measure = f"{(point.measure - first) / abs(first):+.1%}" if point.number and first else ""
-        rows.append([str(point.number), f"{point.weight:.3f}", score, of_score, measure, of_measure])
+        weight = f"{'plain, ' if _drops_reordering(report, point) else ''}{point.weight:.3f}"
+        rows.append([str(point.number), weight, score, of_score, measure, of_measure])
     return rows
+
+
+def _drops_reordering(report: Findings, point: Point) -> bool:
+    return bool(report.untraded.weight_set.adaptive and not point.weight_set.adaptive)
 
 
 def _point_as_json(point: Point) -> dict[str, Any]:
     figures = {key: getattr(point, key) for key in ("weight", "tune", "given_up", "measure")}
-    return {"point": point.number, **figures, "weights": point.weight_set.weights}
+    blend = {"weights": point.weight_set.weights, "adaptive": bool(point.weight_set.adaptive)}
+    return {"point": point.number, **figures, **blend}

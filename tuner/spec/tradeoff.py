@@ -16,9 +16,6 @@ from tuner.spec.weights import WeightSet, rounded
 TRADEOFF = "tradeoff"  # the added factor's name
 OF_RARITY = ("coverage", "novelty")  # the measures that are not SQL
 LONGEST_SEEN, USUAL_LENGTH = 100, 10  # A metric that looks deeper than the first doesn't say what users see.
-# Among the items that an adaptive blend reorders, the added factor's exponent is at least this many times
-# its exponent in the plain blend that picks them.
-POOL_RATIO = 2.0
 
 
 class TradeoffOptions(Options):
@@ -61,10 +58,11 @@ def with_tradeoff(weight_set: WeightSet, strength: float) -> WeightSet:
     weights = rounded(in_use | {TRADEOFF: strength}, least_steps=1)
     adaptive = weight_set.adaptive
     if adaptive:
-        # The other weights have shrunk, and the plain blend's exponent makes up for that. It also applies to
-        # the added factor, but it may be small or negative, so the factor becomes an input of its own.
-        exponent = max(POOL_RATIO - adaptive.plain, 0) * strength
-        adaptive = _with_input(adaptive, exponent * -math.log(VIEW_FLOOR))
+        # The added factor picks the items to reorder, and counts in their order by the plain blend's
+        # exponent. Where that is below 1, or even negative, the factor makes up the rest as an input.
+        if adaptive.plain < 1:
+            adaptive = _with_input(adaptive, (1 - adaptive.plain) * strength * -math.log(VIEW_FLOOR))
+        # The other weights have shrunk, and a higher exponent undoes that.
         adaptive = adaptive.model_copy(update={"plain": adaptive.plain / (1 - weights[TRADEOFF])})
     return WeightSet(weights, weight_set.options, adaptive).reduced()
 
