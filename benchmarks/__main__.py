@@ -17,6 +17,7 @@ PARTS = [
     "dashboard",
     "growth",
     "large",
+    "catalogues",
     "forecasts",
     "candidates",
     "peers",

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 import tuner
 from benchmarks import STUDIES
 from benchmarks.tables import markdown
+from factors.data import Training
 from factors.events.training import whole_log
 from tests.studies import Study
 
@@ -43,33 +44,45 @@ print(imported - began, loaded - imported, time.process_time() - loaded)"""
 def run(data: Path, work: Path) -> str:
     study = Study(STUDIES / "amazon-sports.toml", data=data / "amazon-sports", dir=work)
     train, random = whole_log(study.log), np.random.default_rng(0)
-    matrix, users = csr_matrix(train.matrix), random.choice(len(train.user_ids), REQUESTS)
-    rows, ids = [matrix[user] for user in users], [train.user_ids[user] for user in users]
-    sessions = [[train.item_ids[item] for item in random.choice(row.indices, 3, False)] for row in rows]
+    users = sample_users(train)
+    ids = [train.user_ids[user] for user in users]
+    chosen = [random.choice(train.histories.items_of(user), 3, replace=False) for user in users]
+    sessions = [[train.item_ids[item] for item in items] for items in chosen]
 
-    with threadpool_limits(1):
-        als = AlternatingLeastSquares(factors=64, iterations=2, num_threads=1, random_state=0)
-        als.fit(matrix, show_progress=False)
-        calls = {"`implicit`, 64 dimensions": lambda n: als.recommend(users[n], rows[n], N=10)}
-        for size in SIZES:
-            folder = work / f"model-{size}"
-            study.fit(dict.fromkeys(study.file.factors, 1), {"user-knn": {"neighbors": size}}).save(folder)
-            ask = tuner.load(folder).recommend
-            calls[f"A known user, {size} neighbours"] = lambda n, ask=ask: ask(user=ids[n])
-            calls[f"Three items, {size} neighbours"] = lambda n, ask=ask: ask(history=sessions[n])
-        times = {name: np.percentile(found, [50, 99]) * 1e3 for name, found in _in_turns(calls).items()}
+    calls: dict[str, Callable[[int], object]] = {}
+    for size in SIZES:
+        folder = work / f"model-{size}"
+        study.fit(dict.fromkeys(study.file.factors, 1), {"user-knn": {"neighbors": size}}).save(folder)
+        ask = tuner.load(folder).recommend
+        calls[f"A known user, {size} neighbours"] = lambda n, ask=ask: ask(user=ids[n])
+        calls[f"Three items, {size} neighbours"] = lambda n, ask=ask: ask(history=sessions[n])
+    report = study.run()
+    study.fit(report.adaptive).save(work / "adaptive")
+    adaptive = tuner.load(work / "adaptive")
+    calls["A known user, the study's adaptive blend"] = lambda n: adaptive.recommend(user=ids[n])
+    requests = against_implicit(train, users, calls)
 
     start = subprocess.check_output([sys.executable, "-c", START, folder, ids[0]], text=True)
     steps = ["Importing, in a new process", "`tuner.load`", "The first request, which loads compiled code"]
     figures = [[step, f"{float(seconds):.2f} s"] for step, seconds in zip(steps, start.split(), strict=True)]
     figures.append(["The folder", f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f} MB"])
-    header = ["Request", "Median", "99th percentile", "Median against `implicit`"]
-    tables = (
-        markdown(header, _rows(times)),
-        markdown(["Figure", "Measured"], figures),
-        _with_rules(data, work, ids),
-    )
-    return "\n\n".join(tables)
+    return "\n\n".join([requests, markdown(["Figure", "Measured"], figures), _with_rules(data, work, ids)])
+
+
+def sample_users(train: Training) -> np.ndarray:
+    return np.random.default_rng(0).choice(len(train.user_ids), REQUESTS)
+
+
+def against_implicit(train: Training, users: np.ndarray, calls: dict[str, Callable[[int], object]]) -> str:
+    """A table of the calls' times, in turns with `implicit`'s requests for the same users."""
+    matrix = csr_matrix(train.matrix)
+    rows = [matrix[user] for user in users]
+    with threadpool_limits(1):
+        als = AlternatingLeastSquares(factors=64, iterations=1, num_threads=1, random_state=0)
+        als.fit(matrix, show_progress=False)
+        calls = {"`implicit`, 64 dimensions": lambda n: als.recommend(users[n], rows[n], N=10)} | calls
+        times = {name: np.percentile(found, [50, 99]) * 1e3 for name, found in _in_turns(calls).items()}
+    return markdown(["Request", "Median", "99th percentile", "Median against `implicit`"], _rows(times))
 
 
 def _with_rules(data: Path, work: Path, users: list[str]) -> str:

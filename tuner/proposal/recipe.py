@@ -18,6 +18,8 @@ SCALES = ["max", "reciprocal-rank"]  # Some factors say most by their scores, an
 MOST_KINDS, MOST_GROUPINGS = 3, 2  # that get a factor each
 MANY_WINDOWS = 5  # With fewer tuning windows, a factor of item trends would learn their passing hits.
 MOST_DENSE_ITEMS = 50_000  # A factor that scores every item takes 4 bytes for each item and request.
+HUGE_CATALOGUE = 200_000  # With more items, no factor may score them all for each request.
+ITEMS_PER_VALUE = 2000
 ITEMS_A_DIMENSION = 100  # of the spectral factor
 EASE_ITEMS = 4000  # Fitting takes time in proportion to the cube of this.
 CHEAP_ITEMS, CHEAP_EVENTS = 2000, 300_000  # Up to these sizes a fit is so quick that a range is searched.
@@ -34,7 +36,8 @@ def propose_factors(problem: Problem, tables: Mapping[Side, AttributeTable]) -> 
         sections += _model_factors(problem)
     if "item" in tables:
         sections += _attribute_factors(problem, tables["item"])
-    if "user" in tables and problem.split.predict != "together":  # A product page's request has no user.
+    # A product page's request has no user.
+    if "user" in tables and problem.split.predict != "together" and not _has_huge_catalogue(problem):
         for name in islice(tables["user"].usable, MOST_GROUPINGS):
             section = _factor(f"popular-by-{name}", "popularity", "What users of the same group choose.")
             sections.append(section.update(by=name, half_life=_half_lives(problem.pace)))
@@ -171,9 +174,14 @@ def _attribute_factors(problem: Problem, items: AttributeTable) -> Iterator[Sect
         shared = "words" if separator == WORDS else "values"
         section = _factor(f"same-{label}", "affinity", f"Items that share {shared} with the user's.")
         decay = DECAY if problem.has_sequences else None
-        yield section.update(
-            attribute=names if len(names) > 1 else names[0], separator=separator, decay=decay
-        )
+        section.update(attribute=names if len(names) > 1 else names[0], separator=separator, decay=decay)
+        if _has_huge_catalogue(problem):
+            section.set("items_per_value", ITEMS_PER_VALUE, "a value counts for its most popular items")
+        yield section
+
+
+def _has_huge_catalogue(problem: Problem) -> bool:
+    return len(problem.log.item_ids) > HUGE_CATALOGUE
 
 
 def _factor(name: str, kind: str, about: str) -> Section:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 from scipy.sparse import csr_array, diags_array, hstack
 
@@ -18,11 +19,16 @@ from factors.tables.coding import split_cells
 
 
 class Affinity(ItemToItem):
-    """Scores an item by the summed cosines of its IDF-weighted attribute values with the user's items."""
+    """Scores an item by the summed cosines of its IDF-weighted attribute values with the user's items.
+
+    With `items_per_value`, a value counts only for that many of its items: those with the most users. On a
+    huge catalogue, this keeps a broad value such as a top category from scoring most of it.
+    """
 
     kind: Literal["affinity"] = "affinity"
     attribute: OneOrMore[str]
     separator: Annotated[str, Field(min_length=1)] | None = None
+    items_per_value: Annotated[int, Field(ge=1)] | None = None
 
     revision = 1
 
@@ -37,8 +43,10 @@ class Affinity(ItemToItem):
         attributes = self._attributes(train)
         by_attribute = [split_cells(attribute, self.separator)[0] for attribute in attributes]
         has_value = csr_array(hstack(by_attribute, format="csr"))
-        trained = np.bincount(train.matrix.indices, minlength=len(train.item_ids)) > 0
-        vectors = _unit_idf_vectors(has_value[np.flatnonzero(trained)], has_value)
+        n_users = np.bincount(train.matrix.indices, minlength=len(train.item_ids))
+        vectors = _unit_idf_vectors(has_value[np.flatnonzero(n_users)], has_value)
+        if self.items_per_value:
+            return {"vectors": vectors, "by_value": _leading_items(vectors, n_users, self.items_per_value)}
 
         # A broad value, such as a top category, links most items. Dense scores then take less room, and
         # `alike` lets items with the same attribute cells share one column of the product.
@@ -70,6 +78,16 @@ def _unit_idf_vectors(training_items: csr_array, items: csr_array) -> csr_array:
     weighted = items @ diags_array(idf)
     lengths = np.sqrt(weighted.power(2).sum(axis=1))
     return csr_array(diags_array(1 / np.where(lengths > 0, lengths, 1)) @ weighted)
+
+
+def _leading_items(vectors: csr_array, n_users: NDArray[np.intp], count: int) -> csr_array:
+    """Values × items, with only the `count` items of each value that have the most users."""
+    by_popularity = np.argsort(-n_users, kind="stable").astype(np.int32)
+    by_value = vectors[by_popularity].T.tocsr()  # Each value's items are now in that order.
+    lengths = np.diff(by_value.indptr)
+    kept = np.arange(by_value.nnz) - by_value.indptr[:-1].repeat(lengths) < count
+    starts = np.append(0, np.minimum(lengths, count).cumsum()).astype(np.int32)
+    return csr_array((by_value.data[kept], by_popularity[by_value.indices[kept]], starts), by_value.shape)
 
 
 def _pairs_sharing_a_value(vectors: csr_array) -> float:

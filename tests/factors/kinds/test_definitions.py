@@ -131,6 +131,13 @@ def test_affinity(log, names):
     expected = decayed(times, 0.6) @ vectors @ vectors.T
     assert_scores(log, expected, "affinity", attribute=names, separator="|", decay=0.6)
 
+    by_users = np.argsort(-(times > 0).sum(axis=0), kind="stable")
+    leading = vectors.copy()
+    leading[by_users] *= (vectors[by_users] > 0).cumsum(axis=0) <= 2
+    assert (leading != vectors).any()
+    expected = decayed(times, 0.6) @ vectors @ leading.T
+    assert_scores(log, expected, "affinity", attribute=names, separator="|", decay=0.6, items_per_value=2)
+
 
 @pytest.mark.parametrize("restart", [0.02, 0.15, 0.9])
 def test_random_walk(log, restart):

@@ -12,7 +12,7 @@ from factors.events.values import event_values
 from factors.tables.reading import read_table
 from tests.studies import call_command, dated_events
 from tuner import InputError, Study
-from tuner.proposal import problem
+from tuner.proposal import problem, recipe
 from tuner.proposal.feedback import find_feedback
 from tuner.proposal.proposing import propose
 from tuner.spec.blend import check_factors
@@ -239,6 +239,15 @@ def test_the_tables_may_be_frames(tmp_path):
     items = pd.DataFrame({"id": ITEMS, "shelf": [item[-1] for item in ITEMS]})
     study = Study.propose(ONCE, items=items, dir=tmp_path)
     assert study.evaluate({"same-shelf": 1}).metrics["ndcg@10"] > 0
+
+
+def test_no_factor_scores_all_of_a_huge_catalogue_for_each_request(tmp_path, monkeypatch):
+    described = ONCE.assign(land=ONCE.user.str[-1], shelf=ONCE.item.str[-1])
+    monkeypatch.setattr(recipe, "HUGE_CATALOGUE", 10)
+    text = propose(ONCE, items=described[["item", "shelf"]], users=described[["user", "land"]])
+    factors = tomllib.loads(text.study_text(tmp_path / "study.toml"))["factors"]
+    assert factors["same-shelf"]["items_per_value"] == recipe.ITEMS_PER_VALUE
+    assert "popular-by-land" not in factors
 
 
 def test_the_command_takes_the_tables(tmp_path, capsys):
