@@ -1,9 +1,11 @@
 """Builds and runs a study on this machine's workers or a cluster's."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import loky
@@ -25,8 +27,9 @@ from tuner.search.forecast import forecast
 from tuner.search.plan import most_at_once, shares_index
 from tuner.search.run import SAMPLERS, search_combination
 from tuner.spec.blend import Blend, Overrides
-from tuner.store.building import Built, Samples, build
+from tuner.store.building import Built, build
 from tuner.store.cleaning import drop_unreserved, reserve
+from tuner.store.keyed import KeyedFactors
 from tuner.store.locking import sharing
 from tuner.trials.database import worker_environment
 from tuner.trials.history import Kind
@@ -86,17 +89,21 @@ def _search(study: Workspace, count: int | None, scheduler: str | None, *, trade
             "A cluster can't share SQLite: its locks are unsafe on a network file system. "
             "Add --storage postgresql://USER@HOST/DATABASE, or in Python storage=."
         )
+    began = time.monotonic()
     has_schema(study.database)  # a wrong address should fail before the heavy work
 
+    def plan_run(workers: Workers, factors: KeyedFactors) -> float:
+        """Tells the user what the run will take. A study with ranges is told again once they are searched."""
+        standings = study.standings
+        finished = standings.finished(standings.own_bests())
+        ranges = [search for search in study.range_searches() if not search.is_finished]
+        cost = forecast(study.store, standings.file, factors, finished, ranges, workers)
+        study.progress.say(cost.sentence(workers.cores, time.monotonic() - began))
+        return cost.temporary_bytes
+
     def job(workers: Workers) -> Report:
-        study.search_ranges(workers)
+        study.search_ranges(workers, partial(plan_run, workers))
         store, standings = study.store, study.standings
-
-        def plan_run(samples: Samples) -> float:
-            cost = forecast(store, standings, samples, workers)
-            study.progress.say(cost.sentence(workers.cores))
-            return cost.temporary_bytes
-
         if not workers.remote and standings.is_finished(standings.own_bests()):
             # Only this process can do without the store.
             workers = replace(workers, anywhere=workers.here, holds_store=False)
@@ -110,7 +117,7 @@ def _search(study: Workspace, count: int | None, scheduler: str | None, *, trade
                 study.progress,
                 verify=False,
                 sparing=sparing,
-                plan_run=plan_run,
+                plan_run=partial(plan_run, workers),
             )
             Dispatcher(store, standings).search(workers, study.progress)
         return ReportBuilder(study, workers).report(trades=trades)

@@ -34,6 +34,7 @@ from tuner.search.standings import Standings
 from tuner.spec.blend import Blend, expressions_of, files_of, with_production_read
 from tuner.spec.export import TunedFor
 from tuner.spec.study_file import StudyFile, explained, parse_study, read_study_file
+from tuner.store.building import PlanRun
 from tuner.store.keyed import KeyedFactors, key_factors
 from tuner.store.locking import require_no_links
 from tuner.store.reading import Reader
@@ -142,9 +143,9 @@ class Workspace:
             measurer = RuledMeasurer(self.store, factors, pool, self.progress, k or self.file.tuned_metric.k)
             return [measurer.ruled([weight_set], phase)[0] for phase in phases]
 
-    def search_ranges(self, workers: Workers) -> None:
+    def search_ranges(self, workers: Workers, plan_run: PlanRun | None = None) -> None:
         """Finishes the search of the factors' ranges. The factors then list the values that it kept."""
-        RangeDispatcher(self.store, self.ranges, self.leaks, workers, self.progress).search()
+        RangeDispatcher(self.store, self.ranges, self.leaks, workers, self.progress, plan_run).search()
         self.follow_ranges()
 
     def follow_ranges(self) -> None:

@@ -11,12 +11,14 @@ from factors.errors import InputError, TunerError
 from factors.folds import Phase
 from tuner.execution.progress import Progress
 from tuner.execution.workers import Workers
-from tuner.store.arrayfile import is_sound, write_arrays
+from tuner.store.arrayfile import is_sound
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.room import Cost, Room
-from tuner.store.sampling import Sample, take_sample
+from tuner.store.sampling import build_sample, sample_shard, timing_of, write_scores
 from tuner.store.store import Shard, Store
 from tuner.store.tasks import MOST_KEPT_BYTES, Fit, Task, run_tasks
+
+PlanRun = Callable[[KeyedFactors], float]  # It returns the bytes of a run's temporary files.
 
 
 class Missing(NamedTuple):
@@ -24,10 +26,6 @@ class Missing(NamedTuple):
 
     factor: KeyedFactor  # narrowed to variants that share a fit
     shards: list[Shard]
-
-
-# For each factor that lacks scores, a sample of each of the fits that give them.
-Samples = dict[str, list[tuple[Missing, Sample]]]
 
 
 @dataclass(frozen=True)
@@ -99,13 +97,13 @@ def build(
     *,
     verify: bool,
     sparing: bool = False,
-    plan_run: Callable[[Samples], float] | None = None,
+    plan_run: PlanRun | None = None,
 ) -> Built:
     """Computes and stores the raw scores that the store lacks.
 
     With `verify`, it reads every stored file and replaces the damaged ones. With `sparing`, a store that
     would be huge leaves some scores to be computed whenever they are needed. If a run follows, `plan_run` is
-    called as soon as the first fits have been timed, and returns the bytes of the run's temporary files.
+    called as soon as the sample shard is built.
     """
     missing = {name: missing_scores(store, factor, verify=verify) for name, factor in factors.items()}
     missing = {name: fits for name, fits in missing.items() if fits}
@@ -113,63 +111,63 @@ def build(
     room.require({name: _dense_cost(store, fits) for name, fits in missing.items() if _is_slow(fits)})
     store.share_folds()
 
+    sample = sample_shard(store)
+    sampled = [fit for fit in chain.from_iterable(missing.values()) if sample in fit.shards]
     ahead = _test_fits(store, [factors[name] for name in missing]) if plan_run else []
-    samples = _take_samples(store, missing, workers, progress, ahead)
-    costs = {name: _cost(store, of_factor, sparing) for name, of_factor in samples.items()}
-    temporary_bytes = plan_run(samples) if plan_run else 0
+    _build_samples(store, sampled, workers, progress, ahead)
+    _require_written(store, {path for f in factors.values() for path, _ in store.shard_files(f, sample)})
+    costs = {name: _cost(store, fits, sparing) for name, fits in missing.items()}
+    temporary_bytes = plan_run(factors) if plan_run else 0
     try:
-        unstored = room.choose_unstored(costs, _bytes_of_kept_fits(store, samples), temporary_bytes, progress)
-    except InputError:  # The disk is nearly full, so the sampled fits must not stay.
-        for fit in chain.from_iterable(missing.values()):
-            store.drop_fit(fit.factor, _sampled_shards(store, fit)[0].fold)
+        unstored = room.choose_unstored(costs, _bytes_of_kept_fits(store, sampled), temporary_bytes, progress)
+    except InputError:  # The disk is nearly full, so what is cheap to make again must not stay.
+        for fit in sampled:
+            if not fit.factor.is_costly:
+                _drop_sample(store, fit.factor)
+                for fold in store.folds.numbers("tune"):
+                    store.drop_fit(fit.factor, fold)
         raise
+    for fit in chain.from_iterable(missing[name] for name in unstored):
+        _drop_sample(store, fit.factor)
 
     wanted = _wanted_later(store, factors)
     to_write = [fit for name, fits in missing.items() if name not in unstored for fit in fits]
     if tasks := _scoring_tasks(store, to_write):
         with progress.bar("Building") as show:
             run_tasks(store, tasks, workers, show, is_wanted=lambda fit: fit.keys in wanted)
+    for group, _ in to_write:  # The sample may have been all that its fit was needed for.
+        if group.keys[sample.fold] not in wanted:
+            store.drop_fit(group, sample.fold)
     paths = needed_files(store, {name: factor for name, factor in factors.items() if name not in unstored})
+    _require_written(store, paths)
+    return Built(list(missing), _size(paths | fit_files(store, factors)))
+
+
+def _build_samples(
+    store: Store, missing: Sequence[Missing], workers: Workers, progress: Progress, ahead: Sequence[Fit]
+) -> None:
+    """Has the workers make the sample's fit of each variant group."""
+    fold, tasks = sample_shard(store).fold, []
+    for group, shards in missing:
+        # The task makes the fit itself in order to time it. Naming a costly one gets it room in memory.
+        costly = [Fit(group, fold)] if group.is_costly else []
+        tasks.append(Task(partial(build_sample, store, group, shards), costly))
+    if tasks:
+        with progress.bar("Fitting") as show:
+            run_tasks(store, tasks, workers, show, is_wanted=lambda _: False, ahead=ahead)
+
+
+def _drop_sample(store: Store, group: KeyedFactor) -> None:
+    for path, _ in store.shard_files(group, sample_shard(store)):
+        path.unlink(missing_ok=True)
+
+
+def _require_written(store: Store, paths: set[Path]) -> None:
     if lost := sorted(path for path in paths if not path.exists()):
         raise TunerError(
             f"A worker wrote to another copy of the store {store.folder}: {lost[0].name} is not here. "
             "Mount the same folder at the same path on every machine, and run again."
         )
-    return Built(list(missing), _size(paths | fit_files(store, factors)))
-
-
-def _take_samples(
-    store: Store, missing: dict[str, list[Missing]], workers: Workers, progress: Progress, ahead: list[Fit]
-) -> Samples:
-    """Has the workers make one fit of each variant group, and time it."""
-    fits = [fit for of_factor in missing.values() for fit in of_factor]
-    if not fits:
-        return {}
-    tasks = []
-    for fit in fits:
-        shards = _sampled_shards(store, fit)
-        # The task makes the fit itself in order to time it. Naming a costly one gets it room in memory.
-        costly = [Fit(fit.factor, shards[0].fold)] if fit.factor.is_costly else []
-        tasks.append(Task(partial(_sample, store, fit.factor, shards), costly))
-    with progress.bar("Fitting") as show:
-        samples = iter(run_tasks(store, tasks, workers, show, is_wanted=lambda _: False, ahead=ahead))
-    return {name: [(fit, next(samples)) for fit in of_factor] for name, of_factor in missing.items()}
-
-
-def _sampled_shards(store: Store, missing: Missing) -> list[Shard]:
-    """The missing shards of the last tuning fold's fit. If it has none, those of another."""
-    groups, fits = by_fit(store, missing.shards), store.folds.fits
-    last = fits[len(store.folds.tune) - 1]
-    return next((shards for shards in groups if fits[shards[0].fold] == last), groups[-1])
-
-
-def _sample(store: Store, group: KeyedFactor, shards: list[Shard]) -> Sample:
-    # Where folds share a fit, the forecast needs the sample to be of the last tuning fold's requests.
-    last, fits = len(store.folds.tune) - 1, store.folds.fits
-    sample = take_sample(store, group, last if fits[shards[0].fold] == fits[last] else shards[0].fold)
-    if group.is_costly:  # Its fit is not kept, so this is the time to use it.
-        _write_scores(store, group, shards)
-    return sample
 
 
 def _test_fits(store: Store, factors: Sequence[KeyedFactor]) -> list[Fit]:
@@ -181,28 +179,18 @@ def _test_fits(store: Store, factors: Sequence[KeyedFactor]) -> list[Fit]:
 
 
 def _scoring_tasks(store: Store, missing: Sequence[Missing]) -> list[Task[None]]:
-    """A task for each shard of each fit. A costly fit's shards are one task, since it can't be shared."""
-    tasks = []
-    for fit in missing:
-        for shards in by_fit(store, fit.shards):
-            if not fit.factor.is_costly:
-                parts = [[shard] for shard in shards]
+    """A task for each shard but the sample. A costly fit's shards are one task, since it can't be shared."""
+    sample, tasks = sample_shard(store), []
+    for group, of_all_fits in missing:
+        for shards in by_fit(store, of_all_fits):
+            if group.is_costly:
+                parts = [] if sample in shards else [shards]
             else:
-                parts = [] if shards == _sampled_shards(store, fit) else [shards]
+                parts = [[shard] for shard in shards if shard != sample]
             for part in parts:
-                tasks.append(
-                    Task(partial(_write_scores, store, fit.factor, part), [Fit(fit.factor, part[0].fold)])
-                )
+                tasks.append(Task(partial(write_scores, store, group, part), [Fit(group, part[0].fold)]))
     # The latest fits come first, since they are the likeliest to be needed again if not all can be kept.
     return sorted(tasks, key=lambda task: -store.folds.fits[task.fits[0].fold])
-
-
-def _write_scores(store: Store, group: KeyedFactor, shards: Sequence[Shard]) -> None:
-    for shard in shards:
-        variants = store.compute(group, shard.fold, store.requests(shard))
-        for file, rows in zip(store.shard_files(group, shard), variants, strict=True):
-            if not is_sound(*file):
-                write_arrays(*file, rows._asdict())
 
 
 def _wanted_later(store: Store, factors: KeyedFactors) -> set[tuple[str, ...]]:
@@ -226,14 +214,15 @@ def _dense_cost(store: Store, fits: Sequence[Missing]) -> Cost:
     return Cost(4.0 * n_rows * store.folds.test[-1].requests.row_length)
 
 
-def _cost(store: Store, samples: Sequence[tuple[Missing, Sample]], sparing: bool) -> Cost:
-    """Scales one factor's samples up to all the requests whose scores are missing."""
-    size = seconds = 0.0
-    for (_, shards), sample in samples:
+def _cost(store: Store, fits: Sequence[Missing], sparing: bool) -> Cost:
+    """Scales one factor's sample up to all the requests whose scores are missing."""
+    sample, size, seconds = sample_shard(store), 0.0, 0.0
+    for group, shards in fits:
         n_requests = sum(len(shard.in_fold) for shard in shards)
-        size += sample.score_bytes(n_requests, len(shards))
-        seconds += sample.timing.scoring * n_requests
-    factor = samples[0][0].factor
+        n_samples = len(shards) if group.is_same_for_everyone else n_requests / len(sample.in_fold)
+        size += n_samples * _size({path for path, _ in store.shard_files(group, sample)})
+        seconds += timing_of(store, group).scoring * n_requests
+    factor = fits[0].factor
     # Scores can be left out only if their fit is kept. For the global scale, every worker reads them all.
     needs_storing = (
         factor.is_costly or store.folds.count_fits("tune") > 1 or "global" in factor.options["scale"]
@@ -241,8 +230,8 @@ def _cost(store: Store, samples: Sequence[tuple[Missing, Sample]], sparing: bool
     return Cost(size, seconds if sparing and not needs_storing else None)
 
 
-def _bytes_of_kept_fits(store: Store, samples: Samples) -> float:
-    of_one_window = sum(sample.fit_bytes for of_factor in samples.values() for _, sample in of_factor)
+def _bytes_of_kept_fits(store: Store, sampled: Sequence[Missing]) -> float:
+    of_one_window = _size({store.fit_file(group, sample_shard(store).fold)[0] for group, _ in sampled})
     n_windows = len(set(store.folds.fits[len(store.folds.tune) :]))
     return min(of_one_window * n_windows, MOST_KEPT_BYTES + 2 * of_one_window)
 

@@ -1,64 +1,61 @@
-"""Tries a fit on a few requests, to learn how much time and disk its scores will take."""
+"""Builds one shard's scores before the others, to learn how much time and disk they will all take."""
 
-from time import thread_time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from factors.fingerprint import fingerprint
-from tuner.ranking.rows import Rows
+from tuner.execution.timing import timed
+from tuner.store.arrayfile import is_sound, write_arrays
 from tuner.store.keyed import KeyedFactor
-from tuner.store.store import Store
+from tuner.store.store import Shard, Store
 
-SAMPLE_REQUESTS = 64
+LEAST_FITS_TO_WARM_UP = 3
 
 
 class Timing(NamedTuple):
     """The seconds of one core that a variant group takes."""
 
-    fitting: float  # on one fold's training events
-    scoring: float  # for one request
+    fitting: float = 0  # on one fold's training events
+    scoring: float = 0  # for one request
 
 
-class Sample(NamedTuple):
-    """What one variant group gave for the first requests of a fold."""
-
-    variants: list[Rows]
-    timing: Timing
-    fit_bytes: int  # in the store
-
-    def score_bytes(self, n_requests: int, n_shards: int) -> float:
-        """The size of the group's scores for so many requests. A shared row is stored once in each shard."""
-        size = 0.0
-        for rows in self.variants:
-            n_sampled = len(rows.starts)
-            is_shared = not len(rows.items) and len(np.unique(rows.starts)) <= n_sampled / 2
-            size += sum(array.nbytes for array in rows) * (n_shards if is_shared else n_requests / n_sampled)
-        return size
+def sample_shard(store: Store) -> Shard:
+    """The first shard of the latest tuning fold that has a full one. Tie order is as good as random."""
+    firsts = [shard for shard in store.shards("tune") if not shard.in_fold.start]
+    return max(firsts, key=lambda shard: (len(shard.in_fold), shard.fold))
 
 
-def take_sample(store: Store, group: KeyedFactor, fold: int) -> Sample:
-    """Fits the group, shares the fit unless it is costly, and scores the fold's first requests."""
-    requests = store.folds.all[fold].requests
-    requests = requests[: min(SAMPLE_REQUESTS, requests.block_size)]  # Tie order is as good as random.
-    path = store.fit_file(group, fold)[0]
-    earlier = recall_timing(store, group) if path.exists() else None
-    began = thread_time()
-    store.share_fit(group, fold)
-    store.fitted(group, fold)
-    fitting = earlier.fitting if earlier else thread_time() - began
-    store.compute(group, fold, requests[:2])  # This loads the compiled code.
-    began = thread_time()
-    variants = store.compute(group, fold, requests)
-    timing = Timing(fitting, (thread_time() - began) / len(requests))
+def build_sample(store: Store, group: KeyedFactor, missing: Sequence[Shard]) -> None:
+    """Fits the group, stores the sample shard's scores, and keeps the timing of both."""
+    shard, fits = sample_shard(store), store.folds.fits
+    other_folds = sorted({fits[other.fold] for other in missing} - {fits[shard.fold]})
+    if len(other_folds) >= LEAST_FITS_TO_WARM_UP and not group.is_costly:
+        # A first fit also imports its code, which must not be counted for every window.
+        store.share_fit(group, other_folds[-1])
+    was_fitted = store.fit_file(group, shard.fold)[0].exists()
+    _, fitting = timed(lambda: (store.fitted if group.is_costly else store.share_fit)(group, shard.fold))
+    store.compute(group, shard.fold, store.requests(shard)[:2])  # Scoring has its imports too.
+    _, scoring = timed(lambda: write_scores(store, group, [shard]))
+    timing = Timing(timing_of(store, group).fitting if was_fitted else fitting, scoring / len(shard.in_fold))
     store.remember(_timing_name(group), np.array(timing))
-    return Sample(variants, timing, path.stat().st_size if path.exists() else 0)
+    if group.is_costly:  # Its fit is not kept, so this is the time to use it.
+        write_scores(store, group, [s for s in missing if s != shard and fits[s.fold] == fits[shard.fold]])
 
 
-def recall_timing(store: Store, group: KeyedFactor) -> Timing | None:
-    """The timing of the group's last sample, which an earlier command may have taken."""
+def write_scores(store: Store, group: KeyedFactor, shards: Sequence[Shard]) -> None:
+    for shard in shards:
+        variants = store.compute(group, shard.fold, store.requests(shard))
+        for file, rows in zip(store.shard_files(group, shard), variants, strict=True):
+            if not is_sound(*file):
+                write_arrays(*file, rows._asdict())
+
+
+def timing_of(store: Store, group: KeyedFactor) -> Timing:
+    """The timing of the group's sample, which an earlier command may have built. It is 0 if none has."""
     kept = store.recall(_timing_name(group))
-    return None if kept is None else Timing(*kept.tolist())
+    return Timing() if kept is None else Timing(*kept.tolist())
 
 
 def _timing_name(group: KeyedFactor) -> str:

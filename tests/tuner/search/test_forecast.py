@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from tests.studies import Study, write_study
+from tests.studies import FACTORS, Study, write_study
 from tuner.execution.progress import Progress
 from tuner.search import dispatch
-from tuner.search.forecast import Forecast
+from tuner.search.forecast import Forecast, Stage
 from tuner.search.plan import budget
 from tuner.store.locking import temporary_folder
 
@@ -40,9 +40,19 @@ def test_a_killed_runs_files_go_and_a_running_ones_stay(tmp_path):
         assert set(tmp_path.glob("temporary-*")) == {first, second}
 
 
-def test_the_time_is_given_roughly():
-    assert "roughly 40 s on 2 cores, and about 2.0 GB" in Forecast(2e9, 77, []).sentence(2)
-    assert "20 min of one core's time, besides fitting ease," in Forecast(0, 1260, ["ease"]).sentence(0)
+def test_the_time_is_given_roughly_and_counts_only_the_cores_that_a_stage_can_use():
+    stages = [Stage(64), Stage(40, most_cores=2)]
+    assert "roughly 33 s on 8 cores, and about 2.0 GB" in Forecast(2e9, stages).sentence(8, 5.2)
+    assert "21 min of one core's time, besides the trade-off," in Forecast(0, [Stage(1260)], True).sentence(
+        0, 0
+    )
+
+
+def test_a_study_with_ranges_gets_its_forecast_before_they_are_searched(tmp_path, capsys):
+    factors = FACTORS + '[factors.ease]\nkind = "ease"\nl2 = { low = 1, high = 100 }'
+    Study(write_study(tmp_path, factors=factors, trials=5, search="fits = 6"), progress=True).run(workers=1)
+    said = capsys.readouterr().err
+    assert said.index("The run will take") < said.index("Fitting ranges") < said.rindex("The run will take")
 
 
 def test_small_subsets_get_fewer_trials_unless_a_budget_is_set(tmp_path):

@@ -13,7 +13,7 @@ from tuner.search.ranges.judging import MOST_PARTNERS, judge, tune_pilot
 from tuner.search.ranges.proposals import next_values
 from tuner.search.ranges.standings import RangeSearch, RangeStandings
 from tuner.spec.weights import Choices
-from tuner.store.building import build, for_workers
+from tuner.store.building import PlanRun, build, for_workers
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Store
 from tuner.trials.records import Pilot, RangeTrial
@@ -31,6 +31,7 @@ class RangeDispatcher:
     left_out: Collection[str]  # the factors that leak
     workers: Workers
     progress: Progress
+    plan_run: PlanRun | None = None  # as for `build`
 
     def search(self) -> None:
         """Spends what is left of each factor's budget."""
@@ -65,7 +66,15 @@ class RangeDispatcher:
             if file.factors[name].ranges:
                 starts[name] = standings.start_of(name, partial(self._build_one, name))
         factors = {name: standings.keyed(name, starts[name]) for name in names}
-        self._build(factors, sparing=True)
+        build(
+            self.store,
+            factors,
+            self.workers,
+            self.progress,
+            verify=False,
+            sparing=True,
+            plan_run=self.plan_run,
+        )
         stored = for_workers(self.store, factors, "tune")
         best = self.workers.anywhere.submit(
             tune_pilot, self.store, stored, file.tuned_metric, file.search.seed
@@ -124,5 +133,5 @@ class RangeDispatcher:
     def _build_one(self, name: str, factor: KeyedFactor) -> None:
         self._build({name: factor})
 
-    def _build(self, factors: KeyedFactors, *, sparing: bool = False) -> None:
-        build(self.store, factors, self.workers, self.progress, verify=False, sparing=sparing)
+    def _build(self, factors: KeyedFactors) -> None:
+        build(self.store, factors, self.workers, self.progress, verify=False)
