@@ -166,8 +166,12 @@ def test_the_curve_changes_to_the_plain_blend_where_that_is_better():
 
     adaptive = steps("adaptive", (1, 100), (2, 98), (3, 90), (2.5, 70))
     plain = steps("plain", (1.2, 95), (2.1, 94), (4, 91), (5, 80))
-    found = [(step.base.weight_set, step.measure) for step in _best_steps([adaptive, plain])]
+    found = [(step.base.weight_set, step.measure) for step in _best_steps([adaptive, plain], 95)]
     assert found == [("adaptive", 1), ("adaptive", 2), ("plain", 4), ("plain", 5)]
+    # A plain blend that was behind gets no point merely for going further, unless that one can be chosen.
+    ahead = steps("adaptive", (1, 100), (3, 96))
+    assert [step.measure for step in _best_steps([ahead, plain], 97)] == [1, 3]
+    assert [step.measure for step in _best_steps([ahead, plain], 90)] == [1, 3, 4]
 
 
 def test_the_page_draws_the_curve(adaptive, tmp_path):

@@ -154,7 +154,7 @@ class FrontierSearch:
         all_lists = best_entries(self.measurer, [step.weight_set for step in steps], shards, self.k)
         for step, lists in zip(steps, all_lists, strict=True):
             step.measure = self.measure.sample(lists, shards).mean
-        first, *others = _best_steps([[step for step in steps if step.base is base] for base in bases])
+        first, *others = _best_steps([[step for step in steps if step.base is base] for base in bases], least)
 
         points = [Point(0, start, first.score, 0.0, first.measure, first.ranks, None, new_users)]
         chosen = max((n for n, step in enumerate(others, 1) if step.score >= least), default=0)
@@ -247,19 +247,25 @@ def _share_lost(score: float, first: float) -> float:
     return 1 - score / first if first else 0.0
 
 
-def _best_steps(by_base: Sequence[Sequence[_Step]]) -> list[_Step]:
+def _best_steps(by_base: Sequence[Sequence[_Step]], least: float) -> list[_Step]:
     """The very first step, and then those with more of the measure that no other base's curve beats."""
     curves = [_rising(sorted(steps, key=lambda step: step.strength)) for steps in by_base]
 
-    def is_beaten(step: _Step, curve: Sequence[_Step]) -> bool:
-        measures, scores = [other.measure for other in curve], [other.score for other in curve]
-        return bool(step.score < np.interp(step.measure, measures, scores, right=-np.inf))
+    def score_at(measure: float, curve: Sequence[_Step]) -> float:
+        return float(np.interp(measure, [step.measure for step in curve], [step.score for step in curve]))
+
+    def is_beaten(step: _Step, own: Sequence[_Step], other: Sequence[_Step]) -> bool:
+        """Past the end of the other curve, a step that may be chosen stays. The rest go by that end."""
+        measure = min(step.measure, other[-1].measure)
+        if measure < step.measure and step.score >= least:
+            return False
+        return score_at(measure, own) < score_at(measure, other)
 
     kept = [
         step
         for own in curves
         for step in own[1:]
-        if not any(is_beaten(step, curve) for curve in curves if curve is not own)
+        if not any(is_beaten(step, own, other) for other in curves if other is not own)
     ]
     return _rising([curves[0][0], *sorted(kept, key=lambda step: step.measure)])
 

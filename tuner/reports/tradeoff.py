@@ -58,18 +58,20 @@ def tradeoff_in_words(report: Findings) -> Iterator[str]:
     else:
         measure, score = tradeoff.test_measure, score_change(report)
         verb = "raises" if measure.difference.mean > 0 else "moves"
-        effect = "gives up accuracy: it moves" if score.difference.mean < 0 else "moves"
+        effect = "It gives up accuracy for that"
+        if score.difference.mean >= 0:
+            effect = "That costs no accuracy in the test"
         yield (
             f"The trade-off {verb} {what} from {figure(report, measure.before.mean)} to "
-            f"{figure(report, measure.after.mean)} ({change_in_words(measure)}). For that it {effect} "
-            f"{report.metric} from {score.before.mean:.{report.decimals}f} to "
+            f"{figure(report, measure.after.mean)} ({change_in_words(measure)}). {effect}: "
+            f"{report.metric} goes from {score.before.mean:.{report.decimals}f} to "
             f"{score.after.mean:.{report.decimals}f} ({change_in_words(score)}), on "
             f"{len(report.traded.test_ranks.answers):,} test {report.noun}s."
         )
         lost = tradeoff.chosen.given_up
         yield (
-            f"It is the point with the most of that within give_up, {give_up} of the tuning score, "
-            + (f"where it loses {lost:.1%}." if lost > 0 else "where it loses nothing.")
+            f"On the curve, it is the furthest point within give_up, {give_up} of the tuning score, "
+            + (f"and loses {lost:.1%} there." if lost > 0 else "and loses nothing there.")
         )
         if _drops_reordering(report, tradeoff.chosen):
             yield "That far along the curve, the plain blend does better than the adaptive one."

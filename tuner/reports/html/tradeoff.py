@@ -38,7 +38,7 @@ def tradeoff_chart(report: Findings) -> dict[str, Any]:
     if tradeoff.is_coverage:
         x_axis["tickformat"] = ".1~%"
     elif measures[-1] > 5 * measures[0] > 0:  # A skewed measure would squeeze the useful points together.
-        x_axis["type"] = "log"
+        x_axis |= {"type": "log", "tickformat": ",~r"}
     y_axis = {"title": {"text": f"Change in {report.metric}"}, "tickformat": ".1~%"}
     return {"data": [curve, give_up], "layout": {"xaxis": x_axis, "yaxis": y_axis}}
 
