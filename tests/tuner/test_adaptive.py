@@ -152,8 +152,8 @@ def test_the_docs_give_the_same_lists(shop):
     for n, user in enumerate(users):
         raw = np.full((len(inputs), N_ITEMS), np.nan)
         for row, rows in zip(raw, inputs, strict=True):
-            own = slice(rows.starts[n], rows.stops[n])
-            row[rows.items[own] if len(rows.items) else slice(None)] = rows.values[own]
+            own = rows.row(n)
+            row[own.items if len(rows.items) else slice(None)] = own.values
         items, scores = plain.item[user].to_numpy(), plain.score[user].to_numpy()
         raw = np.where(np.isinf(raw), np.nan, raw)[:, [train.item_ids.index(item) for item in items]]
         order = docs["adaptive_order"](coefficients, scores, raw, N_ITEMS - len(items))
