@@ -364,6 +364,7 @@ class Study:
         held_out: bool = False,
         shares: bool = False,
         submission: bool = False,
+        workers: int | None = None,
     ) -> Any:
         """Refits on all events, and lists many users' best items. To answer one at a time, use `fit`.
 
@@ -379,6 +380,7 @@ class Study:
             held_out: Keep the split and don't refit, to check the lists against the held-out events.
             shares: Add a column for each factor's share of each score.
             submission: Write a line for each user: the ID and the items, between tabs.
+            workers: At most so many local processes. By default one for each core, if there is enough work.
 
         Returns:
             A pandas DataFrame of user (or anchor), rank, item and score. With a `path`, a `Recommended`.
@@ -401,7 +403,17 @@ class Study:
         study = study.for_blend(blend)
         if held_out:
             _warn_of_another_split(study, blend)
-        return recommend(study, blend, output, k=k, where=where, candidates=candidates, user_ids=ids, **form)
+        return recommend(
+            study,
+            blend,
+            output,
+            k=k,
+            where=where,
+            candidates=candidates,
+            user_ids=ids,
+            workers=workers,
+            **form,
+        )
 
     def fit(self, weights: Weights, options: Overrides | None = None) -> Model | CandidatesModel:
         """Fits a blend on all events, for serving.

@@ -49,6 +49,7 @@ def recommend(
     submission: Annotated[
         bool, Option("--submission", help="Write a line a user: the ID and the items, between tabs.")
     ] = False,
+    workers: WorkerCount = None,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
@@ -67,6 +68,7 @@ def recommend(
         held_out=held_out,
         shares=shares,
         submission=submission,
+        workers=workers,
     )
     wrote = f"Wrote {done.rows:,} recommendations for {count_of(done.users, done.noun)} to {output}."
     show(json, vars(done), "\n".join([wrote, *done.remarks()]))

@@ -1,6 +1,7 @@
 """Fits a blend for serving: its factors, the histories of its users, and how to read a request."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from factors.events.training import outliers_among, whole_log
 from factors.factor import Factor
 from factors.fitting import FittedFactor
 from factors.histories import Expression, Histories, exclusion_expressions, usual_values
+from factors.kinds import ALL_KINDS
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import look_up, most_frequent, positions
 from factors.tables.formats import ColumnFormat
@@ -24,6 +26,7 @@ from factors.tables.names import columns_in, places_of, plain, quote_paths
 from factors.tables.options import FileForm
 from factors.tables.own_row import beyond_own_row
 from factors.tables.sql import connect, identifier, seal
+from tuner.execution.workers import local_threads
 from tuner.ranking.scaling import Scaling
 from tuner.serving.arguments import Catalogue
 from tuner.serving.filters import ItemAttributes
@@ -164,28 +167,46 @@ def fit_reranker(study: Workspace, chosen: Blend) -> Reranker:
 
 
 def fit_recommender(study: Workspace, train: Training, chosen: Blend, fit: Fit) -> Recommender:
-    def fitted(blend: Blend) -> FittedBlend:
+    """Fits the factors side by side. Slow fits take turns, since each may need most of the memory."""
+
+    def scaling_of(blend: Blend, name: str, factor: Factor) -> Scaling:
+        span = blend.typical_spans.get(name)
+        # Only this needs the split, which may not fit.
+        if span is None and blend.weights.get(name) and factor.scale == ("global",):
+            span = study.store.typical_span(KeyedFactor.of(factor, study.folds), blend.options.get(name, {}))
+        return Scaling(factor.scale[0], factor.floor[0], span or 0.0)
+
+    def fitted(blend: Blend, threads: Executor) -> FittedBlend:
         check_factors(blend.factors, train)
+        started = {
+            name: threads.submit(fit, name, factor)
+            for name, factor in blend.factors.items()
+            if not (factor.slow_to_fit or is_users_own(factor))
+        }
         terms = {}
         for name, factor in blend.factors.items():
             if isinstance(factor, OutsideScores):
                 for line in factor.notes(train):
                     study.progress.say(f"{name}: {line}")
-            span, weight = blend.typical_spans.get(name), blend.weights.get(name, 0.0)
-            # Only this needs the split, which may not fit.
-            if span is None and weight and factor.scale == ("global",):
-                span = study.store.typical_span(
-                    KeyedFactor.of(factor, study.folds), blend.options.get(name, {})
-                )
-            scaling = Scaling(factor.scale[0], factor.floor[0], span or 0.0)
-            missing = factor.missing if isinstance(factor, OutsideScores) else ()
-            terms[name] = Term(weight, scaling, fit(name, factor), blend.options.get(name, {}), missing)
+            terms[name] = Term(
+                blend.weights.get(name, 0.0),
+                scaling_of(blend, name, factor),
+                started[name].result() if name in started else fit(name, factor),
+                blend.options.get(name, {}),
+                factor.missing if isinstance(factor, OutsideScores) else (),
+            )
         return FittedBlend(terms, blend.adaptive)
 
     popularity = np.bincount(train.histories.pair_items, minlength=len(train.item_ids)).astype(np.float64)
-    return Recommender(
-        train, fitted(chosen), fitted(chosen.new_users) if chosen.new_users else None, popularity
-    )
+    with local_threads() as pool:
+        main = fitted(chosen, pool.here)
+        for_new_users = fitted(chosen.new_users, pool.here) if chosen.new_users else None
+    return Recommender(train, main, for_new_users, popularity)
+
+
+def is_users_own(factor: Factor) -> bool:
+    """Whether it is a user's own model or kind, which may not be safe in threads or in other processes."""
+    return isinstance(factor, OutsideScores) or type(factor) not in ALL_KINDS.values()
 
 
 def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:

@@ -1,7 +1,8 @@
 """Writes users' lists as they come, so that memory doesn't grow with the number of users."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,18 +17,26 @@ from factors.formulas import FormulaGuard
 from factors.tables.frames import as_frame
 from factors.tables.sql import connect, identifier, literal, reason
 
+ROWS_AT_ONCE = 50_000  # An insert takes milliseconds, however few rows it has.
+
 
 class OutputBlock(NamedTuple):
-    """Some users' lists."""
+    """Some users' lists, one after another."""
 
     users: Sequence[str]
-    items: Sequence[NDArray[np.object_]]  # each user's IDs, best first
-    numbers: NDArray[np.float64]  # columns × all those items
+    lengths: NDArray[np.intp]  # (users,)
+    items: NDArray[np.object_]  # (rows,): each user's IDs, best first
+    numbers: NDArray[np.float64]  # (columns, rows)
+
+    @classmethod
+    def joined(cls, blocks: Iterable["OutputBlock"]) -> "OutputBlock":
+        users, lengths, items, numbers = zip(*blocks, strict=True)
+        return cls(list(chain(*users)), np.concatenate(lengths), np.concatenate(items), np.hstack(numbers))
 
     def guarded(self, guard: FormulaGuard) -> "OutputBlock":
         """With an apostrophe before each ID that a spreadsheet would run."""
-        items = [np.array(guard.cells(ids.tolist()), dtype=object) for ids in self.items]
-        return OutputBlock(guard.cells(self.users), items, self.numbers)
+        items = np.array(guard.cells(self.items.tolist()), dtype=object)
+        return self._replace(users=guard.cells(self.users), items=items)
 
 
 def write_table(path: Path, blocks: Iterable[OutputBlock], owner: str, number_columns: Sequence[str]) -> int:
@@ -49,7 +58,7 @@ def write_table(path: Path, blocks: Iterable[OutputBlock], owner: str, number_co
                     ATTACH {literal(str(Path(scratch, "rows")))} AS scratch;
                     CREATE TABLE scratch.lists ({", ".join(columns)})"""
             )
-            for block in blocks:
+            for block in _in_larger_blocks(blocks):
                 _insert(connection, block.guarded(guard) if form == "csv" else block)
             options = f"FORMAT {form}, USE_TMP_FILE false"  # DuckDB's own draft would be readable by all
             connection.execute(f"COPY scratch.lists TO {literal(str(draft.absolute()))} ({options})")
@@ -66,8 +75,9 @@ def write_submission(path: Path, blocks: Iterable[OutputBlock]) -> int:
     guard = FormulaGuard()
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for block in blocks:
-            for user, items in zip(block.users, block.items, strict=True):
-                cells = [user, *items.tolist()]
+            items = iter(block.items.tolist())
+            for user, length in zip(block.users, block.lengths.tolist(), strict=True):
+                cells = [user, *islice(items, length)]
                 if re.search(r"[\t\r\n]", "".join(cells)):
                     raise InputError(
                         f"{path}: an ID in the list of {user!r} holds a tab or a line break, "
@@ -84,14 +94,22 @@ def lists_frame(blocks: Iterable[OutputBlock], owner: str, number_columns: Seque
     return as_frame(dict(zip(names, columns or [np.empty(0)] * len(names), strict=True)))
 
 
+def _in_larger_blocks(blocks: Iterable[OutputBlock]) -> Iterator[OutputBlock]:
+    waiting, n_rows = [], 0
+    for block in blocks:
+        waiting.append(block)
+        n_rows += len(block.items)
+        if n_rows >= ROWS_AT_ONCE:
+            yield OutputBlock.joined(waiting)
+            waiting, n_rows = [], 0
+    if waiting:
+        yield OutputBlock.joined(waiting)
+
+
 def _columns(block: OutputBlock) -> list[NDArray[Any]]:
-    lengths = [len(items) for items in block.items]
-    return [
-        np.repeat(np.array(block.users, dtype=object), lengths),
-        np.concatenate(block.items),
-        np.concatenate([np.arange(1, length + 1) for length in lengths]),
-        *block.numbers,
-    ]
+    lengths = block.lengths
+    ranks = np.arange(1, len(block.items) + 1) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return [np.repeat(np.array(block.users, dtype=object), lengths), block.items, ranks, *block.numbers]
 
 
 def _insert(connection: duckdb.DuckDBPyConnection, block: OutputBlock) -> None:

@@ -1,39 +1,41 @@
 """Refits a blend and writes its lists, a block of users at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from factors.candidates.reading import read_lists, score_columns
+from factors.data import Training
 from factors.errors import InputError
 from factors.events.splitting import split_log
 from factors.events.training import whole_log
 from factors.fitting import FittedFactor
-from factors.folds import block_size
 from factors.formulas import guard_note
 from factors.tables.coding import positions
 from factors.tables.names import fold as fold_case
-from tuner.ranking.blending import RankedList
 from tuner.serving.arguments import require_count
+from tuner.serving.batches import Batch, BlockLists, make_lists
 from tuner.serving.filters import Filters, ItemAttributes, Where
 from tuner.serving.fitting import (
     attributes_for_filters,
     fit_recommender,
     fit_reranker,
+    is_users_own,
     outlier_ids,
     require_retrained,
     with_outliers,
 )
 from tuner.serving.list_files import OutputBlock, lists_frame, write_submission, write_table
-from tuner.serving.lists import Request
 from tuner.spec.blend import Blend, expressions_of
 from tuner.workspace import Workspace
 
 USUAL_K = 10
+
+Blocks = Generator[OutputBlock, None, None]
 
 
 @dataclass
@@ -102,10 +104,13 @@ def recommend(
     held_out: bool,
     shares: bool,
     submission: bool,
+    workers: int | None,
 ) -> Any:
     """Writes the lists and says what was written or, with no path, gives them as a frame."""
     if k is not None:
         require_count("k", k)
+    if workers is not None:
+        require_count("workers", workers)
     if shares and submission:
         raise InputError("A submission file has no place for shares. Ask for only one of the two.")
     if shares and len({name.encode().lower() for name in chosen.factors}) < len(chosen.factors):
@@ -117,7 +122,7 @@ def recommend(
     if study.file.candidates:
         done, blocks = _reordered(study, chosen, k, user_ids, names, candidates)
     elif candidates is None:
-        done, blocks = _from_events(study, chosen, k or USUAL_K, where, user_ids, names, held_out)
+        done, blocks = _from_events(study, chosen, k or USUAL_K, where, user_ids, names, held_out, workers)
     else:
         raise InputError(
             "Only a study of [candidates] reorders candidates, and this one has [events]. Drop them."
@@ -128,16 +133,17 @@ def recommend(
             users = 0
             for block in blocks:
                 yield block
-                done.rows += sum(map(len, block.items))
+                done.rows += len(block.items)
                 show(users := users + len(block.users), done.users)
 
     columns = ["score", *(f"share.{name}" for name in names)]
-    if path is None:
-        return lists_frame(counted(), done.column, columns)
-    if submission:
-        done.guarded_ids = write_submission(path, counted())
-    else:
-        done.guarded_ids = write_table(path, counted(), done.column, columns)
+    with closing(blocks):  # This stops the workers if the writing fails.
+        if path is None:
+            return lists_frame(counted(), done.column, columns)
+        if submission:
+            done.guarded_ids = write_submission(path, counted())
+        else:
+            done.guarded_ids = write_table(path, counted(), done.column, columns)
     return done
 
 
@@ -149,7 +155,8 @@ def _from_events(
     user_ids: Sequence[str] | None,
     names: list[str],
     held_out: bool,
-) -> tuple[Recommended, Iterator[OutputBlock]]:
+    workers: int | None,
+) -> tuple[Recommended, Blocks]:
     """`names` are the factors whose shares are wanted."""
     log = study.log
     for note in log.time_notes:
@@ -175,12 +182,11 @@ def _from_events(
         for name, factor in chosen.factors.items():
             require_retrained(chosen, name, factor, train)
     attributes = attributes_for_filters(study, train) if where else ItemAttributes()
-    passing, keeper = Filters(attributes, train).find(where)
+    passing = Filters(attributes, train).find(where).wanted
     if passing is not None and not np.any(passing & train.allowed):
         raise InputError(f"where: no item has {where!r:.200}. Write the values as the items' table does.")
-    request = Request(k, bool(names), passing, keeper=keeper)
     recommender = fit_recommender(study, train, chosen, lambda _, factor: FittedFactor.fit(factor, train))
-    labels, size = np.array(log.item_labels(train.item_ids), dtype=object), block_size(len(train.allowed))
+    labels = np.array(log.item_labels(train.item_ids), dtype=object)
     if for_items:
         wanted = sorted(labels) if user_ids is None else wanted
         ids = list(map(fold_case, wanted)) if train.fold_item_case else wanted
@@ -188,18 +194,25 @@ def _from_events(
         done: Recommended = Shelves(len(wanted), [wanted[n] for n in np.flatnonzero(rows < 0)])
     else:
         histories, rows = with_outliers(train, log, outliers).histories, positions(wanted, train.user_ids)
-        known = set(log.user_ids)
-        done = Recommended(len(wanted), [user for user in wanted if user not in known])
+        unknown = set(wanted).difference(log.user_ids)
+        done = Recommended(len(wanted), [user for user in wanted if user in unknown])
 
-    def blocks() -> Iterator[OutputBlock]:
-        for start in range(0, len(rows), size):
-            block = rows[start : start + size]
-            lists = recommender.lists(histories.of(block), request, evaluated)
-            done.breaking_rules += sum(bool(found.unmet_rules) for found in lists)
-            silent = set(block[[found.no_opinion for found in lists]].tolist())
+    # Workers get only what a list needs, without the IDs and what the fits have cached.
+    histories = histories.changed()
+    needed = Training([], [], histories, train.allowed, rules=train.rules)
+    batch = Batch(replace(recommender, train=needed), histories, rows, k, passing, names, evaluated)
+    factors = [factor for blend in chosen.with_fallback() for factor in blend.factors.values()]
+    most_workers = 1 if any(map(is_users_own, factors)) else workers
+
+    def blocks() -> Blocks:
+        for block, lists in zip(
+            batch.blocks, make_lists(batch, most_workers, study.progress.say), strict=True
+        ):
+            done.breaking_rules += lists.n_breaking_rules
+            silent = set(rows[block][lists.no_opinion].tolist())
             done.by_popularity += len(silent - evaluated)
             done.in_tie_order += len(silent & evaluated)
-            yield _block(wanted[start : start + size], lists, labels, names)
+            yield OutputBlock(wanted[block], lists.lengths, labels[lists.items], lists.numbers)
 
     return done, blocks()
 
@@ -211,7 +224,7 @@ def _reordered(
     list_ids: Sequence[str] | None,
     names: list[str],
     candidates: Any,
-) -> tuple[Recommended, Iterator[OutputBlock]]:
+) -> tuple[Recommended, Blocks]:
     assert study.file.candidates
     reranker = fit_reranker(study, chosen)
     retrieving = score_columns(expressions_of(chosen.factors))
@@ -224,19 +237,13 @@ def _reordered(
     unknown, places = [wanted[n] for n in np.flatnonzero(places < 0)], places[places >= 0]
     done, size = Reordered(len(places), unknown), lists.requests(places).block_size
 
-    def blocks() -> Iterator[OutputBlock]:
+    def blocks() -> Blocks:
         for start in range(0, len(places), size):
             block = places[start : start + size]
-            found = list(reranker.lists(lists, block, k, bool(names)))
-            done.in_tie_order += sum(f.no_opinion for f in found)
-            done.breaking_rules += sum(bool(f.unmet_rules) for f in found)
-            yield _block([lists.user_ids[n] for n in block], found, labels, names)
+            found = BlockLists.of(list(reranker.lists(lists, block, k, bool(names))), names)
+            done.in_tie_order += int(found.no_opinion.sum())
+            done.breaking_rules += found.n_breaking_rules
+            ids = [lists.user_ids[n] for n in block]
+            yield OutputBlock(ids, found.lengths, labels[found.items], found.numbers)
 
     return done, blocks()
-
-
-def _block(
-    users: list[str], lists: list[RankedList], labels: NDArray[np.object_], names: list[str]
-) -> OutputBlock:
-    numbers = [[f.scores, *(f.shares.get(name, 0 * f.scores) for name in names)] for f in lists]
-    return OutputBlock(users, [labels[f.items] for f in lists], np.hstack(numbers))

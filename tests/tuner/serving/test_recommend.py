@@ -1,5 +1,6 @@
 import csv
 import json
+import threading
 from collections import Counter, defaultdict
 
 import duckdb
@@ -9,7 +10,8 @@ import pytrec_eval
 
 from factors.data import tie_key
 from tests.studies import FACTORS, Study, blocks, call_command, made_up_events, write_study
-from tuner import InputError, OutsideScores
+from tuner import InputError, OutsideScores, TunerError
+from tuner.serving import batches, list_files
 
 WEIGHTS = {"pop": 0.3, "next": 0.7}
 
@@ -187,6 +189,50 @@ def test_a_submission_has_a_line_for_each_user_with_the_listed_spelling(tmp_path
     lines = [line.split("\t") for line in (tmp_path / "submission.tsv").read_text().splitlines()]
     assert lines == [[user, *items] for user, items in read_lists(tmp_path / "lists.csv").items()]
     assert set(lines[1]) == {"new", *(f"I{n}" for n in range(100))}
+
+
+@pytest.fixture
+def eager_for_workers(monkeypatch):
+    """Workers get all but the first two blocks, however quick those are. Returns the blocks made here."""
+    made_here, lists = [], batches.Batch.lists
+    monkeypatch.setattr(batches, "SECONDS_FOR_WORKER", 1e-9)
+    monkeypatch.setattr(batches, "TIMED_SECONDS", 0)
+    monkeypatch.setattr(batches, "block_size", lambda _: 16)
+    monkeypatch.setattr(list_files, "ROWS_AT_ONCE", 500)
+    monkeypatch.setattr(batches.Batch, "lists", lambda *both: made_here.append(both[1]) or lists(*both))
+    return made_here
+
+
+def test_workers_make_the_same_lists(tmp_path, eager_for_workers):
+    rows = "".join(f"i{n},{n % 6},{n % 2}\n" for n in range(150))
+    (tmp_path / "items.csv").write_text(f"item,shelf,is_new\n{rows}")
+    more = '[items]\npath = "items.csv"\n[rules]\nat_most = { shelf = 3 }\nat_least = { is_new = 2 }'
+    study, keys = Study(write_study(tmp_path, more=more)), {"where": {"shelf": [0, 1, 2]}, "shares": True}
+    by_two = study.recommend(WEIGHTS, tmp_path / "two.csv", workers=2, **keys)
+    assert len(eager_for_workers) == 2
+    assert study.recommend(WEIGHTS, tmp_path / "one.csv", workers=1, **keys) == by_two
+    assert (tmp_path / "one.csv").read_bytes() == (tmp_path / "two.csv").read_bytes()
+    assert len(read_lists(tmp_path / "two.csv")) == by_two.breaking_rules == 300
+
+
+def test_the_lists_are_finished_without_workers_if_those_fail(study, monkeypatch, eager_for_workers):
+    def full_disk(*_):
+        raise TunerError("No space left on device.")
+
+    monkeypatch.setattr(batches, "write_arrays", full_disk)
+    assert study.recommend(WEIGHTS, workers=2).equals(study.recommend(WEIGHTS, workers=1))
+
+
+def test_a_users_function_is_called_only_in_their_own_thread(tmp_path, eager_for_workers):
+    callers = []
+
+    def recording(users, items):
+        callers.append(threading.current_thread())
+        return np.ones((len(users), len(items)))
+
+    study = Study(write_study(tmp_path), factors={"a": OutsideScores(function=recording)})
+    study.recommend({"a": 1, "pop": 1}, options={"a": {"function": recording}}, workers=2)
+    assert set(callers) == {threading.current_thread()} and len(eager_for_workers) == 19
 
 
 def test_a_failure_half_way_leaves_the_old_file(tmp_path):
