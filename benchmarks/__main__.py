@@ -15,6 +15,7 @@ PARTS = [
     "trials",
     "studies",
     "dashboard",
+    "operations",
     "growth",
     "large",
     "catalogues",
