@@ -121,9 +121,9 @@ def _searching(
     return Stage(seconds, max(len(blends) / max(n_sizes, 1), 1))
 
 
-def _trial_seconds(timed: Rehearsal, n_requests: int, share_of_factors: float) -> float:
-    """A trial reads one column for each of its factors."""
-    return timed.counting * n_requests * share_of_factors + TRIAL_OVERHEAD * timed.proposing
+def _trial_seconds(timed: Rehearsal, n_requests: int, share: float) -> float:
+    """`share` is how much of the full blend's index a trial reads."""
+    return timed.counting * n_requests * share + TRIAL_OVERHEAD * timed.proposing
 
 
 def _searching_ranges(
@@ -136,9 +136,9 @@ def _searching_ranges(
     n_judged = sum(len(shard.in_fold) for shards in judged for shard in shards)
     indexing = timed.indexing * n_judged + timed.preparing * len(judged)
     pilot = indexing + PILOT_TRIALS * _trial_seconds(timed, n_judged, 1)
-    n_factors = min(1 + MOST_PARTNERS, len(factors))
-    judging = indexing * n_factors / sum(factor.n_columns for factor in factors.values())
-    judging += TRIALS_A_VALUE * _trial_seconds(timed, n_judged, n_factors / len(factors))
+    # A value is judged on an index with one column of each of a few factors.
+    share = min(1 + MOST_PARTNERS, len(factors)) / sum(factor.n_columns for factor in factors.values())
+    judging = share * indexing + TRIALS_A_VALUE * _trial_seconds(timed, n_judged, share)
     n_requests, trying, building = sum(len(fold.requests) for fold in store.folds.all), 0.0, 0.0
     for search in searches:
         timings = [timing_of(store, group) for group, _ in factors[search.factor].fit_groups]
