@@ -1,5 +1,6 @@
 """What factors are fitted on, as arrays. Users and items are numbered in the order that breaks ties."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
@@ -22,6 +23,16 @@ Side = Literal["user", "item"]
 def tie_key(identifier: str) -> bytes:
     """Ties go to the lower key. File order and ID order can leak the answer; a digest cannot."""
     return blake2b(identifier.encode(), digest_size=8).digest()
+
+
+def tie_keys(identifiers: Iterable[str]) -> NDArray[np.uint64]:
+    """Each ID's `tie_key` as a number. Copying a hash takes half as long as making one."""
+    new_hash, digests = blake2b(digest_size=8).copy, bytearray()
+    for identifier in identifiers:
+        own = new_hash()
+        own.update(identifier.encode())
+        digests += own.digest()
+    return np.frombuffer(digests, ">u8").astype(np.uint64)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Mask, Training, tie_key
+from factors.data import Indices, Mask, Training, tie_keys
 from factors.fingerprint import fingerprint
 from factors.folds import Requests
 from factors.histories import Histories
@@ -67,7 +67,7 @@ class ListRequests(Requests):
 
 def tie_ranks(ids: Iterable[str]) -> Indices:
     """Returns each ID's place in the order that breaks ties, with shape (IDs,)."""
-    keys = np.fromiter((int.from_bytes(tie_key(text)) for text in ids), np.uint64)
+    keys = tie_keys(ids)
     return keys.argsort(kind="stable").argsort().astype(np.int32)
 
 

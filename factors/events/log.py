@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Attribute, Indices, Mask, tie_key
+from factors.data import Attribute, Indices, Mask, tie_key, tie_keys
 from factors.events.attributes import Attributes, comes_from_events, read_attributes
 from factors.events.draws import random_keys
 from factors.events.holes import Holes
@@ -23,7 +23,7 @@ from factors.rules import ItemRules, RuleOptions
 from factors.runs import run_starts
 from factors.tables.coding import marked, most_frequent, positions, respelled
 from factors.tables.formats import ColumnFormat
-from factors.tables.names import fold
+from factors.tables.names import count_folded_together, fold
 from factors.tables.overlap import count_matches
 from factors.tables.reading import read_ids
 from factors.tables.times import Times
@@ -64,7 +64,7 @@ class Log:
 
     def item_labels(self, item_ids: list[str]) -> list[str]:
         """How outputs spell each of the IDs, which differs where their case was folded."""
-        return [self.spellings.get(item, item) for item in item_ids]
+        return [self.spellings.get(item, item) for item in item_ids] if self.spellings else item_ids
 
     @cached_property
     def seconds(self) -> NDArray[np.float64] | None:
@@ -217,8 +217,7 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         spellings |= listed
     notes = [*rows.notes, *rows.time_notes, *user_attributes.notes, *item_attributes.notes]
     notes += _notes_on_unused_keys(options.split)
-    written = {*item_ids, *spellings, *item_attributes.listed}
-    if alike := len(written) - len(set(map(fold, written))):
+    if alike := count_folded_together([*item_ids, *spellings, *item_attributes.listed]):
         notes.append(
             f"Item IDs that differ from another only in case or accent coding: {alike:,}. "
             "items.fold_case joins them."
@@ -271,8 +270,10 @@ def _notes_on_unused_keys(split: SplitOptions) -> list[str]:
 
 def _in_tie_order(column: Attribute) -> tuple[list[str], Indices]:
     """The distinct IDs sorted by `tie_key`, and each row's place among them."""
-    order = np.argsort(np.frombuffer(b"".join(map(tie_key, column.values)), dtype=">u8"), kind="stable")
-    return [column.values[n] for n in order.tolist()], np.argsort(order).astype(np.int32)[column.codes]
+    order = np.argsort(tie_keys(column.values), kind="stable")
+    # These are new strings, which lie in memory in this order. Any pass over a million is then much quicker.
+    ids = np.array(column.values, np.dtypes.StringDType())[order].tolist()
+    return ids, np.argsort(order).astype(np.int32)[column.codes]
 
 
 def _in_order(pairs: NDArray[np.int64], steps: Indices, values: list[NDArray[Any]]) -> NDArray[np.intp]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Training, tie_key
+from factors.data import Indices, Training, tie_key, tie_keys
 from factors.errors import InputError
 from factors.tables.formats import is_empty
 from factors.tables.names import fold
@@ -67,8 +67,7 @@ class Catalogue:
 
     @classmethod
     def of(cls, train: Training, labels: list[str]) -> Self:
-        keys = np.frombuffer(b"".join(map(tie_key, train.user_ids)), ">u8").astype(np.uint64)
-        return cls(keys, labels, train.fold_item_case)
+        return cls(tie_keys(train.user_ids), labels, train.fold_item_case)
 
     def find_user(self, user: object) -> int:
         """The user's index, or -1 for an unknown user or none."""

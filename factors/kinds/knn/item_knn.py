@@ -25,19 +25,24 @@ class ItemKnn(Knn, LinksOnDemand):
         from factors.kinds.knn.neighbors import Neighbors, fit_neighbors
         from factors.kinds.knn.sums import kept_neighbors, links_from_kept
 
-        graph = fit_neighbors(train.matrix.T.tocsr(), *self.damping or ())
+        by_item = train.matrix.T.tocsr()
+        graph = fit_neighbors(by_item, *self.damping or ())
         neighbors, n_items = Neighbors.of(graph, self.similarity), len(train.item_ids)
         sizes = np.array([min(size, n_items) for size in self.neighbors if size != "all"], np.int64)
-        # If there is room for all the links, the search for each item's neighbours has found them already.
+        # No item has more neighbours than its users have other items.
+        most_neighbors = by_item @ (np.diff(train.matrix.indptr) - 1.0)
+        most_links = [int(np.minimum(most_neighbors, size).sum()) for size in sizes]
         can_keep_all = len(self.shrink) == 1 and "all" not in self.neighbors
-        room = 2 * item_to_item.KEPT_LINKS * int(sizes[-1]) // int(sizes.sum()) if can_keep_all else 0
-        found = [kept_neighbors(neighbors, float(shrink), sizes, room) for shrink in self.shrink]
-        _, starts, kept = found[0]
-        if can_keep_all and starts[-1] <= room:
-            return as_kept_links(
-                np.arange(n_items) * len(sizes), links_from_kept(neighbors, starts, kept, sizes)
-            )
-        return graph | {"farthest": read_only(np.array([farthest for farthest, _, _ in found]))}
+        if can_keep_all and sum(most_links) <= 2 * item_to_item.KEPT_LINKS:
+            # The search for each item's neighbours then finds all the links.
+            shrink = float(self.shrink[0])
+            _, starts, kept = kept_neighbors(neighbors, most_neighbors > 0, shrink, sizes, most_links[-1])
+            links = links_from_kept(neighbors, starts, kept, sizes)
+            return as_kept_links(np.arange(n_items) * len(sizes), links)
+        # Most items of a huge catalogue keep every neighbour that they have, and need no search.
+        must_choose = most_neighbors > (sizes[0] if len(sizes) else np.inf)
+        farthest = [kept_neighbors(neighbors, must_choose, float(s), sizes, 0)[0] for s in self.shrink]
+        return graph | {"farthest": read_only(np.array(farthest))}
 
     def n_choices(self) -> int:
         return len(self.shrink) * len(self.neighbors)

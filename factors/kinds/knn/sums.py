@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
-from factors.data import Indices
+from factors.data import Indices, Mask
 from factors.kinds.common.sparse_rows import (
     Scratch,
     SparseRow,
@@ -14,7 +14,7 @@ from factors.kinds.common.sparse_rows import (
     note_all,
     with_room,
 )
-from factors.kinds.knn.neighbors import ALL_ONES, Keys, Neighbors, nearest, unit_of, unpacked
+from factors.kinds.knn.neighbors import ALL_ONES, NO_KEY, Keys, Neighbors, nearest, unit_of, unpacked
 
 Votes = NDArray[np.float32]
 
@@ -80,23 +80,29 @@ def _add_ring(
 
 
 @compiled
-def kept_neighbors(neighbors: Neighbors, shrink: float, sizes: Keys, room: int) -> tuple[Keys, Keys, Keys]:
-    """Finds the neighbours that each item keeps, for each of the ascending sizes.
+def kept_neighbors(
+    neighbors: Neighbors, searched: Mask, shrink: float, sizes: Keys, room: int
+) -> tuple[Keys, Keys, Keys]:
+    """Finds the neighbours that each `searched` item keeps, for each of the ascending sizes.
 
-    Returns the key of the farthest, as sizes × items. It also returns where each item's keys start, and those
-    keys. If they are more than `room`, only the first items have any.
+    Returns the key of the farthest, as sizes × items, which is NO_KEY for an item that was not searched. If
+    `room` is not 0, it must hold all the keys, and it also returns where each item's start, and those keys.
     """
     item_starts, users = neighbors.rows
-    farthest = np.zeros((len(sizes), len(item_starts) - 1), np.int64)
+    farthest = np.full((len(sizes), len(searched)), NO_KEY, np.int64)
     starts, kept = np.zeros(len(item_starts), np.int64), np.empty(room, np.int64)
-    for item in range(farthest.shape[1] if len(sizes) else 0):
+    for item in range(len(searched)):
+        starts[item + 1] = starts[item]
+        if not searched[item]:
+            continue
         own = users[item_starts[item] : item_starts[item + 1]]
         keys = nearest(neighbors, own, ALL_ONES, item, shrink, sizes)
         for n in range(len(sizes) if len(keys) else 0):
             farthest[n, item] = keys[min(sizes[n], len(keys)) - 1]
-        starts[item + 1] = starts[item] + len(keys)
-        for n in range(len(keys) if starts[item + 1] <= room else 0):
-            kept[starts[item] + n] = keys[n]
+        if room:
+            starts[item + 1] += len(keys)
+            for n in range(len(keys)):
+                kept[starts[item] + n] = keys[n]
     return farthest, starts, kept[: starts[-1]]
 
 

@@ -85,9 +85,12 @@ def test_item_knn(log, name, shrink):
         assert_scores(log, expected, "item-knn", similarity=name, shrink=shrink, neighbors=size, decay=0.5)
 
 
-def test_item_knn_with_more_links_than_are_kept(log, monkeypatch):
-    monkeypatch.setattr(item_to_item, "KEPT_LINKS", 20)
-    assert_scores(log, (log[0] > 0) @ nearest(log[0].T > 0, "cosine", 0, "all"), "item-knn")
+@pytest.mark.parametrize(("name", "shrink"), SIMILARITIES)
+def test_item_knn_with_more_links_than_are_kept(log, monkeypatch, name, shrink):
+    monkeypatch.setattr(item_to_item, "KEPT_LINKS", 1)
+    for size in (1, 7, 1000, "all"):
+        expected = (log[0] > 0) @ nearest(log[0].T > 0, name, shrink, size).T
+        assert_scores(log, expected, "item-knn", similarity=name, shrink=shrink, neighbors=size)
 
 
 @pytest.mark.parametrize(("window", "decay"), [(1, 0), (2, 1), (5, 0.6)])
