@@ -133,7 +133,7 @@ class Ranking:
         ranks = count_ahead(entries, scores.log_scores, blender.weights, scores.contenders.candidates, reach)
         for blend, reorderer in enumerate(blender.reorderers):
             if reorderer and ranks[:, blend].min() < reorderer.coefficients.top:
-                ranks[:, blend] = reordered(ranks[:, blend], reorderer.scores(scores.pool(blend)))
+                ranks[:, blend] = reordered(ranks[:, blend], scores.pool_scores(blend, reorderer))
         ranks[ranks >= depth] = UNRANKED
         return ranks
 
@@ -201,6 +201,7 @@ class _EntryScores:
         self._adaptive_inputs: LogScores | None = None
         self._sums: dict[int, Floats] = {}
         self._pools: dict[int, Pool] = {}
+        self._pool_scores: dict[int, Floats] = {}
 
     @property
     def log_scores(self) -> LogScores:
@@ -241,6 +242,11 @@ class _EntryScores:
         )
         return self._pools[blend]
 
+    def pool_scores(self, blend: int, reorderer: Reorderer) -> Floats:
+        if blend not in self._pool_scores:
+            self._pool_scores[blend] = reorderer.scores(self.pool(blend))
+        return self._pool_scores[blend]
+
     def plain_terms(self, entries: NDArray[np.integer], blend: int) -> dict[str, Floats]:
         weights = self._blender.weights[blend]
         return {
@@ -267,7 +273,7 @@ class _EntryScores:
         scores fall from first to last.
         """
         pool = self.pool(blend)
-        logs = reorderer.scores(pool)
+        logs = self.pool_scores(blend, reorderer)
         first = best_first(logs)
         first = (first if wanted is None else first[wanted[pool.items[first]]])[:k]
         lifts = np.exp(np.minimum(logs[first] - logs.min(initial=np.inf), MOST_LIFT))

@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
 BLOCK = 1024  # items whose scores stay in the fastest cache
 SKIPPED = 64  # items that are passed over at once if none of them can enter a list
+MOST_FOR_GROUPS = 256  # Comparing the groups takes time in the square of a list's length.
 GROUPS_A_PLACE = 2  # in the list, for `_below_best`
 
 
@@ -143,7 +144,7 @@ def _below_best(scores: Floats, k: int) -> float:
     The scores are dealt into groups, and at least k of them reach the k-th highest of the groups' best.
     """
     n_groups = GROUPS_A_PLACE * k
-    if k == 0 or len(scores) < 4 * n_groups:
+    if not 0 < k <= MOST_FOR_GROUPS or len(scores) < 4 * n_groups:
         return -np.inf
     best = scores[:n_groups].copy()
     for start in range(n_groups, len(scores) - n_groups + 1, n_groups):
