@@ -121,14 +121,10 @@ def build(
     try:
         unstored = room.choose_unstored(costs, _bytes_of_kept_fits(store, sampled), temporary_bytes, progress)
     except InputError:  # The disk is nearly full, so what is cheap to make again must not stay.
-        for fit in sampled:
-            if not fit.factor.is_costly:
-                _drop_sample(store, fit.factor)
-                for fold in store.folds.numbers("tune"):
-                    store.drop_fit(fit.factor, fold)
+        for group, _ in sampled:
+            if not group.is_costly:
+                _discard(store, group)
         raise
-    for fit in chain.from_iterable(missing[name] for name in unstored):
-        _drop_sample(store, fit.factor)
 
     wanted = _wanted_later(store, factors)
     to_write = [fit for name, fits in missing.items() if name not in unstored for fit in fits]
@@ -157,9 +153,12 @@ def _build_samples(
             run_tasks(store, tasks, workers, show, is_wanted=lambda _: False, ahead=ahead)
 
 
-def _drop_sample(store: Store, group: KeyedFactor) -> None:
+def _discard(store: Store, group: KeyedFactor) -> None:
+    """Removes the group's sample and its tuning fits."""
     for path, _ in store.shard_files(group, sample_shard(store)):
         path.unlink(missing_ok=True)
+    for fold in store.folds.numbers("tune"):
+        store.drop_fit(group, fold)
 
 
 def _require_written(store: Store, paths: set[Path]) -> None:
@@ -227,7 +226,7 @@ def _cost(store: Store, fits: Sequence[Missing], sparing: bool) -> Cost:
     needs_storing = (
         factor.is_costly or store.folds.count_fits("tune") > 1 or "global" in factor.options["scale"]
     )
-    return Cost(size, seconds if sparing and not needs_storing else None)
+    return Cost(size, seconds if sparing and not (needs_storing or factor.is_same_for_everyone) else None)
 
 
 def _bytes_of_kept_fits(store: Store, sampled: Sequence[Missing]) -> float:

@@ -124,11 +124,13 @@ class _Pass(Generic[T]):
 
     def _share_of_memory(self, fit: Fit) -> float:
         """How much of the memory for costly fits it takes. A cluster's workers have their own."""
-        assert fit.factor.factor is not None
-        size = fit.factor.factor.fit_bytes(self._store.folds.all[fit.fold].train)
-        if size is None:
+        if (size := self._size_in_memory(fit)) is None:
             return UNKNOWN_SHARE
         return 0 if self._workers.remote else size / self._free_memory
+
+    def _size_in_memory(self, fit: Fit) -> int | None:
+        assert fit.factor.factor is not None
+        return fit.factor.factor.fit_bytes(self._store.folds.all[fit.fold].train)
 
     def _admit(self, number: int) -> None:
         for fit in self._tasks[number].fits:
@@ -149,10 +151,7 @@ class _Pass(Generic[T]):
         if any(self._fits.get(fit.keys) in self._fitting for fit in task.fits):
             return False
         costly = [fit for fit in task.fits if fit.factor.is_costly]
-        # Only this process has the user's scores, and only its threads can share a fit that is in memory.
-        if workers.anywhere is workers.here or any(
-            fit.factor.is_external or not self._is_used_once[fit.keys] for fit in costly
-        ):
+        if workers.anywhere is workers.here or any(map(self._stays_here, costly)):
             future = workers.here.submit(task.action)
         elif costly:
             future = workers.anywhere.submit(_then_forget, task.action, self._store, costly)
@@ -160,6 +159,14 @@ class _Pass(Generic[T]):
             future = workers.anywhere.submit(task.action)
         self._running[future] = number
         return True
+
+    def _stays_here(self, fit: Fit) -> bool:
+        """Whether a costly fit must be made in this process."""
+        # Only this process has the user's scores, and only its threads can share a fit that is in memory.
+        if fit.factor.is_external or not self._is_used_once[fit.keys]:
+            return True
+        # A user's own slow model may rely on what the program has loaded, and is fitted alone in any case.
+        return not self._workers.remote and self._size_in_memory(fit) is None
 
     def _release_fits(self, task: Task[T]) -> None:
         for fit in task.fits:

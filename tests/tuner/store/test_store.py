@@ -14,6 +14,7 @@ from tests.studies import (
     FACTORS,
     Study,
     call_command,
+    dated_events,
     stored_trials,
     write_dated_study,
     write_study,
@@ -98,13 +99,14 @@ def test_a_complete_store_still_needs_room_for_temporary_files(tmp_path, monkeyp
 
 def test_a_huge_store_does_without_scores_and_gives_the_same_result(tmp_path, monkeypatch):
     factors = DATED_FACTORS + '[factors.own]\nkind = "history"\nscale = "global"'
-    path = write_dated_study(tmp_path, factors=factors)
+    path = write_dated_study(tmp_path, dated_events(users=900), factors=factors)
     expected = Study(path, dir=tmp_path / "whole").run(workers=1)
     monkeypatch.setattr(room, "MOST_BYTES", 0)
     study = Study(path)
     assert study.run(workers=2).combinations == expected.combinations
-    assert {file.parent.name.partition("-")[0] for file in score_files(study)} == {"history"}
-    assert study.build(workers=1).built == ["hot", "ucf"]
+    past_the_sample = [file for file in score_files(study) if not file.name.startswith("tune-0-")]
+    assert {file.parent.name.partition("-")[0] for file in past_the_sample} == {"history"}
+    assert study.build(workers=1).built == ["ucf"]
 
 
 def test_a_worker_lets_go_of_a_fit_that_was_dropped(tmp_path):

@@ -50,6 +50,9 @@ class SlowCounts(Counts):
     def needs_history(self):
         return True
 
+    def fit_bytes(self, train):
+        return 1000
+
 
 @pytest.mark.parametrize("split", ["", WINDOWS], ids=["one window", "several"])
 def test_each_fit_is_made_once_and_by_a_worker(tmp_path, split):
@@ -95,6 +98,17 @@ def test_a_kind_that_cannot_be_pickled_runs_in_the_commands_own_process(tmp_path
     path, factors = write_dated_study(tmp_path, trials=4), {"own": Locked(folder=str(tmp_path))}
     expected = Study(path, factors=factors, dir=tmp_path / "alone").run(workers=1).as_json()
     assert Study(path, factors=factors).run(workers=2).as_json() == expected
+
+
+def test_a_slow_kind_of_unknown_size_is_fitted_in_the_commands_own_process(tmp_path):
+    class Unsized(SlowCounts):
+        revision = 1
+
+        def fit_bytes(self, train):
+            return None
+
+    Study(write_study(tmp_path), factors={"own": Unsized(folder=str(tmp_path))}).build(workers=2)
+    assert (tmp_path / "fits").read_text().split()[::2] == [str(os.getpid())] * 2
 
 
 @pytest.mark.parametrize(("free_bytes", "most"), [(1e12, 3), (1.5e9, 1)])

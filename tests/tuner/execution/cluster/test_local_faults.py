@@ -12,9 +12,9 @@ from tests.tuner.execution.cluster.rig import local_workers_of
 STOPS_BEFORE_BUILDING = """
 import os, signal
 from tuner.cli import main
-from tuner.execution.progress import Progress
+from tuner.store.room import Room
 
-Progress.say = lambda _, message: "store will grow" in message and os.kill(os.getpid(), signal.SIGSTOP)
+Room.require = lambda _, costs, *later: later or os.kill(os.getpid(), signal.SIGSTOP)
 main()
 """
 
@@ -55,7 +55,7 @@ def test_two_runs_together_on_an_empty_database_and_an_unbuilt_store(request, da
         lambda: all(psutil.Process(run.pid).status() == psutil.STATUS_STOPPED for run in runs),
         "both have found the store unbuilt",
     )
-    assert not list(rig.study.store.folder.glob("*/tune-*")) and not rig.study.standings.ledger.combinations()
+    assert not rig.study.store.split_folder.exists() and not rig.study.standings.ledger.combinations()
     for run in runs:
         run.send_signal(signal.SIGCONT)
     assert [rig.finish(run) for run in runs] == [undisturbed, undisturbed]
