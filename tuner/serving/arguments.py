@@ -18,7 +18,7 @@ from factors.tables.overlap import loosely
 
 def as_id(value: Any) -> str:
     """An ID as text. A whole number is read as its digits, and an empty cell as "", which matches nothing."""
-    if isinstance(value, str):
+    if isinstance(value, str | int):
         return str(value).strip()
     if hasattr(value, "as_py"):  # a cell of an Arrow column
         return as_id(value.as_py())
@@ -45,6 +45,8 @@ def listed(values: Any) -> list[Any]:
         raise InputError('A whole frame was given as a list of IDs. Give its column, as in frame["item"].')
     if values is None:
         return []
+    if getattr(values, "ndim", 0) == 1 and getattr(getattr(values, "dtype", None), "kind", "f") in "iuUO":
+        return list(values.tolist())  # An array's own cells are slow to read. Floats must keep their type.
     return list(values) if _is_collection(values) else [values]
 
 
@@ -79,14 +81,16 @@ class Catalogue:
 
     def find_items(self, items: Iterable[object] | None, argument: str) -> Indices:
         """Each item's index, or -1 if it is unknown. Messages call the list `argument`."""
-        index, given = self._item_index, listed(items)
+        if not (given := listed(items)):
+            return np.empty(0, np.int32)
+        index = self._item_index
         # A list of what is in stock is long, and nearly always spelled as the model has it.
-        found = [
-            index[item] if type(item) is str and item in index else index.get(self._key(as_id(item)), -1)
-            for item in given
-        ]
-        if found.count(-1) > 1:
-            self._refuse_other_spelling(given, found, argument)
+        found = [index.get(item, -1) if type(item) is str else -1 for item in given]
+        if -1 in found:
+            pairs = zip(given, found, strict=True)
+            found = [n if n >= 0 else index.get(self._key(as_id(item)), -1) for item, n in pairs]
+            if found.count(-1) > 1:
+                self._refuse_other_spelling(given, found, argument)
         return np.array(found, np.int32)
 
     def _refuse_other_spelling(self, given: Sequence[object], found: Sequence[int], argument: str) -> None:
@@ -110,7 +114,8 @@ class Catalogue:
 
     @cached_property
     def _item_index(self) -> dict[str, int]:
-        return {self._key(item): n for n, item in enumerate(self.items)}
+        keys = map(fold, self.items) if self.fold_case else self.items
+        return dict(zip(keys, range(len(self.items)), strict=True))
 
     @cached_property
     def _items_loosely(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,17 +16,18 @@ from scipy.sparse import csc_array
 from factors.data import Attribute, Mask, Training
 from factors.errors import InputError
 from factors.events.rules import FLAGS, attribute_named, separator_of
-from factors.tables.coding import split_cells
+from factors.tables.coding import marked, split_cells
 from factors.tables.formats import cleaned
 from factors.tables.names import composed
 from tuner.ranking.skyband import lasting
 from tuner.rules.keeping import RuleKeeper
-from tuner.serving.arguments import listed
+from tuner.serving.arguments import Catalogue, listed
 
 Where = Mapping[str, Any]  # by attribute, a value or several
 
 CACHE_BYTES = 1 << 28  # for the masks of recent filters
 MOST_CACHED = 4_096
+LONG_LIST, KEPT_LISTS = 500, 8
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Filters:
         n_masks = 1 + (len(train.rules.meets) if train.rules else 0)
         size = min(max(CACHE_BYTES // (n_masks * len(train.allowed) + 1), 8), MOST_CACHED)
         self._cached = lru_cache(size)(self._made)
+        self._of_long_lists: deque[tuple[Filter, list[Any], Filter]] = deque(maxlen=KEPT_LISTS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Filters, (self.attributes, self._train)
@@ -74,6 +77,29 @@ class Filters:
         if not isinstance(where, Mapping):
             raise InputError(f'where is {where!r:.80}. Give a dict, as in where={{"category": "lamps"}}.')
         return self._cached(*[(name, _values(name, given)) for name, given in where.items()])
+
+    def allowing(self, found: Filter, allow: Any, catalogue: Catalogue) -> Filter:
+        """Narrows a filter to the listed items. A long list, such as all that is in stock, is kept."""
+        given = allow if type(allow) is list else listed(allow)
+        for wider, kept_list, kept in tuple(self._of_long_lists):
+            with suppress(TypeError, ValueError):  # Cells such as arrays and pandas' NA can't be compared.
+                if wider is found and kept_list == given:
+                    return kept
+        given = given.copy()  # The caller may change their list.
+        wanted = marked(catalogue.find_items(given, "allow"), len(catalogue.items) + 1)[:-1]
+        if found.wanted is not None:
+            wanted &= found.wanted
+        if len(given) < LONG_LIST:
+            return self.of_mask(wanted)
+        kept = self.of_mask(lasting(wanted), is_lasting=True)
+        self._of_long_lists.appendleft((found, given, kept))
+        return kept
+
+    def without(self, found: Filter, excluded: list[int]) -> Filter:
+        """Narrows a filter by leaving out some items."""
+        wanted = np.ones_like(self._train.allowed) if found.wanted is None else found.wanted.copy()
+        wanted[excluded] = False
+        return Filter(wanted, found.keeper and found.keeper.narrowed(wanted))
 
     def of_mask(self, wanted: Mask | None, *, is_lasting: bool = False) -> Filter:
         rules = self._train.rules

@@ -21,6 +21,15 @@ Column = nw.Series[Any]
 
 # Text that a table might read as a number, a date or a boolean has a digit or is one of these words.
 _MAY_BE_TYPED = re.compile(r".*\d.*|true|false|[+-]?(inf|infinity|nan)", re.IGNORECASE | re.DOTALL)
+# Text that a cast reads just as a table would, by the type that it is cast to. The first that fits counts.
+_WHOLE, _DAY, _CLOCK = r"-?(0|[1-9]\d{0,14})", r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d:\d\d(\.\d{1,6})?"
+_PLAINLY_WRITTEN = {
+    "BIGINT": re.compile(_WHOLE, re.ASCII),
+    "DOUBLE": re.compile(rf"{_WHOLE}(\.\d+)?", re.ASCII),
+    "BOOLEAN": re.compile("true|false", re.ASCII | re.IGNORECASE),
+    "TIMESTAMP": re.compile(f"{_DAY}({_CLOCK})?", re.ASCII),
+    "TIMESTAMPTZ::TIMESTAMP": re.compile(rf"{_DAY}{_CLOCK}(Z|[+-]\d\d:\d\d)", re.ASCII),
+}
 
 
 def as_texts(column: Column) -> Attribute:
@@ -40,7 +49,7 @@ def rows_meeting(sql: str, find: Callable[[str], Column | None], ids: Sequence[s
         return as_flags(as_texts(flags), sql)
     names = dict.fromkeys([*words_in(sql), *re.findall(r"\w+(?:\.\w+)+", sql)])
     columns = {name: column for name in names if (column := find(name)) is not None}
-    types = {name: "VARCHAR" if places_of(name, ids) else _sql_type(c) for name, c in columns.items()}
+    types = {name: "VARCHAR" if places_of(name, ids) else _sql_type(c, form) for name, c in columns.items()}
     if columns and all(types.values()) and (met := _by_query(sql, columns, types)) is not None:
         return met
 
@@ -55,7 +64,7 @@ def rows_meeting(sql: str, find: Callable[[str], Column | None], ids: Sequence[s
         return meeting(table, sql, id_columns)
 
 
-def _sql_type(column: Column) -> str | None:
+def _sql_type(column: Column, form: FileForm) -> str | None:
     """The type that the column has in SQL, or None if that depends on how its text is read."""
     dtype = column.dtype
     if dtype.is_numeric():
@@ -64,8 +73,12 @@ def _sql_type(column: Column) -> str | None:
         return "BOOLEAN"
     if dtype in (nw.Datetime, nw.Date):
         return "TIMESTAMP"
-    cells = filter(None, map(_text, column.to_list()))
-    return None if all(map(_MAY_BE_TYPED.fullmatch, cells)) else "VARCHAR"
+    cells = list(filter(None, map(_text, column.to_list())))
+    if not all(map(_MAY_BE_TYPED.fullmatch, cells)):
+        return "VARCHAR"
+    if not cells or form.decimal == "," or form.time_format:
+        return None
+    return next((name for name, plain in _PLAINLY_WRITTEN.items() if all(map(plain.fullmatch, cells))), None)
 
 
 def _by_query(sql: str, columns: Mapping[str, Column], types: Mapping[str, str | None]) -> Mask | None:

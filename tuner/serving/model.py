@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from factors.data import Mask
 from factors.errors import InputError
 from factors.factor import MISSING, Factor
 from factors.histories import Histories
@@ -19,13 +18,15 @@ from factors.tables.formats import DecimalMark
 from tuner.ranking.rows import Rows, as_rows
 from tuner.serving.arguments import Catalogue, require_count
 from tuner.serving.explaining import Explanation, falls_without
-from tuner.serving.filters import Filter, Filters, ItemAttributes, Where
+from tuner.serving.filters import Filters, ItemAttributes, Where
 from tuner.serving.history import HistoryReader
 from tuner.serving.lists import FittedBlend, Recommender, Request
 from tuner.serving.reranking import Reranker
 from tuner.serving.saving import SavedModel, read_model, write_model, write_reranker
 
 ItemId = str | int
+
+MOST_PASSED_OVER = 200  # Excluded items are dropped from a longer list, unless there are more than this.
 
 
 class WrongCallError(InputError, AttributeError):
@@ -131,13 +132,16 @@ class Model:
         require_count("k", k)
         histories = self._histories(user, history)
         given = {name: self._as_rows(name, own, histories) for name, own in (scores or {}).items()}
-        wanted, keeper = self._filter(where, allow, exclude)
-        (found,) = self._recommender.lists(histories, Request(k, wanted=wanted, scores=given, keeper=keeper))
-        labels = self._catalogue.items
-        return [
-            (labels[item], score)
-            for item, score in zip(found.items.tolist(), found.scores.tolist(), strict=True)
-        ]
+        passing = self._filters.find(where)
+        if allow is not None:
+            passing = self._filters.allowing(passing, allow, self._catalogue)
+        excluded = set(self._catalogue.find_items(exclude, "exclude").tolist()) - {-1}
+        if excluded and (passing.keeper or len(excluded) > MOST_PASSED_OVER):
+            passing, excluded = self._filters.without(passing, list(excluded)), set()
+        request = Request(int(k) + len(excluded), wanted=passing.wanted, scores=given, keeper=passing.keeper)
+        (found,) = self._recommender.lists(histories, request)
+        labels, pairs = self._catalogue.items, zip(found.items.tolist(), found.scores.tolist(), strict=True)
+        return [(labels[item], score) for item, score in pairs if item not in excluded][:k]
 
     def explain(
         self,
@@ -211,29 +215,6 @@ class Model:
         index = self._catalogue.find_user(user)
         known = self._recommender.train.histories.of(np.array([index], np.int32))
         return self._reader.extend(known, history, self._catalogue)
-
-    def _filter(
-        self, where: Where | None, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None
-    ) -> Filter:
-        """Which items may be listed, and what keeps the rules among them."""
-        found, wanted = self._filters.find(where), self._wanted(allow, exclude)
-        if wanted is None:
-            return found
-        if found.wanted is not None:
-            wanted &= found.wanted
-        if found.keeper and allow is None:
-            return Filter(wanted, found.keeper.narrowed(wanted))
-        return self._filters.of_mask(wanted)
-
-    def _wanted(self, allow: Iterable[ItemId] | None, exclude: Iterable[ItemId] | None) -> Mask | None:
-        """Which items may be listed, or None if all may."""
-        excluded = self._catalogue.find_items(exclude, "exclude")
-        if allow is None and not len(excluded):
-            return None
-        wanted = np.full(len(self._catalogue.items) + 1, allow is None)  # unknown items land on the last
-        wanted[self._catalogue.find_items(allow, "allow")] = True
-        wanted[excluded] = False
-        return wanted[:-1]
 
     def _as_rows(self, name: str, given: Any, histories: Histories) -> Rows:
         """One factor's scores, as they came with the request, as a row over all items."""

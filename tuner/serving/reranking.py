@@ -86,10 +86,9 @@ class Reranker:
             "rank": np.concatenate([none, *(np.arange(len(f.items)) + 1 for f in found)]),
             "score": np.concatenate([np.empty(0), *(f.scores for f in found)]),
         }
-        for name, values in added.items():
-            free_name = f"blend_{name}" if name in frame.columns else name
-            frame = frame.with_columns(nw.new_series(free_name, values, backend=frame.implementation))
-        ranked = frame.to_native()
+        free_names = [f"blend_{name}" if name in frame.columns else name for name in added]
+        new_column = partial(nw.new_series, backend=frame.implementation)
+        ranked = frame.with_columns(*map(new_column, free_names, added.values())).to_native()
         if _is_record_batch(given):
             return given.from_arrays([part.combine_chunks() for part in ranked.columns], schema=ranked.schema)
         return ranked

@@ -182,6 +182,29 @@ def test_bare_items_are_oldest_first_and_unknown_ones_are_ignored(personal):
         assert [counts[item] for item, _ in found] == counts[:10].tolist()
 
 
+def test_a_kept_list_of_allowed_items_follows_the_callers_changes(personal, monkeypatch):
+    monkeypatch.setattr("tuner.serving.filters.LONG_LIST", 3)
+    whole = personal.recommend(user="u5", k=99)
+    in_stock = [item for item, _ in whole[::2]]
+    for _ in range(2):
+        assert personal.recommend(user="u5", k=4, allow=in_stock) == whole[:8:2]
+        assert personal.recommend(user="u5", k=3, allow=in_stock, exclude=in_stock[:1]) == whole[2:8:2]
+    in_stock[0] = whole[1][0]
+    for form in (list, set, np.array, pd.Series):
+        assert personal.recommend(user="u5", k=3, allow=form(in_stock)) == [whole[n] for n in (1, 2, 4)]
+    in_stock[0] = pd.NA
+    assert personal.recommend(user="u5", k=3, allow=in_stock) == whole[2:8:2]
+
+
+@pytest.mark.parametrize("user", ["u5", "nobody"])
+def test_few_excluded_items_and_many_give_the_same_list(personal, monkeypatch, user):
+    whole = personal.recommend(user, k=9)
+    exclude = [item for item, _ in whole[::2]]
+    assert personal.recommend(user, k=4, exclude=exclude) == whole[1::2]
+    monkeypatch.setattr("tuner.serving.model.MOST_PASSED_OVER", 0)
+    assert personal.recommend(user, k=4, exclude=exclude) == whole[1::2]
+
+
 def test_allow_and_exclude_only_filter(personal):
     whole, allow = personal.recommend(user="u5", k=99), {f"i{n}" for n in range(0, 99, 2)}
     kept = [pair for pair in whole if pair[0] in allow - {"i4", "i8"}]
