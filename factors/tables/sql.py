@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -64,7 +64,12 @@ def literal(text: str) -> str:
 
 def only_file(path: Path) -> str:
     """Arguments for DuckDB's readers, which would find a pattern in a name and columns in a folder's."""
-    return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning = false"
+    return f"{file_list([path])}, hive_partitioning = false"
+
+
+def file_list(paths: Sequence[Path]) -> str:
+    """A SQL list of patterns, each of which matches just one of the files."""
+    return f"[{', '.join(literal(glob.escape(str(path.absolute()))) for path in paths)}]"
 
 
 def identifier(name: str) -> str:
