@@ -35,6 +35,7 @@ SECONDS_FOR_WORKER = 2.5  # A worker takes over a second to start, so it must ge
 TIMED_SECONDS = 0.2  # The time that is left is estimated from at least this much work.
 BLOCKS_AHEAD = 4  # for each worker
 WORKER_BYTES, BYTES_FOR_SCORE = 300e6, 8
+LEAST_MAPPED_BYTES = 1 << 16
 _KEY = "batch"
 
 
@@ -133,9 +134,16 @@ def _by_workers(batch: Batch, left: deque[slice], n_workers: int) -> Iterator[Bl
 
 
 def _write_batch(path: Path, batch: Batch) -> None:
-    """Pickles it into a folder that only this user can open. Its arrays are kept apart, to be mapped."""
+    """Pickles it into a folder that only this user can open. Large arrays are kept apart, to be mapped."""
     buffers: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(replace(batch), protocol=5, buffer_callback=buffers.append)
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        # A small array then stays writable, so the code that was compiled for it serves the workers too.
+        if not (is_small := buffer.raw().nbytes < LEAST_MAPPED_BYTES):
+            buffers.append(buffer)
+        return is_small
+
+    pickled = pickle.dumps(replace(batch), protocol=5, buffer_callback=stays_inside)
     parts = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
     write_arrays(path, _KEY, {str(n): np.frombuffer(part, np.uint8) for n, part in enumerate(parts)})
 

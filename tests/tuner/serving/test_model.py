@@ -17,6 +17,7 @@ import tuner
 from factors.factor import Factor, SharedRows
 from tests.studies import DATED_FACTORS, call_command, dated_events, write_dated_study
 from tuner import InputError, Study
+from tuner.serving import batches
 from tuner.store.arrayfile import read_arrays
 
 COLUMNS = ["user", "item", "time", "event", "quantity"]
@@ -52,6 +53,20 @@ def study_of(folder, factors, events=EVENTS, exclude_seen="event = 'buy'"):
 def reloaded(model, folder):
     model.save(folder / "model")
     return tuner.load(folder / "model")
+
+
+def test_every_kind_can_be_sent_to_the_workers_of_recommend(tmp_path, monkeypatch):
+    def through_a_file(batch, *_):
+        yield batch.lists(batch.blocks[0])
+        batches._write_batch(tmp_path / "batch", batch)
+        yield from (batches._lists_of_block(tmp_path / "batch", block) for block in batch.blocks[1:])
+
+    study = study_of(tmp_path, {kind: {"kind": kind, **options} for kind, options in KINDS.items()})
+    expected = study.recommend(dict.fromkeys(KINDS, 1), shares=True)
+    monkeypatch.setattr(batches, "block_size", lambda _: 16)
+    monkeypatch.setattr(batches, "LEAST_MAPPED_BYTES", 100)
+    monkeypatch.setattr("tuner.serving.recommending.make_lists", through_a_file)
+    assert study.recommend(dict.fromkeys(KINDS, 1), shares=True).equals(expected)
 
 
 @pytest.mark.parametrize("seed", range(len(KINDS) + 2))
