@@ -38,3 +38,10 @@ KINDS: dict[str, type[Factor]] = {
     "rarity": Rarity,
 }
 ALL_KINDS = KINDS | {"column": ScoreColumn}  # KINDS are for studies of events, and "column" for candidates
+# Version 0.2 lacked these, so its users may have given the names to kinds of their own.
+LATER_KINDS = {"co-visitation", "spectral", "trend", "item-age", "item-value", "rarity"}
+
+
+def is_built_in(factor: Factor) -> bool:
+    """The name doesn't tell, since a user's own kind may have that of a built-in one."""
+    return type(factor) in ALL_KINDS.values()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from factors.files import write_text
+from factors.kinds import is_built_in
 from factors.kinds.column import implied_options
 from tuner.reports.findings import Result
 from tuner.reports.report import Report
@@ -46,6 +47,7 @@ def export_json(study: Workspace, chosen: Exported) -> dict[str, Any]:
         "fingerprint": store.folds.fingerprint,
         "last_event": period and period[1],
         "factors": {name: factor.definition() for name, factor in file.all_factors.items()},
+        "own_factors": _own_factors(study),
         "recommended": exported(recommended),
         "adaptive": adaptive,
         "weight_sets": [exported(result) for result in results],
@@ -97,8 +99,13 @@ def export_again(
         "fingerprint": source.fingerprint,
         "last_event": last_event or source.last_event,
         "factors": {name: factor.definition() for name, factor in file.all_factors.items()} | source.factors,
+        "own_factors": sorted({*source.own_factors, *(set(_own_factors(study)) - source.factors.keys())}),
     }
     return recommending(export, entry)
+
+
+def _own_factors(study: Workspace) -> list[str]:
+    return sorted(name for name, factor in study.file.all_factors.items() if not is_built_in(factor))
 
 
 def recommending(export: Mapping[str, Any], entry: Mapping[str, Any]) -> dict[str, Any]:

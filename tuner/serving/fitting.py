@@ -18,7 +18,7 @@ from factors.events.training import outliers_among, whole_log
 from factors.factor import Factor
 from factors.fitting import FittedFactor
 from factors.histories import Expression, Histories, exclusion_expressions, usual_values
-from factors.kinds import ALL_KINDS
+from factors.kinds import is_built_in
 from factors.kinds.scores import OutsideScores
 from factors.tables.coding import look_up, most_frequent, positions
 from factors.tables.formats import ColumnFormat
@@ -206,7 +206,7 @@ def fit_recommender(study: Workspace, train: Training, chosen: Blend, fit: Fit) 
 
 def is_users_own(factor: Factor) -> bool:
     """Whether it is a user's own model or kind, which may not be safe in threads or in other processes."""
-    return isinstance(factor, OutsideScores) or type(factor) not in ALL_KINDS.values()
+    return isinstance(factor, OutsideScores) or not is_built_in(factor)
 
 
 def require_retrained(chosen: Blend, name: str, factor: Factor, train: Training) -> None:

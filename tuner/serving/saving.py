@@ -19,7 +19,7 @@ from factors.files import DRAFT_SUFFIX, copy_permissions, write_text, writing_to
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
 from factors.histories import Histories
-from factors.kinds import ALL_KINDS
+from factors.kinds import ALL_KINDS, LATER_KINDS, is_built_in
 from factors.kinds.scores import OutsideScores
 from factors.rules import ItemRules, RuleOptions
 from factors.tables.formats import ColumnFormat, DecimalMark
@@ -218,8 +218,8 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
             return read_model(folder, kinds)
         raise damaged from None
 
-    classes = ALL_KINDS | {kind.model_fields["kind"].default: kind for kind in kinds}
-    blend = _rebuilt(about["blend"], _under("blend", arrays), classes)
+    own_kinds = {kind.model_fields["kind"].default: kind for kind in kinds}
+    blend = _rebuilt(about["blend"], _under("blend", arrays), own_kinds, version)
     rules = RuleOptions(**about.get("rules", {}))
     if "candidates" in about:
         reranker = Reranker(blend, **about["candidates"], rules=rules, form=FileForm(**about.get("form", {})))
@@ -236,7 +236,9 @@ def read_model(folder: Path, kinds: Iterable[type[Factor]]) -> SavedModel | Save
         exclude_seen=about["exclude_seen"],
         exclude_current=about.get("exclude_current", False),
     )
-    for_new_users = about["new_users"] and _rebuilt(about["new_users"], _under("new_users", arrays), classes)
+    for_new_users = None
+    if about["new_users"]:
+        for_new_users = _rebuilt(about["new_users"], _under("new_users", arrays), own_kinds, version)
     recommender = Recommender(
         Training([], [], histories, arrays["allowed"], rules=item_rules),
         blend,
@@ -282,17 +284,24 @@ def _described(blend: FittedBlend, prefix: str, arrays: Arrays) -> dict[str, Any
         terms[name] |= {"choices": term.choices} if term.choices else {}
         terms[name] |= {"missing": term.missing} if term.missing else {}
         if term.fitted:
+            terms[name]["is_own"] = not is_built_in(term.fitted.factor)
             arrays |= {f"{prefix}/{name}/{part}": array for part, array in term.fitted.as_arrays().items()}
     return {"terms": terms, "coefficients": blend.adaptive and blend.adaptive.model_dump(mode="json")}
 
 
-def _rebuilt(described: dict[str, Any], arrays: Arrays, classes: dict[str, type[Factor]]) -> FittedBlend:
-    """The blend that `_described` wrote."""
+def _rebuilt(
+    described: dict[str, Any], arrays: Arrays, own_kinds: dict[str, type[Factor]], version: int
+) -> FittedBlend:
+    """The blend that `_described` wrote, in this version of the format."""
     terms = {}
     for name, term in described["terms"].items():
         fitted = None
         if definition := term["factor"]:
-            if (kind := definition["kind"]) not in classes:
+            kind = definition["kind"]
+            # Format 1 doesn't say whose a kind is, and had none of the later ones built in.
+            may_be_own = kind in own_kinds or (version == 1 and kind in LATER_KINDS)
+            classes = own_kinds if term.get("is_own", may_be_own) else ALL_KINDS
+            if kind not in classes:
                 raise InputError(
                     f'The model\'s factor "{name}" is of your own kind "{kind}". '
                     "Give its class: tuner.load(folder, kinds=[...])."

@@ -11,7 +11,7 @@ from factors.data import Training
 from factors.errors import InputError
 from factors.factor import Factor, OptionValue
 from factors.histories import Expression
-from factors.kinds import ALL_KINDS
+from factors.kinds import ALL_KINDS, is_built_in
 from factors.kinds.column import ScoreColumn, implied_options
 from factors.kinds.scores import OutsideScores
 from tuner.adaptive.coefficients import Coefficients, VariantInput
@@ -175,7 +175,8 @@ def _resolved(
     for name in dict.fromkeys([*used, *overrides]):
         options = {**chosen.options.get(name, {}), **overrides.get(name, {})}
         with explained(f"factors.{name}"):
-            factor = _defined(study_factors.get(name), export.factors.get(name, {}), options)
+            exported, is_own = export.factors.get(name, {}), name in export.own_factors
+            factor = _defined(study_factors.get(name), exported, options, is_own=is_own)
         if name in used:
             _require_no_list(name, factor)
             factors[name] = factor
@@ -238,18 +239,23 @@ def _as_export(weights: Weights) -> Export:
     return Export(weight_sets=[ExportedWeights.model_construct(**given)])
 
 
-def _defined(in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any]) -> Factor:
-    """Builds a factor from the export's definition, or else the study's, with the options applied."""
+def _defined(
+    in_study: Factor | None, exported: dict[str, Any], options: dict[str, Any], *, is_own: bool
+) -> Factor:
+    """Builds a factor from the export's definition, or else the study's, with the options applied.
+
+    `is_own` says that the exported kind was the user's, so that no built-in one of that name will do.
+    """
     if in_study and not exported:
         return in_study.with_options(implied_options(in_study) | options)
-    if in_study and exported.get("kind") == in_study.kind:
+    if in_study and exported.get("kind") == in_study.kind and not (is_own and is_built_in(in_study)):
         if isinstance(in_study, OutsideScores):
             return in_study.redefined(exported, options)
         return in_study.model_validate(exported | options)
-    if exported.get("kind") not in ALL_KINDS:
+    if is_own or exported.get("kind") not in ALL_KINDS:
         raise InputError(
-            f'its kind "{exported.get("kind")}" is not built in. Open the study in Python, and give it that '
-            "factor: Study(..., factors={...})."
+            f'its kind "{exported.get("kind")}" is not built in, but your own. Open the study in Python, and '
+            "give it that factor: Study(..., factors={...})."
         )
     return parse_factor(exported).with_options(options)
 

@@ -13,6 +13,7 @@ from factors.durations import Duration
 from factors.errors import InputError
 from factors.events.options import Predict
 from factors.factor import OptionValue
+from factors.kinds import LATER_KINDS
 from factors.rules import RuleOptions
 from factors.tables.decoding import read_settings
 from factors.tables.options import TableOptions
@@ -66,6 +67,7 @@ class Export(TunedFor):
         None
     )
     factors: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    own_factors: list[str] = Field(default_factory=list)  # those of the user's own kinds
     weight_sets: list[ExportedWeights] = Field(min_length=1)
     recommended: ExportedWeights | None = None
 
@@ -85,7 +87,12 @@ def read_export(path: Path) -> Export:
             f"{path} has format {version}, and this dyadic-tuner reads up to {EXPORT_FORMAT}. Upgrade it."
         )
     with explained(str(path)):
-        return Export.model_validate(content)
+        export = Export.model_validate(content)
+    if "predict" not in content:  # So it is from version 0.2, which had none of the later kinds built in.
+        export.own_factors += [
+            name for name, f in export.factors.items() if str(f.get("kind")) in LATER_KINDS
+        ]
+    return export
 
 
 def typed_value(text: str) -> OptionValue:

@@ -9,6 +9,7 @@ from factors.factor import Factor, OptionValue, Shortlist, choices_from, lists_i
 from factors.fingerprint import fingerprint
 from factors.fitting import variant_groups
 from factors.folds import Fold, Folds
+from factors.kinds import LATER_KINDS, is_built_in
 from factors.kinds.scores import OutsideScores
 from factors.revisions import revisions_of
 from tuner.spec.blend import check_factors, for_testing
@@ -179,12 +180,14 @@ def _keys(factor: Factor, train: Training) -> tuple[str, ...]:
     counted = {"version"} if isinstance(factor, OutsideScores) else fields
     events = train.histories
     digests = {e.sql: fingerprint(events.values[e.sql]) for e in factor.expressions()}
+    # A user's own kind of the same name keeps the key that it has always had.
+    origin = ["built in"] if factor.kind in LATER_KINDS and is_built_in(factor) else []
     keys = []
     for variant, revision in zip(factor.variants(), revisions_of(factor, train), strict=True):
         single = factor.with_options(variant)
         definition = single.model_dump(mode="json", include=counted, exclude_defaults=True)
         values = [digests[expression.sql] for expression in single.expressions()]
         detail = [events.fingerprint, *values] if values or single.sees_every_event() else []
-        inputs = (*single.inputs(train), *detail, *revision)
+        inputs = (*single.inputs(train), *detail, *revision, *origin)
         keys.append(f"{factor.kind}-{fingerprint(train.fingerprint, definition, *inputs)}")
     return tuple(keys)

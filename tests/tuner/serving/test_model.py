@@ -15,6 +15,7 @@ import pytest
 
 import tuner
 from factors.factor import Factor, SharedRows
+from factors.kinds import KINDS as KINDS_BY_NAME
 from tests.studies import DATED_FACTORS, call_command, dated_events, write_dated_study
 from tuner import InputError, Study
 from tuner.serving import batches
@@ -365,6 +366,30 @@ def test_a_kind_of_your_own_is_exported_and_served_or_refused_clearly(tmp_path):
     with pytest.raises(InputError, match=r'your own kind "rarity".*kinds='):
         reloaded(model, tmp_path)
     assert tuner.load(tmp_path / "model", kinds=[Rarity]).recommend(user="u1") == model.recommend(user="u1")
+
+
+class OwnTrend(Rarity):
+    """It has no option and no revision that would tell it from the built-in kind."""
+
+    kind: Literal["trend"] = "trend"
+    revision = KINDS_BY_NAME["trend"].revision
+
+
+def test_a_kind_of_your_own_and_the_built_in_one_of_its_name_stay_apart(tmp_path):
+    path = write_dated_study(tmp_path, trials=5, factors='[factors.ours]\nkind = "trend"\n')
+    study = Study(path, factors={"theirs": OwnTrend()})
+    assert study.evaluate({"ours": 1}) != study.evaluate({"theirs": 1})
+    model = study.fit({"ours": 1, "theirs": 1})
+    model.save(tmp_path / "model")
+    assert tuner.load(tmp_path / "model", kinds=[OwnTrend]).recommend("u1") == model.recommend("u1")
+
+    # An export of version 0.2 doesn't list the user's own factors.
+    old = {"format": 1, "factors": {"x": {"kind": "trend"}}, "weight_sets": [{"weights": {"x": 1}}]}
+    (weights := tmp_path / "old.json").write_text(json.dumps(old))
+    assert Study(path, factors={"x": OwnTrend()}).evaluate(weights) == study.evaluate({"theirs": 1})
+    for factors in ({}, {"x": KINDS_BY_NAME["trend"]()}):
+        with pytest.raises(InputError, match='"trend" is not built in, but your own'):
+            Study(path, factors=factors).evaluate(weights)
 
 
 def test_an_exports_exclude_seen_and_sql_apply_whatever_the_study_says(tmp_path):
