@@ -19,6 +19,7 @@ from tuner.serving.lists import Term
 
 MOST_LEFT_OUT = 256  # A longer history's items are first left out in so many groups.
 KEPT_GROUPS = MOST_LEFT_OUT // 4
+LEAST_PERSONAL = 0.2  # Unless the user's other items make this share of a score, they are not its reason.
 NEGLIGIBLE = 1e-6  # of the raw score; a smaller fall is float32's rounding
 
 
@@ -32,7 +33,9 @@ class Explanation:
         shares: Each factor's share in that score, the largest first. All are 0 if no factor lifts the item.
         items: For each factor, pairs of one of the user's items and how far the factor's raw score falls
             without it, the largest first. The list is empty for a factor that doesn't read the history.
-        because: The user's items that count most over all factors, by their falls and the factors' shares.
+        because: The user's other items that count most over all factors, for "Because you bought ...". It is
+            empty unless they make a fifth of the score together, as when an item is merely popular.
+        is_repeat: Whether the item itself is in the user's history, for "Buy again".
     """
 
     item: str
@@ -40,10 +43,18 @@ class Explanation:
     shares: dict[str, float]
     items: dict[str, list[tuple[str, float]]]
     because: list[str]
+    is_repeat: bool
 
     @classmethod
     def of(
-        cls, item: str, score: float, shares: dict[str, float], falls: dict[str, dict[str, float]], k: int
+        cls,
+        item: str,
+        score: float,
+        shares: dict[str, float],
+        falls: dict[str, dict[str, float]],
+        k: int,
+        *,
+        is_repeat: bool,
     ) -> "Explanation":
         """`falls` has each factor's items. The best k of each are kept."""
         shares = dict(_largest_first(shares))
@@ -53,8 +64,11 @@ class Explanation:
             for own, fall in falls[name].items():
                 overall[own] = overall.get(own, 0.0) + share * fall / total
         items = {name: _largest_first(falls[name])[:k] for name in shares}
-        because = [own for own, part in _largest_first(overall)[:k] if part > 0]
-        return cls(item, score, shares, items, because)
+        others = {own: part for own, part in overall.items() if own != item and part > 0}
+        because = [own for own, _ in _largest_first(others)[:k]]
+        return cls(
+            item, score, shares, items, because if sum(others.values()) >= LEAST_PERSONAL else [], is_repeat
+        )
 
 
 def _largest_first(numbers: dict[str, float]) -> list[tuple[str, float]]:

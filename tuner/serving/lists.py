@@ -119,22 +119,30 @@ class Recommender:
         self, histories: Histories, request: Request, evaluated: Container[int] = ()
     ) -> list[RankedList]:
         """The `evaluated` users get no tie-break, so that their lists are those that were measured."""
-        rows_of: dict[bool, list[int]] = {}  # by whether the user is new
-        for row, is_new in enumerate(self._are_new(histories)):
-            rows_of.setdefault(is_new, []).append(row)
-        found: dict[int, RankedList] = {}
-        for is_new, rows in rows_of.items():
-            chosen = self.for_new_users if is_new and self.for_new_users else self.blend
-            some = histories if len(rows_of) == 1 else histories.of(np.array(rows))
-            tie_breaks = [None if user in evaluated else self._by_popularity for user in some.users.tolist()]
-            lists = chosen.lists(Requests.of(some, self.train.allowed), request, tie_breaks)
-            found.update(zip(rows, lists, strict=True))
-        return [found[row] for row in range(len(found))]
+        users, found = histories.users.tolist(), dict[int, RankedList]()
 
-    def _are_new(self, histories: Histories) -> list[bool]:
-        is_empty = [start == end for start, end in pairwise(histories.starts.tolist())]
+        def serve(blend: FittedBlend, rows: list[int]) -> None:
+            if rows:
+                some = histories if len(rows) == len(users) else histories.of(np.array(rows))
+                tie_breaks = [None if users[row] in evaluated else self._by_popularity for row in rows]
+                lists = blend.lists(Requests.of(some, self.train.allowed), request, tie_breaks)
+                found.update(zip(rows, lists, strict=True))
+
+        if self.for_new_users is None:
+            serve(self.blend, list(range(len(users))))
+        else:
+            is_empty = [start == end for start, end in pairwise(histories.starts.tolist())]
+            is_new = self._are_new(histories, is_empty)
+            serve(self.blend, [row for row, new in enumerate(is_new) if not new])
+            # Where unknown items leave the blend with no opinion, the user is as good as new.
+            for row, own in found.items():
+                is_new[row] = is_empty[row] and own.no_opinion and users[row] not in evaluated
+            serve(self.for_new_users, [row for row, new in enumerate(is_new) if new])
+        return [found[row] for row in range(len(users))]
+
+    def _are_new(self, histories: Histories, is_empty: list[bool]) -> list[bool]:
         if self.predict == "window" or not any(is_empty):
-            return is_empty
+            return list(is_empty)
         # Events with unknown items make a user known, as they did in tuning.
         return list(np.logical_and(is_empty, np.logical_not(histories.extended)).tolist())
 

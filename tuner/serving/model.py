@@ -165,7 +165,7 @@ class Model:
         Example:
             >>> (item, score), *others = model.recommend(history=["i1", "i2"])
             >>> why = model.explain(item, history=["i1", "i2"])
-            >>> why.score == score, why.because[0] in ["i1", "i2"]
+            >>> why.score == score, set(why.because) <= {"i1", "i2"}
             (True, True)
         """
         require_count("k", k)
@@ -185,7 +185,8 @@ class Model:
             for name in shares.keys() - given.keys():
                 by_index = falls_without(recommender.blend.terms[name], histories, index)
                 falls[name] = {labels[own]: fall for own, fall in by_index.items()}
-        return Explanation.of(labels[index], float(found.scores[0]), shares, falls, k)
+        is_repeat = bool((histories.items == index).any())
+        return Explanation.of(labels[index], float(found.scores[0]), shares, falls, k, is_repeat=is_repeat)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model for `tuner.load`. A reader sees the earlier model or this one, never a part.

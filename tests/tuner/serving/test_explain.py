@@ -1,5 +1,6 @@
 """`Model.explain`, against each factor's raw scores for a history that really lacks an item."""
 
+import json
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,7 @@ kind = "ease"
 kind = "als"
 dimensions = 4
 """
+LIVE = '[split]\npredict = "next"'
 
 
 class Neighbours(Factor):
@@ -117,3 +119,29 @@ def test_an_item_that_has_no_score_gets_a_message(model):
         model.explain("nothing", "u1")
     with pytest.raises(InputError, match="their history rules it out"):
         model.explain("i5", history=["i5"])
+
+
+def test_because_names_only_other_items_that_matter(tmp_path):
+    factors = FACTORS + '[factors.again]\nkind = "history"\n'
+    more, history = "[split]\nexclude_seen = false", ["i1", "i2", "i30"]
+    study = Study(write_dated_study(tmp_path, dated_events(users=150), factors=factors, more=more))
+    again = study.fit({"again": 1, "items": 1}).explain("i1", history=history)
+    assert again.is_repeat and again.items["again"][0][0] == "i1" and "i1" not in again.because
+
+    personal, popular = study.fit({"items": 1}), study.fit({"pop": 50, "items": 1})
+    item = next(item for item, _ in popular.recommend(history=history) if item not in history)
+    why = popular.explain(item, history=history)
+    assert why.items["items"] and (why.because, why.is_repeat) == ([], False)
+    why = personal.explain(item, history=history)
+    assert why.because[0] == why.items["items"][0][0]
+
+
+def test_only_unknown_items_give_the_new_users_list_unless_the_blend_has_an_opinion(tmp_path):
+    path = write_dated_study(tmp_path, factors=FACTORS + '[factors.rare]\nkind = "rarity"\n', more=LIVE)
+    for weights, is_like_new in [({"items": 1}, True), ({"items": 1, "pop": 1}, False)]:
+        chosen = {"weights": weights, "new_users": {"weights": {"rare": 1}}}
+        (tmp_path / "w.json").write_text(json.dumps({"format": 3, "weight_sets": [chosen]}))
+        model = Study(path).fit(tmp_path / "w.json")
+        found = model.recommend(history=["brand new"])
+        assert (found == model.recommend()) is is_like_new
+        assert model.explain(found[0][0], history=["brand new"]).score == found[0][1]
