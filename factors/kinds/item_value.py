@@ -14,7 +14,7 @@ from factors.tables.options import FileForm, Text
 
 Floats = NDArray[np.float64]
 
-MOST_SPREADS = 1e12  # A value that is further from the median counts as this far, so that it fits float32.
+MOST_SPREADS = 2  # A value that is further from the median counts as this far.
 SPREAD_QUANTILE = 0.9
 
 
@@ -22,9 +22,9 @@ class ItemValue(SameForEveryone):
     """Scores an item by a number from its attributes, such as its price or its margin.
 
     With z as the value's distance from the median, in units of the values' spread, the score is
-    z + √(z² + 1). Its logarithm is about z for ordinary values and grows slowly beyond them. So the unit and
-    the sign of the values don't matter, and a few extreme ones don't flatten the rest. An item with no value
-    scores as the median does.
+    z + √(z² + 1), whose logarithm is about z. So the unit and the sign of the values don't matter. z is held
+    between −2 and 2, so an extreme value, such as a fee among the prices, gets no more push than a high one.
+    An item with no value scores as the median does.
 
     Args:
         value: SQL on the item attributes, such as "price - cost". "-price" favours cheap items.
@@ -33,7 +33,7 @@ class ItemValue(SameForEveryone):
     kind: Literal["item-value"] = "item-value"
     value: Text
 
-    revision = 1
+    revision = 2
 
     def sees_every_event(self) -> bool:
         return False

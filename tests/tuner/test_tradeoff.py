@@ -18,6 +18,9 @@ from tuner import InputError, WeightSet
 from tuner.evaluation.frontier import _Base, _best_steps, _Step
 from tuner.evaluation.intervals import Sample
 from tuner.evaluation.list_measures import _coverage
+from tuner.reports.sentences import advice
+from tuner.reports.tradeoff import curve_cells
+from tuner.reports.verdict import Judgement
 from tuner.spec.tradeoff import with_tradeoff, without_tradeoff
 
 PRICES = pd.Series(np.random.default_rng(0).lognormal(2, 0.8, 160).round(2), [f"i{n}" for n in range(160)])
@@ -110,6 +113,40 @@ def test_the_verdict_says_what_is_given_up_and_gained(adaptive, capsys):
     assert re.search(rf"\* +{report.tradeoff.chosen.number} +{report.tradeoff.chosen.weight:.3f}", printed)
     assert re.search(r"\* .* tradeoff", call_command(capsys, "report", study.path, "--run", 1).stdout)
     assert report.to_frame().query("recommended")["weight.tradeoff"].item() == report.tradeoff.chosen.weight
+
+
+def test_a_tradeoff_never_makes_the_advice_firmer(adaptive):
+    _, report = adaptive
+    assert advice(report).startswith("Ship")
+    unsure = replace(report)
+    vars(unsure)["judgement"] = Judgement("inconclusive", 10_000)
+    assert advice(unsure).startswith("Best guess")
+    equal = replace(report, production=replace(report.adaptive, tune=0))
+    assert advice(equal).startswith("No clear gain over production")
+
+    costly = replace(report, traded=replace(report.traded, test_ranks=report.singles[-1].test_ranks))
+    assert advice(costly).startswith("Take an earlier point") and costly.outcome == "gain"
+
+
+def test_the_curve_shows_why_a_point_is_beyond_the_limit(adaptive):
+    _, report = adaptive
+    points, beyond = list(report.tradeoff.points), report.tradeoff.chosen.number + 1
+    points[beyond] = replace(points[beyond], given_up=0.05004)
+    close = replace(report, tradeoff=replace(report.tradeoff, points=points, may_lose=0.05))
+    assert curve_cells(close)[beyond][3] == "-5.004%"
+
+
+def test_the_verdict_names_an_item_that_makes_most_of_the_gain(adaptive, tmp_path):
+    assert not adaptive[1].tradeoff.chief_items
+    path = small_shop(tmp_path, tradeoff(give_up=0.1))
+    prices = PRICES.mask(PRICES.index == "i20", 50_000)
+    prices.rename("price").to_csv(tmp_path / "items.csv", index_label="item")
+    report = (study := Study(path)).run(workers=1)
+    before, after = (lists_in_test(study, w)["item"] for w in (report.untraded, report.recommended))
+    more_often = (after == "i20").mean() - (before == "i20").mean()
+    share = more_often * (50_000 - prices[before].mean()) / (prices[after].mean() - prices[before].mean())
+    assert report.as_json()["tradeoff"]["chief_items"] == {"i20": pytest.approx(share)}
+    assert report.verdict()[1].startswith('Most of that gain comes from "i20"')
 
 
 @pytest.mark.parametrize("name", ["weights.json", "weights.csv"])

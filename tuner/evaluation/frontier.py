@@ -87,6 +87,7 @@ class Tradeoff:
         points: The curve, from the blend without the trade-off to the one with the most of the measure.
         chosen: The `Point` with the most of the measure within `give_up`.
         test_measure: The measure on the test requests, at point 0 and at the chosen point.
+        chief_items: If a few items make most of the test's gain in the measure, each one's share of it.
     """
 
     options: TradeoffOptions
@@ -97,6 +98,8 @@ class Tradeoff:
     points: list[Point]
     chosen: Point
     test_measure: Change
+    chief_items: dict[str, float]
+    may_lose: float  # `give_up`, less what point 0 has spent on needing fewer factors
 
 
 @dataclass
@@ -174,7 +177,8 @@ class FrontierSearch:
             all_lists.shape[1],
             points,
             points[chosen],
-            self._on_test(start, points[chosen].weight_set),
+            *self._on_test(start, points[chosen].weight_set),
+            max(may_lose, 0),
         )
 
     def _near_limit(self, steps: list[_Step], least: float, strongest: float) -> list[_Step]:
@@ -232,11 +236,13 @@ class FrontierSearch:
         count = min(math.ceil(len(shards) * n_requests / shards[-1].in_phase.stop), len(shards))
         return [shards[n * len(shards) // count] for n in range(count)]
 
-    def _on_test(self, start: WeightSet, chosen: WeightSet) -> Change:
+    def _on_test(self, start: WeightSet, chosen: WeightSet) -> tuple[Change, dict[str, float]]:
+        """The change in the measure, and the few items that make most of it, if any do."""
         shards = self.measurer.store.shards("test")
-        lists = best_entries(self.measurer, [start, chosen], shards, self.k)
-        before, after = (self.measure.sample(own, shards) for own in lists)
-        return Change(before.interval, after.interval, (after - before).interval)
+        old, new = best_entries(self.measurer, [start, chosen], shards, self.k)
+        before, after = self.measure.sample(old, shards), self.measure.sample(new, shards)
+        change = Change(before.interval, after.interval, (after - before).interval)
+        return change, self.measure.chief_items(old, new, shards)
 
 
 def _at(start: WeightSet, strength: float) -> WeightSet:

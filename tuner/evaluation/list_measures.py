@@ -1,8 +1,10 @@
 """What a trade-off maximises: the coverage of some lists, or the mean of a number over their items."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from heapq import nlargest
 from itertools import groupby
 
 import numpy as np
@@ -11,7 +13,7 @@ from factors.data import Indices, Training
 from factors.errors import InputError
 from factors.factor import MISSING
 from factors.fingerprint import fingerprint
-from factors.folds import Folds
+from factors.folds import Fold, Folds
 from factors.kinds.column import ScoreColumn
 from factors.kinds.item_value import item_values, novelties
 from factors.options import nearest
@@ -24,6 +26,7 @@ from tuner.spec.weights import WeightSet
 from tuner.store.store import Shard, ShardScores
 
 KEY = "tradeoff.maximize"
+FEW_ITEMS = 3  # If no more than these make most of a gain, the verdict names them.
 NO_ITEM = -1  # fills a list that is short
 
 
@@ -81,10 +84,7 @@ class ListMeasure:
         answers = self.folds.answers(self.folds.phase_of(shards[0].fold))
         numbers = np.concatenate([shard.in_phase for shard in shards])
         users, windows = answers.users[numbers], None if answers.windows is None else answers.windows[numbers]
-        parts, first = [], 0  # each fold, the numbers of its requests, and their place in `lists`
-        for fold, of_fold in groupby(shards, key=lambda shard: shard.fold):
-            requests = np.concatenate([shard.in_fold for shard in of_fold])
-            parts.append((self.folds.all[fold], requests, slice(first, first := first + len(requests))))
+        parts = self._by_fold(shards)
         if self.is_coverage:
             shares = [_coverage(lists[rows], users[rows], fold.train) for fold, _, rows in parts]
             return Sample(_with_equal_weights(shares), users, windows)
@@ -95,6 +95,38 @@ class ListMeasure:
                 places = places + fold.requests.events.starts[fold.requests.rows[requests], None]
             listed[rows] = np.where(lists[rows] == NO_ITEM, np.nan, self._values(fold.train)[places])
         return Sample(_mean_of_known(listed), users, windows)
+
+    def chief_items(self, before: Indices, after: Indices, shards: Sequence[Shard]) -> dict[str, float]:
+        """The few items that make most of the measure's gain, if any do, with each one's share of the gain.
+
+        Both sets of lists have shape (requests, k). An item gains by how much more often it is listed, times
+        how far its number is above the mean before. Candidates' IDs are not kept, so none is named.
+        """
+        if self.is_coverage or self.of_candidates:
+            return {}
+        mean, gains = self.sample(before, shards).mean, defaultdict[str, float](float)
+        for fold, _, rows in self._by_fold(shards):
+            excess = np.nan_to_num(self._values(fold.train) - mean)
+            old, new = (
+                np.bincount(own[own != NO_ITEM], minlength=len(excess)) for own in (before[rows], after[rows])
+            )
+            for item in np.flatnonzero(new != old).tolist():
+                gains[fold.train.item_ids[item]] += float((new[item] - old[item]) * excess[item])
+        total, shares = sum(gains.values()), {}
+        if total > 0:
+            for name in nlargest(FEW_ITEMS, gains, key=gains.__getitem__):
+                shares[name] = gains[name] / total
+                if sum(shares.values()) > 0.5:
+                    return shares
+        return {}
+
+    def _by_fold(self, shards: Sequence[Shard]) -> list[tuple[Fold, Indices, slice]]:
+        """Each fold of the shards, the numbers of its requests, and their rows among the shards' lists."""
+        parts, first = [], 0
+        for fold, of_fold in groupby(shards, key=lambda shard: shard.fold):
+            requests = np.concatenate([shard.in_fold for shard in of_fold])
+            parts.append((self.folds.all[fold], requests, slice(first, first := first + len(requests))))
+        return parts
 
     def _values(self, train: Training) -> Floats:
         """The number of each item, or of each row of candidates. It is NaN where there is none."""

@@ -7,7 +7,7 @@ from tuner.reports.findings import ADAPTIVE_LABEL, Findings, Result
 from tuner.reports.precision import decimals_for, decimals_of_lead, with_margin
 from tuner.reports.refitting import refitting_in_words
 from tuner.reports.rules import rules_in_words
-from tuner.reports.tradeoff import tradeoff_in_words
+from tuner.reports.tradeoff import loses_too_much, tradeoff_in_words
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet
 
@@ -32,21 +32,21 @@ MEANINGS = {
 
 
 def advice(report: Findings) -> str:
-    """What to do, as a heading."""
+    """What to do, as a heading. A trade-off never makes it firmer."""
     chosen = report.recommended
     what = f"the blend of {_listed(chosen.factors)}" if len(chosen.factors) > 1 else f"{chosen.label} alone"
     what = f"{ADAPTIVE_LABEL} of {_listed(chosen.factors)}" if chosen.weight_set.adaptive else what
     if report.warnings:
         return f"Check the warning before you ship {what}"
-    if report.traded:
-        return f"Ship {what}" if report.finished else f"Best guess: {what}"
-    if production := report.production:
-        if report.keeps_production:
-            return f"Keep the weights in production: {what}"
-        if report.beats(production, chosen):
-            return f"Keep the weights in production: they beat {what}"
-        if not report.beats(chosen, production):
-            return f"No clear gain over production. Best guess: {what}"
+    production = report.production
+    if production and not report.keeps_production and report.beats(production, report.untraded):
+        return f"Keep the weights in production: they beat {what}"
+    if loses_too_much(report):
+        return f"Take an earlier point of the trade-off: the test loses more than give_up with {what}"
+    if report.keeps_production:
+        return f"Keep the weights in production{', with the trade-off' if report.traded else ''}: {what}"
+    if production and not report.beats(report.untraded, production):
+        return f"No clear gain over production. Best guess: {what}"
     return f"Ship {what}" if report.finished and report.outcome != "inconclusive" else f"Best guess: {what}"
 
 

@@ -5,17 +5,27 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tuner.evaluation.frontier import Change, Point
+from tuner.evaluation.frontier import Change, Point, Tradeoff
 from tuner.evaluation.intervals import Interval
 from tuner.reports.findings import Findings
 
 SIGNIFICANT_DIGITS = 4  # of a measure, which may be of any size
+MOST_DECIMALS = 4  # of a percentage
+LEAST_SPENT = 0.00005  # A smaller share of the score would be written as 0.00%.
 
 
 def score_change(report: Findings) -> Change:
     """The test score without the trade-off and with it."""
     before, after = (r.test_ranks.sample(report.metric) for r in (report.untraded, report.recommended))
     return Change(before.interval, after.interval, (after - before).interval)
+
+
+def loses_too_much(report: Findings) -> bool:
+    """Whether the trade-off costs the test requests significantly more than `give_up`."""
+    if not (report.tradeoff and report.traded):
+        return False
+    score = score_change(report)
+    return -score.difference.high > report.tradeoff.options.give_up * score.before.mean
 
 
 def tradeoff_as_json(report: Findings) -> dict[str, Any] | None:
@@ -35,6 +45,7 @@ def tradeoff_as_json(report: Findings) -> dict[str, Any] | None:
         "chosen": tradeoff.chosen.number,
         "untraded": report.untraded.as_json(),
         "test": {"score": asdict(score), "measure": asdict(tradeoff.test_measure), "given_up": given_up},
+        "chief_items": tradeoff.chief_items,
     }
 
 
@@ -43,6 +54,10 @@ def tradeoff_in_words(report: Findings) -> Iterator[str]:
     if (tradeoff := report.tradeoff) is None:
         return
     what, give_up = measure_in_words(report), f"{100 * tradeoff.options.give_up:g}%"
+    decimals = _decimals_of_losses(tradeoff)
+    limit = f"give_up, {give_up}"
+    if tradeoff.options.give_up - tradeoff.may_lose > LEAST_SPENT:
+        limit = f"{tradeoff.may_lose:.2%}, which is what a blend of fewer factors leaves of {limit}"
     if len(tradeoff.points) == 1:
         yield (
             f"Nothing is traded: no weight of the added factor raises {what}. If the lists have no more "
@@ -53,7 +68,7 @@ def tradeoff_in_words(report: Findings) -> Iterator[str]:
         yield (
             f"Nothing is traded: the least step that was tried raises {what} from "
             f"{figure(report, tradeoff.points[0].measure)} to {figure(report, first.measure)}, but costs "
-            f"{first.given_up:.1%} of the tuning score. There is no room for that in give_up, {give_up}."
+            f"{first.given_up:.{decimals}%} of the tuning score. The limit is {limit}."
         )
     else:
         measure, score = tradeoff.test_measure, score_change(report)
@@ -68,14 +83,20 @@ def tradeoff_in_words(report: Findings) -> Iterator[str]:
             f"{score.after.mean:.{report.decimals}f} ({change_in_words(score)}), on "
             f"{len(report.traded.test_ranks.answers):,} test {report.noun}s."
         )
+        if chief := tradeoff.chief_items:
+            named = ", ".join(f'"{item:.80}" ({share:.0%})' for item, share in chief.items())
+            yield (
+                f"Most of that gain comes from {named}. If that is a fee or a wrong value, leave the item "
+                "out with events.where or items.only."
+            )
         lost = tradeoff.chosen.given_up
         yield (
-            f"On the curve, it is the furthest point within give_up, {give_up} of the tuning score, "
-            + (f"and loses {lost:.1%} there." if lost > 0 else "and loses nothing there.")
+            f"In tuning it loses {f'{lost:.{decimals}%}' if lost > 0 else 'nothing'}, and no other point "
+            f"within the limit gains as much. The limit is {limit}."
         )
         if _drops_reordering(report, tradeoff.chosen):
             yield "That far along the curve, the plain blend does better than the adaptive one."
-        if -score.difference.high > tradeoff.options.give_up * score.before.mean:
+        if loses_too_much(report):
             yield (
                 f"The test {report.noun}s lose significantly more than give_up. "
                 "To be safe, export an earlier point."
@@ -113,13 +134,24 @@ def curve_cells(report: Findings) -> list[list[str]]:
     """For each point: its number, the added factor's weight, and the score and measure with their changes."""
     assert report.tradeoff
     first, rows = report.tradeoff.points[0].measure, []
+    decimals = _decimals_of_losses(report.tradeoff)
     for point in report.tradeoff.points:
         score, measure = f"{point.tune:.{report.decimals}f}", figure(report, point.measure)
-        of_score = f"{0 - point.given_up:+.1%}" if point.number else ""
+        of_score = f"{0 - point.given_up:+.{decimals}%}" if point.number else ""
         of_measure = f"{(point.measure - first) / abs(first):+.1%}" if point.number and first else ""
         weight = f"{'plain, ' if _drops_reordering(report, point) else ''}{point.weight:.3f}"
         rows.append([str(point.number), weight, score, of_score, measure, of_measure])
     return rows
+
+
+def _decimals_of_losses(tradeoff: Tradeoff) -> int:
+    """As many decimals of a percentage as show that the points beyond the limit are beyond it."""
+    limit = 100 * tradeoff.may_lose
+    beyond = [100 * point.given_up for point in tradeoff.points[tradeoff.chosen.number + 1 :]]
+    for decimals in range(1, MOST_DECIMALS):
+        if all(round(lost, decimals) > round(limit, decimals) for lost in beyond):
+            return decimals
+    return MOST_DECIMALS
 
 
 def _drops_reordering(report: Findings, point: Point) -> bool:

@@ -34,7 +34,13 @@ def test_an_extreme_value_leaves_the_others_apart():
     prices = list(map(str, range(1, 40)))
     usual, with_outlier = (scores("price", [*prices, last]) for last in ("40", "1e30"))
     np.testing.assert_allclose(with_outlier[:-1], usual[:-1], rtol=0.05)
-    assert with_outlier[-2] < with_outlier[-1] < np.inf
+    assert with_outlier[-2] < with_outlier[-1] < 2 * with_outlier[-2]
+
+
+@pytest.mark.parametrize("value", ["price", "-price"])
+def test_an_extreme_value_gets_no_more_push_than_a_high_one(value):
+    found = scores(value, [*map(str, range(1, 60)), "120", "900", "1e30"])
+    assert found[-3] == found[-2] == found[-1] != found[-4]
 
 
 def test_a_rare_flag_lifts_its_items():
