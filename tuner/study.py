@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, overload
 
 from factors.errors import InputError
+from factors.events.log import read_log
 from factors.events.options import Predict
 from factors.events.writing import write_split
 from factors.factor import Factor
@@ -469,12 +470,13 @@ class Study:
             write_export(path, checked.export)
         return checked.check
 
-    def write_split(self, folder: PathLike) -> int:
+    def write_split(self, folder: PathLike, *, all_columns: bool = False) -> int:
         """Writes the split, for training your own models on the events that the factors see.
 
         Args:
-            folder: Gets train.csv, test-train.csv, and the held-out tune.csv and test.csv. With several
-                windows, it also gets a train-START.csv for each.
+            folder: Gets train.csv, test-train.csv, the held-out tune.csv and test.csv, and all events in
+                final-train.csv. With several windows, it also gets a train-START.csv for each.
+            all_columns: The training files keep the log's other columns, such as ratings.
 
         Returns:
             How many IDs got a leading apostrophe, because a spreadsheet would run them as formulas.
@@ -487,7 +489,10 @@ class Study:
         """
         study = self._workspace
         study.progress.say("\n".join(study.summary.lines()))
-        return write_split(study.log, Path(folder), study.output)
+        log = study.log
+        if all_columns:  # The study's log holds only the columns that it needs.
+            log = read_log(log.options, log.folder, with_other_columns=True)
+        return write_split(log, Path(folder), study.output)
 
     def clean(self, *, dry_run: bool = False) -> list[Stale]:
         """Removes the stored scores that no longer match the study, and never a trial.

@@ -1,7 +1,7 @@
 """A study's input files, read and checked, as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,7 @@ class Log:
     time_notes: Sequence[str] = ()  # those of the notes that name false times
     item_rules: ItemRules | None = None  # for each item, if [rules] read a table of the items' own
     reserved_items: Sequence[str] = ()  # that table's items that meet a quota, with or without events
+    other_columns: dict[str, Attribute] = field(default_factory=dict)  # of the events, if they were asked for
 
     def item_labels(self, item_ids: list[str]) -> list[str]:
         """How outputs spell each of the IDs, which differs where their case was folded."""
@@ -186,10 +187,16 @@ class Log:
         return rows[np.roll(run_starts(self.pairs[rows]), -1)]
 
 
-def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expression] = ()) -> Log:
+def read_log(
+    options: DataOptions,
+    folder: Path,
+    expressions: Sequence[Expression] = (),
+    *,
+    with_other_columns: bool = False,
+) -> Log:
     """Reads the files that `options` names, relative to `folder`, and works out the factors' SQL."""
     from_events = any(comes_from_events(table, options, folder) for table in (options.users, options.items))
-    rows = read_rows(options, folder, expressions, with_other_columns=from_events)
+    rows = read_rows(options, folder, expressions, with_other_columns=with_other_columns or from_events)
     user_ids, users = _in_tie_order(rows.users)
     item_ids, items = _in_tie_order(respelled(rows.items, fold) if options.items.fold_case else rows.items)
 
@@ -247,6 +254,7 @@ def read_log(options: DataOptions, folder: Path, expressions: Sequence[Expressio
         time_notes=rows.time_notes,
         item_rules=item_rules and item_rules.of(positions(item_ids, ruled_ids)),
         reserved_items=reserved,
+        other_columns=columns if with_other_columns else {},
     )
 
 

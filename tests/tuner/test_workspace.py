@@ -3,9 +3,18 @@
 import ntpath
 import shutil
 
+import pandas as pd
 import pytest
 
-from tests.studies import FACTORS, Study, call_command, made_up_events, write_events, write_study
+from tests.studies import (
+    FACTORS,
+    Study,
+    call_command,
+    dated_events,
+    made_up_events,
+    write_events,
+    write_study,
+)
 from tuner import InputError
 
 
@@ -93,3 +102,22 @@ def test_no_output_becomes_a_part_of_the_log(tmp_path, events, refused, allowed)
     with pytest.raises(InputError, match="would be read next time"):
         study.recommend({"pop": 1}, tmp_path / refused)
     assert study.output(tmp_path / allowed)
+
+
+def test_the_split_keeps_the_other_columns_on_request(tmp_path):
+    rows = [(*row, f"={n}+1" if n % 2 else "") for n, row in enumerate(dated_events(users=60))]
+    events = pd.DataFrame(rows, columns=["who", "item", "at", "event", "rating", "user"])
+    table = {
+        "events": {"data": events, "user": "who", "time": "at"},
+        "factors": {"p": {"kind": "popularity"}},
+    }
+    study = Study(table, dir=tmp_path / "store")
+    study.write_split(tmp_path / "plain")
+    study.write_split(tmp_path / "full", all_columns=True)
+    for name in ("train.csv", "test-train.csv", "final-train.csv"):
+        plain, full = (pd.read_csv(tmp_path / folder / name) for folder in ("plain", "full"))
+        assert list(full) == ["user", "item", "time", "event", "rating", "user in the log"]
+        assert full[["user", "item", "time"]].equals(plain)
+    written = full[["user", "item", "event", "rating"]].to_numpy().tolist()
+    assert sorted(written) == sorted(events[["who", "item", "event", "rating"]].to_numpy().tolist())
+    assert full["user in the log"].str.startswith("'=").sum() == len(rows) // 2

@@ -80,8 +80,9 @@ def clean(
 
     opened, verb = open_study(study, data, dir, storage), "Would remove" if dry_run else "Removed"
     stale = opened.clean(dry_run=dry_run)
-    lines = [f"{in_bytes(part.size):>10}  {part.folder}" for part in stale]
-    lines.append(f"{verb} {in_bytes(sum(part.size for part in stale))}." if stale else "Nothing is stale.")
+    lines = [f"{in_bytes(part.size):>10}  {part.folder}" for part in stale] if dry_run else []
+    size = in_bytes(sum(part.size for part in stale))
+    lines.append(f"{verb} {size} of stored scores." if stale else "Nothing is stale.")
     listed = [{"folder": str(part.folder), "size": part.size} for part in stale]
     result = {"stale": listed, "removed": not dry_run}
     if keep_runs is not None:

@@ -128,6 +128,9 @@ def with_flags(message: str) -> str:
 def split(
     study: StudyPath,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+    all_columns: Annotated[
+        bool, Option("--all-columns", help="Keep the log's other columns, such as ratings.")
+    ] = False,
     data: Data = None,
     dir: Dir = None,
     storage: Storage = None,
@@ -136,9 +139,10 @@ def split(
     """Write the split, for training your own models."""
     from factors.formulas import guard_note
 
-    guarded_ids = open_study(study, data, dir, storage).write_split(output)
+    guarded_ids = open_study(study, data, dir, storage).write_split(output, all_columns=all_columns)
     lines = [
-        f"Wrote the split to {output}. Train on train.csv for path, and on test-train.csv for test_path."
+        f"Wrote the split to {output}. Train on train.csv for path, on test-train.csv for test_path, "
+        "and on final-train.csv for serving."
     ]
     if guarded_ids:
         lines.append(f"{guard_note(guarded_ids)} Your files of scores may keep it.")
