@@ -12,7 +12,7 @@ import time
 import tomllib
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.request import ProxyHandler, build_opener
@@ -80,9 +80,10 @@ class Shop:
     def open_dashboard(self) -> None:
         """Starts the dashboard, fetches its first page and stops it."""
         command = [*TUNER, "dashboard", "shop.toml", "--port", "0", "--json"]
-        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, text=True) as server:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, cwd=self.folder, text=True, **streams) as server:
             try:
-                url = json.loads("".join(iter(server.stdout.readline, "}\n")) + "}")["url"]
+                url = json.loads("".join(islice(server.stdout, 3)))["url"]  # The JSON has three lines.
                 build_opener(ProxyHandler({})).open(url).read()
             finally:
                 server.terminate()
