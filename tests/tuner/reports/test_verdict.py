@@ -158,7 +158,7 @@ def test_when_a_single_factor_will_do_it_is_what_production_is_compared_with(ove
     assert found["outcome"] == "no-gain" and found["recommended"] == found["baseline"] != found["best"]
     assert f"{overfitted.baseline.label} will do alone" in found["verdict"]
     ranks = overfitted.best.test_ranks
-    worse = replace(overfitted.best, test_ranks=replace(ranks, ranks=ranks.ranks + 5))
+    worse = replace(overfitted.best, test_ranks=replace(ranks, ranks=ranks.ranks.clip(max=10_000) + 5))
     found = replace(overfitted, combinations=[worse, *overfitted.combinations[1:]]).as_json()
     assert found["production"]["gain"]["mean"] == pytest.approx(
         found["baseline"]["test"] - found["production"]["test"]
