@@ -160,7 +160,7 @@ def _launch(
             with _workers(study, count, scheduler, modules) as workers:
                 if attempt == 0:
                     study.progress.say("\n".join(study.summary.lines()))
-                    study.check_tradeoff()
+                    study.check_against_data()
                 with sharing(study.store.folder):
                     study.find_leaks(workers)
                     if attempt == 0:

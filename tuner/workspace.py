@@ -245,7 +245,7 @@ class Workspace:
     @property
     def measured_factors(self) -> KeyedFactors:
         """The `factors`, and the one that [tradeoff] adds."""
-        self.check_tradeoff()
+        self.check_against_data()
         return self.factors | key_factors(self.file.added_factors, self.folds)
 
     @property
@@ -254,8 +254,9 @@ class Workspace:
         assert self.file.tradeoff
         return ListMeasure(self.file.tradeoff.maximize, self.folds, self.file.candidates is not None)
 
-    def check_tradeoff(self) -> None:
-        if self.file.tradeoff:
+    def check_against_data(self) -> None:
+        """Raises InputError if a factor or the trade-off doesn't suit the data. It stores nothing."""
+        if self.declared_factors and self.file.tradeoff:  # Each factor is checked as it is keyed.
             self.list_measure.check()
 
     @cached_property
