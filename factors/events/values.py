@@ -57,6 +57,7 @@ def row_numbers(
             raise error from None
     if found.dtype.kind not in "biuf":
         advice = stray_text(table, sql, ids) or 'Write one, such as "ln(1 + quantity)".'
-        raise InputError(f'{key}: "{sql}" is not a number. {advice}')
+        quoted = sql if sql.startswith('"') else f'"{sql}"'
+        raise InputError(f"{key}: {quoted} is not a number. {advice}")
     with np.errstate(over="ignore"):
         return np.asarray(np.ma.filled(found.astype(np.float32), np.nan))

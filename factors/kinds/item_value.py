@@ -86,16 +86,26 @@ def item_values(train: Training, sql: str, key: str) -> Floats:
 
 
 def _evaluated(train: Training, sql: str, key: str) -> Floats:
+    from factors.events.rules import FLAGS, as_flags
     from factors.events.values import row_numbers
     from factors.tables.coding import coded
     from factors.tables.names import places_of
     from factors.tables.reading import table_of
+    from factors.tables.sql import identifier
 
     attributes = train.item_attributes
+    # An attribute's bare name needs no quotes, and yes and no count as 1 and 0, as they do in a rule.
+    if name := next((name for name in attributes if sql.casefold() == name.casefold()), ""):
+        cells = {value.lower() for value in attributes[name].values}
+        if cells <= FLAGS.keys() and any(map(str.isalpha, cells)):
+            return as_flags(attributes[name], sql).astype(np.float64)
+        expression = identifier(name)
+    else:
+        expression = sql
     ids = {} if places_of("item", list(attributes)) else {"item": coded(train.item_ids)}
     form = FileForm.model_validate(train.item_form)
     with table_of(ids | attributes, key, "items", form, lambda row: f'item "{train.item_ids[row]}"') as table:
-        values = row_numbers(table, sql, key, range(len(ids)), None).astype(np.float64)
+        values = row_numbers(table, expression, key, range(len(ids)), None).astype(np.float64)
     values[np.isinf(values)] = np.nan
     if np.isnan(values).all():
         raise InputError(f'{key}: "{sql}" is empty for every item. Check the IDs and the values in [items].')

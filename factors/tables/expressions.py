@@ -18,6 +18,8 @@ from factors.tables.table import Table
 from factors.tables.times import date_format, date_sql, is_dated, time_sql, unreadable_time
 
 ROW = '"row of the table"'
+# A number with a currency or a percent sign, such as €5, 1,299.00 USD or 20%.
+WITH_UNIT = r"-?([A-Z]{0,2}\p{Sc}|[A-Z]{3} ) ?-?[0-9][0-9., ]*|-?[0-9][0-9., ]*\p{Zs}?(\p{Sc}|%|[A-Z]{3})"
 # These define the log and what is predicted, as preparing the file would. Their values reach no factor.
 MAY_SEE_OTHER_ROWS = ("events.where", "candidates.where", "split.targets", "split.gain")
 
@@ -123,6 +125,13 @@ def stray_text(table: Table, sql: str, ids: Collection[int]) -> str | None:
     for column in (table.column(name, "columns") for name in columns_in(sql, table.names)):
         number = "NULL" if column in ids else number_sql(table, column)
         cell = table.first(f"{number} IS NULL AND c{column} IS NOT NULL", column)
+        has_unit = f"regexp_full_match({table.text(column)}, '{WITH_UNIT}')"
+        if cell and column not in ids and (amount := table.first(has_unit, column)):
+            return (
+                f"{amount} is not a number, because of its unit. Remove the units, or in place of the column "
+                f"write regexp_replace({identifier(table.names[column])}, '[^0-9.-]', '', 'g')::DOUBLE, "
+                "if its decimal mark is a point."
+            )
         if cell and table.row(f"count({number})")[0]:
             return (
                 f"{cell} is not a number, so the column is text. Correct it, or use try_cast(... AS DOUBLE)."

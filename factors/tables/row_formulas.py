@@ -1,6 +1,7 @@
 """SQL on columns of numbers that are already in memory, such as "price - cost" on rows of candidates."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -12,10 +13,17 @@ from factors.errors import InputError
 from factors.tables.formats import query
 from factors.tables.names import quote_paths
 
+# Words with no operator among them, such as `unit price` or `order`, can only be meant as a column's name.
+_BARE_NAME = re.compile(
+    r"(?!(case|not) |.* (and|or|is|between|isnull|notnull)\b)[^\W\d][\w ]*", re.IGNORECASE
+)
+
 
 @cache
 def formula_columns(sql: str) -> tuple[str, ...]:
     """The columns that the expression names. Raises InputError unless it gives a number from one row."""
+    if _BARE_NAME.fullmatch(sql):
+        return (sql,)
     import duckdb
 
     from factors.tables.own_row import beyond_own_row

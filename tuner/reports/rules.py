@@ -66,8 +66,8 @@ def rules_in_words(report: Findings) -> list[str]:
         return [*sentences, f"All {cost.lists:,} lists met them."]
     counts = "; ".join(f'"{rule}" in {count:,}' for rule, count in cost.unmet_by_rule.items() if count)
     sentences.append(
-        f"In {cost.unmet:,} of the {cost.lists:,} lists a rule could not be met along with the others, and "
-        f"the list came as close as it could: {counts}."
+        f"In {cost.unmet:,} of the {cost.lists:,} lists a rule could not be met, and the list came as close "
+        f"as it could: {counts}."
     )
     if 2 * cost.unmet > cost.lists and any(list(cost.unmet_by_rule.values())[: len(cost.rules.at_most)]):
         sentences.append("Raise that cap, or set rules.within to the number of items that a page shows.")

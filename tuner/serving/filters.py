@@ -1,11 +1,13 @@
 """The items' attributes that a model keeps, and the `where` filters that requests put on them."""
 
 import json
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +19,7 @@ from factors.data import Attribute, Mask, Training
 from factors.errors import InputError
 from factors.events.rules import FLAGS, attribute_named, separator_of
 from factors.tables.coding import marked, split_cells
-from factors.tables.formats import cleaned
+from factors.tables.formats import cleaned, read_numbers
 from factors.tables.names import composed
 from tuner.ranking.skyband import lasting
 from tuner.rules.keeping import RuleKeeper
@@ -27,6 +29,7 @@ Where = Mapping[str, Any]  # by attribute, a value or several
 
 CACHE_BYTES = 1 << 28  # for the masks of recent filters
 MOST_CACHED = 4_096
+_DIGITS = re.compile(r"-?\d[\d.,'\s]*")
 LONG_LIST, KEPT_LISTS = 500, 8
 
 
@@ -107,10 +110,10 @@ class Filters:
             wanted, RuleKeeper(rules, self._train.allowed, wanted, is_lasting=is_lasting) if rules else None
         )
 
-    def _made(self, *conditions: tuple[str, tuple[Hashable, ...]]) -> Filter:
+    def _made(self, *conditions: tuple[str, tuple[str, ...]]) -> Filter:
         if not conditions:
             return self._everything
-        masks = [self._index(name).having(values) for name, values in conditions]
+        masks = [self._index(name).having(name, values) for name, values in conditions]
         return self.of_mask(lasting(np.logical_and.reduce(masks)), is_lasting=True)
 
     def _index(self, name: str) -> "_ValueIndex":
@@ -122,16 +125,25 @@ class Filters:
         return self._indexes[n]
 
 
-def _values(name: str, given: Any) -> tuple[Hashable, ...]:
-    """The values that a filter gives for one attribute, as plain ones. None stands for an empty cell."""
+def _values(name: str, given: Any) -> tuple[str, ...]:
+    """The values that a filter gives for one attribute, as a text file would have them."""
     if type(given) is str:
         return (given,)
     if not isinstance(given, Mapping):
         cells: list[Any] = [None] if given is None else listed(given)
-        values = tuple(cleaned(cell.as_py() if hasattr(cell, "as_py") else cell) for cell in cells)
-        if all(isinstance(value, Hashable) and not isinstance(value, tuple) for value in values):
-            return values
+        if None not in (texts := list(map(_as_text, cells))):
+            return tuple(map(str, texts))
     raise InputError(f'where: give "{name}" a value or a list of values, not {given!r:.80}.')
+
+
+def _as_text(cell: Any) -> str | None:
+    """It is "" for an empty cell, and None for what no cell could hold."""
+    if isinstance(cell, np.floating):  # As a Python float, float32's 19.99 would be 19.9899998.
+        cell = float(str(cell))
+    cell = cleaned(cell.as_py() if hasattr(cell, "as_py") else cell)
+    if callable(cell) or isinstance(cell, tuple | slice) or not isinstance(cell, Hashable):
+        return None
+    return "" if cell is None else str(cell)
 
 
 class _ValueIndex:
@@ -142,31 +154,42 @@ class _ValueIndex:
         self._attribute, self._items_by_value = attribute, csc_array(has_value)
         self._is_flag = all(value.lower() in FLAGS for value in values)
         self._by_text = {value: [n] for n, value in enumerate(values)}
-        self._by_number: dict[float | None, list[int]] = {}
-        for n, value in enumerate(values):
-            if (number := self._as_number(value)) is not None:
-                self._by_number.setdefault(number, []).append(n)
+        meanings = list(map(self._meaning, values))
+        # Numbers with a decimal comma or grouped thousands are read together, as a table's column is.
+        if all(map(_DIGITS.fullmatch, values)) and (None in meanings):
+            with suppress(InputError):
+                meanings = read_numbers(values, None, str)
+        self._is_ordered = bool(values) and None not in meanings
+        self._by_meaning: dict[Hashable, list[int]] = {}
+        for n, meaning in enumerate(meanings):
+            if meaning is not None:
+                self._by_meaning.setdefault(meaning, []).append(n)
 
-    def having(self, values: tuple[Hashable, ...]) -> Mask:
+    def having(self, name: str, values: tuple[str, ...]) -> Mask:
         """Marks the items that have any of the values, with shape (items,)."""
         cells, by_value = self._attribute, self._items_by_value
         found = np.zeros(len(cells.codes), bool)
         for value in values:
-            text = "" if value is None else composed(str(value).strip())
-            if columns := self._by_text.get(text) or self._by_number.get(self._as_number(text)):
+            text = composed(value.strip())
+            if columns := self._by_text.get(text) or self._by_meaning.get(self._meaning(text)):
                 for n in columns:
                     found[by_value.indices[by_value.indptr[n] : by_value.indptr[n + 1]]] = True
             elif not text:
                 found |= cells.codes < 0
             elif text in cells.values[(code := bisect_left(cells.values, text)) : code + 1]:
                 found |= cells.codes == code  # a whole cell of several values
+            elif self._is_ordered and text.startswith(("<", ">")):
+                raise InputError(
+                    f'where: "{name}" takes exact values, not "{text:.80}". For a range, derive an attribute '
+                    'in the study, as in items.derive = { cheap = "price < 20" }, and filter by that.'
+                )
         return found
 
-    def _as_number(self, text: str) -> float | None:
-        """So that 5 finds "5.0", and True finds "yes". A whole number keeps all its digits."""
+    def _meaning(self, text: str) -> Hashable:
+        """The number or the time that the text stands for, if any. So 5 finds "5.0", and True finds "yes"."""
         if self._is_flag:
             return FLAGS.get(text.lower())
-        for kind in (int, float):
+        for kind in (int, float, datetime.fromisoformat):  # A whole number keeps all its digits.
             with suppress(ValueError):
                 return kind(text)
         return None

@@ -58,6 +58,11 @@ def test_the_studys_decimal_mark_applies():
     [
         ("cost", ["1", "2"], "The columns are item, price"),
         ("price", ["1", "ask us"], '"ask us" in column price is not a number'),
+        *(
+            ("price", [cell, cell], f'"{cell}" in column price is not a number, because of its unit')
+            for cell in ("€5", "1,299.00 USD", "4,50 €", "20%")
+        ),
+        ("price > 3", ["£5", "£2"], "because of its unit"),
         ("nullif(price, 1)", ["1", "1"], "is empty for every item"),
         ("price / max(price) OVER ()", ["1", "2"], "only on the cells of its own row"),
     ],
@@ -65,6 +70,15 @@ def test_the_studys_decimal_mark_applies():
 def test_a_value_that_is_no_number_is_refused(value, prices, message):
     with pytest.raises(InputError, match=message):
         scores(value, prices)
+
+
+def test_an_attributes_bare_name_needs_no_quotes_and_may_hold_flags():
+    items = {"unit": ["7", "7"], "unit price": ["1", "2"], "order": ["3", "4"], "is new": ["Yes", None]}
+    train = training(np.ones((1, 2), int), items=items)
+    found = [item_values(train, name, "value").tolist() for name in ("Unit Price", "order", "is new")]
+    assert found == [[1, 2], [3, 4], [1, 0]]
+    assert [formula_columns(name) for name in items] == [(name,) for name in items]
+    assert formula_columns("cost is null") == ("cost",)
 
 
 def test_rarity_and_novelty_count_users():

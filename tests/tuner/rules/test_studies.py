@@ -219,6 +219,30 @@ def test_where_keeps_the_items_with_those_values(where, query, model):
     assert model.recommend("u1", k=4, where=where) == model.recommend("u1", k=4, allow=expected)
 
 
+def test_where_finds_a_value_however_it_is_written(tmp_path):
+    study = shop(tmp_path, "")
+    cells = {
+        "price": ["1,299.00", "19.99"],
+        "kilos": ["1,5", "1.200,25"],
+        "rank": ["1", "2"],
+        "since": ["2024-01-03", "2024-01-04"],
+    }
+    pd.DataFrame(cells, ["i1", "i2"]).to_csv(tmp_path / "items.csv", index_label="item")
+    model = study.fit(WEIGHTS, OPTIONS)
+    for where, expected in [
+        ({"price": 1299}, ["i1"]),
+        ({"price": np.float32(19.99)}, ["i2"]),
+        ({"kilos": 1200.25}, ["i2"]),
+        ({"since": pd.Timestamp("2024-01-03")}, ["i1"]),
+        ({"rank": True}, []),
+        ({"rank": 1}, ["i1"]),  # Python holds it equal to the filter before, which is cached.
+    ]:
+        assert list(dict(model.recommend(where=where))) == expected
+    for value, message in [("< 20", "takes exact values"), (lambda price: price < 20, "a value or a list")]:
+        with pytest.raises(InputError, match=message):
+            model.recommend(where={"price": value})
+
+
 def test_the_command_takes_where(finished, tmp_path, capsys):
     command = ["recommend", finished[2].path, "--weights", "ucf=1", "-o", tmp_path / "lists.csv", "--where"]
     assert call_command(capsys, *command, "shelf=s1", "--where", "shelf=s2").returncode == 0
