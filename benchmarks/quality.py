@@ -10,11 +10,12 @@ from benchmarks import STUDIES, lambdamart
 from benchmarks.log_scores import each_request
 from benchmarks.quality_studies import DATA_SETS, open_study
 from benchmarks.tables import markdown
+from factors.data import Floats
 from tests.studies import Study
 from tuner.evaluation.intervals import Sample
 from tuner.evaluation.measuring import Ranks
 from tuner.ranking.scaling import UNITS_PER_NAT
-from tuner.ranking.sums import Floats, top_items
+from tuner.ranking.sums import top_items
 from tuner.spec.blend import resolve_blend
 from tuner.spec.study_file import SearchOptions
 from tuner.spec.weights import WeightSet, rounded

@@ -1,4 +1,4 @@
-"""What one trial costs on one core, beside NumPy and stock Optuna."""
+"""What one trial costs on one core with the default budget, beside NumPy and stock Optuna."""
 
 import csv
 import gzip
@@ -14,11 +14,11 @@ from benchmarks.searches import time_search, variant_of
 from benchmarks.tables import markdown
 from benchmarks.without_avx512 import has_avx512, with_avx2
 from factors.simulate import write_demo
+from tuner.search.plan import TRIALS
 
 ROUNDS = 4
 HEADER = [
     "Workload",
-    "Trials",
     "Indexing",
     "A trial",
     "Counting",
@@ -32,39 +32,31 @@ HEADER = [
 
 def run(data: Path, work: Path) -> str:
     demo, reference = write_demo(work / "demo"), (STUDIES / "amazon-sports.toml", data / "amazon-sports")
-    rows = _rows("Reference", *reference, work, "map@1000", [600, 3000])
+    rows = [_row("Reference", *reference, work, "map@1000")]
     if has_avx512():
-        rows += with_avx2(_rows, "Reference held to AVX2", *reference, work, "map@1000", [3000])
-    rows += _rows("Reference", *reference, work, "map@10", [600, 3000])
-    rows += _rows("citeulike-a", STUDIES / "citeulike-a.toml", data / "citeulike-a", work, "map@100", [600])
-    rows += _rows("Demo", demo, demo.parent, work, "map@1000", [600], stock_trials=100)
+        rows.append(with_avx2(_row, "Reference held to AVX2", *reference, work, "map@1000"))
+    rows += [
+        _row("Reference", *reference, work, "map@10"),
+        _row("citeulike-a", STUDIES / "citeulike-a.toml", data / "citeulike-a", work, "map@100"),
+        _row("Demo", demo, demo.parent, work, "map@1000", stock_trials=100),
+    ]
     return "\n\n".join([markdown(HEADER, rows), _held_out_memory(data / "citeulike-a", work)])
 
 
-def _rows(
-    name: str, path: Path, data: Path, work: Path, metric: str, budgets: list[int], stock_trials: int = 8
-) -> list[list[str]]:
+def _row(name: str, path: Path, data: Path, work: Path, metric: str, stock_trials: int = 8) -> list[str]:
     study = variant_of(path, data, work, metric)
     script = DenseScript(study)
     score = own_score(study, script)
     scripts = [script.seconds(script.argpartition, score, 3)]
     scripts.append(script.stock_optuna_seconds(Path(tempfile.mkdtemp(dir=work), "stock.db"), stock_trials))
-    rows = []
-    for trials in budgets:
-        counting, timings = [], []
-        for _ in range(ROUNDS):  # in turns, so that a change in the host's speed meets both
-            counting.append(script.seconds(script.counting, score))
-            timings.append(time_search(variant_of(path, data, work, metric, trials=trials)))
-        theirs = [min(counting), *scripts]
-        ours = min(timing.trial for timing in timings)
-        cells = [
-            cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")
-        ]
-        preparation = min(timing.preparation for timing in timings)
-        rows.append(
-            [f"{name}, {metric}", f"{trials:,}", f"{preparation:.1f} s", f"{ours * 1e3:.2f} ms", *cells]
-        )
-    return rows
+    counting, timings = [], []
+    for _ in range(ROUNDS):  # in turns, so that a change in the host's speed meets both
+        counting.append(script.seconds(script.counting, score))
+        timings.append(time_search(variant_of(path, data, work, metric, trials=TRIALS)))
+    theirs, ours = [min(counting), *scripts], min(timing.trial for timing in timings)
+    cells = [cell for seconds in theirs for cell in (f"{seconds * 1e3:,.0f} ms", f"{seconds / ours:,.0f}×")]
+    preparation = min(timing.preparation for timing in timings)
+    return [f"{name}, {metric}", f"{preparation:.1f} s", f"{ours * 1e3:.2f} ms", *cells]
 
 
 def _held_out_memory(data: Path, work: Path) -> str:

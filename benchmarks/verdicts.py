@@ -9,11 +9,11 @@ from scipy.special import softmax
 
 from benchmarks.quality_studies import open_study
 from benchmarks.tables import markdown
+from factors.data import Floats
 from tests.studies import Study
 from tuner.evaluation.intervals import Sample
 from tuner.evaluation.measuring import Measurer, Ranks
 from tuner.execution.workers import local_threads
-from tuner.ranking.sums import Floats
 from tuner.reports.verdict import judge_blend, judge_single
 from tuner.spec.metric import Metric
 from tuner.spec.weights import WeightSet, rounded

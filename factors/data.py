@@ -16,6 +16,7 @@ from factors.histories import Histories
 from factors.rules import ItemRules
 
 Indices = NDArray[np.int32]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Side = Literal["user", "item"]
 

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Mask
+from factors.data import Floats, Indices, Mask
 from factors.durations import SECONDS
 from factors.events.moments import as_date
 from factors.runs import run_starts
 from factors.tables.times import Times
 
-Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
 
 HOUR, DAY = SECONDS["h"], SECONDS["d"]

@@ -6,13 +6,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Training
+from factors.data import Floats, Training
 from factors.errors import InputError
 from factors.factor import Fitted
 from factors.kinds.timeliness import SameForEveryone
 from factors.tables.options import FileForm, Text
-
-Floats = NDArray[np.float64]
 
 MOST_SPREADS = 2  # A value that is further from the median counts as this far.
 SPREAD_QUANTILE = 0.9

@@ -75,7 +75,7 @@ def test_a_present_favourite_is_recommended_nowhere(tmp_path):
     with (tmp_path / "report.csv").open(newline="") as file:
         assert not [column for column in next(csv.reader(file)) if "trait" in column]
     ranking = LiveRanking(lambda: Workspace(keys, dir=tmp_path)).current()
-    assert {name for row in ranking.rows for name in row.factors} == {"knn", "popular"}
+    assert {name for row in ranking.rows for name in row.weight_set.weights} == {"knn", "popular"}
     assert ranking.verdict == report.verdict() and study.status()["finished"]
 
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.data import Floats
 from tuner.adaptive.coefficients import VIEWS, Coefficients
 from tuner.adaptive.logit import ChoiceData, LogitFit, cross_validated, informative_groups
-from tuner.adaptive.reordering import Floats, Pool, Reorderer, best_first, reordered, standardised
+from tuner.adaptive.reordering import Pool, Reorderer, best_first, reordered, standardised
 
 N_PARTS = 5  # for cross-validation
 PENALTIES = (300, 30, 10, 3, 1, 0.3, 0.1, 0.03)

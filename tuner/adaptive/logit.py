@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-Floats = NDArray[np.float64]
+from factors.data import Floats
 
 TOLERANCE = 0.5  # Newton's method stops when its decrement, twice the loss that a step saves, is below this.
 MOST_STEPS = 20

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled
+from factors.data import Floats
 from tuner.adaptive.coefficients import VIEW_FLOOR, VIEWS, Coefficients
-
-Floats = NDArray[np.float64]
 
 LOWEST_PLAIN = -10  # Without a floor, the logarithm of the plain blend has no lower bound.
 MOST_SPREADS = 2  # Evidence is clipped at this many standard deviations from its mean.

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from factors.data import Floats
 from factors.factor import ranged_together
 from factors.fingerprint import fingerprint
 from factors.folds import Answers, Folds
@@ -22,7 +23,7 @@ from tuner.adaptive.fitting import (
     shares_by_history,
     useful_inputs,
 )
-from tuner.adaptive.reordering import Floats, Pool
+from tuner.adaptive.reordering import Pool
 from tuner.evaluation.measuring import LEAST_DEPTH, Measurer, Ranks
 from tuner.ranking.blending import Blender
 from tuner.spec.metric import Metric

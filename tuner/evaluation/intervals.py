@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-Floats = NDArray[np.float64]
+from factors.data import Floats
+
 Labels = NDArray[np.integer]
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from factors.data import Attribute, Indices, Mask, Side, Training
+from factors.data import Attribute, Floats, Indices, Mask, Side, Training
 from factors.factor import MISSING, Factor
 from factors.fingerprint import fingerprint
 from factors.fitting import FittedFactor
@@ -27,7 +27,6 @@ from tuner.evaluation.favourites import favourite_evidence
 from tuner.evaluation.intervals import Sample
 from tuner.execution.workers import Workers
 from tuner.ranking.rows import Rows, score_block
-from tuner.ranking.sums import Floats
 from tuner.store.building import for_workers
 from tuner.store.keyed import KeyedFactor, KeyedFactors
 from tuner.store.store import Shard, Store

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from factors.data import Indices, Training
+from factors.data import Floats, Indices, Training
 from factors.errors import InputError
 from factors.factor import MISSING
 from factors.fingerprint import fingerprint
@@ -18,7 +18,7 @@ from factors.kinds.column import ScoreColumn
 from factors.kinds.item_value import item_values, novelties
 from factors.options import nearest
 from factors.tables.names import places_of
-from tuner.evaluation.intervals import Floats, Sample
+from tuner.evaluation.intervals import Sample
 from tuner.evaluation.measuring import Measurer, shard_lists
 from tuner.ranking.blending import Blender
 from tuner.spec.tradeoff import OF_RARITY

@@ -14,14 +14,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Mask
+from factors.data import Floats, Indices, Mask
 from factors.folds import UNKNOWN_ITEM, Requests
 from tuner.adaptive.reordering import HistorySummary, Pool, Reorderer, best_first, reordered
 from tuner.ranking.contenders import Contenders, Narrower
 from tuner.ranking.log_scores import Scaler
 from tuner.ranking.rows import Rows
 from tuner.ranking.scaling import LAST, UNITS_PER_NAT, Column, LogScores, Scaling
-from tuner.ranking.sums import UNRANKED, Floats, all_tie, count_ahead, top_items, weighted_sum
+from tuner.ranking.sums import UNRANKED, all_tie, count_ahead, top_items, weighted_sum
 from tuner.spec.weights import WEIGHT_STEPS, Choices, WeightSet
 
 UNSCALED = Scaling("global", 0.0, 1.0)  # Its log scores are those of the raw scores, less their lowest.

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
-from factors.data import Indices
+from factors.data import Floats, Indices
 from factors.folds import Answers
-from tuner.ranking.sums import UNRANKED, Floats
+from tuner.ranking.sums import UNRANKED
 from tuner.spec.metric import Metric
 
 Points = NDArray[np.int64]

@@ -4,11 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factors.compiled import compiled, compiled_inner
-from factors.data import Indices, Mask
+from factors.data import Floats, Indices, Mask
 from factors.folds import UNKNOWN_ITEM
 from tuner.ranking.scaling import LAST, LogScores
-
-Floats = NDArray[np.float64]
 
 UNRANKED = (1 << 31) - 1  # the rank of an item that no list can hold
 BLOCK = 1024  # items whose scores stay in the fastest cache

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from factors.data import Indices
+from factors.data import Floats, Indices
 from factors.factor import GivenScores, ListScores, Scores, SharedRows
 from factors.folds import block_size
 from factors.histories import Histories
-from tuner.ranking.sums import Floats
 from tuner.serving.lists import Term
 
 MOST_LEFT_OUT = 256  # A longer history's items are first left out in so many groups.

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Mask, Training
+from factors.data import Floats, Mask, Training
 from factors.errors import InputError
 from factors.events.options import Predict
 from factors.fitting import FittedFactor
@@ -18,7 +18,6 @@ from tuner.adaptive.coefficients import Coefficients
 from tuner.ranking.blending import Blender, RankedList
 from tuner.ranking.rows import Rows, score_block
 from tuner.ranking.scaling import Scaling
-from tuner.ranking.sums import Floats
 from tuner.rules.keeping import RuleKeeper
 from tuner.spec.weights import Choices, WeightSet
 

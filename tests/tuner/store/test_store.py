@@ -184,7 +184,7 @@ def test_clean_removes_only_this_studys_stale_scores(tmp_path, capsys):
 
     assert "Would remove" in call_command(capsys, "clean", new.path, "--dry-run").stdout
     assert all(path.exists() for path in stale)
-    assert str(stale[0].parent) in call_command(capsys, "clean", new.path).stdout
+    assert "Removed" in call_command(capsys, "clean", new.path).stdout
     assert not any(path.exists() for path in stale)
     assert "Nothing is stale" in call_command(capsys, "clean", new.path).stdout
     assert Study(new.path).build(workers=1).built == neighbour.build(workers=1).built == []

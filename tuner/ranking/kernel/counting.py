@@ -14,7 +14,7 @@ import numpy as np
 from numpy import float32, int32, int64, uint32, uint64
 
 from factors.compiled import compiled_inner
-from factors.data import Indices
+from factors.data import Floats, Indices
 from factors.mapping import read_only
 from factors.prefetch import prefetch
 from tuner.ranking.kernel.generation import AHEAD, LANES, OTHERS, SHARED, THRESHOLD, Generation, aim_at
@@ -39,7 +39,6 @@ from tuner.ranking.kernel.vectors import (
 )
 from tuner.ranking.metrics import MetricTables, Points, add_points
 from tuner.ranking.scaling import LAST
-from tuner.ranking.sums import Floats
 
 # Without fetching ahead, the kernel would spend much of its time waiting for memory.
 BRANCHES_AHEAD, LEAVES_AHEAD = 4, 6

@@ -11,11 +11,10 @@ import numpy as np
 from numpy import float32, float64, int32, uint32
 
 from factors.compiled import compiled_inner
-from factors.data import Indices
+from factors.data import Floats, Indices
 from tuner.ranking.kernel.tree import COLUMNS, FANOUT, Words
 from tuner.ranking.kernel.vectors import above, add, add_product, larger, load, narrowed, splat, store
 from tuner.ranking.scaling import LAST, LogScores
-from tuner.ranking.sums import Floats
 from tuner.spec.weights import WEIGHT_STEPS
 
 LANES = 32  # the most weight vectors in a generation: a bit for each fits in a word

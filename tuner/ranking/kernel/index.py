@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.data import Indices, Mask
+from factors.data import Floats, Indices, Mask
 from factors.folds import UNKNOWN_ITEM, Answers, Requests
 from tuner.ranking.contenders import Narrower
 from tuner.ranking.kernel.ordering import near_ones_together
@@ -15,7 +15,6 @@ from tuner.ranking.kernel.skyband import drop_outclassed
 from tuner.ranking.kernel.tree import Words, pack
 from tuner.ranking.log_scores import Scaler
 from tuner.ranking.scaling import Column, LogScores
-from tuner.ranking.sums import Floats
 
 
 class RequestBlock(NamedTuple):

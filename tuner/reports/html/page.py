@@ -7,7 +7,7 @@ from itertools import cycle
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from tuner.evaluation.measuring import Measurer
+from tuner.evaluation.measuring import LEAST_DEPTH, Measurer
 from tuner.reports.html.charts import progress_chart, size_chart, staleness_chart, sweep_chart, windows_chart
 from tuner.reports.html.diagnostics import TOLERATED_LOSS, history_groups, sweeps
 from tuner.reports.html.omissions import omissions
@@ -76,7 +76,7 @@ def _shown_metrics(report: Report) -> list[Metric]:
         others = [replace(tuned, kind=kind) for kind in METRICS]
     else:
         others = [replace(tuned, kind=kind, k=SHORT_LIST) for kind in METRICS]
-        others.append(replace(tuned, kind="recall", k=10 * SHORT_LIST))
+        others.append(replace(tuned, kind="recall", k=LEAST_DEPTH))
     return list(dict.fromkeys([tuned, *others]))
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from optuna import Study
 from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.samplers import BaseSampler
@@ -19,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-Floats = NDArray[np.float64]
+from factors.data import Floats
 
 DRAWN_KERNELS, KEPT_KERNELS = 300, 8  # So few trials can't settle one kernel, so the likeliest are averaged.
 TYPICAL_LENGTH, LENGTH_SPREAD = 0.5, 0.7  # of a log-normal prior; a whole range has length 1

@@ -9,8 +9,8 @@ from collections.abc import Generator
 
 import numpy as np
 
+from factors.data import Floats
 from tuner.ranking.kernel.generation import LANES
-from tuner.ranking.sums import Floats
 from tuner.spec.space import Sampler, SamplerContext, Space
 from tuner.spec.weights import WeightSet
 
