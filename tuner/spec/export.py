@@ -133,7 +133,9 @@ def _read_csv(path: Path) -> Mapping[str, Any]:
         cells = table.row(
             ", ".join(f"any_value({cell}) FILTER (rowid = {row or 0})" for cell in columns.values())
         )
-        chosen = dict(zip(columns, cells, strict=True))
+        # Letter case counts only in the names of factors and options, which follow a dot.
+        headers = [name if "." in name else name.lower() for name in columns]
+        chosen = dict(zip(headers, cells, strict=True))
 
     def values(prefix: str) -> dict[str, OptionValue]:
         return {

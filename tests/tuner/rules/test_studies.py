@@ -194,6 +194,12 @@ def test_an_export_carries_the_rules(name, finished, tmp_path):
     assert shop(tmp_path, "[rules]\nat_most = { shelf = 9 }").fit(path).rules == {"at_most": {"shelf": 9}}
 
 
+def test_a_csv_export_keeps_its_rules_under_a_header_in_capitals(finished, tmp_path):
+    finished[2].export(path := tmp_path / "weights.csv")
+    path.write_text(path.read_text().replace(",rules", ",Rules", 1))
+    assert shop(tmp_path, "").fit(path).rules == finished[2].fit(path).rules != {}
+
+
 def test_a_check_measures_with_the_rules_and_exports_them(finished, tmp_path):
     finished[2].export(path := tmp_path / "weights.json")
     shop(tmp_path, rules="").check(path, since="2024-03-01", output=tmp_path / "next.json", workers=1)
