@@ -15,7 +15,7 @@ REASONS = {
     "where": "not matching events.where",
     "candidates_where": "not matching candidates.where",
     "outlier": "as outliers",
-    "after_cut": "neither for training nor held out",
+    "after_cut": "after a cut and not held out",
     "only": "not in items.only",
     "min_items": "with fewer items than split.min_items",
     "no_held_out_item": "with no item to hold out",

@@ -133,7 +133,7 @@ class OutsideScores(GivenScores, FileForm):
         models = self._models(train)
         inputs: list[object] = [model.fingerprint for model in models]
         # This word is part of the key under which such scores' trials are stored.
-        if any(model.survey.masked_candidates or self._notes_on_order(model) for model in models):
+        if any(model.survey.masked_candidates or self._would_tie(model) for model in models):
             inputs.append("mended")
         if any(model.survey.possible_placeholders for model in models):
             inputs.append("placeholders are scores")
@@ -151,7 +151,6 @@ class OutsideScores(GivenScores, FileForm):
                     f"Very low numbers, such as -9999, count as scores: {placeholders:,}. "
                     'If they mean "no score", list them in missing.'
                 )
-            found += self._notes_on_order(model)
             if found and model.sampled:
                 found.append(f"(Counted in a sample of {model.sampled} users.)")
             lines.append(" ".join([model.summary, *found]))
@@ -212,15 +211,11 @@ class OutsideScores(GivenScores, FileForm):
     def _has(self, key: str) -> bool:
         return bool(getattr(self, key)) if key.endswith("path") else getattr(self, key) is not None
 
-    def _notes_on_order(self, model: "AlignedScores") -> list[str]:
-        """A sentence for each way in which this factor's scales would tie scores that differ."""
+    def _would_tie(self, model: "AlignedScores") -> bool:
+        """Whether this factor's scales would tie scores that differ, if they were not nudged apart."""
         survey, scales = model.survey, set(self.scale)
-        found = {
-            "lowest score scales to the floor, yet stays ahead of missing ones": survey.level_with_missing,
-            "scores go beyond rank 1,000, and keep their order": scales - _BY_SPAN and survey.long,
-            "scores are nearly equal once scaled, and keep their order": scales & _BY_SPAN and survey.crowded,
-        }
-        return [f"Users whose {what}: {users:,}." for what, users in found.items() if users]
+        by_rank, by_span = scales - _BY_SPAN, scales & _BY_SPAN
+        return bool(survey.level_with_missing or (by_rank and survey.long) or (by_span and survey.crowded))
 
     def _models(self, train: Training) -> list["AlignedScores"]:
         from factors.kinds.outside.function import call_function

@@ -162,10 +162,10 @@ def _segments(report: Findings) -> Iterator[str]:
                 yield "To leave re-clicks out altogether, set exclude_current = true in [split]."
         elif report.fallback:
             chosen = report.fallback.weight_set
-            options = [
+            options = ", ".join(
                 f"{key} {value}" for choices in chosen.options.values() for key, value in choices.items()
-            ]
-            factor = ", ".join([*chosen.support, *options])
+            )
+            factor = f"the factor {_listed(chosen.support)}" + (f" ({options})" if options else "")
             yield f"Users with no history get {factor}: {score} on {segment.users:,} new test users."
 
 

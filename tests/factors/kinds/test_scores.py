@@ -195,27 +195,27 @@ def test_a_missing_number_does_not_hide_the_same_pairs_score(train):
 
 
 @pytest.mark.parametrize(
-    ("scores", "scale", "note"),
+    ("scores", "scale", "is_mended"),
     [
-        ([3, 2, 1], "max", None),
-        ([-1e9, 2, 1], "max", None),  # the mask is at the user's own item
-        (np.linspace(-1, 1, 1200), "max", None),
-        (np.linspace(1, 2, 900), "rank", None),
-        ([1, 1, 1 + 2e-7], "rank", None),
-        ([3, 2, -1e9], "max", "count as missing: 1."),
-        ([3, 2, 0], "max", "ahead of missing ones: 1."),
-        ([-1, -2, -3], "rank", "ahead of missing ones: 1."),
-        (np.linspace(-1, 1, 1200), "rank", "beyond rank 1,000"),
-        ([1, 1, 1 + 2e-7], "global", "nearly equal"),
-        ([1, 2, 3, 1e30], "max", "nearly equal"),
+        ([3, 2, 1], "max", False),
+        ([-1e9, 2, 1], "max", False),  # the mask is at the user's own item
+        (np.linspace(-1, 1, 1200), "max", False),
+        (np.linspace(1, 2, 900), "rank", False),
+        ([1, 1, 1 + 2e-7], "rank", False),
+        ([3, 2, -1e9], "max", True),
+        ([3, 2, 0], "max", True),
+        ([-1, -2, -3], "rank", True),
+        (np.linspace(-1, 1, 1200), "rank", True),
+        ([1, 1, 1 + 2e-7], "global", True),
+        ([1, 2, 3, 1e30], "max", True),
     ],
 )
-def test_the_key_changes_only_where_the_order_is_mended(scores, scale, note, tmp_path):
+def test_the_key_changes_only_where_the_order_is_mended(scores, scale, is_mended, tmp_path):
     train = training(np.eye(1, 1200, dtype=int), folder=tmp_path)
     rows = "".join(f"u0,i{item},{score}\n" for item, score in enumerate(scores))
     subject = factor("scores", **text(tmp_path, HEADER + rows), scale=scale)
-    assert subject.inputs(train)[1:] == ["mended"] * bool(note)
-    assert (note or "matched") in subject.notes(train)[0]
+    assert subject.inputs(train)[1:] == ["mended"] * is_mended
+    assert ("count as missing: 1." in subject.notes(train)[0]) == (min(scores) == -1e9)
 
 
 def test_two_columns_of_one_file_are_read_once(train, monkeypatch):

@@ -58,7 +58,7 @@ def test_held_out_lists_give_the_figures_of_known_and_new_users_and_of_repeats(t
         "repeat_items": ndcg(lambda user, item: item in had.get(user, ())),
         "new_items": ndcg(lambda user, item: user in had and item not in had[user]),
     }
-    assert "Users with no history get hot, half_life 2d" in report.as_json()["verdict"]
+    assert "Users with no history get the factor hot (half_life 2d)" in report.as_json()["verdict"]
 
 
 def test_no_event_after_the_cut_changes_a_blends_list(tmp_path):

@@ -182,9 +182,11 @@ def test_clean_removes_only_this_studys_stale_scores(tmp_path, capsys):
     new = Study(write_study(tmp_path, trials=5, seed=1))
     new.build(workers=1)
 
-    assert "Would remove" in call_command(capsys, "clean", new.path, "--dry-run").stdout
+    listed = call_command(capsys, "clean", new.path, "--dry-run").stdout
+    assert "Would remove" in listed and str(stale[0].parent) in listed
     assert all(path.exists() for path in stale)
-    assert "Removed" in call_command(capsys, "clean", new.path).stdout
+    (total,) = call_command(capsys, "clean", new.path).stdout.splitlines()
+    assert total.startswith("Removed ")
     assert not any(path.exists() for path in stale)
     assert "Nothing is stale" in call_command(capsys, "clean", new.path).stdout
     assert Study(new.path).build(workers=1).built == neighbour.build(workers=1).built == []
