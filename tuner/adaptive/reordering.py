@@ -3,13 +3,14 @@
 All logarithms here are natural ones.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from factors.compiled import compiled
+from factors.compiled import compiled, compiled_inner
 from factors.data import Floats
 from tuner.adaptive.coefficients import VIEW_FLOOR, VIEWS, Coefficients
 
@@ -41,17 +42,10 @@ class Pool(NamedTuple):
 
         `inputs` has the shape inputs × items. Its first `n_factors` rows are factors, the rest variants.
         """
-        best = inputs.max(axis=1, initial=-np.inf, keepdims=True)
-        has_opinion = best > inputs.min(axis=1, initial=np.inf, keepdims=True)
-        # Each input has two views of an item: its share of the best score, and its reciprocal rank.
-        shares = np.exp(inputs - best) * has_opinion
-        ranks = _ranks_in_rows(np.ascontiguousarray(inputs))
-        both = np.stack([shares, (shares > 1e-100) / ranks], axis=1).reshape(VIEWS * len(inputs), len(items))
-        # Both are raised to VIEW_FLOOR, and their logarithms are mapped to the range from 0 to 1.
-        views = np.log1p(both * (1 / VIEW_FLOOR - 1)) / -np.log(VIEW_FLOOR)
-        best_scores = np.where(has_opinion, best, -np.inf)[:n_factors, 0]
-        idle_hours = np.inf if np.isnan(history.idle_seconds) else history.idle_seconds / 3600
-        evidence = np.array([np.log1p(history.length), *best_scores, np.log1p(idle_hours)])
+        views, best_scores = _views(np.ascontiguousarray(inputs))
+        idle_hours = math.inf if math.isnan(history.idle_seconds) else history.idle_seconds / 3600
+        lengths = np.log1p([history.length, idle_hours])
+        evidence = np.concatenate([lengths[:1], best_scores[:n_factors], lengths[1:]])
         return cls(items, np.maximum(plain - plain[:1], LOWEST_PLAIN), views, evidence)
 
     def with_inputs(self, inputs: NDArray[np.intp]) -> "Pool":
@@ -68,26 +62,46 @@ class Pool(NamedTuple):
 
 
 @compiled
-def _ranks_in_rows(inputs: Floats) -> NDArray[np.int64]:
-    """Each number's rank in its row, from 1. Equal ones share their best rank.
+def _views(inputs: Floats) -> tuple[Floats, Floats]:
+    """Returns each input's two views of each item, and its best score, which is −∞ if all are alike.
 
-    A pool is so short that comparing all pairs is quicker than sorting.
+    The views are the item's share of the best score, and its reciprocal rank. Equal scores share their best
+    rank. A pool is so short that comparing all pairs is quicker than sorting.
     """
-    ranks = np.empty(inputs.shape, np.int64)
-    for row in range(len(inputs)):
-        values = inputs[row]
-        for item in range(len(values)):
-            own, rank = values[item], 1
-            for other in range(len(values)):
-                rank += int(values[other] > own)
-            ranks[row, item] = rank
-    return ranks
+    n_inputs, n_items = inputs.shape
+    views, best_scores = np.zeros((VIEWS * n_inputs, n_items)), np.full(n_inputs, -np.inf)
+    of_ranks = np.empty(n_items)
+    for n_better in range(n_items):
+        of_ranks[n_better] = _view(1 / (1 + n_better))
+    for row in range(n_inputs):
+        scores, best, worst = inputs[row], -np.inf, np.inf
+        for score in scores:
+            best, worst = max(best, score), min(worst, score)
+        if best <= worst:
+            continue
+        best_scores[row] = best
+        for item in range(n_items):
+            own = scores[item]
+            share = math.exp(own - best) if own - best > -800 else 0.0  # A lower exponent gives 0 slowly.
+            views[VIEWS * row, item] = _view(share) if share else 0.0
+            if share > 1e-100:
+                n_better = 0
+                for other in range(n_items):
+                    n_better += int(scores[other] > own)
+                views[VIEWS * row + 1, item] = of_ranks[n_better]
+    return views, best_scores
+
+
+@compiled_inner
+def _view(share: float) -> float:
+    """Raises the share to VIEW_FLOOR, and maps its logarithm to the range from 0 to 1."""
+    return math.log1p(share * (1 / VIEW_FLOOR - 1)) / -math.log(VIEW_FLOOR)
 
 
 def standardised(evidence: Floats, centres: Floats, spreads: Floats) -> Floats:
     """The evidence that has coefficients, in standard deviations from its mean."""
     deviations: Floats = (evidence[: len(centres)] - centres) / spreads
-    return deviations.clip(-MOST_SPREADS, MOST_SPREADS)
+    return np.minimum(np.maximum(deviations, -MOST_SPREADS), MOST_SPREADS)  # `clip` takes longer.
 
 
 class Reorderer:
