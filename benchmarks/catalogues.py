@@ -38,8 +38,12 @@ def run(_data: Path, work: Path) -> str:
 
 
 def _commands(folder: Path) -> dict[str, Usage]:
-    commands = {"run": [], "fit": ["-o", folder / "model"], "recommend": ["-o", folder / "lists.parquet"]}
-    return {name: watch(folder, name, folder / "study.toml", *more) for name, more in commands.items()}
+    study, weights = folder / "study.toml", ("--weights", folder / "weights.json")
+    usages = {"run": watch(folder, "run", study)}
+    watch(folder, "export", study, "-o", weights[1])
+    usages["fit"] = watch(folder, "fit", study, *weights, "-o", folder / "model")
+    usages["recommend"] = watch(folder, "recommend", study, *weights, "-o", folder / "lists.parquet")
+    return usages
 
 
 def _requests(folder: Path) -> str:

@@ -76,7 +76,8 @@ def test_a_present_favourite_is_recommended_nowhere(tmp_path):
         assert not [column for column in next(csv.reader(file)) if "trait" in column]
     ranking = LiveRanking(lambda: Workspace(keys, dir=tmp_path)).current()
     assert {name for row in ranking.rows for name in row.weight_set.weights} == {"knn", "popular"}
-    assert ranking.verdict == report.verdict() and study.status()["finished"]
+    assert [*ranking.verdict.sentences, *ranking.verdict.warnings] == report.verdict()
+    assert study.status()["finished"]
 
 
 @pytest.mark.parametrize("split", SPLITS)
