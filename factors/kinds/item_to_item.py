@@ -89,7 +89,7 @@ class LinksOnDemand(ItemToItem):
         )
 
     def score_users(self, fitted: Fitted, histories: Histories) -> Sequence[Scores]:
-        from factors.kinds.common.sparse_rows import product_scores
+        from factors.kinds.common.sparse_rows import as_block, product
 
         rows = fitted["first_row"].take(histories.pair_items)
         kept, computed = (fitted["link_starts"], fitted["linked"], fitted["strengths"]), None
@@ -106,26 +106,19 @@ class LinksOnDemand(ItemToItem):
             rows[is_missing] = ~(places * n_choices)
             steps = np.where(is_missing, -1, 1)
         weightings, width = self.pair_weights(histories, self.decay), histories.n_items
-        blocks: list[Scores] = []
+        blocks = []
         for choice in range(n_choices):
             rows = rows + steps if choice else rows
             for weights in weightings:
-                blocks.append(product_scores((histories.pair_starts, rows, weights), kept, width, computed))
+                sums = product((histories.pair_starts, rows, weights), kept, width, computed)
+                blocks.append(as_block(sums, width))
         return blocks
 
     def _score_in_parts(self, fitted: Fitted, histories: Histories, parts: NDArray[Any]) -> list[Scores]:
         """Bounds the memory that computed links take. `parts` has an ascending number for each history."""
         bounds = [*np.flatnonzero(run_starts(parts)), len(parts)]
         scored = [self.score_users(fitted, histories.of(np.arange(*part))) for part in pairwise(bounds)]
-        return [_stacked(blocks) for blocks in zip(*scored, strict=True)]
-
-
-def _stacked(blocks: Sequence[Any]) -> Scores:
-    """Joins dense and sparse blocks. The result is dense if most of its rows were."""
-    n_dense = sum(len(block) for block in blocks if isinstance(block, np.ndarray))
-    if 2 * n_dense > sum(block.shape[0] for block in blocks):
-        return np.concatenate([b if isinstance(b, np.ndarray) else b.toarray() for b in blocks])
-    return csr_array(vstack([csr_array(block) for block in blocks], format="csr"))
+        return [vstack(blocks, format="csr") for blocks in zip(*scored, strict=True)]
 
 
 def as_kept_links(first_row: NDArray[np.int64], links: Links) -> Fitted:

@@ -59,14 +59,14 @@ class Affinity(ItemToItem):
     def multiply(self, fitted: Fitted, histories: Histories, weights: Weights) -> Scores:
         """The links are `vectors` (items × values) times `by_value` (values × items)."""
         from factors.kinds.affinity.products import dense_product
-        from factors.kinds.common.sparse_rows import product, product_scores, rows_of
+        from factors.kinds.common.sparse_rows import as_block, product, rows_of
 
         rows = histories.pair_starts, histories.pair_items, weights
         vectors, by_value = fitted["vectors"], fitted["by_value"]
         of_values = product(rows, rows_of(vectors), vectors.shape[1])
         if "alike" in fitted:
             return dense_product(of_values, rows_of(by_value), by_value.shape[1], fitted["alike"])
-        return product_scores(of_values, rows_of(by_value), histories.n_items)
+        return as_block(product(of_values, rows_of(by_value), histories.n_items), histories.n_items)
 
     def _attributes(self, train: Training) -> list[Attribute]:
         return [find_attribute(train, "items", name) for name in self.attribute]

@@ -22,7 +22,6 @@ SparseRows = tuple[NDArray[Any], Indices, NDArray[Any]]  # where each row starts
 Scratch = tuple[NDArray[Any], NDArray[np.int64]]  # a total for each column, and room to list the columns
 
 NOT_NOTING = -1  # in place of a count of noted columns
-DENSE_TERMS = 2  # With more terms for each column, most of a product's entries are filled.
 ROWS_AHEAD = 10  # how far ahead memory is prefetched
 _PATTERNS = ("row_starts", "row_columns", "column_starts", "column_rows")
 
@@ -95,20 +94,12 @@ def scratch(width: int, dtype: type[np.generic]) -> Scratch:
     return found
 
 
-def product(left: SparseRows, right: SparseRows, width: int) -> SparseRows:
-    """Multiplies two matrices with no negative value. The result has `width` columns, in no order."""
-    return _product(left, right, right, width, False, scratch(width, np.float64))[0]
-
-
-def product_scores(
-    left: SparseRows, right: SparseRows, width: int, more: SparseRows | None = None
-) -> csr_array | NDArray[np.float32]:
-    """As `product`, but gives a block of scores. It is dense if the sums have several terms for each entry.
+def product(left: SparseRows, right: SparseRows, width: int, more: SparseRows | None = None) -> SparseRows:
+    """Multiplies two matrices with no negative value. The result has `width` columns, in no order.
 
     A negative column of `left`, such as ~n, stands for the n-th row of `more`.
     """
-    sparse, dense = _product(left, right, more or right, width, True, scratch(width, np.float64))
-    return dense if len(dense) else as_block(sparse, width)
+    return _product(left, right, right if more is None else more, width, scratch(width, np.float64))
 
 
 @compiled_inner
@@ -153,9 +144,8 @@ def with_room(array: NDArray[Any], size: int) -> NDArray[Any]:
 
 @compiled
 def _product(
-    left: SparseRows, right: SparseRows, more: SparseRows, width: int, may_be_dense: bool, memory: Scratch
-) -> tuple[SparseRows, NDArray[np.float32]]:
-    """Returns the product in one of two forms. The other is empty."""
+    left: SparseRows, right: SparseRows, more: SparseRows, width: int, memory: Scratch
+) -> SparseRows:
     (starts, rows, weights), (totals, noted) = left, memory
     n_entries = np.zeros(len(starts) - 1, np.int64)
     for n in range(len(n_entries)):
@@ -163,29 +153,22 @@ def _product(
             n_entries[n] += (
                 right[0][row + 1] - right[0][row] if row >= 0 else more[0][~row + 1] - more[0][~row]
             )
-    is_dense = may_be_dense and n_entries.sum() > DENSE_TERMS * width * len(n_entries)
-    dense = np.empty((len(n_entries) if is_dense else 0, width), np.float32)
-    room = 0 if is_dense else np.minimum(n_entries, width).sum()
+    room = np.minimum(n_entries, width).sum()
     ends, columns, values = np.zeros(len(starts), np.int32), np.empty(room, np.int32), np.empty(room)
     for n in range(len(n_entries)):
-        count = NOT_NOTING if is_dense or n_entries[n] > width else 0
+        count = NOT_NOTING if n_entries[n] > width else 0
         for entry in range(starts[n], starts[n + 1]):
             if rows[entry] >= 0:
                 count = _add_row(totals, noted, count, right, rows[entry], weights[entry])
             else:
                 count = _add_row(totals, noted, count, more, ~rows[entry], weights[entry])
-        if is_dense:
-            scores = dense[n]
-            for place in range(width):
-                scores[place], totals[place] = totals[place], 0
-            continue
         count = note_all(totals[:width], noted) if count == NOT_NOTING else count
         own_columns, own_values = columns[ends[n] :], values[ends[n] :]
         for place in range(count):
             column = np.uint32(noted[place])
             own_columns[place], own_values[place], totals[column] = column, totals[column], 0
         ends[n + 1] = ends[n] + count
-    return (ends, columns[: ends[-1]], values[: ends[-1]]), dense
+    return ends, columns[: ends[-1]], values[: ends[-1]]
 
 
 @compiled_inner
@@ -193,11 +176,9 @@ def _add_row(
     totals: NDArray[Any], noted: NDArray[Any], count: int, matrix: SparseRows, row: int, weight: float
 ) -> int:
     starts, columns, values = matrix
-    first, end = np.uint64(starts[row]), np.uint64(starts[row + 1] if weight else starts[row])
-    if count == NOT_NOTING:
-        for entry in range(first, end):
+    for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1] if weight else starts[row])):
+        if count == NOT_NOTING:
             totals[np.uint32(columns[entry])] += weight * values[entry]
-    else:
-        for entry in range(first, end):
+        else:
             count = add_noting(totals, noted, count, columns[entry], weight * values[entry])
     return count
