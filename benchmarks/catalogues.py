@@ -1,5 +1,6 @@
 """The same number of events over 100,000 items and over a million: the commands, and a served request."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -20,8 +21,11 @@ def run(_data: Path, work: Path) -> str:
     for n_items, folder in folders.items():
         folder.mkdir()
         write_large_log(folder / "events.parquet", USERS, n_items, EVENTS, every_item=True)
-        init = ["init", folder / "events.parquet", "-o", folder / "study.toml"]
-        subprocess.run([*TUNER, *init], check=True, capture_output=True)
+    # Both get one study. For the smaller catalogue, whose users repeat more, `init` would add factors.
+    study = folders[LARGE] / "study.toml"
+    init = ["init", folders[LARGE] / "events.parquet", "-o", study]
+    subprocess.run([*TUNER, *init], check=True, capture_output=True)
+    shutil.copy(study, folders[SMALL])
     watch(work, "demo", work / "warming")
     small, large = (_commands(folder) for folder in folders.values())
     rows = [
