@@ -27,8 +27,7 @@ from tests.studies import TUNER
 from tuner.cli import app
 
 SMALL, GROWTH = Size(users=3_000, items=2_000, events=40_000, files=30, lists=1_000), 10
-# A catalogue this large is ranked by other code, which must be compiled before anything is timed.
-WARM_UP = Size(users=1_000, items=20_000, events=30_000, files=2, lists=100)
+WARM_UP = Size(users=1_000, items=2_000, events=30_000, files=2, lists=100)  # compiles before any timing
 WEIGHTS = {"trending": 1, "similar-users": 1, "similar-items": 1, "next-item": 1}
 COLUMN_WEIGHTS = {"ctr": 1, "relevance": 1}
 WEIGHTS_FLAG = "--weights " + ",".join(f"{name}={weight}" for name, weight in WEIGHTS.items())

@@ -22,7 +22,7 @@ from tuner.ranking.skyband import Skybands
 
 Bits = NDArray[np.uint64]  # a set of items, with 64 of them in each word
 
-LEAST_ITEMS = 16_384  # A smaller catalogue is ranked whole, which is quicker.
+LEAST_ITEMS = 32_768  # A smaller catalogue is ranked whole, which is quicker.
 MOST_SHARE = 0.5  # The same goes if more than this share of the items contend.
 NARROWEST, USUALLY_WIDEST = 32, 512  # the k of the skybands, which are powers of 2
 MOST_DEPTH = 1024
