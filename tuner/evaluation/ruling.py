@@ -8,9 +8,9 @@ import numpy as np
 
 from factors.data import Indices
 from factors.folds import Phase
-from tuner.evaluation.measuring import Measurer, Ranks
+from tuner.evaluation.measuring import Measurer, Ranks, shard_lists
 from tuner.ranking.blending import Blender
-from tuner.rules.keeping import keeper_for, places_in
+from tuner.rules.keeping import places_in
 from tuner.spec.weights import WeightSet
 from tuner.store.store import ShardScores
 
@@ -69,13 +69,11 @@ def _rank_answers(scores: ShardScores, blender: Blender, k: int) -> tuple[Indice
     The ranks have shape (weight sets, 2, answers): with the rules, and then without. The counts have shape
     (weight sets, rules + 1).
     """
-    train, blends = scores.store.folds.all[scores.shard.fold].train, range(len(blender.weight_sets))
-    assert train.rules
-    keeper, ranks = keeper_for(train), []
-    unmet = np.zeros((len(blends), len(train.rules.limits) + 1), np.int32)
-    for n, ranking in enumerate(blender.apply(scores.requests, scores)):
-        answers, own_keeper = scores.answers(n), keeper.for_request(scores.requests, n)
-        lists = [own_keeper.best(ranking, k, blend) for blend in blends]
+    rules, ranks = scores.store.folds.all[scores.shard.fold].train.rules, []
+    assert rules
+    unmet = np.zeros((len(blender.weight_sets), len(rules.limits) + 1), np.int32)
+    for n, (ranking, lists) in enumerate(shard_lists(scores, blender, k)):
+        answers = scores.answers(n)
         ranks.append(np.stack([places_in(lists, answers).T, ranking.ranks(answers, k).T], axis=1))
         for counts, found in zip(unmet, lists, strict=True):
             if found.unmet_rules:

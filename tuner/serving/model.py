@@ -33,7 +33,34 @@ class WrongCallError(InputError, AttributeError):
     """A model was asked for a method that only the other kind of model has."""
 
 
-class Model:
+class _ServedBlend:
+    """What both kinds of model tell about themselves."""
+
+    def __init__(self, blend: FittedBlend, rules: RuleOptions) -> None:
+        self._blend, self._rules = blend, rules
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each factor's weight. An adaptive model then reorders the best items under these."""
+        return dict(self._blend.weights)
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The names of the factors that it blends, with those that an adaptive model only reorders by."""
+        return tuple(sorted(self._blend.terms))
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether it is an adaptive blend."""
+        return self._blend.adaptive is not None
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """The keys of the [rules] that its lists keep. It is empty if there are none."""
+        return self._rules.model_dump(exclude_defaults=True)
+
+
+class Model(_ServedBlend):
     """A blend with its fitted factors, from `Study.fit` or `tuner.load`. Threads may share it.
 
     Example:
@@ -50,33 +77,14 @@ class Model:
         attributes: ItemAttributes,
         rules: RuleOptions,
     ) -> None:
+        super().__init__(recommender.blend, rules)
         self._recommender, self._catalogue, self._reader = recommender, catalogue, reader
-        self._filters, self._rules = Filters(attributes, recommender.train), rules
+        self._filters = Filters(attributes, recommender.train)
 
     @property
     def items(self) -> list[str]:
         """The IDs of all items that the model knows."""
         return list(self._catalogue.items)
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """Each factor's weight. An adaptive model then reorders the best items under these."""
-        return dict(self._recommender.blend.weights)
-
-    @property
-    def factors(self) -> tuple[str, ...]:
-        """The names of the factors that it blends, with those that an adaptive model only reorders by."""
-        return tuple(sorted(self._recommender.blend.terms))
-
-    @property
-    def is_adaptive(self) -> bool:
-        """Whether it is an adaptive blend."""
-        return self._recommender.blend.adaptive is not None
-
-    @property
-    def rules(self) -> dict[str, Any]:
-        """The keys of the [rules] that its lists keep. It is empty if there are none."""
-        return self._rules.model_dump(exclude_defaults=True)
 
     @property
     def attributes(self) -> list[str]:
@@ -240,34 +248,15 @@ class Model:
         return as_rows(without_masks(rankable(row[None, :-1]), terms[name].missing), keeps_order=True)
 
 
-class CandidatesModel:
+class CandidatesModel(_ServedBlend):
     """A blend of score columns, from `Study.fit` or `tuner.load` for a study of [candidates].
 
     It knows no users or items, and reorders the rows that it is given. Threads may share it.
     """
 
     def __init__(self, reranker: Reranker, decimal_marks: dict[str, DecimalMark]) -> None:
+        super().__init__(reranker.blend, reranker.rules)
         self._reranker, self._decimal_marks = reranker, decimal_marks
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """Each factor's weight."""
-        return dict(self._reranker.blend.weights)
-
-    @property
-    def factors(self) -> tuple[str, ...]:
-        """The names of the factors that it blends, with those that an adaptive model only reorders by."""
-        return tuple(sorted(self._reranker.blend.terms))
-
-    @property
-    def is_adaptive(self) -> bool:
-        """Whether it is an adaptive blend."""
-        return self._reranker.blend.adaptive is not None
-
-    @property
-    def rules(self) -> dict[str, Any]:
-        """The keys of the [rules] that its lists keep. It is empty if there are none."""
-        return self._reranker.rules.model_dump(exclude_defaults=True)
 
     def rerank(self, candidates: Any, *, k: int | None = None) -> Any:
         """Reorders lists of candidates, within the study's rules if it has any.

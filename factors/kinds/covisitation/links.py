@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from factors.compiled import compiled
 from factors.data import Indices
 from factors.histories import Histories
-from factors.kinds.common.sparse_rows import add_noting
+from factors.kinds.common.sparse_rows import add_noting, with_room
 
 Values = NDArray[np.float64]
 Offsets = NDArray[np.int64]
@@ -60,8 +60,7 @@ def _links(
                     other += direction
         row = counts[nearby[:found]]
         total, limit = row.sum(), _highest_left_out(row, n_kept)
-        if size + found > len(linked):
-            linked, shares = np.concatenate((linked, linked)), np.concatenate((shares, shares))
+        linked, shares = with_room(linked, size + found), with_room(shares, size + found)
         for n in range(found):
             counts[nearby[n]] = 0
             if row[n] > limit:
